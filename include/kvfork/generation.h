@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "kvfork/prefix.h"
+#include "kvfork/sampling.h"
+#include "kvfork/types.h"
+
+namespace kvfork {
+
+struct GenerationRequest {
+  Prompt prompt;
+  // A row also ends when the context is full.
+  std::size_t max_new_tokens = 256;
+  // End tokens are banned until this many tokens are out.
+  std::size_t min_new_tokens = 0;
+  // An end token is then a token like any other.
+  bool ignore_eos = false;
+  // How many of the likeliest tokens to report at each step.
+  std::size_t top_logprobs = 0;
+  Sampling sampling;
+};
+
+enum class FinishReason : std::uint8_t { kStop, kLength, kCancelled, kError };
+
+// A row's output, or the part of it that is new since the last poll.
+struct Generation {
+  std::size_t row = 0;
+  std::vector<Token> tokens;  // An end token is included.
+  std::vector<float> logprobs;
+  std::vector<std::vector<TokenLogprob>> top_logprobs;  // Empty unless asked for.
+  // How many tokens of the prefix and prompt this row did not have to compute.
+  std::size_t cached_tokens = 0;
+  std::optional<FinishReason> finish_reason;  // Set on a row's last part.
+  std::exception_ptr error;                   // Set with kError.
+};
+
+// Rows that are being generated. Destroying the stream cancels them.
+class GenerationStream {
+ public:
+  struct State;
+  explicit GenerationStream(std::unique_ptr<State> state);
+  GenerationStream(GenerationStream&&) noexcept;
+  GenerationStream& operator=(GenerationStream&&) noexcept;
+  ~GenerationStream();
+
+  // Returns what is new, at most one part a row, waiting up to `timeout` for there to be any.
+  std::vector<Generation> poll(std::chrono::milliseconds timeout);
+  // Whether the last part of every row has been polled.
+  bool done() const;
+  // Prompt tokens that are in the cache, of all the rows' prompt tokens. Prefixes do not count.
+  Progress progress() const;
+
+  // A cancelled row stops within a step, and ends with kCancelled unless it had already ended.
+  void cancel(std::size_t row);
+  void cancel();
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace kvfork

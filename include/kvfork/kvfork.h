@@ -1,0 +1,10 @@
+// The whole public interface.
+#pragma once
+
+#include "kvfork/error.h"
+#include "kvfork/generation.h"
+#include "kvfork/model.h"
+#include "kvfork/prefix.h"
+#include "kvfork/sampling.h"
+#include "kvfork/store.h"
+#include "kvfork/types.h"

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kvfork/generation.h"
+#include "kvfork/prefix.h"
+#include "kvfork/types.h"
+
+namespace kvfork {
+
+struct ModelOptions {
+  // "float32", "bfloat16", or "auto", which follows the checkpoint.
+  std::string dtype = "auto";
+  std::string device = "auto";
+  // Unset: the cores that this process may use.
+  std::optional<std::size_t> threads;
+  // The budget for cached keys, values and hidden states, in bytes, taken as needed. Unset: half of
+  // what the machine or container has left after the weights.
+  std::optional<std::size_t> memory;
+  // A folder where prefix() keeps its work between runs, and the cap on its bytes.
+  std::optional<std::filesystem::path> store;
+  std::uint64_t store_limit = 20'000'000'000;
+  // The folder of a PEFT LoRA adapter, merged at load.
+  std::optional<std::filesystem::path> adapter;
+  // What saved prefixes call this model. Unset: its folder's name.
+  std::optional<std::string> name;
+};
+
+struct ModelInfo {
+  std::string architecture;
+  std::string dtype;
+  std::string device;
+  std::string isa;
+  std::size_t threads = 0;
+  // Covers every weight, the settings that change the numbers, and the tokenizer.
+  std::string fingerprint;
+
+  std::size_t context_length = 0;
+  std::size_t vocab_size = 0;
+  std::size_t hidden_size = 0;
+  std::size_t layers = 0;
+  std::size_t kv_heads = 0;
+  std::size_t head_dim = 0;
+  std::vector<Token> end_tokens;
+
+  std::size_t weight_bytes = 0;
+  std::size_t memory_budget = 0;
+};
+
+struct Stats {
+  std::uint64_t computed_tokens = 0;  // Tokens that went through the layers.
+  std::uint64_t cached_tokens = 0;    // Prompt tokens that did not have to.
+  std::size_t kv_bytes = 0;           // The cache's pages in use.
+  std::size_t held_kv_bytes = 0;      // Those that eviction cannot free.
+};
+
+// A language model and its cache. Any number of threads may call it, and their rows share steps. A
+// row's results depend on that row alone, to the bit.
+class Model {
+ public:
+  // Loads a folder as transformers' save_pretrained writes it. The watcher counts bytes.
+  explicit Model(const std::filesystem::path& folder, const ModelOptions& options = {},
+                 const Watcher& watcher = {});
+  Model(Model&&) noexcept;
+  Model& operator=(Model&&) noexcept;
+  ~Model();
+
+  // Computes a prompt, or finds it in the cache or the store, and holds it.
+  Prefix prefix(const Prompt& prompt, std::string annotation = {}, const Watcher& watcher = {});
+  // The same for input vectors, [n, hidden_size].
+  Prefix prefix_from_embeddings(std::span<const float> embeddings,
+                                const std::optional<Prefix>& after = {},
+                                const Watcher& watcher = {});
+  // Holds `length` positions computed elsewhere. `tokens` is empty, or says what they were.
+  Prefix import_prefix(std::span<const LayerKeysValues> layers, std::size_t length,
+                       std::vector<Token> tokens = {}, const Watcher& watcher = {});
+  // Holds the virtual tokens of a PEFT prefix-tuning or prompt-tuning adapter.
+  Prefix load_learned_prefix(const std::filesystem::path& folder, const Watcher& watcher = {});
+  // Holds what Prefix::save wrote.
+  Prefix load_prefix(const std::filesystem::path& file, const Watcher& watcher = {});
+
+  // Throws what start() would throw for this row.
+  void check(const GenerationRequest& request) const;
+  // Checks every row, then starts them all.
+  GenerationStream start(std::vector<GenerationRequest> requests);
+  // Runs the rows to their ends. Throws the first row's error, if one fails.
+  std::vector<Generation> generate(std::vector<GenerationRequest> requests,
+                                   const Watcher& watcher = {});
+
+  const ModelInfo& info() const;
+  // Reflects every release and cancellation made before it, so it may wait for a step to end.
+  Stats stats() const;
+  // Drops everything that no prefix holds and no row is using.
+  void clear_cache();
+  // Returns, and forgets, the troubles that cost time but no result, such as a store that cannot
+  // be written.
+  std::vector<std::string> take_warnings();
+  // Fails the rows in flight and frees the weights and the cache. Later calls throw.
+  void close();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// The code paths that this processor can run, the fastest first.
+std::vector<std::string> supported_isas();
+// The one that a model would take now: KVFORK_ISA's, or else the fastest.
+std::string default_isa();
+std::size_t default_threads();
+const char* version();
+
+}  // namespace kvfork

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvfork {
+
+// A JSON object of settings, such as config.json. A null counts as absent. Every getter throws a
+// ModelError that names the file and the key when the value is of the wrong kind, or when it is
+// absent and there is no fallback.
+class Config {
+ public:
+  static Config read(const std::filesystem::path& file);
+  // `origin` names the text in messages.
+  static Config parse(std::string_view json, std::string origin);
+
+  const std::string& origin() const;
+  std::vector<std::string> keys() const;
+  bool has(const std::string& key) const;
+  // Whether the key is there with the value null, for the few settings where that differs.
+  bool is_null(const std::string& key) const;
+  // Whether the value is anything but absent, false, 0, "", "none", [] or {}.
+  bool is_enabled(const std::string& key) const;
+
+  // A whole number from 1 to 2^31 - 1.
+  std::size_t size(const std::string& key, std::optional<std::size_t> fallback = {}) const;
+  // A finite number.
+  double number(const std::string& key, std::optional<double> fallback = {}) const;
+  bool flag(const std::string& key, std::optional<bool> fallback = {}) const;
+  std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
+  // One value or a list of them. Empty when absent.
+  std::vector<std::int64_t> integers(const std::string& key) const;
+  std::vector<std::string> texts(const std::string& key) const;
+  std::optional<Config> section(const std::string& key) const;
+
+ private:
+  struct Data;
+  explicit Config(std::shared_ptr<const Data> data);
+
+  std::shared_ptr<const Data> data_;
+};
+
+}  // namespace kvfork

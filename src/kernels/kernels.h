@@ -1,0 +1,119 @@
+// The stateless SIMD routines of one code path. Every sum runs in an order that depends only on the
+// code path and the length of the sum, never on the other rows of a call.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/layout.h"
+#include "tensor/element.h"
+
+namespace kvfork::kernels {
+
+// rows x depth of operand, times depth x (panels * kLanes) of weights.
+struct ProductBlock {
+  const Line* operand = nullptr;  // Tiles of tile_rows rows, the last one shorter, at tile_stride.
+  std::size_t rows = 0;
+  std::size_t tile_rows = 0;
+  std::size_t tile_stride = 0;
+  std::size_t depth = 0;  // Even.
+
+  const std::byte* weights = nullptr;
+  std::size_t panels = 0;
+  std::size_t panel_bytes = 0;
+
+  Line* sums = nullptr;  // [panels][rows]
+  bool resume = false;   // Whether each chain goes on from `sums`, rather than from zero.
+};
+
+// What happens to a product's sums, after the bias.
+enum class Epilogue : std::uint8_t {
+  kStore,
+  kAdd,       // out += sums
+  kGeluTanh,  // GPT-2's gelu_new
+  kGeluErf,
+  kSwiGlu,  // Panels alternate gate and up: out = silu(gate) * up, half as wide.
+};
+
+struct FinishBlock {
+  const Line* sums = nullptr;  // [panels][rows]
+  std::size_t rows = 0;
+  std::size_t panels = 0;
+  const float* bias = nullptr;  // [panels * kLanes], or null
+  Epilogue epilogue = Epilogue::kStore;
+  float* out = nullptr;  // Rows have room for whole panels.
+  std::size_t out_stride = 0;
+};
+
+// What one query head sees of one segment.
+struct SegmentView {
+  // For each page of the segment that holds a visible position: this layer and head's slice of it.
+  const std::byte* const* slices = nullptr;
+  // Visible positions, counted from the segment's start. None if begin == end.
+  std::uint32_t begin = 0;
+  std::uint32_t end = 0;
+};
+
+// Softmax attention, not yet normalised, for a tile of query heads.
+struct AttentionState {
+  Line* weighted = nullptr;  // [head_dim / kLanes][rows]: the sum of exp(score - peak) * value
+  float* peak = nullptr;     // [rows]: the greatest score, or -inf before any
+  float* mass = nullptr;     // [rows]: the sum of exp(score - peak)
+};
+
+struct AttentionTile {
+  const Line* queries = nullptr;  // One operand tile.
+  std::size_t rows = 0;
+  std::size_t head_dim = 0;
+  float scale = 1;
+  const SegmentView* views = nullptr;  // [rows]
+  // Whether the pages are likely to be in memory rather than in a cache. Only a hint.
+  bool cold = false;
+  // The slice that the caller will want after this segment's, or null. Only a hint.
+  const std::byte* upcoming = nullptr;
+};
+
+// The routines that depend on the number format of a product's inputs.
+struct PrecisionKernels {
+  // How many activations one Line of an operand holds.
+  std::size_t line_depth;
+  // Rounds `depth` activations to this precision and writes them as one row of a tile of `rows`
+  // rows, padded with zeros to a whole line.
+  void (*pack_row)(const float* row, std::size_t depth, Line* out, std::size_t rows);
+  // In bfloat16 the weights must be bfloat16 too.
+  void (*multiply)(const ProductBlock& block, Element weights);
+  // Attends to one segment from an empty state. Rows that see the same page share its products.
+  void (*attend)(const AttentionTile& tile, const AttentionState& out);
+};
+
+struct Kernels {
+  const char* name;
+  std::size_t max_tile_rows;
+  PrecisionKernels float32;
+  PrecisionKernels bfloat16;
+
+  void (*finish)(const FinishBlock& block);
+  // Folds the state of the next segment into `total`.
+  void (*merge)(const AttentionState& total, const AttentionState& next, std::size_t rows,
+                std::size_t head_dim);
+
+  // These three may work in place. `bias` is null in an RMS norm, which keeps the mean.
+  void (*norm)(const float* x, std::size_t width, const float* weight, const float* bias,
+               float epsilon, float* out);
+  // Rotates element i with element i + head_dim / 2. `cos` and `sin` are [head_dim / 2].
+  void (*rotate)(const float* x, std::size_t head_dim, const float* cos, const float* sin,
+                 float* out);
+  // out = exp((x - shift) * scale), for x <= shift, and returns their sum. `out` may be null.
+  // Minus infinity gives exactly 0, and a NaN makes the sum a NaN.
+  float (*exp_sum)(const float* x, std::size_t count, float shift, float scale, float* out);
+
+  // The greatest of x; minus infinity if count is 0. A NaN may or may not be noticed.
+  float (*max)(const float* x, std::size_t count);
+  float (*dot)(const float* x, const float* y, std::size_t count);
+
+  // For measuring the ceilings: runs independent multiply-adds on registers and returns how many.
+  std::uint64_t (*spin_float32)(std::size_t rounds);
+  std::uint64_t (*spin_bfloat16)(std::size_t rounds);
+};
+
+}  // namespace kvfork::kernels

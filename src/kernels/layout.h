@@ -1,0 +1,48 @@
+// The layouts that the kernels multiply. They are the same on every code path.
+//
+// Weights   Panels of kLanes output columns. A panel is [depth][kLanes] in float32 or float16, and
+//           [depth / 2][kLanes][2] in bfloat16. Depth is padded with zeros to be even.
+// Operand   Activations, in tiles of a few rows: [depth / line_depth][rows] Lines.
+// Sums      [panel][rows] Lines. So attention's scores are already an operand of the next product.
+// Slice     One page's keys and then values, for one layer and head. Both are weights: the keys
+//           with a column per token, and the values with a column per dimension.
+#pragma once
+
+#include <cstddef>
+
+#include "base/arithmetic.h"
+#include "tensor/element.h"
+
+namespace kvfork::kernels {
+
+inline constexpr std::size_t kLanes = 16;
+inline constexpr std::size_t kPageTokens = 32;
+// Softmax starts afresh at every multiple of this position, on every schedule.
+inline constexpr std::size_t kSegmentTokens = 256;
+inline constexpr std::size_t kSegmentPages = kSegmentTokens / kPageTokens;
+inline constexpr std::size_t kMaxTileRows = 12;
+inline constexpr std::size_t kMaxHeadDim = 256;
+
+// One cache line: kLanes floats, or twice as many bfloat16s.
+struct alignas(64) Line {
+  float lanes[kLanes];
+};
+
+// Where the weight of (k, column) lies among panels of this depth, counted in elements.
+constexpr std::size_t panel_index(Element type, std::size_t depth, std::size_t k,
+                                  std::size_t column) {
+  const std::size_t panel = column / kLanes * depth * kLanes;
+  const std::size_t lane = column % kLanes;
+  if (type == Element::kBFloat16) return panel + (k / 2 * kLanes + lane) * 2 + k % 2;
+  return panel + k * kLanes + lane;
+}
+
+constexpr std::size_t slice_key_bytes(Element type, std::size_t head_dim) {
+  return head_dim * kPageTokens * size_of(type);
+}
+
+constexpr std::size_t slice_bytes(Element type, std::size_t head_dim) {
+  return slice_key_bytes(type, head_dim) + round_up(head_dim, kLanes) * kPageTokens * size_of(type);
+}
+
+}  // namespace kvfork::kernels

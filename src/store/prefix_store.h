@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "kvfork/types.h"
+#include "store/prefix_file.h"
+
+namespace kvfork {
+
+// One model's view of a folder of prefix files that several processes share. It never throws for a
+// fault of the folder or a file: that costs one warning, and is a miss. Safe to use from any thread,
+// and after a fork.
+class PrefixStore {
+ public:
+  using Warn = std::function<void(std::string)>;
+
+  struct Match {
+    std::shared_ptr<const PrefixFile> file;
+    std::size_t length = 0;  // How many leading tokens agree.
+  };
+
+  PrefixStore(std::filesystem::path folder, std::uint64_t limit, Provenance provenance, Warn warn);
+  ~PrefixStore();
+
+  // The file with this provenance's bits that shares the most leading tokens, marked as used.
+  std::optional<Match> find(std::span<const Token> tokens);
+
+  // Writes a reproducible prefix, and deletes the least recently used files to stay within the
+  // limit. Returns its path, or nothing if it could not be kept. What `states` throws passes on.
+  std::optional<std::filesystem::path> put(const PrefixHeader& header, const StateReader& states);
+
+  // Warns of a file from find() that failed later, and deletes it so that it is rebuilt.
+  void discard(const PrefixFile& file, const std::string& reason);
+
+ private:
+  struct Data;
+  std::unique_ptr<Data> data_;
+};
+
+}  // namespace kvfork

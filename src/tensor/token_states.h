@@ -1,0 +1,40 @@
+// What the cache keeps of each token, in a layout that belongs to no device or code path.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "tensor/element.h"
+
+namespace kvfork {
+
+struct StateShape {
+  std::size_t layers = 0;
+  std::size_t kv_heads = 0;
+  std::size_t head_dim = 0;
+  std::size_t hidden_size = 0;
+  Element element = Element::kFloat32;  // Of keys and values. Hidden states are float32.
+
+  // The size of one token's keys, and of its values.
+  std::size_t key_bytes() const { return layers * kv_heads * head_dim * size_of(element); }
+  std::size_t token_bytes() const { return 2 * key_bytes() + hidden_size * sizeof(float); }
+
+  bool operator==(const StateShape&) const = default;
+};
+
+// The states of a short run of tokens, on their way into or out of the cache.
+struct TokenStates {
+  std::size_t tokens = 0;
+  std::vector<std::byte> keys;    // [tokens, layers, kv_heads, head_dim], after RoPE
+  std::vector<std::byte> values;  // [tokens, layers, kv_heads, head_dim]
+  std::vector<float> hidden;      // [tokens, hidden_size]
+
+  void resize(const StateShape& shape, std::size_t count) {
+    tokens = count;
+    keys.resize(count * shape.key_bytes());
+    values.resize(count * shape.key_bytes());
+    hidden.resize(count * shape.hidden_size);
+  }
+};
+
+}  // namespace kvfork
