@@ -20,7 +20,7 @@ class Reducer {
   Reduced reduce(std::span<const float> logits, const Reduction& reduction);
 
  private:
-  struct Scratch;
+  class Scratch;
   std::unique_ptr<Scratch> scratch_;
 };
 

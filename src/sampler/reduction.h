@@ -48,7 +48,7 @@ struct Normaliser {
 struct Reduced {
   enum class Status : std::uint8_t {
     kOk,
-    kNotFinite,     // A logit is infinite or NaN. Nothing else is set.
+    kNotFinite,     // A logit is NaN, infinite or vast (about 1e17). Nothing else is set.
     kNothingToDraw  // The settings ban every token.
   };
 

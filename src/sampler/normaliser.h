@@ -1,0 +1,22 @@
+// Sums over the model's raw distribution.
+#pragma once
+
+#include <optional>
+
+#include "kernels/kernels.h"
+#include "sampler/reduction.h"
+#include "sampler/sliced_row.h"
+
+namespace kvfork {
+
+// Depends on the logits and the code path alone. Gives nothing if a logit is not finite, or if
+// they are so large that the sum of their squares is not.
+std::optional<Normaliser> normalise(const kernels::Kernels& kernels, const SlicedRow& logits);
+
+// log(sum(exp(logit - peak))), for logits that are known to be finite.
+float log_sum(const kernels::Kernels& kernels, const SlicedRow& logits);
+
+// In nats. `normaliser` is that of `logits`.
+float entropy(const kernels::Kernels& kernels, const SlicedRow& logits, Normaliser normaliser);
+
+}  // namespace kvfork

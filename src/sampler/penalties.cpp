@@ -1,0 +1,78 @@
+#include "sampler/penalties.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+#include "sampler/sliced_row.h"
+
+namespace kvfork {
+namespace {
+
+// The difference of two scores is then finite too.
+constexpr float kScoreLimit = 1e38F;
+
+// A banned token stays banned.
+void update(float& score, float value) {
+  if (score != kBanned) score = std::clamp(value, -kScoreLimit, kScoreLimit);
+}
+
+bool counts_output(const Sampling& sampling) {
+  return sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
+}
+
+}  // namespace
+
+bool Penalties::apply_to(const Draw& draw) {
+  const Sampling& sampling = *draw.sampling;
+  return !sampling.logit_bias.empty() || sampling.repetition_penalty != 1 ||
+         counts_output(sampling) || sampling.allow || !draw.banned.empty();
+}
+
+std::span<const float> Penalties::apply(std::span<const float> logits, const Draw& draw) {
+  const Sampling& sampling = *draw.sampling;
+  if (sampling.allow) {
+    scores_.assign(logits.size(), kBanned);
+    for (const Token token : *sampling.allow) scores_[token] = logits[token];
+  } else {
+    scores_.assign(logits.begin(), logits.end());
+  }
+  for (const Token token : draw.banned) scores_[token] = kBanned;
+
+  for (const auto& [token, bias] : sampling.logit_bias) {
+    if (bias == kBanned) scores_[token] = kBanned;
+    update(scores_[token], scores_[token] + bias);
+  }
+  counts_.resize(logits.size());
+  if (sampling.repetition_penalty != 1) penalise_repeats(draw);
+  if (counts_output(sampling)) penalise_output(draw);
+  return scores_;
+}
+
+// Once for each distinct token, however often it came.
+void Penalties::penalise_repeats(const Draw& draw) {
+  const float penalty = draw.sampling->repetition_penalty;
+  for (const std::span<const Token> tokens : {draw.prompt, draw.output}) {
+    for (const Token token : tokens) counts_[token] = 1;
+  }
+  for (const std::span<const Token> tokens : {draw.prompt, draw.output}) {
+    for (const Token token : tokens) {
+      if (std::exchange(counts_[token], 0) == 0) continue;
+      float& score = scores_[token];
+      update(score, score < 0 ? score * penalty : score / penalty);
+    }
+  }
+}
+
+void Penalties::penalise_output(const Draw& draw) {
+  const Sampling& sampling = *draw.sampling;
+  for (const Token token : draw.output) ++counts_[token];
+  for (const Token token : draw.output) {
+    const auto count = static_cast<float>(std::exchange(counts_[token], 0));
+    if (count == 0) continue;
+    float& score = scores_[token];
+    update(score, score - count * sampling.frequency_penalty - sampling.presence_penalty);
+  }
+}
+
+}  // namespace kvfork
