@@ -47,8 +47,9 @@ struct FinishBlock {
 
 // What one query head sees of one segment.
 struct SegmentView {
-  // For each page of the segment that holds a visible position: this layer and head's slice of it.
-  const std::byte* const* slices = nullptr;
+  // The row's pages, from the segment's first on. Those past the segment are only prefetched.
+  const std::byte* const* pages = nullptr;
+  std::size_t page_count = 0;
   // Visible positions, counted from the segment's start. None if begin == end.
   std::uint32_t begin = 0;
   std::uint32_t end = 0;
@@ -57,8 +58,8 @@ struct SegmentView {
 // Softmax attention, not yet normalised, for a tile of query heads.
 struct AttentionState {
   Line* weighted = nullptr;  // [head_dim / kLanes][rows]: the sum of exp(score - peak) * value
-  float* peak = nullptr;     // [rows]: the greatest score, or -inf before any
-  float* mass = nullptr;     // [rows]: the sum of exp(score - peak)
+  Line* peak = nullptr;      // A lane a row: the greatest score, or -inf before any
+  Line* mass = nullptr;      // A lane a row: the sum of exp(score - peak)
 };
 
 struct AttentionTile {
@@ -67,10 +68,7 @@ struct AttentionTile {
   std::size_t head_dim = 0;
   float scale = 1;
   const SegmentView* views = nullptr;  // [rows]
-  // Whether the pages are likely to be in memory rather than in a cache. Only a hint.
-  bool cold = false;
-  // The slice that the caller will want after this segment's, or null. Only a hint.
-  const std::byte* upcoming = nullptr;
+  std::size_t slice_offset = 0;        // Of this layer and head, in every page.
 };
 
 // The routines that depend on the number format of a product's inputs.
@@ -78,7 +76,7 @@ struct PrecisionKernels {
   // How many activations one Line of an operand holds.
   std::size_t line_depth;
   // Rounds `depth` activations to this precision and writes them as one row of a tile of `rows`
-  // rows, padded with zeros to a whole line.
+  // rows, padded with zeros to a multiple of kOperandDepthStep.
   void (*pack_row)(const float* row, std::size_t depth, Line* out, std::size_t rows);
   // In bfloat16 the weights must be bfloat16 too.
   void (*multiply)(const ProductBlock& block, Element weights);
@@ -97,7 +95,7 @@ struct Kernels {
   void (*merge)(const AttentionState& total, const AttentionState& next, std::size_t rows,
                 std::size_t head_dim);
 
-  // These three may work in place. `bias` is null in an RMS norm, which keeps the mean.
+  // `bias` is null in an RMS norm, which keeps the mean. It and the next two may work in place.
   void (*norm)(const float* x, std::size_t width, const float* weight, const float* bias,
                float epsilon, float* out);
   // Rotates element i with element i + head_dim / 2. `cos` and `sin` are [head_dim / 2].

@@ -16,6 +16,7 @@
 namespace kvfork::kernels {
 
 inline constexpr std::size_t kLanes = 16;
+inline constexpr std::size_t kOperandDepthStep = 2 * kLanes;
 inline constexpr std::size_t kPageTokens = 32;
 // Softmax starts afresh at every multiple of this position, on every schedule.
 inline constexpr std::size_t kSegmentTokens = 256;

@@ -19,8 +19,8 @@ std::string_view name_of(Element element);
 constexpr std::uint16_t to_bfloat16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   const bool is_nan = (bits & 0x7FFFFFFFU) > 0x7F800000U;
-  return static_cast<std::uint16_t>((is_nan ? bits | 0x400000U : bits + 0x7FFFU + (bits >> 16 & 1)) >>
-                                    16);
+  return static_cast<std::uint16_t>(
+      (is_nan ? bits | 0x400000U : bits + 0x7FFFU + (bits >> 16 & 1)) >> 16);
 }
 
 constexpr float from_bfloat16(std::uint16_t bits) {

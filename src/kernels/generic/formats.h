@@ -1,0 +1,113 @@
+// How each number format multiplies. A format says how activations become an operand, and how one
+// step along the depth feeds an accumulator:
+//
+//   kStepDepth, kStepBytes   the depth that a step covers, and its bytes in one panel
+//   kTerms                   the instructions that a step chains on each accumulator
+//   weights(step, part, t)   term t's weights, for one vector's worth of a panel's columns
+//   word(t)                  which of the step's 32-bit operand words goes with term t
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+#include "kernels/generic/simd.h"
+#include "kernels/layout.h"
+
+namespace kvfork::kernels {
+
+// Activations that are multiplied as floats, rounded to bfloat16 first if kRound.
+template <typename Isa, bool kRound>
+struct FloatOperand {
+  using V = Simd<Isa>;
+  using Floats = typename V::Floats;
+  static constexpr std::size_t kLineDepth = kLanes;
+
+  // Writes two vectors of activations, from depth `k` on, to one row of a tile.
+  static void put(Line* row, std::size_t tile_rows, std::size_t k, Floats first, Floats second) {
+    put_one(row, tile_rows, k, first);
+    put_one(row, tile_rows, k + V::kWidth, second);
+  }
+
+ private:
+  static void put_one(Line* row, std::size_t tile_rows, std::size_t k, Floats x) {
+    V::store(row[k / kLanes * tile_rows].lanes + k % kLanes, kRound ? V::round_to_bfloat16(x) : x);
+  }
+};
+
+// Activations that stay in bfloat16 pairs, for a processor that multiplies those.
+template <typename Isa>
+struct PairOperand {
+  using V = Simd<Isa>;
+  using Floats = typename V::Floats;
+  static constexpr std::size_t kLineDepth = 2 * kLanes;
+
+  static void put(Line* row, std::size_t tile_rows, std::size_t k, Floats first, Floats second) {
+    V::store(row[k / kLineDepth * tile_rows].lanes + k % kLineDepth / 2,
+             Isa::to_pairs(first, second));
+  }
+};
+
+template <typename Isa>
+struct Float32Weights {
+  using V = Simd<Isa>;
+  using Floats = typename V::Floats;
+  static constexpr std::size_t kStepDepth = 1;
+  static constexpr std::size_t kStepBytes = kLanes * 4;
+  static constexpr std::size_t kTerms = 1;
+
+  static constexpr std::size_t word(std::size_t /*term*/) { return 0; }
+  static Floats weights(const std::byte* step, std::size_t part, std::size_t /*term*/) {
+    return V::load(step + part * sizeof(Floats));
+  }
+  static Floats accumulate(Floats x, Floats w, Floats sum) { return Isa::fma(x, w, sum); }
+};
+
+template <typename Isa>
+struct Float16Weights : Float32Weights<Isa> {
+  using Floats = typename Isa::Floats;
+  static constexpr std::size_t kStepBytes = kLanes * 2;
+
+  static Floats weights(const std::byte* step, std::size_t part, std::size_t /*term*/) {
+    return Isa::load_float16(step + part * sizeof(Floats) / 2);
+  }
+};
+
+// Widens in registers. The odd element of a pair goes first, as in Intel's vdpbf16ps.
+template <typename Isa>
+struct WidenedBFloat16Weights : Float32Weights<Isa> {
+  using V = Simd<Isa>;
+  using Floats = typename V::Floats;
+  static constexpr std::size_t kStepDepth = 2;
+  static constexpr std::size_t kTerms = 2;
+
+  static constexpr std::size_t word(std::size_t term) { return 1 - term; }
+  static Floats weights(const std::byte* step, std::size_t part, std::size_t term) {
+    const auto pairs = V::bits(V::load(step + part * sizeof(Floats)));
+    return V::from_bits(term == 0 ? pairs & 0xFFFF0000U : pairs << 16);
+  }
+};
+
+template <typename Isa>
+struct PairedBFloat16Weights : Float32Weights<Isa> {
+  using Floats = typename Isa::Floats;
+  static constexpr std::size_t kStepDepth = 2;
+
+  static Floats accumulate(Floats x, Floats w, Floats sum) { return Isa::dot_pairs(x, w, sum); }
+};
+
+// A precision pairs an operand with the format of its own weights, keys and values.
+template <typename Isa>
+struct Float32Precision {
+  using Operand = FloatOperand<Isa, false>;
+  using Weights = Float32Weights<Isa>;
+};
+
+template <typename Isa>
+struct BFloat16Precision {
+  using Operand =
+      std::conditional_t<Isa::kMultipliesPairs, PairOperand<Isa>, FloatOperand<Isa, true>>;
+  using Weights = std::conditional_t<Isa::kMultipliesPairs, PairedBFloat16Weights<Isa>,
+                                     WidenedBFloat16Weights<Isa>>;
+};
+
+}  // namespace kvfork::kernels

@@ -1,0 +1,138 @@
+// A block of a product with packed weights: packing, the sweep of tiles, and the epilogues.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/generic/formats.h"
+#include "kernels/generic/simd.h"
+#include "kernels/generic/tile.h"
+#include "kernels/kernels.h"
+
+namespace kvfork::kernels {
+
+template <typename Isa>
+class ProductKernels {
+ public:
+  template <typename Operand>
+  static void pack_row(const float* row, std::size_t depth, Line* out, std::size_t rows) {
+    const std::size_t padded =
+        (depth + kOperandDepthStep - 1) / kOperandDepthStep * kOperandDepthStep;
+    for (std::size_t k = 0; k < padded; k += 2 * V::kWidth) {
+      Operand::put(out, rows, k, V::load(row, k, depth), V::load(row, k + V::kWidth, depth));
+    }
+  }
+
+  static void multiply_float32(const ProductBlock& block, Element weights) {
+    if (weights == Element::kFloat32) {
+      multiply<Float32Weights<Isa>>(block);
+    } else if (weights == Element::kFloat16) {
+      multiply<Float16Weights<Isa>>(block);
+    } else {
+      multiply<WidenedBFloat16Weights<Isa>>(block);
+    }
+  }
+
+  static void multiply_bfloat16(const ProductBlock& block, Element /*weights*/) {
+    multiply<typename BFloat16Precision<Isa>::Weights>(block);
+  }
+
+  static void finish(const FinishBlock& block) {
+    switch (block.epilogue) {
+      case Epilogue::kStore:
+        return finish_as<Epilogue::kStore>(block);
+      case Epilogue::kAdd:
+        return finish_as<Epilogue::kAdd>(block);
+      case Epilogue::kGeluTanh:
+        return finish_as<Epilogue::kGeluTanh>(block);
+      case Epilogue::kGeluErf:
+        return finish_as<Epilogue::kGeluErf>(block);
+      case Epilogue::kSwiGlu:
+        return finish_as<Epilogue::kSwiGlu>(block);
+    }
+  }
+
+ private:
+  using V = Simd<Isa>;
+  using Floats = typename V::Floats;
+
+  // A lone tile waits for memory, and is served best from a short way down its own panels.
+  static constexpr std::size_t kStreamAheadBytes = 2048;
+
+  // Each strip of panels comes from memory once, and meets every row tile while it is in cache.
+  // Meanwhile each of those tiles prefetches its share of the next strip.
+  template <typename Weights>
+  static void multiply(const ProductBlock& block) {
+    using Kernel = TileKernel<Isa, Weights>;
+    const std::size_t tiles = (block.rows + block.tile_rows - 1) / block.tile_rows;
+    const std::size_t strip = Kernel::max_panels(block.tile_rows);
+    const std::size_t ahead_step = (Weights::kStepBytes + tiles - 1) / tiles;
+    const std::size_t share = block.depth / Weights::kStepDepth * ahead_step;
+    const std::size_t distance = tiles == 1 ? kStreamAheadBytes : strip * block.panel_bytes;
+
+    for (std::size_t panel = 0; panel < block.panels; panel += strip) {
+      const std::byte* weights = block.weights + panel * block.panel_bytes;
+      const std::size_t panels = block.panels - panel < strip ? block.panels - panel : strip;
+      for (std::size_t tile = 0; tile < tiles; ++tile) {
+        const std::size_t row = tile * block.tile_rows;
+        const std::size_t rows = tile + 1 < tiles ? block.tile_rows : block.rows - row;
+        Kernel::run({.operand = block.operand + tile * block.tile_stride,
+                     .operand_rows = rows,
+                     .weights = weights,
+                     .panel_bytes = block.panel_bytes,
+                     .depth = block.depth,
+                     .sums = block.sums + panel * block.rows + row,
+                     .sums_rows = block.rows,
+                     .resume = block.resume,
+                     .ahead = weights + distance + tile * share,
+                     .ahead_step = ahead_step},
+                    rows, panels);
+      }
+    }
+  }
+
+  // x * sigmoid(y)
+  static Floats gate(Floats x, Floats y) { return x / (V::exp(-V::max(y, V::splat(-88))) + 1.0F); }
+
+  static Floats gelu_tanh(Floats x) {
+    constexpr float kTwiceRootTwoOverPi = 1.5957691216F;
+    return gate(x, Isa::fma(x * x * 0.044715F, x, x) * kTwiceRootTwoOverPi);
+  }
+
+  // With erfc from Abramowitz and Stegun 7.1.26, which is within 1.5e-7.
+  static Floats gelu_erf(Floats x) {
+    const Floats z = V::max(x, -x) * 0.70710678F;
+    const Floats t = 1.0F / Isa::fma(z, V::splat(0.3275911F), V::splat(1));
+    Floats p = Isa::fma(t, V::splat(1.061405429F), V::splat(-1.453152027F));
+    p = Isa::fma(t, p, V::splat(1.421413741F));
+    p = Isa::fma(t, p, V::splat(-0.284496736F));
+    p = Isa::fma(t, p, V::splat(0.254829592F));
+    const Floats tail = p * t * V::exp(-z * z) * 0.5F;
+    return x * (x < 0.0F ? tail : 1.0F - tail);
+  }
+
+  template <Epilogue kEpilogue>
+  static void finish_as(const FinishBlock& arguments) {
+    const FinishBlock block = arguments;  // The stores below cannot alias a copy.
+    constexpr std::size_t kInputs = kEpilogue == Epilogue::kSwiGlu ? 2 : 1;
+    const std::size_t columns = block.panels / kInputs * kLanes;
+    for (std::size_t row = 0; row < block.rows; ++row) {
+      float* out = block.out + row * block.out_stride;
+      for (std::size_t column = 0; column < columns; column += V::kWidth) {
+        const auto input = [&](std::size_t which) {
+          const std::size_t panel = column / kLanes * kInputs + which;
+          const std::size_t lane = column % kLanes;
+          const Floats sum = V::load(block.sums[panel * block.rows + row].lanes + lane);
+          return block.bias != nullptr ? sum + V::load(block.bias + panel * kLanes + lane) : sum;
+        };
+        Floats x = input(0);
+        if constexpr (kEpilogue == Epilogue::kAdd) x += V::load(out + column);
+        if constexpr (kEpilogue == Epilogue::kGeluTanh) x = gelu_tanh(x);
+        if constexpr (kEpilogue == Epilogue::kGeluErf) x = gelu_erf(x);
+        if constexpr (kEpilogue == Epilogue::kSwiGlu) x = gate(x, x) * input(1);
+        V::store(out + column, x);
+      }
+    }
+  }
+};
+
+}  // namespace kvfork::kernels

@@ -1,0 +1,77 @@
+// Routines on one row of floats.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/generic/simd.h"
+
+namespace kvfork::kernels {
+
+template <typename Isa>
+struct RowKernels {
+  using V = Simd<Isa>;
+  using Floats = typename V::Floats;
+
+  static void norm(const float* x, std::size_t width, const float* weight, const float* bias,
+                   float epsilon, float* out) {
+    const auto count = static_cast<float>(width);
+    float mean = 0;
+    if (bias != nullptr) {
+      Floats sum{};
+      for (std::size_t i = 0; i < width; i += V::kWidth) sum += V::load(x, i, width);
+      mean = V::sum_lanes(sum) / count;
+    }
+    Floats squares{};
+    for (std::size_t i = 0; i < width; i += V::kWidth) {
+      const Floats centred = V::load(x, i, width, mean) - mean;
+      squares = Isa::fma(centred, centred, squares);
+    }
+    const float scale = 1 / __builtin_sqrtf(V::sum_lanes(squares) / count + epsilon);
+    for (std::size_t i = 0; i < width; i += V::kWidth) {
+      const Floats y = (V::load(x, i, width) - mean) * scale * V::load(weight, i, width);
+      V::store(out, i, width, bias != nullptr ? y + V::load(bias, i, width) : y);
+    }
+  }
+
+  static void rotate(const float* x, std::size_t head_dim, const float* cos, const float* sin,
+                     float* out) {
+    const std::size_t half = head_dim / 2;
+    for (std::size_t i = 0; i < half; i += V::kWidth) {
+      const Floats a = V::load(x, i, half);
+      const Floats b = V::load(x + half, i, half);
+      const Floats c = V::load(cos, i, half);
+      const Floats s = V::load(sin, i, half);
+      V::store(out, i, half, a * c - b * s);
+      V::store(out + half, i, half, b * c + a * s);
+    }
+  }
+
+  static float exp_sum(const float* x, std::size_t count, float shift, float scale, float* out) {
+    Floats sum{};
+    for (std::size_t i = 0; i < count; i += V::kWidth) {
+      const Floats y = V::exp((V::load(x, i, count, kMinusInfinity) - shift) * scale);
+      if (out != nullptr) V::store(out, i, count, y);
+      sum += y;
+    }
+    return V::sum_lanes(sum);
+  }
+
+  static float max(const float* x, std::size_t count) {
+    Floats peaks = V::splat(kMinusInfinity);
+    for (std::size_t i = 0; i < count; i += 2 * V::kWidth) {
+      peaks = V::max(peaks, V::max(V::load(x, i, count, kMinusInfinity),
+                                   V::load(x, i + V::kWidth, count, kMinusInfinity)));
+    }
+    return V::max_lanes(peaks);
+  }
+
+  static float dot(const float* x, const float* y, std::size_t count) {
+    Floats sum{};
+    for (std::size_t i = 0; i < count; i += V::kWidth) {
+      sum = Isa::fma(V::load(x, i, count), V::load(y, i, count), sum);
+    }
+    return V::sum_lanes(sum);
+  }
+};
+
+}  // namespace kvfork::kernels

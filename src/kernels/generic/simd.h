@@ -1,0 +1,99 @@
+// Vector arithmetic for any instruction set, on the compiler's own vector types.
+//
+// Everything in this folder is a template over an `Isa` (see ../isa/), and calls no inline function
+// from outside. Otherwise the linker could keep a wide copy of shared code and hand it to a narrow
+// processor; a test checks the object files for that.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <utility>
+
+namespace kvfork::kernels {
+
+inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+template <typename Isa>
+struct Simd {
+  using Floats = typename Isa::Floats;
+  using Words = typename Isa::Words;
+  static constexpr std::size_t kWidth = sizeof(Floats) / sizeof(float);
+
+  static Floats splat(float x) { return x - Floats{}; }
+  static Words bits(Floats x) { return __builtin_bit_cast(Words, x); }
+  static Floats from_bits(Words x) { return __builtin_bit_cast(Floats, x); }
+  static Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+  static Floats load(const void* from) {
+    Floats x;
+    __builtin_memcpy(&x, from, sizeof x);
+    return x;
+  }
+  static void store(void* to, Floats x) { __builtin_memcpy(to, &x, sizeof x); }
+
+  // Elements [at, at + kWidth) of an array of `count`; those past its end read as `fill`.
+  static Floats load(const float* from, std::size_t at, std::size_t count, float fill = 0) {
+    if (at + kWidth <= count) [[likely]] {
+      return load(from + at);
+    }
+    float lanes[kWidth];
+    for (std::size_t i = 0; i < kWidth; ++i) lanes[i] = at + i < count ? from[at + i] : fill;
+    return load(lanes);
+  }
+  static void store(float* to, std::size_t at, std::size_t count, Floats x) {
+    if (at + kWidth <= count) [[likely]] {
+      store(to + at, x);
+    } else {
+      __builtin_memcpy(to + at, &x, (count - at) * sizeof(float));
+    }
+  }
+
+  static float sum_lanes(Floats x) {
+    return fold(x, [](Floats a, Floats b) { return a + b; });
+  }
+  static float max_lanes(Floats x) {
+    return fold(x, [](Floats a, Floats b) { return max(a, b); });
+  }
+
+  // To nearest even.
+  static Floats round_to_bfloat16(Floats x) {
+    return from_bits((bits(x) + 0x7FFFU + (bits(x) >> 16 & 1U)) & 0xFFFF0000U);
+  }
+
+  // For x <= 88, within about 3 ulp. exp(0) is exactly 1, anything below -87 gives exactly 0, and a
+  // NaN stays one.
+  static Floats exp(Floats x) {
+    // Adding this leaves round(x / ln 2), with the exponent's bias, in the low bits.
+    constexpr float kShifter = 0x1.8p23F + 127;
+    const Floats shifted = Isa::fma(x, splat(0x1.715476p0F), splat(kShifter));
+    const Floats n = shifted - kShifter;
+    // ln 2 in two parts, the first short enough that its product with n is exact.
+    const Floats r = Isa::fma(n, splat(-0x1.7f7d1cp-20F), Isa::fma(n, splat(-0x1.62e4p-1F), x));
+    // The minimax polynomial for |r| <= ln 2 / 2.
+    Floats p = Isa::fma(r, splat(0.00829031505F), splat(0.0418979302F));
+    p = Isa::fma(r, p, splat(0.166676357F));
+    p = Isa::fma(r, p, splat(0.499991506F));
+    p = Isa::fma(r, p, splat(0.999999702F));
+    p = Isa::fma(r, p, splat(1));
+    return x < -87.0F ? Floats{} : p * from_bits(bits(shifted) << 23);
+  }
+
+ private:
+  template <std::size_t kDistance = kWidth / 2, typename Combine>
+  static float fold(Floats x, Combine combine) {
+    if constexpr (kDistance == 0) {
+      return x[0];
+    } else {
+      return fold<kDistance / 2>(combine(x, swap<kDistance>(x, std::make_index_sequence<kWidth>())),
+                                 combine);
+    }
+  }
+
+  template <std::size_t kDistance, std::size_t... kLane>
+  static Floats swap(Floats x, std::index_sequence<kLane...> /*lanes*/) {
+    return __builtin_shufflevector(x, x, (kLane ^ kDistance)...);
+  }
+};
+
+}  // namespace kvfork::kernels

@@ -1,0 +1,65 @@
+// Builds the table of one instruction set. An `Isa` supplies:
+//
+//   Floats, Words             vector types of float and uint32, kLanes wide or a divisor of that
+//   kMaxRows, kAccumulators   the tallest tile, and the registers that its sums may take
+//   fma, broadcast, load_float16
+//   kMultipliesPairs          and, if so, to_pairs and dot_pairs
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/generic/attention.h"
+#include "kernels/generic/formats.h"
+#include "kernels/generic/product.h"
+#include "kernels/generic/rows.h"
+#include "kernels/kernels.h"
+
+namespace kvfork::kernels {
+
+template <typename Isa, typename Weights>
+std::uint64_t spin(std::size_t rounds) {
+  using V = Simd<Isa>;
+  // Values that the compiler cannot know, so that it merges no chains.
+  volatile float unknown = 0;
+  const auto x = V::splat(unknown);
+  const auto w = V::splat(unknown);
+  typename V::Floats sums[Isa::kAccumulators];
+  for (auto& sum : sums) sum = V::splat(unknown);
+  for (std::size_t round = 0; round < rounds; ++round) {
+#pragma GCC unroll 32
+    for (auto& sum : sums) sum = Weights::accumulate(x, w, sum);
+  }
+  for (const auto& sum : sums) unknown = V::sum_lanes(sum);
+  return rounds * Isa::kAccumulators * V::kWidth * (Weights::kStepDepth / Weights::kTerms);
+}
+
+template <typename Isa, typename Precision>
+consteval PrecisionKernels make_precision(void (*multiply)(const ProductBlock&, Element)) {
+  return {.line_depth = Precision::Operand::kLineDepth,
+          .pack_row = &ProductKernels<Isa>::template pack_row<typename Precision::Operand>,
+          .multiply = multiply,
+          .attend = &AttentionKernel<Isa, Precision>::attend};
+}
+
+template <typename Isa>
+consteval Kernels make_kernels(const char* name) {
+  static_assert(Isa::kMaxRows <= kMaxTileRows);
+  using Product = ProductKernels<Isa>;
+  using Rows = RowKernels<Isa>;
+  return {.name = name,
+          .max_tile_rows = Isa::kMaxRows,
+          .float32 = make_precision<Isa, Float32Precision<Isa>>(&Product::multiply_float32),
+          .bfloat16 = make_precision<Isa, BFloat16Precision<Isa>>(&Product::multiply_bfloat16),
+          .finish = &Product::finish,
+          .merge = &merge_attention<Isa>,
+          .norm = &Rows::norm,
+          .rotate = &Rows::rotate,
+          .exp_sum = &Rows::exp_sum,
+          .max = &Rows::max,
+          .dot = &Rows::dot,
+          .spin_float32 = &spin<Isa, Float32Weights<Isa>>,
+          .spin_bfloat16 = &spin<Isa, typename BFloat16Precision<Isa>::Weights>};
+}
+
+}  // namespace kvfork::kernels

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kvfork::kernels {
+
+// `Path` is a type private to the file that includes this, which keeps each file's copy its own.
+template <typename Path>
+struct Avx512Base {
+  using Floats = float __attribute__((vector_size(64)));
+  using Words = std::uint32_t __attribute__((vector_size(64)));
+  static constexpr std::size_t kMaxRows = 12;
+  static constexpr std::size_t kAccumulators = 24;
+
+  static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+  static Floats broadcast(const float* x) { return _mm512_set1_ps(*x); }
+  static Floats load_float16(const std::byte* from) {
+    return _mm512_maskz_cvtph_ps(0xFFFF,
+                                 _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+  }
+};
+
+}  // namespace kvfork::kernels

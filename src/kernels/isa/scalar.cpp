@@ -1,0 +1,28 @@
+// The path for any processor: no intrinsics, and no fused multiply-add.
+#include "kernels/generic/table.h"
+#include "kernels/isa/tables.h"
+
+namespace kvfork::kernels {
+namespace {
+
+struct Scalar {
+  using Floats = float __attribute__((vector_size(16)));
+  using Words = std::uint32_t __attribute__((vector_size(16)));
+  static constexpr std::size_t kMaxRows = 2;
+  static constexpr std::size_t kAccumulators = 8;
+  static constexpr bool kMultipliesPairs = false;
+
+  static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
+  static Floats broadcast(const float* x) { return Floats{*x, *x, *x, *x}; }
+  static Floats load_float16(const std::byte* from) {
+    std::uint16_t x[4];
+    __builtin_memcpy(x, from, sizeof x);
+    return Floats{from_float16(x[0]), from_float16(x[1]), from_float16(x[2]), from_float16(x[3])};
+  }
+};
+
+}  // namespace
+
+constinit const Kernels kScalarKernels = make_kernels<Scalar>("scalar");
+
+}  // namespace kvfork::kernels
