@@ -34,7 +34,7 @@ class Checkpoint {
   // A hash of every row read so far, with its tensor's name, type and its place. Neither sharding
   // nor the order or size of the reads changes it, so loading gives it for free.
   std::uint64_t digest() const;
-  // The bytes read so far.
+  // The bytes read so far. Here and in the digest, a row that is read twice counts once.
   std::size_t bytes_read() const;
 
  private:

@@ -21,6 +21,7 @@ class Config {
   static Config parse(std::string_view json, std::string origin);
 
   const std::string& origin() const;
+  // Those that are not null, sorted.
   std::vector<std::string> keys() const;
   bool has(const std::string& key) const;
   // Whether the key is there with the value null, for the few settings where that differs.

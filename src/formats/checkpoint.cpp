@@ -1,0 +1,163 @@
+#include "formats/checkpoint.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/text.h"
+#include "formats/config.h"
+#include "formats/file_tensor.h"
+#include "formats/json.h"
+#include "kvfork/error.h"
+
+namespace kvfork {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Tensors = std::map<std::string, std::shared_ptr<const FileTensor>>;
+
+constexpr std::string_view kSingleName = "model.safetensors";
+constexpr std::string_view kIndexName = "model.safetensors.index.json";
+
+[[noreturn]] void refuse_index(const Config& index, std::string_view fault) {
+  throw ModelError(concat("The index ", index.origin(), " ", fault,
+                          ". Download or save the whole model again."));
+}
+
+// Judges the name alone: the files of a hub cache are links that do lead out of their folder.
+bool stays_in_folder(const std::string& name) {
+  const fs::path path(name);
+  return !name.empty() && name.find('\0') == std::string::npos && path.is_relative() &&
+         std::ranges::count(path, fs::path("..")) == 0;
+}
+
+Tensors open_shards(const fs::path& folder) {
+  const Config index = Config::read(folder / kIndexName);
+  const std::optional<Config> weight_map = index.section("weight_map");
+  if (!weight_map || weight_map->keys().empty()) refuse_index(index, "lists no tensors");
+  std::map<std::string, std::set<std::string>> listed;  // The tensors of each shard.
+  for (const std::string& name : weight_map->keys()) listed[weight_map->text(name)].insert(name);
+
+  Tensors tensors;
+  for (auto& [shard, names] : listed) {
+    if (!stays_in_folder(shard)) {
+      refuse_index(index, concat("names the shard ", excerpt(shard), ", outside its folder"));
+    }
+    if (!status_of(folder / shard)) {
+      refuse_index(index, concat("names the shard ", excerpt(shard), ", which is missing"));
+    }
+    for (const auto& tensor : FileTensor::open_all(folder / shard)) {
+      if (names.erase(tensor->name()) == 0) {
+        refuse_index(index, concat("does not put ", excerpt(tensor->name()), " in ", excerpt(shard),
+                                   ", which holds it"));
+      }
+      tensors.emplace(tensor->name(), tensor);
+    }
+    if (!names.empty()) {
+      refuse_index(index, concat("puts ", excerpt(*names.begin()), " in ", excerpt(shard),
+                                 ", which does not hold it"));
+    }
+  }
+  return tensors;
+}
+
+// The way out of a folder that has no weights under the usual names, judged by what it does have.
+std::string advise_on(const std::set<std::string>& names) {
+  const auto has = [&](std::string_view start, std::string_view end) {
+    return std::ranges::any_of(names, [&](const std::string& name) {
+      return name.starts_with(start) && name.ends_with(end);
+    });
+  };
+  if (has("adapter_model", "")) return "It holds an adapter: load its base model, with adapter=.";
+  if (has("model-", ".safetensors")) return "Its shards lack their index: download it again.";
+  if (has("pytorch_model", ".bin") || has("", ".pth")) {
+    return "Its weights are PyTorch pickles, which can run code and are not read. Load them in "
+           "transformers and call save_pretrained, which writes safetensors.";
+  }
+  if (has("", ".gguf")) return "GGUF is not read: use the model's original repository.";
+  if (has("", ".safetensors")) return concat("Rename its weight file to ", kSingleName, ".");
+  return "Give a folder that save_pretrained wrote, or download the model again.";
+}
+
+[[noreturn]] void refuse_folder(const fs::path& folder) {
+  std::error_code error;
+  std::set<std::string> names;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    names.insert(entry->path().filename().string());
+  }
+  if (error) {
+    throw ModelError(concat("Cannot read the model folder ", folder.string(), ": ", error.message(),
+                            ". Give a folder that save_pretrained wrote."));
+  }
+  throw ModelError(concat("The folder ", folder.string(), " has no ", kSingleName, " or ",
+                          kIndexName, ". ", advise_on(names)));
+}
+
+}  // namespace
+
+struct Checkpoint::Data {
+  fs::path path;
+  Tensors tensors;
+
+  const std::shared_ptr<const FileTensor>& at(const std::string& name) const {
+    if (const auto found = tensors.find(name); found != tensors.end()) return found->second;
+    throw ModelError(concat(path.string(), " has no tensor ", excerpt(name),
+                            ". Check that the weights and the config belong together."));
+  }
+};
+
+Checkpoint::Checkpoint(std::shared_ptr<Data> data) : data_(std::move(data)) {}
+
+Checkpoint Checkpoint::open_folder(const fs::path& folder) {
+  // Where a folder has both, transformers takes the single file too.
+  if (status_of(folder / kSingleName)) return open_file(folder / kSingleName);
+  if (!status_of(folder / kIndexName)) refuse_folder(folder);
+  return Checkpoint(std::make_shared<Data>(Data{folder, open_shards(folder)}));
+}
+
+Checkpoint Checkpoint::open_file(const fs::path& file) {
+  Tensors tensors;
+  for (const auto& tensor : FileTensor::open_all(file)) tensors.emplace(tensor->name(), tensor);
+  return Checkpoint(std::make_shared<Data>(Data{file, std::move(tensors)}));
+}
+
+std::vector<std::string> Checkpoint::names() const {
+  std::vector<std::string> all;
+  all.reserve(data_->tensors.size());
+  for (const auto& [name, tensor] : data_->tensors) all.push_back(name);
+  return all;
+}
+
+bool Checkpoint::has(const std::string& name) const { return data_->tensors.contains(name); }
+
+std::size_t Checkpoint::bytes() const {
+  std::size_t sum = 0;
+  for (const auto& [name, tensor] : data_->tensors) sum += tensor->bytes();
+  return sum;
+}
+
+std::shared_ptr<const TensorSource> Checkpoint::tensor(const std::string& name) const {
+  const std::shared_ptr<const FileTensor>& found = data_->at(name);
+  found->element();  // Refuses other dtypes now, not at the first read.
+  return found;
+}
+
+bool Checkpoint::equal(const std::string& first, const std::string& second) const {
+  return data_->at(first)->equals(*data_->at(second));
+}
+
+std::uint64_t Checkpoint::digest() const {
+  std::uint64_t sum = 0;
+  for (const auto& [name, tensor] : data_->tensors) sum += tensor->tally().digest;
+  return sum;
+}
+
+std::size_t Checkpoint::bytes_read() const {
+  std::size_t sum = 0;
+  for (const auto& [name, tensor] : data_->tensors) sum += tensor->tally().bytes;
+  return sum;
+}
+
+}  // namespace kvfork

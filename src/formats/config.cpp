@@ -1,0 +1,178 @@
+#include "formats/config.h"
+
+#include <cmath>
+#include <span>
+#include <utility>
+
+#include "base/text.h"
+#include "formats/json.h"
+#include "formats/model_file.h"
+
+namespace kvfork {
+namespace {
+
+// The largest real ones are the indexes of models with thousands of experts, at about 20 MB.
+constexpr std::size_t kMaxConfigBytes = 64'000'000;
+constexpr std::int64_t kMaxSize = (std::int64_t{1} << 31) - 1;
+
+std::optional<double> finite_number(const Json& json) {
+  if (const auto* integer = json.as<std::int64_t>()) return static_cast<double>(*integer);
+  const auto* number = json.as<double>();
+  if (number == nullptr || !std::isfinite(*number)) return std::nullopt;
+  return *number;
+}
+
+// Some writers spell 2048 as 2048.0.
+std::optional<std::int64_t> whole_number(const Json& json) {
+  if (const auto* integer = json.as<std::int64_t>()) return *integer;
+  const std::optional<double> number = finite_number(json);
+  if (!number || *number != std::trunc(*number) || std::abs(*number) > 0x1p53) return std::nullopt;
+  return static_cast<std::int64_t>(*number);
+}
+
+std::optional<std::size_t> positive_size(const Json& json) {
+  const std::optional<std::int64_t> number = whole_number(json);
+  if (!number || *number < 1 || *number > kMaxSize) return std::nullopt;
+  return static_cast<std::size_t>(*number);
+}
+
+template <typename Kind>
+std::optional<Kind> exactly(const Json& json) {
+  const Kind* value = json.as<Kind>();
+  return value != nullptr ? std::optional(*value) : std::nullopt;
+}
+
+}  // namespace
+
+struct Config::Data {
+  template <typename Value>
+  using Convert = std::optional<Value> (*)(const Json&);
+
+  std::shared_ptr<const Json> object;  // A section shares the whole file's tree.
+  std::string origin;
+  std::string section;  // Such as "rope_scaling.", or empty.
+
+  const Json* find(const std::string& key) const {
+    const Json* json = object->find(key);
+    return json != nullptr && json->as<std::nullptr_t>() == nullptr ? json : nullptr;
+  }
+
+  [[noreturn]] void refuse(const std::string& key, const Json* found,
+                           std::string_view expected) const {
+    throw ModelError(concat("In ", origin, ", ", excerpt(section + key), " must be ", expected,
+                            ", but is ", found != nullptr ? found->describe() : "missing",
+                            ". Correct the file, or download it again."));
+  }
+
+  template <typename Value>
+  Value one(const std::string& key, std::optional<Value> fallback, Convert<Value> convert,
+            std::string_view expected) const {
+    const Json* json = find(key);
+    std::optional<Value> value = json != nullptr ? convert(*json) : std::move(fallback);
+    if (!value) refuse(key, json, expected);
+    return *std::move(value);
+  }
+
+  template <typename Value>
+  std::vector<Value> many(const std::string& key, Convert<Value> convert,
+                          std::string_view expected) const {
+    const Json* json = find(key);
+    if (json == nullptr) return {};
+    const auto* list = json->as<Json::Array>();
+    std::vector<Value> values;
+    for (const Json& item : list != nullptr ? std::span(*list) : std::span(json, 1)) {
+      std::optional<Value> value = convert(item);
+      if (!value) refuse(key, &item, expected);
+      values.push_back(*std::move(value));
+    }
+    return values;
+  }
+};
+
+Config::Config(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+
+Config Config::read(const std::filesystem::path& file) {
+  const std::string text = reading_model_file(file.native(), [&] {
+    const File opened = open_model_file(file);
+    if (const std::uint64_t bytes = opened.status().bytes; bytes > kMaxConfigBytes) {
+      throw FormatError(concat("it takes ", format_bytes(bytes), ", and the limit for settings is ",
+                               format_bytes(kMaxConfigBytes)));
+    }
+    return opened.read_start(kMaxConfigBytes);
+  });
+  return parse(text, file.string());
+}
+
+Config Config::parse(std::string_view json, std::string origin) {
+  auto object = std::make_shared<const Json>(reading_model_file(origin, [&] {
+    if (json.starts_with("\xFF\xFE") || json.starts_with("\xFE\xFF")) {
+      throw ModelError(concat(origin, " is in UTF-16. Save it as UTF-8."));
+    }
+    Json root = Json::parse(json, Json::Dialect::kPython);
+    if (root.as<Json::Object>() == nullptr) {
+      throw FormatError(concat("it holds ", root.describe(), ", not an object of settings"));
+    }
+    return root;
+  }));
+  return Config(std::make_shared<const Data>(Data{std::move(object), std::move(origin), ""}));
+}
+
+const std::string& Config::origin() const { return data_->origin; }
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> present;
+  for (const Json::Member& member : std::get<Json::Object>(data_->object->value)) {
+    if (has(member.key)) present.push_back(member.key);
+  }
+  return present;
+}
+
+bool Config::has(const std::string& key) const { return data_->find(key) != nullptr; }
+
+bool Config::is_null(const std::string& key) const {
+  return data_->object->find(key) != nullptr && !has(key);
+}
+
+bool Config::is_enabled(const std::string& key) const {
+  const Json* json = data_->find(key);
+  if (json == nullptr) return false;
+  if (const auto* on = json->as<bool>()) return *on;
+  if (const auto* word = json->as<std::string>()) return !word->empty() && *word != "none";
+  if (const auto* list = json->as<Json::Array>()) return !list->empty();
+  if (const auto* object = json->as<Json::Object>()) return !object->empty();
+  return finite_number(*json) != 0.0;
+}
+
+std::size_t Config::size(const std::string& key, std::optional<std::size_t> fallback) const {
+  return data_->one(key, fallback, positive_size, concat("a whole number from 1 to ", kMaxSize));
+}
+
+double Config::number(const std::string& key, std::optional<double> fallback) const {
+  return data_->one(key, fallback, finite_number, "a finite number");
+}
+
+bool Config::flag(const std::string& key, std::optional<bool> fallback) const {
+  return data_->one(key, fallback, exactly<bool>, "true or false");
+}
+
+std::string Config::text(const std::string& key, std::optional<std::string> fallback) const {
+  return data_->one(key, std::move(fallback), exactly<std::string>, "a string");
+}
+
+std::vector<std::int64_t> Config::integers(const std::string& key) const {
+  return data_->many(key, whole_number, "a whole number or a list of them");
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  return data_->many(key, exactly<std::string>, "a string or a list of them");
+}
+
+std::optional<Config> Config::section(const std::string& key) const {
+  const Json* json = data_->find(key);
+  if (json == nullptr) return std::nullopt;
+  if (json->as<Json::Object>() == nullptr) data_->refuse(key, json, "an object");
+  return Config(std::make_shared<const Data>(
+      Data{{data_->object, json}, data_->origin, data_->section + key + "."}));
+}
+
+}  // namespace kvfork

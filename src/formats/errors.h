@@ -1,0 +1,32 @@
+// The faults of a file, whatever it is for. Whoever opened the file knows the way out, and turns
+// these into a ModelError or a PrefixError.
+#pragma once
+
+#include <string>
+#include <system_error>
+
+#include "kvfork/error.h"
+
+namespace kvfork {
+
+// The file system refused. The message is the bare reason, such as "Permission denied".
+class FileError : public Error {
+ public:
+  using Error::Error;
+  explicit FileError(std::error_code code) : Error(code.message()), code_(code) {}
+  explicit FileError(int error_number)
+      : FileError(std::error_code(error_number, std::generic_category())) {}
+
+  bool is_missing() const noexcept { return code_ == std::errc::no_such_file_or_directory; }
+
+ private:
+  std::error_code code_;
+};
+
+// The bytes break their format's rules. The message is a clause, such as "it is cut short".
+class FormatError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace kvfork
