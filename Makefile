@@ -1,0 +1,76 @@
+# Every target installs what it needs, into .venv/ and build/. `make` alone lists them.
+
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+BUILD := build/python
+export PATH := $(BIN):$(PATH)
+
+CXX_FILES = $(shell find bench bindings examples include src tests -name '*.h' -o -name '*.cpp')
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+
+# One build folder serves the extension, the C++ tests, clang-tidy and the benchmark, and CMake
+# remembers its options, so each target compiles only what the ones before it did not.
+INSTALL := $(BIN)/pip install --quiet --no-build-isolation --editable . -C build-dir=$(BUILD)
+options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
+
+.PHONY: help demo test oracle bench lint format clean build build-bench build-all
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+
+demo: build ## Ask a small model about a contract
+	$(BIN)/kvfork ask examples/contract.txt --questions examples/questions.txt \
+	  --model HuggingFaceTB/SmolLM2-360M-Instruct
+
+test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
+	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(BIN)/pytest
+
+oracle: build .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
+	.venv-oracle/bin/python -m pytest tests/oracle
+
+bench: build-bench ## Measure speed and memory; PARTS="read ask16" picks some
+	$(BIN)/python -m bench --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings $(PARTS)
+
+lint: build-all .venv/.has-lint ## Check format, style and types
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python $(BIN)/run-clang-tidy.py -quiet -hide-progress -p $(BUILD) -j $(JOBS) \
+	  -extra-arg=-Wno-error -extra-arg=-Wno-unknown-warning-option '^(?!.*/site-packages/)'
+
+format: .venv/.has-lint ## Rewrite all code in the project's format
+	@$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+clean: ## Delete the builds and the environments
+	rm -rf build .venv .venv-oracle
+
+build: .venv/.has-build
+	$(INSTALL)
+
+build-bench: .venv/.has-build
+	$(INSTALL) $(call options,KVFORK_BUILD_BENCH)
+
+build-all: .venv/.has-build
+	scripts/require.sh googletest
+	$(INSTALL) $(call options,KVFORK_BUILD_TESTS KVFORK_BUILD_EXAMPLES KVFORK_BUILD_BENCH \
+	  KVFORK_WARNINGS_AS_ERRORS CMAKE_EXPORT_COMPILE_COMMANDS)
+
+# pip reads dependency groups from release 25.1 on.
+.venv/.created:
+	PYTHON=$(PYTHON) scripts/require.sh compiler python
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	@touch $@
+
+.venv/.has-%: pyproject.toml .venv/.created
+	$(BIN)/pip install --quiet --group $*
+	@touch $@
+
+.venv-oracle/.has-oracle: pyproject.toml scripts/create-oracle-env.sh .venv/.created
+	scripts/create-oracle-env.sh .venv .venv-oracle
+	@touch $@

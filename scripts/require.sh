@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Usage: require.sh [compiler] [python] [googletest]
+# Installs those that are missing with the system's package manager, or says what to install.
+set -euo pipefail
+
+compiles() { "${CXX:-c++}" -std=c++20 -fsyntax-only -x c++ - <<<"$1"; }
+
+has_compiler() { compiles '#include <span>'; }
+has_googletest() { compiles '#include <gmock/gmock.h>'; }
+has_python() {
+  "${PYTHON:-python3}" - <<'PYTHON'
+import ensurepip, pathlib, sys, sysconfig
+headers = pathlib.Path(sysconfig.get_path("include"))
+sys.exit(sys.version_info < (3, 10) or not (headers / "Python.h").exists())
+PYTHON
+}
+
+as_root() {
+  if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+# require NAME DESCRIPTION 'DEBIAN PACKAGES' 'FEDORA PACKAGES'
+require() {
+  local name=$1 description=$2 debian fedora
+  read -ra debian <<<"$3"
+  read -ra fedora <<<"$4"
+  "has_$name" 2>/dev/null && return
+
+  echo "Installing $description." >&2
+  if command -v apt-get >/dev/null; then
+    as_root apt-get update -qq && as_root apt-get install -y -qq "${debian[@]}" || true
+  elif command -v dnf >/dev/null; then
+    as_root dnf install -y -q "${fedora[@]}" || true
+  fi
+  "has_$name" 2>/dev/null && return
+
+  echo "kvfork needs $description (on Debian: ${debian[*]}). Install it and try again." >&2
+  exit 1
+}
+
+for name in "$@"; do
+  case $name in
+    compiler) require compiler 'a C++20 compiler' 'g++' 'gcc-c++' ;;
+    python) require python 'Python 3.10 or later, with venv and headers' \
+      'python3-venv python3-dev' 'python3-devel' ;;
+    googletest) require googletest 'GoogleTest with GoogleMock' \
+      'libgtest-dev libgmock-dev' 'gtest-devel gmock-devel' ;;
+    *) echo "require.sh: no such requirement: $name" >&2; exit 2 ;;
+  esac
+done
