@@ -1,0 +1,46 @@
+"""A language-model engine that computes a shared prefix once and forks it for free."""
+
+from kvfork import _native
+from kvfork._generation.settings import GenerationSettings
+from kvfork.document import Document
+from kvfork.errors import (
+    ContextOverflow,
+    Error,
+    InputError,
+    ModelError,
+    OutOfMemory,
+    PrefixError,
+    StoreWarning,
+)
+from kvfork.loading import load
+from kvfork.model import Model
+from kvfork.prefix import Prefix
+from kvfork.results import Delta, Generation, ModelInfo, Stats, StoredPrefix, SystemInfo
+from kvfork.store import Store
+from kvfork.system import system_info
+
+__version__ = _native.version()
+
+__all__ = [
+    "ContextOverflow",
+    "Delta",
+    "Document",
+    "Error",
+    "Generation",
+    "GenerationSettings",
+    "InputError",
+    "Model",
+    "ModelError",
+    "ModelInfo",
+    "OutOfMemory",
+    "Prefix",
+    "PrefixError",
+    "Stats",
+    "Store",
+    "StoreWarning",
+    "StoredPrefix",
+    "SystemInfo",
+    "__version__",
+    "load",
+    "system_info",
+]

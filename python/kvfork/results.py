@@ -1,0 +1,108 @@
+"""What the calls return: plain data, with no tie to a model."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from kvfork.errors import Error
+
+FinishReason = Literal["stop", "length", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    """One continuation of one prompt. Log-probabilities are those of the raw distribution."""
+
+    text: str
+    """Without the end token or stop string. Empty when the model has no tokenizer."""
+    token_ids: list[int]
+    logprobs: list[float]
+    top_logprobs: list[list[tuple[int, float]]]
+    """For each token, the likeliest (id, log-probability) pairs. Empty unless asked for."""
+    finish_reason: FinishReason
+    prompt_tokens: int
+    """The prefix included."""
+    cached_tokens: int = field(compare=False)
+    """How many prompt tokens were not computed. It depends on the cache, so `==` skips it."""
+    truncated_tokens: int = 0
+    error: Error | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """What is new in one sample of one row of a stream."""
+
+    index: int
+    sample: int
+    text: str
+    token_ids: list[int]
+    result: Generation | None = None
+    """Set on the sample's last delta."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """A loaded model, and how it runs."""
+
+    name: str
+    architecture: str
+    dtype: str
+    device: str
+    isa: str
+    threads: int
+    fingerprint: str
+    """Covers every weight, the settings that change the numbers, and the tokenizer."""
+    context_length: int
+    vocab_size: int
+    hidden_size: int
+    layers: int
+    kv_heads: int
+    head_dim: int
+    end_token_ids: list[int]
+    weight_bytes: int
+    memory_budget: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """A model's work since it was loaded, and its cache now."""
+
+    computed_tokens: int
+    """Tokens that went through the layers."""
+    cached_tokens: int
+    """Prompt tokens that did not have to."""
+    kv_bytes: int
+    held_kv_bytes: int
+    """The part of `kv_bytes` that eviction cannot free."""
+
+
+@dataclass(frozen=True, slots=True)
+class SystemInfo:
+    """What a model would run on if it were loaded now."""
+
+    version: str
+    isa: str
+    supported_isas: list[str]
+    """The fastest first."""
+    threads: int
+    devices: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredPrefix:
+    """A file in a store."""
+
+    name: str
+    path: Path
+    nbytes: int
+    last_used: datetime
+    model: str
+    fingerprint: str
+    dtype: str
+    isa: str
+    tokens: int
+    preview: str
+    """How its text begins, on one line. Empty if it was made from token ids."""
+    problem: str | None = None
+    """Why the file cannot be read. The fields from `model` on may then be empty."""

@@ -1,0 +1,15 @@
+"""What this machine offers, without loading a model."""
+
+from kvfork import _native
+from kvfork.results import SystemInfo
+
+
+def system_info() -> SystemInfo:
+    """The version, and the code path, threads and devices that a model would get."""
+    return SystemInfo(
+        version=_native.version(),
+        isa=_native.default_isa(),
+        supported_isas=_native.supported_isas(),
+        threads=_native.default_threads(),
+        devices=["cpu"],
+    )
