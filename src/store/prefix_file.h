@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/file.h"
 #include "kvfork/types.h"
 #include "tensor/token_states.h"
 
@@ -66,6 +67,10 @@ class PrefixFile {
 
   const std::filesystem::path& path() const;
   const PrefixHeader& header() const;
+  // The name under which a store wrote it. Empty for a file that was saved by name.
+  const std::string& stored_as() const;
+  // As it was when the file was opened.
+  const FileStatus& status() const;
 
   // A StateReader that checks the blocks it touches, and that they are finite. Any number of
   // threads may read at once.

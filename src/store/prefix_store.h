@@ -15,8 +15,8 @@
 namespace kvfork {
 
 // One model's view of a folder of prefix files that several processes share. It never throws for a
-// fault of the folder or a file: that costs one warning, and is a miss. Safe to use from any thread,
-// and after a fork.
+// fault of the folder or a file: that costs one warning, and is a miss. Safe to use from any
+// thread, and after a fork.
 class PrefixStore {
  public:
   using Warn = std::function<void(std::string)>;
@@ -29,11 +29,13 @@ class PrefixStore {
   PrefixStore(std::filesystem::path folder, std::uint64_t limit, Provenance provenance, Warn warn);
   ~PrefixStore();
 
-  // The file with this provenance's bits that shares the most leading tokens, marked as used.
+  // The file with this provenance's bits that shares the most leading tokens, if any shares one.
+  // It is marked as used, unless the match is the smaller part of both the file and `tokens`.
   std::optional<Match> find(std::span<const Token> tokens);
 
   // Writes a reproducible prefix, and deletes the least recently used files to stay within the
   // limit. Returns its path, or nothing if it could not be kept. What `states` throws passes on.
+  // Tokens that have a file already keep it, with its annotation, and `states` is not called.
   std::optional<std::filesystem::path> put(const PrefixHeader& header, const StateReader& states);
 
   // Warns of a file from find() that failed later, and deletes it so that it is rebuilt.

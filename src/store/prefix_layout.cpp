@@ -1,0 +1,320 @@
+#include "store/prefix_layout.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <stdexcept>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "formats/errors.h"
+#include "formats/safetensors.h"
+
+namespace kvfork {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::size_t kMaxHeaderBytes = 0xFFFF;
+constexpr std::size_t kMaxTokens = std::size_t{1} << 24;
+constexpr std::size_t kMaxTokenBytes = std::size_t{1} << 24;
+constexpr std::size_t kMaxAnnotationBytes = std::size_t{1} << 28;
+
+// Every format starts alike: two bytes of the header's length, its six zeros, and this JSON.
+constexpr std::size_t kSignatureAt = 2;
+constexpr auto kSignature =
+    "\0\0\0\0\0\0{\"__metadata__\":{\"format\":\"kvfork.prefix\",\"version\":\""sv;
+constexpr std::size_t kVersionAt = kSignatureAt + kSignature.size();
+constexpr std::size_t kChecksumAt = kVersionAt + R"(1","checksum":")"sv.size();
+constexpr std::size_t kChecksumDigits = 16;
+
+template <typename Items>
+auto bytes_of(Items& items) {
+  if constexpr (std::is_const_v<Items>) {
+    return std::as_bytes(std::span(items));
+  } else {
+    return std::as_writable_bytes(std::span(items));
+  }
+}
+
+void check_limits(const StateShape& shape, std::size_t tokens, std::size_t annotation_bytes) {
+  if (tokens == 0 || tokens > kMaxTokens) {
+    throw FormatError(concat("it has ", tokens, " tokens, and a file holds 1 to ", kMaxTokens));
+  }
+  // In floating point, where the sizes that a header claims cannot overflow.
+  const double keys = 1.0 * shape.layers * shape.kv_heads * shape.head_dim * size_of(shape.element);
+  const double hidden = 1.0 * shape.hidden_size * sizeof(float);
+  if (keys == 0 || hidden == 0 || 2 * keys + hidden > kMaxTokenBytes) {
+    throw FormatError(concat("the states of each token are empty, or take more than ",
+                             format_bytes(kMaxTokenBytes)));
+  }
+  if (annotation_bytes > kMaxAnnotationBytes) {
+    throw FormatError(concat("its annotation takes ", format_bytes(annotation_bytes),
+                             ", and the limit is ", format_bytes(kMaxAnnotationBytes)));
+  }
+}
+
+void check_positions(const PrefixHeader& header) {
+  if (const Token lowest = std::ranges::min(header.tokens); lowest < kNoToken) {
+    throw FormatError(concat("it has the token id ", lowest));
+  }
+  if (header.first_hidden > header.tokens.size()) {
+    throw FormatError("its hidden states begin past its last token");
+  }
+}
+
+// Wider elements come first, so that every tensor is aligned.
+SafetensorsHeader plan_tensors(const StateShape& shape, std::size_t tokens,
+                               std::size_t annotation_bytes) {
+  check_limits(shape, tokens, annotation_bytes);
+  const std::vector<std::size_t> keys{tokens, shape.layers, shape.kv_heads, shape.head_dim};
+  SafetensorsHeader container;
+  container.append("checksums", "U64", {ceil_div(tokens, kFileBlockTokens)});
+  container.append("token_ids", "I32", {tokens});
+  container.append("hidden", "F32", {tokens, shape.hidden_size});
+  container.append("keys", dtype_of(shape.element), keys);
+  container.append("values", dtype_of(shape.element), keys);
+  container.append("annotation", "U8", {annotation_bytes});
+  return container;
+}
+
+const TensorEntry& find_tensor(const SafetensorsHeader& container, std::string_view name,
+                               std::size_t dimensions) {
+  const auto found = std::ranges::find(container.tensors, name, &TensorEntry::name);
+  if (found == container.tensors.end() || found->shape.size() != dimensions) {
+    throw FormatError(concat("it has no valid tensor \"", name, "\""));
+  }
+  return *found;
+}
+
+const std::string& find_text(const SafetensorsHeader& container, std::string_view key) {
+  for (const auto& [name, text] : container.metadata) {
+    if (name == key) return text;
+  }
+  throw FormatError(concat("its metadata has no \"", key, "\""));
+}
+
+template <typename Number>
+Number find_number(const SafetensorsHeader& container, std::string_view key, int base = 10) {
+  const std::string& text = find_text(container, key);
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    throw FormatError(concat("its \"", key, "\" is not a valid number"));
+  }
+  return number;
+}
+
+Provenance decode_provenance(const SafetensorsHeader& container) {
+  const TensorEntry& keys = find_tensor(container, "keys", 4);
+  const std::optional<Element> element = element_of(keys.dtype);
+  if (!element) throw FormatError("its keys are of an unknown dtype");
+  return {.model = find_text(container, "model"),
+          .shape = {.layers = keys.shape[1],
+                    .kv_heads = keys.shape[2],
+                    .head_dim = keys.shape[3],
+                    .hidden_size = find_tensor(container, "hidden", 2).shape[1],
+                    .element = *element},
+          .weights = find_number<std::uint64_t>(container, "weights", 16),
+          .settings = find_number<std::uint64_t>(container, "settings", 16),
+          .tokenizer = find_number<std::uint64_t>(container, "tokenizer", 16),
+          .isa = find_text(container, "isa"),
+          .numerics = find_number<std::uint32_t>(container, "numerics")};
+}
+
+// A block's share of one tensor.
+struct Piece {
+  std::span<std::byte> bytes;
+  Element element;
+  std::uint64_t offset;  // From the start of the states.
+
+  bool is_finite() const {
+    return all_finite(bytes.data(), element, bytes.size() / size_of(element));
+  }
+};
+
+// Pairs `count` tokens of `states`, from `at` on, with their places in the file.
+std::array<Piece, 3> pieces_of(const PrefixHeader& header, std::size_t block, std::size_t count,
+                               TokenStates& states, std::size_t at) {
+  const StateShape& shape = header.provenance.shape;
+  std::uint64_t tensor_at = 0;
+  const auto next = [&](std::span<std::byte> all, Element element, std::size_t token_bytes) {
+    const std::uint64_t offset = tensor_at + block * kFileBlockTokens * token_bytes;
+    tensor_at += header.tokens.size() * token_bytes;
+    return Piece{all.subspan(at * token_bytes, count * token_bytes), element, offset};
+  };
+  return {next(bytes_of(states.hidden), Element::kFloat32, shape.hidden_size * sizeof(float)),
+          next(states.keys, shape.element, shape.key_bytes()),
+          next(states.values, shape.element, shape.key_bytes())};
+}
+
+[[noreturn]] void refuse_block(std::size_t block, std::size_t count, std::string_view fault) {
+  const std::size_t first = block * kFileBlockTokens;
+  throw FormatError(concat("the states of tokens ", first, " to ", first + count - 1, " ", fault));
+}
+
+}  // namespace
+
+std::optional<std::uint32_t> claimed_format(const File& file) {
+  const std::string start = file.read_start(kChecksumAt);
+  // What a crash, or a copy that stopped, leaves of any file.
+  if (start.find_first_not_of('\0') == std::string::npos) {
+    throw FormatError(start.empty() ? "it is empty" : "it starts with nothing but zeros");
+  }
+  std::size_t compared = 0;
+  std::size_t wrong = 0;
+  for (; compared < kSignature.size() && kSignatureAt + compared < start.size(); ++compared) {
+    if (start[kSignatureAt + compared] != kSignature[compared]) ++wrong;
+  }
+  // No other kind of file comes within a few bytes of the signature.
+  if (wrong > compared / 16) return std::nullopt;
+  if (wrong > 0) throw FormatError("its signature has changed");
+  if (start.size() < kChecksumAt) throw FormatError("it is cut short, inside its header");
+  std::uint32_t version = 0;
+  std::from_chars(&start[kVersionAt], start.data() + start.size(), version);
+  if (version == 0) throw FormatError("it has no valid format version");
+  return version;
+}
+
+std::size_t peek_shared_tokens(const File& file, std::size_t file_tokens,
+                               std::span<const Token> tokens) {
+  std::array<std::uint16_t, 1> length{};
+  file.read(0, bytes_of(length));
+  const std::uint64_t tokens_at =
+      length[0] + (1 + ceil_div(file_tokens, kFileBlockTokens)) * sizeof(std::uint64_t);
+
+  const std::size_t most = std::min(file_tokens, tokens.size());
+  std::array<Token, 512> buffer{};
+  for (std::size_t shared = 0; shared < most; shared += buffer.size()) {
+    std::span<Token> theirs = std::span(buffer).first(std::min(buffer.size(), most - shared));
+    file.read(tokens_at + shared * sizeof(Token), bytes_of(theirs));
+    const auto other = std::ranges::mismatch(theirs, tokens.subspan(shared)).in1;
+    if (other != theirs.end()) return shared + (other - theirs.begin());
+  }
+  return most;
+}
+
+PrefixLayout::PrefixLayout(PrefixHeader header, std::string stored_as)
+    : header_(std::move(header)), stored_as_(std::move(stored_as)) {
+  const std::size_t header_bytes = encode_header(0).size();
+  if (header_bytes > kMaxHeaderBytes) {
+    throw FormatError(
+        concat("its model's name does not fit a header of ", kMaxHeaderBytes, " bytes"));
+  }
+  check_positions(header_);
+  place_tensors(header_.tokens.size(), header_bytes);
+}
+
+PrefixLayout::PrefixLayout(const File& file) {
+  const std::string header_bytes = read_header_bytes(file, kMaxHeaderBytes);
+  const SafetensorsHeader container = SafetensorsHeader::parse(header_bytes);
+  header_.provenance = decode_provenance(container);
+  header_.reproducible = find_text(container, "reproducible") == "true";
+  header_.first_hidden = find_number<std::size_t>(container, "first_hidden");
+  stored_as_ = find_text(container, "stored_as");
+
+  // Nothing is allocated until its size is within the limits and borne out by the file.
+  const std::size_t tokens = find_tensor(container, "token_ids", 1).shape[0];
+  const std::size_t annotation_bytes = find_tensor(container, "annotation", 1).shape[0];
+  const StateShape& shape = header_.provenance.shape;
+  if (container.tensors != plan_tensors(shape, tokens, annotation_bytes).tensors) {
+    throw FormatError("its tensors do not fit one another");
+  }
+  container.check_size(file, header_bytes.size());
+
+  place_tensors(tokens, header_bytes.size());
+  header_.tokens.resize(tokens);
+  header_.annotation.resize(annotation_bytes);
+  file.read(checksums_at_, bytes_of(block_checksums_));
+  file.read(tokens_at_, bytes_of(header_.tokens));
+  file.read(annotation_at_, bytes_of(header_.annotation));
+  if (header_bytes.substr(kChecksumAt, kChecksumDigits) != to_hex(index_checksum(header_bytes))) {
+    throw FormatError("its header, tokens and annotation fail their checksum");
+  }
+  check_positions(header_);
+}
+
+std::size_t PrefixLayout::block_tokens(std::size_t block) const {
+  return std::min(kFileBlockTokens, header_.tokens.size() - block * kFileBlockTokens);
+}
+
+void PrefixLayout::write(const File& file, const StateReader& states) {
+  const StateShape& shape = header_.provenance.shape;
+  TokenStates buffer;
+  for (std::size_t block = 0; block < block_checksums_.size(); ++block) {
+    const std::size_t count = block_tokens(block);
+    buffer.resize(shape, count);
+    states(block * kFileBlockTokens, count, buffer);
+    if (buffer.keys.size() != count * shape.key_bytes() ||
+        buffer.values.size() != buffer.keys.size() ||
+        buffer.hidden.size() != count * shape.hidden_size) {
+      throw std::logic_error("a StateReader gave states of another shape");
+    }
+    std::uint64_t checksum = block;
+    for (const Piece& piece : pieces_of(header_, block, count, buffer, 0)) {
+      if (!piece.is_finite()) refuse_block(block, count, "are not finite");
+      checksum = hash64(piece.bytes, checksum);
+      file.write(states_at_ + piece.offset, piece.bytes);
+    }
+    block_checksums_[block] = checksum;
+  }
+  const std::string header_bytes = encode_header(index_checksum(encode_header(0)));
+  file.write(0, bytes_of(header_bytes));
+  file.write(checksums_at_, bytes_of(block_checksums_));
+  file.write(tokens_at_, bytes_of(header_.tokens));
+  file.write(annotation_at_, bytes_of(header_.annotation));
+}
+
+void PrefixLayout::read_block(const File& file, std::size_t block, TokenStates& out,
+                              std::size_t at) const {
+  const std::size_t count = block_tokens(block);
+  std::uint64_t checksum = block;
+  bool finite = true;
+  for (const Piece& piece : pieces_of(header_, block, count, out, at)) {
+    file.read(states_at_ + piece.offset, piece.bytes);
+    checksum = hash64(piece.bytes, checksum);
+    finite = finite && piece.is_finite();
+  }
+  if (checksum != block_checksums_[block]) refuse_block(block, count, "fail their checksum");
+  if (!finite) refuse_block(block, count, "are not finite");
+}
+
+void PrefixLayout::place_tensors(std::size_t tokens, std::size_t header_bytes) {
+  block_checksums_.resize(ceil_div(tokens, kFileBlockTokens));
+  checksums_at_ = header_bytes;
+  tokens_at_ = checksums_at_ + block_checksums_.size() * sizeof(std::uint64_t);
+  states_at_ = tokens_at_ + tokens * sizeof(Token);
+  annotation_at_ = states_at_ + tokens * header_.provenance.shape.token_bytes();
+}
+
+std::string PrefixLayout::encode_header(std::uint64_t checksum) const {
+  const Provenance& provenance = header_.provenance;
+  SafetensorsHeader container =
+      plan_tensors(provenance.shape, header_.tokens.size(), header_.annotation.size());
+  container.metadata = {{"format", "kvfork.prefix"},
+                        {"version", std::to_string(kPrefixFormat)},
+                        {"checksum", to_hex(checksum)},
+                        {"model", provenance.model},
+                        {"weights", to_hex(provenance.weights)},
+                        {"settings", to_hex(provenance.settings)},
+                        {"tokenizer", to_hex(provenance.tokenizer)},
+                        {"isa", provenance.isa},
+                        {"numerics", std::to_string(provenance.numerics)},
+                        {"reproducible", header_.reproducible ? "true" : "false"},
+                        {"first_hidden", std::to_string(header_.first_hidden)},
+                        {"stored_as", stored_as_}};
+  return container.encode();
+}
+
+// Covers every byte but the states, and those too, by way of their checksums.
+std::uint64_t PrefixLayout::index_checksum(std::string header_bytes) const {
+  header_bytes.replace(kChecksumAt, kChecksumDigits, kChecksumDigits, '0');
+  std::uint64_t checksum = hash64(header_bytes);
+  checksum = hash64(bytes_of(block_checksums_), checksum);
+  checksum = hash64(bytes_of(header_.tokens), checksum);
+  return hash64(header_.annotation, checksum);
+}
+
+}  // namespace kvfork

@@ -1,0 +1,29 @@
+#include <array>
+
+#include "base/hash.h"
+#include "store/prefix_file.h"
+
+namespace kvfork {
+
+std::string Provenance::fingerprint() const {
+  const std::array parts{weights, settings, tokenizer};
+  return to_hex(hash64(std::as_bytes(std::span(parts))));
+}
+
+std::vector<std::string> Provenance::differences(const Provenance& other) const {
+  StateShape sizes = other.shape;
+  sizes.element = shape.element;
+  std::vector<std::string> words;
+  if (weights != other.weights) words.emplace_back("weights");
+  if (settings != other.settings) words.emplace_back("settings");
+  if (tokenizer != other.tokenizer) words.emplace_back("tokenizer");
+  if (shape.element != other.shape.element) words.emplace_back("dtype");
+  if (shape != sizes) words.emplace_back("shape");
+  return words;
+}
+
+bool Provenance::same_bits(const Provenance& other) const {
+  return differences(other).empty() && isa == other.isa && numerics == other.numerics;
+}
+
+}  // namespace kvfork
