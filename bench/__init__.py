@@ -1,0 +1,1 @@
+"""Measures kvfork against what the machine allows. Run it with `make bench`."""

@@ -1,0 +1,34 @@
+"""What the machine is, and what it can do."""
+
+import json
+import platform
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.limit import Ceilings
+
+
+@dataclass(frozen=True)
+class Machine:
+    processor: str
+    isa: str
+    threads: int
+    ceilings: Ceilings
+
+
+def measure_machine(tool: Path, threads: int | None) -> Machine:
+    command = [str(tool.resolve())] + ([] if threads is None else [str(threads)])
+    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    ceilings = Ceilings(found["float32"], found["bfloat16"], found["memory"])
+    return Machine(_processor(), found["isa"], found["threads"], ceilings)
+
+
+def _processor() -> str:
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    if "model name" not in fields:
+        return platform.machine()
+    # Virtual machines often give a bare brand; the numbers tell the generation.
+    numbers = [f"{key} {fields[key]}" for key in ("cpu family", "model") if key in fields]
+    return fields["model name"] + (f" ({', '.join(numbers)})" if numbers else "")
