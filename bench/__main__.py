@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -62,10 +61,9 @@ def main(
         print(table_row(result.cells(machine.ceilings)), file=sys.stderr)
         results.append(result)
 
-    # A busy moment lowers a ceiling, which would flatter every share, so the higher of two counts.
-    ceilings = machine.ceilings.highest(measure_machine(tool, threads).ceilings)
+    machine = machine.at_its_best(measure_machine(tool, threads))
     print(file=sys.stderr)
-    print(markdown(replace(machine, ceilings=ceilings), repeats, results))
+    print(markdown(machine, repeats, results))
 
 
 if __name__ == "__main__":

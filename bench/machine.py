@@ -4,7 +4,7 @@ import json
 import platform
 import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.limit import Ceilings
@@ -16,13 +16,19 @@ class Machine:
     isa: str
     threads: int
     ceilings: Ceilings
+    busy: bool  # Whether other programs were using the cores.
+
+    def at_its_best(self, later: "Machine") -> "Machine":
+        """A slow moment lowers a ceiling, which would flatter every share, so the higher counts."""
+        ceilings = self.ceilings.highest(later.ceilings)
+        return replace(self, ceilings=ceilings, busy=self.busy or later.busy)
 
 
 def measure_machine(tool: Path, threads: int | None) -> Machine:
     command = [str(tool.resolve())] + ([] if threads is None else [str(threads)])
     found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     ceilings = Ceilings(found["float32"], found["bfloat16"], found["memory"])
-    return Machine(_processor(), found["isa"], found["threads"], ceilings)
+    return Machine(_processor(), found["isa"], found["threads"], ceilings, found["busy"])
 
 
 def _processor() -> str:

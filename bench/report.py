@@ -58,6 +58,8 @@ def markdown(machine: Machine, repeats: int, results: Sequence[Timing | Figure])
         f" {ceilings.bfloat16 / 1e9:,.0f} in bfloat16, and {ceilings.memory / 1e9:.1f} GB/s.",
         f"Repeats: {repeats}, of which the fastest counts.",
     ]
+    if machine.busy:
+        lines.append("**Other programs were using the cores, so these figures are unreliable.**")
     for kind, headings in _HEADINGS.items():
         if rows := [result.cells(ceilings) for result in results if isinstance(result, kind)]:
             lines += ["", *map(table_row, [headings, ["---"] * len(headings), *rows])]

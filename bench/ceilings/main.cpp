@@ -20,10 +20,19 @@ constexpr std::size_t kRounds = 4'000'000;  // Some tens of milliseconds.
 constexpr std::size_t kTrials = 30;
 constexpr std::size_t kMaxThreads = 4096;
 
-// Operations a second, where a multiply-add counts as two.
+// Operations a second, where a multiply-add counts as two. Threads share no multiplier unless
+// they share a core, so processor time gives the right rate even on a busy machine.
 double operation_rate(std::uint64_t (*spin)(std::size_t), std::size_t threads) {
   const auto operations = static_cast<double>(2 * spin(1) * kRounds * threads);
-  return operations / fastest_trial(threads, kTrials, [&](std::size_t) { spin(kRounds); });
+  return operations /
+         fastest_trial(threads, kTrials, [&](std::size_t) { spin(kRounds); }).processor;
+}
+
+// Whether other programs keep the threads off their cores.
+bool is_busy(const kernels::Kernels& kernels, std::size_t threads) {
+  const Seconds seconds =
+      fastest_trial(threads, 1, [&](std::size_t) { kernels.spin_float32(10 * kRounds); });
+  return seconds.wall > 1.2 * seconds.processor;
 }
 
 std::size_t parse_threads(std::string_view text) {
@@ -40,7 +49,8 @@ void print_ceilings(std::size_t threads) {
   std::cout << R"({"isa": ")" << kernels.name << R"(", "threads": )" << threads
             << R"(, "float32": )" << operation_rate(kernels.spin_float32, threads)
             << R"(, "bfloat16": )" << operation_rate(kernels.spin_bfloat16, threads)
-            << R"(, "memory": )" << memory_rate(threads) << "}\n";
+            << R"(, "memory": )" << memory_rate(threads) << R"(, "busy": )" << std::boolalpha
+            << is_busy(kernels, threads) << "}\n";
 }
 
 }  // namespace

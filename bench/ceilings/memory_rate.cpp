@@ -69,11 +69,11 @@ double memory_rate(std::size_t threads) {
     // Not a round number, so that the streams fall in different cache sets.
     const std::size_t length = share / streams - 37;
     for (const std::size_t prefetch_lines : {0, 32, 128}) {
-      const double seconds = fastest_trial(threads, kTrials, [&](std::size_t thread) {
+      const Seconds seconds = fastest_trial(threads, kTrials, [&](std::size_t thread) {
         read_streams(lines_of(thread), length, {streams, prefetch_lines});
       });
       const auto bytes = static_cast<double>(threads * streams * length * sizeof(CacheLine));
-      best = std::max(best, bytes / seconds);
+      best = std::max(best, bytes / seconds.wall);
     }
   }
   return best;

@@ -10,22 +10,30 @@
 
 namespace kvfork::bench {
 
-// The processor time of this thread. Unlike the wall clock, it stops while another program has the
-// core, so a busy machine does not report low ceilings.
-inline double thread_seconds() {
+struct Seconds {
+  double wall = std::numeric_limits<double>::infinity();
+  // The slowest thread's own time, which stops while another program has its core.
+  double processor = std::numeric_limits<double>::infinity();
+};
+
+inline double now(clockid_t clock) {
   timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  clock_gettime(clock, &time);
   return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
-// Runs work(thread) on all threads at once, `trials` times. A trial lasts as long as its slowest
-// thread. Noise only ever slows a trial, so this returns the seconds of the fastest.
+// Runs work(thread) on all threads at once, `trials` times. Noise only ever slows a trial, so the
+// fastest is the nearest to the machine's ceiling.
 template <typename Work>
-double fastest_trial(std::size_t threads, std::size_t trials, const Work& work) {
-  double fastest = std::numeric_limits<double>::infinity();
-  std::vector<double> seconds(threads);
+Seconds fastest_trial(std::size_t threads, std::size_t trials, const Work& work) {
+  Seconds fastest;
+  std::vector<double> processor(threads);
+  double trial_start = now(CLOCK_MONOTONIC);
   std::barrier finish_line(static_cast<std::ptrdiff_t>(threads), [&]() noexcept {
-    fastest = std::min(fastest, std::ranges::max(seconds));
+    const double trial_end = now(CLOCK_MONOTONIC);
+    fastest.wall = std::min(fastest.wall, trial_end - trial_start);
+    fastest.processor = std::min(fastest.processor, std::ranges::max(processor));
+    trial_start = trial_end;
   });
 
   std::vector<std::thread> team;
@@ -33,9 +41,9 @@ double fastest_trial(std::size_t threads, std::size_t trials, const Work& work) 
   for (std::size_t thread = 0; thread < threads; ++thread) {
     team.emplace_back([&, thread] {
       for (std::size_t trial = 0; trial < trials; ++trial) {
-        const double start = thread_seconds();
+        const double start = now(CLOCK_THREAD_CPUTIME_ID);
         work(thread);
-        seconds[thread] = thread_seconds() - start;
+        processor[thread] = now(CLOCK_THREAD_CPUTIME_ID) - start;
         finish_line.arrive_and_wait();
       }
     });
