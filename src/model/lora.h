@@ -9,16 +9,16 @@
 
 namespace kvfork {
 
-// A PEFT LoRA adapter, merged into the weights as they are read. Every fault is a ModelError, and an
-// option that would change the result but is not implemented is refused by name.
+// A PEFT LoRA adapter, merged into the weights as they are read. Every fault is a ModelError, and
+// an option that would change the result but is not implemented is refused by name.
 class Lora {
  public:
   explicit Lora(const std::filesystem::path& folder);
   ~Lora();
 
-  // `weight` plus the adapter's update to `module`, in float32; or `weight` itself if there is none.
-  // `module` is transformers' full path, such as "transformer.h.0.attn.c_attn". `transposed` says
-  // that the weight is [in, out].
+  // `weight` plus the adapter's update to `module`, in float32; or `weight` itself if there is
+  // none. `module` is transformers' full path, such as "transformer.h.0.attn.c_attn". `transposed`
+  // says that the weight is [in, out].
   std::shared_ptr<const TensorSource> merge(const std::string& module,
                                             std::shared_ptr<const TensorSource> weight,
                                             bool transposed);
