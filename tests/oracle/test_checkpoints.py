@@ -1,0 +1,107 @@
+"""The ways in which one model can be saved."""
+
+import json
+
+import pytest
+import small_models
+import torch
+from reference import assert_greedy_matches, greedy, load_theirs
+from safetensors.torch import load_file, save_file
+from small_models import LLAMA3_ROPE
+from texts import random_ids
+
+import kvfork
+
+PROMPT = random_ids(400)
+SCALING = {key: value for key, value in LLAMA3_ROPE.items() if key != "rope_theta"}
+OLDEST_SCALING = {key.removeprefix("rope_"): value for key, value in SCALING.items()}
+
+
+def assert_folder_matches(folder, theirs=None):
+    with kvfork.load(folder, dtype="float32") as model:
+        assert_greedy_matches(greedy(model, PROMPT), theirs or load_theirs(folder), PROMPT)
+
+
+def edit_config(folder, without=(), **fields):
+    path = folder / "config.json"
+    config = json.loads(path.read_text()) | fields
+    for key in without:
+        del config[key]
+    path.write_text(json.dumps(config))
+
+
+def edit_weights(folder, edit):
+    path = folder / "model.safetensors"
+    save_file(edit(load_file(path)), path, metadata={"format": "pt"})
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["small-gpt2", "llama3.2", "llama-biases", "qwen3"])
+def test_narrow_weights_are_widened_exactly(tmp_path, name, dtype):
+    small_models.build(name).to(dtype).save_pretrained(tmp_path)
+    assert {tensor.dtype for tensor in load_file(tmp_path / "model.safetensors").values()} == {
+        dtype
+    }
+    assert_folder_matches(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["small-gpt2", "llama-untied"])
+def test_shards(tmp_path, name):
+    small_models.build(name).save_pretrained(tmp_path, max_shard_size="300KB")
+    assert len(list(tmp_path.glob("*.safetensors"))) > 3
+    assert_folder_matches(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        pytest.param({"rope_parameters": LLAMA3_ROPE}, id="v5"),
+        pytest.param({"rope_theta": 500000, "rope_scaling": SCALING}, id="v4"),
+        pytest.param({"rope_theta": 500000.0, "rope_scaling": OLDEST_SCALING}, id="v4-type"),
+        pytest.param({"rope_theta": 10000.0, "rope_parameters": LLAMA3_ROPE}, id="both"),
+    ],
+)
+def test_each_spelling_of_rope_means_the_same(tmp_path, fields):
+    original = small_models.build("llama3.2")
+    original.save_pretrained(tmp_path)
+    edit_config(tmp_path, without=["rope_parameters"])
+    edit_config(tmp_path, **fields)
+    assert_folder_matches(tmp_path, original)
+    assert_folder_matches(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "missing"),
+    [
+        ("llama-untied", ["num_key_value_heads", "rope_parameters", "rms_norm_eps"]),
+        ("llama-untied", ["tie_word_embeddings", "hidden_act", "attention_bias", "mlp_bias"]),
+        ("small-gpt2", ["activation_function", "layer_norm_epsilon", "n_inner"]),
+        ("qwen3", ["head_dim", "layer_types"]),
+        ("qwen2-sliding", ["layer_types"]),
+    ],
+)
+def test_missing_settings_take_transformers_defaults(tmp_path, name, missing):
+    small_models.build(name).save_pretrained(tmp_path)
+    edit_config(tmp_path, without=missing)
+    assert_folder_matches(tmp_path)
+
+
+def test_qwen_ignores_a_window_that_is_switched_off(tmp_path):
+    small_models.build("qwen2").save_pretrained(tmp_path)
+    window = {"sliding_window": 16, "max_window_layers": 0, "use_sliding_window": False}
+    edit_config(tmp_path, without=["layer_types"], **window)
+    assert_folder_matches(tmp_path)
+
+
+def test_a_tied_model_may_store_only_its_head(tmp_path):
+    original = small_models.build("llama3.2")
+    original.save_pretrained(tmp_path)
+    rename = {"model.embed_tokens.weight": "lm_head.weight"}
+    edit_weights(tmp_path, lambda weights: {rename.get(k, k): v for k, v in weights.items()})
+    assert_folder_matches(tmp_path, original)
+
+
+def test_a_stored_head_that_differs_beats_the_tied_flag(tmp_path):
+    small_models.build("llama-untied").save_pretrained(tmp_path)
+    edit_config(tmp_path, tie_word_embeddings=True)
+    assert_folder_matches(tmp_path)
