@@ -1,0 +1,49 @@
+"""A loaded model's parts, which the model, its prefixes and its documents share."""
+
+import inspect
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+
+from kvfork import _native
+from kvfork._progress import ProgressBar
+from kvfork._text.chat import ChatTemplate
+from kvfork._text.tokenizer import Tokenizer
+from kvfork.errors import StoreWarning
+from kvfork.results import ModelInfo
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    native: _native.Model
+    info: _native.ModelInfo
+    tokenizer: Tokenizer
+    chat_template: ChatTemplate
+    sliding_window: int | None
+
+    def describe(self) -> ModelInfo:
+        own = {"name": self.name, "end_token_ids": self.info.end_tokens}
+        copied = (field.name for field in fields(ModelInfo) if field.name not in own)
+        values: dict[str, Any] = own | {name: getattr(self.info, name) for name in copied}
+        return ModelInfo(**values)
+
+    @contextmanager
+    def working(self, progress: bool | None, label: str) -> Iterator[ProgressBar]:
+        """Surrounds any call that may take long or touch the store."""
+        try:
+            with ProgressBar(progress, label, "tok") as bar:
+                yield bar
+        finally:
+            for message in self.native.take_warnings():
+                warnings.warn(message, StoreWarning, stacklevel=_caller_level())
+
+
+def _caller_level() -> int:
+    """The stack level of the nearest code that is not ours."""
+    level, frame = 0, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("kvfork.", "contextlib")):
+        level, frame = level + 1, frame.f_back
+    return level

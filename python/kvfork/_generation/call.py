@@ -1,0 +1,128 @@
+"""One call of generate, chat or ask: check every row, start them all, and read the stream."""
+
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
+from typing import Any, TypeAlias
+
+from kvfork import _native
+from kvfork._arguments import as_flag
+from kvfork._engine import Engine
+from kvfork._generation.sample import Sample, refused
+from kvfork._generation.settings import CallSettings, RowSettings
+from kvfork._prompts import Prompt
+from kvfork._rows import Rows
+from kvfork._text.incremental import Detokenizer
+from kvfork.errors import Error
+from kvfork.results import Delta, Generation
+
+Stream: TypeAlias = Generator[Delta, None, None]
+
+_POLL_SECONDS = 0.1
+
+
+class Call:
+    def __init__(
+        self,
+        engine: Engine,
+        rows: Rows,
+        settings: Mapping[str, Any],
+        *,
+        stops: tuple[str, ...] = (),
+        new_turn: bool = False,
+    ) -> None:
+        """`stops` are added to every row's. With `new_turn`, the output is a text of its own."""
+        self._engine = engine
+        self._rows = rows
+        self._settings = CallSettings(settings, rows)
+        self._stops = stops
+        self._new_turn = new_turn
+        self._end_tokens = frozenset(engine.info.end_tokens)
+        self._requests: list[_native.GenerationRequest] = []
+        # By request number, until they end, with the most tokens that each may make.
+        self._running: dict[int, tuple[Sample, int]] = {}
+
+    def run(self, prompt_of: Callable[[int, RowSettings], Prompt], *, stream: bool) -> Any:
+        """The rows' results in the shape that the caller gave them, or a stream of deltas."""
+        as_flag("stream", stream)
+        if self._rows and not self._settings.vary_by_row:
+            # A bad setting is then the call's fault, not a row's.
+            probe = _native.GenerationRequest(
+                _native.Prompt([0]), **self._settings.of_row(0).native
+            )
+            self._engine.native.check(probe)
+        outcomes = self._rows.try_map(lambda row: self._add(row, prompt_of), self._settings.errors)
+        refusals = [
+            refused(row, number, error)
+            for row, error in enumerate(outcomes)
+            if isinstance(error, Error)
+            for number in range(self._settings.samples_of_row(row) or 1)
+        ]
+        requests, self._requests = self._requests, []
+        # Only the generator holds the native stream, so dropping it unread cancels the rows too.
+        deltas = self._deltas(self._engine.native.start(requests), refusals, stream)
+        return deltas if stream else self._collect(deltas)
+
+    def _add(self, row: int, prompt_of: Callable[[int, RowSettings], Prompt]) -> None:
+        settings, tokenizer = self._settings.of_row(row), self._engine.tokenizer
+        if settings.stop:
+            tokenizer.require()
+        prompt = prompt_of(row, settings)
+        native_prompt = prompt.native()
+        end_tokens = frozenset() if settings.native.get("ignore_eos") else self._end_tokens
+        for number in range(settings.n or 1):
+            request = _native.GenerationRequest(native_prompt, sample=number, **settings.native)
+            if number == 0:
+                self._engine.native.check(request)
+            text = Detokenizer(tokenizer, at_start=self._new_turn) if tokenizer.available else None
+            sample = Sample(row, number, prompt, text, settings.stop + self._stops, end_tokens)
+            self._running[len(self._requests)] = sample, settings.max_new_tokens
+            self._requests.append(request)
+
+    def _deltas(
+        self, native: _native.GenerationStream, refusals: list[Delta], streaming: bool
+    ) -> Stream:
+        try:
+            with self._engine.working(self._settings.progress, "Generating") as bar:
+                yield from refusals
+                made, most = 0, sum(limit for _, limit in self._running.values())
+                while self._running:
+                    for part in native.poll(_POLL_SECONDS):
+                        if part.row not in self._running:
+                            continue
+                        sample, limit = self._running[part.row]
+                        delta = sample.add(part)
+                        made += len(delta.token_ids)
+                        if delta.result is not None:
+                            most -= limit - len(sample)
+                            self._end(native, part, delta.index, delta.result)
+                        if streaming:
+                            bar.close()  # The caller may be printing the text.
+                        if delta.token_ids or delta.result:
+                            yield delta
+                    if bar.enabled:
+                        read, to_read = native.progress
+                        bar.update(read + made, to_read + most)
+        finally:
+            native.cancel()
+
+    def _end(
+        self,
+        native: _native.GenerationStream,
+        part: _native.Generation,
+        row: int,
+        result: Generation,
+    ) -> None:
+        del self._running[part.row]
+        if part.finish_reason is None:
+            native.cancel_row(part.row)
+        if result.error is not None:
+            self._rows.fail(row, result.error, self._settings.errors)
+
+    def _collect(self, deltas: Stream) -> Any:
+        with closing(deltas):
+            ended = {(delta.index, delta.sample): delta.result for delta in deltas if delta.result}
+        results: list[Generation | list[Generation]] = []
+        for row in range(len(self._rows)):
+            n = self._settings.samples_of_row(row)
+            results.append(ended[row, 0] if n is None else [ended[row, i] for i in range(n)])
+        return self._rows.shape(results)

@@ -1,0 +1,93 @@
+"""One sample of one row, from the engine's tokens to text and a result."""
+
+from collections.abc import Set
+
+from kvfork import _native
+from kvfork._prompts import Prompt
+from kvfork._text.incremental import Detokenizer, StopScanner
+from kvfork.errors import Error
+from kvfork.results import Delta, FinishReason, Generation
+
+
+class Sample:
+    """The engine runs on past a stop string until it hears of it. What it made meanwhile is dropped
+    here, so the result does not depend on timing."""
+
+    def __init__(
+        self,
+        index: int,
+        number: int,
+        prompt: Prompt,
+        detokenizer: Detokenizer | None,
+        stops: tuple[str, ...],
+        end_tokens: Set[int],
+    ) -> None:
+        self._index = index
+        self._number = number
+        self._prompt_tokens = len(prompt)
+        self._truncated_tokens = prompt.truncated
+        self._detokenizer = detokenizer
+        self._scanner = StopScanner(stops)
+        self._end_tokens = end_tokens
+        self._texts: list[str] = []
+        self._token_ids: list[int] = []
+        self._logprobs: list[float] = []
+        self._top_logprobs: list[list[tuple[int, float]]] = []
+
+    def __len__(self) -> int:
+        return len(self._token_ids)
+
+    def add(self, part: _native.Generation) -> Delta:
+        token_ids, ended = part.tokens, part.finish_reason
+        text, used = self._read(token_ids, last=ended is not None)
+        self._texts.append(text)
+        self._token_ids += token_ids[:used]
+        self._logprobs += part.logprobs[:used]
+        self._top_logprobs += part.top_logprobs[:used]
+        result = self._result(part) if ended or self._scanner.stopped else None
+        return Delta(self._index, self._number, text, token_ids[:used], result)
+
+    def _read(self, token_ids: list[int], *, last: bool) -> tuple[str, int]:
+        """The text that is now certain, and how many tokens come before any stop has been met."""
+        text, detokenizer, scanner = "", self._detokenizer, self._scanner
+        if detokenizer is None:
+            return text, len(token_ids)
+        for count, token in enumerate(token_ids, start=1):
+            if token not in self._end_tokens:
+                text += scanner.add(detokenizer.add(token))
+            if scanner.stopped:
+                return text, count
+        if last:
+            text += scanner.add(detokenizer.finish()) + scanner.finish()
+        return text, len(token_ids)
+
+    def _result(self, part: _native.Generation) -> Generation:
+        reason: FinishReason = "stop"
+        error = None
+        if not self._scanner.stopped and part.finish_reason != "stop":
+            error = None if part.finish_reason == "length" else _error_of(part)
+            reason = "error" if error else "length"
+        return Generation(
+            text="".join(self._texts),
+            token_ids=self._token_ids,
+            logprobs=self._logprobs,
+            top_logprobs=self._top_logprobs,
+            finish_reason=reason,
+            prompt_tokens=self._prompt_tokens,
+            cached_tokens=part.cached_tokens,
+            truncated_tokens=self._truncated_tokens,
+            error=error,
+        )
+
+
+def refused(index: int, number: int, error: Error) -> Delta:
+    """The only delta of a sample that never ran."""
+    return Delta(index, number, "", [], Generation("", [], [], [], "error", 0, 0, error=error))
+
+
+def _error_of(part: _native.Generation) -> Error:
+    try:
+        part.raise_error()
+    except Error as error:
+        return error
+    return Error("The row was cancelled before it ended. Start it again.")

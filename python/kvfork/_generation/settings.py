@@ -1,0 +1,176 @@
+"""The keywords of generate, chat and ask, sorted into one set a row."""
+
+import difflib
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias, TypedDict, TypeVar
+
+from kvfork._arguments import (
+    as_choice,
+    as_count,
+    as_flag,
+    as_number,
+    as_string,
+    as_token_ids,
+    is_list,
+    plain,
+    refuse,
+)
+from kvfork._rows import Array, OnError, Rows
+from kvfork.errors import InputError
+
+T = TypeVar("T")
+PerRow: TypeAlias = T | Sequence[T | None] | Array | None
+
+DEFAULT_MAX_NEW_TOKENS = 256
+MAX_SAMPLES = 65_536
+
+
+class GenerationSettings(TypedDict, total=False):
+    """The keywords that `generate`, `chat` and `ask` share. None means the default."""
+
+    max_new_tokens: PerRow[int]
+    min_new_tokens: PerRow[int]
+    temperature: PerRow[float]
+    top_k: PerRow[int]
+    top_p: PerRow[float]
+    min_p: PerRow[float]
+    repetition_penalty: PerRow[float]
+    presence_penalty: PerRow[float]
+    frequency_penalty: PerRow[float]
+    logit_bias: PerRow[Mapping[int, float]]
+    allow: PerRow[Collection[int]]
+    seed: PerRow[int]
+    stop: PerRow[str | Sequence[str]]
+    ignore_eos: PerRow[bool]
+    top_logprobs: PerRow[int]
+    errors: OnError
+    progress: bool | None
+
+
+class UnknownKeyword(InputError, TypeError):
+    """Python's own error for this is a TypeError."""
+
+
+@dataclass(frozen=True)
+class RowSettings:
+    native: dict[str, Any]
+    """Keywords of `_native.GenerationRequest`."""
+    stop: tuple[str, ...]
+    n: int | None
+
+    @property
+    def max_new_tokens(self) -> int:
+        return int(self.native.get("max_new_tokens", DEFAULT_MAX_NEW_TOKENS))
+
+
+class CallSettings:
+    """A value that all rows share is checked here, once. A row's own is checked with the row."""
+
+    def __init__(self, given: Mapping[str, Any], rows: Rows) -> None:
+        values = dict(given)
+        self.progress: bool | None = values.pop("progress", None)
+        self.errors: OnError = values.pop("errors", "raise")
+        as_choice("errors", self.errors, "raise", "return")
+
+        self._shared: dict[str, Any] = {}
+        self._by_row: dict[str, list[Any]] = {}
+        for name, value in values.items():
+            if name not in _CONVERTERS:
+                raise UnknownKeyword(f"{name} is not a setting{_advice(name)}")
+            value = plain(value)
+            if is_list(value) and _is_by_row(name, value := list(value)):
+                self._by_row[name] = rows.each(name, value)
+            elif value is not None:
+                self._shared[name] = _CONVERTERS[name](name, value)
+
+    @property
+    def vary_by_row(self) -> bool:
+        return bool(self._by_row)
+
+    def of_row(self, row: int) -> RowSettings:
+        values = dict(self._shared)
+        for name, column in self._by_row.items():
+            if column[row] is not None:
+                values[name] = _CONVERTERS[name](name, column[row])
+        return RowSettings(values, stop=values.pop("stop", ()), n=values.pop("n", None))
+
+    def samples_of_row(self, row: int) -> int | None:
+        """A row's `n`, even if the row is bad: its result keeps the shape that was asked for."""
+        try:
+            return (
+                _as_samples("n", self._by_row["n"][row])
+                if "n" in self._by_row
+                else self._shared.get("n")
+            )
+        except InputError:
+            return None
+
+
+def _is_by_row(name: str, values: list[Any]) -> bool:
+    if name in ("stop", "allow"):  # One row's value is itself a list.
+        return any(item is None or isinstance(item, Set) or is_list(plain(item)) for item in values)
+    return True
+
+
+def _as_stops(name: str, value: Any) -> tuple[str, ...]:
+    stops = tuple(value) if is_list(value) or isinstance(value, Set) else (value,)
+    for stop in stops:
+        if not as_string(name, stop):
+            refuse(name, stop, "a string of one character or more")
+    return stops
+
+
+def _as_allowed(name: str, value: Any) -> list[int]:
+    return as_token_ids(name, list(value) if isinstance(value, Set) else value)
+
+
+def _as_bias(name: str, value: Any) -> list[tuple[int, float]]:
+    if not isinstance(value, Mapping):
+        refuse(name, value, "a dict from token id to number")
+    ids = as_token_ids(f"the keys of {name}", list(value))
+    return [
+        (i, as_number(f"{name}[{i}]", bias)) for i, bias in zip(ids, value.values(), strict=True)
+    ]
+
+
+_as_samples = partial(as_count, least=1, most=MAX_SAMPLES)
+
+_CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
+    "max_new_tokens": as_count,
+    "min_new_tokens": as_count,
+    "temperature": as_number,
+    "top_k": as_count,
+    "top_p": as_number,
+    "min_p": as_number,
+    "repetition_penalty": as_number,
+    "presence_penalty": as_number,
+    "frequency_penalty": as_number,
+    "logit_bias": _as_bias,
+    "allow": _as_allowed,
+    "seed": partial(as_count, most=2**64 - 1),
+    "stop": _as_stops,
+    "ignore_eos": as_flag,
+    "top_logprobs": as_count,
+    "n": _as_samples,
+}
+
+_ELSEWHERE = {
+    "do_sample": "give a temperature to sample, and none for greedy decoding",
+    "max_length": "use max_new_tokens",
+    "max_tokens": "use max_new_tokens",
+    "num_return_sequences": "use n",
+    "pad_token_id": "there is no padding, so leave it out",
+    "past_key_values": "use prefix=model.import_prefix(past_key_values)",
+    "stop_strings": "use stop",
+    "truncate": "only generate truncates, as a cut would break a chat's layout",
+}
+
+
+def _advice(name: str) -> str:
+    if name in _ELSEWHERE:
+        return f"; {_ELSEWHERE[name]}"
+    if close := difflib.get_close_matches(name, _CONVERTERS, n=1):
+        return f"; did you mean {close[0]}?"
+    return f"; the settings are {', '.join(_CONVERTERS)}"

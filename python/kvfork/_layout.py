@@ -1,0 +1,95 @@
+"""How a document and its questions are laid out for the model.
+
+Saved documents are checked against this wording, so it cannot change.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from kvfork._origin import DocumentSource
+from kvfork._text.chat import ChatTemplate, Message
+from kvfork._text.pieces import Piece, joined
+from kvfork._text.tokenizer import Tokenizer
+from kvfork.errors import InputError, ModelError
+
+Turns: TypeAlias = Sequence[str | list[int]]
+"""A question, then its answer, and so on. The last is the question to answer now."""
+
+# Stands for what does not go through the template: the document, which is long, and token ids.
+# It is a lone surrogate, which no caller's string may hold.
+_SLOT = "\ud800"
+# The second slot is where the part that all questions share ends.
+_OPENING = f"Document:\n{_SLOT}\n\nQuestion:{_SLOT} "
+_PLAIN_STOPS = ("\n\nQuestion:", "\nQuestion:")
+
+
+class Layout:
+    """A chat if the model has a template, else a question-and-answer form, else bare ids."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, template: ChatTemplate, source: DocumentSource
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._template = template
+        self._source = source
+        self.is_chat = template.available
+        self.stops = _PLAIN_STOPS if tokenizer.available and not self.is_chat else ()
+        self._instructions = tokenizer.escape(source.instructions or "")
+        self._in_system_turn = self.is_chat and bool(self._instructions)
+        if self._in_system_turn and not self._has_steady_system_turn():
+            self._in_system_turn = False
+
+    def head(self) -> list[Piece]:
+        """What every question comes after."""
+        if not self._tokenizer.available:
+            return joined([self._source.instructions or "", self._source.text])
+        before, after, _ = self._render(["?"])
+        split = self._tokenizer.split
+        return joined([*split(before), self._source.text, *split(after)])
+
+    def tail(self, turns: Turns) -> list[Piece]:
+        """What follows the head, up to where the answer starts."""
+        if not self._tokenizer.available:
+            return list(turns)
+        texts = self._render(turns)[2:]
+        given_ids = [turn for turn in turns if not isinstance(turn, str)]
+        pieces = self._tokenizer.split(texts[0])
+        for ids, text in zip(given_ids, texts[1:], strict=True):
+            pieces += [ids, *self._tokenizer.split(text)]
+        return pieces
+
+    def _render(self, turns: Turns) -> list[str]:
+        """The texts between the slots."""
+        texts = [self._tokenizer.escape(turn) if isinstance(turn, str) else _SLOT for turn in turns]
+        preamble = "" if self._in_system_turn else self._instructions
+        opening = f"{preamble}\n\n{_OPENING}" if preamble else _OPENING
+        rendered = (self._as_chat if self.is_chat else self._as_form)(opening, texts)
+        if rendered.count(_SLOT) != 2 + texts.count(_SLOT):
+            raise ModelError(
+                "This model's chat template does not print each message once, so a document cannot "
+                "be laid out in it. Use model.prefix and model.generate."
+            )
+        return rendered.split(_SLOT)
+
+    def _as_chat(self, opening: str, texts: list[str]) -> str:
+        messages: list[Message] = [
+            {"role": "assistant" if i % 2 else "user", "content": text}
+            for i, text in enumerate([opening + texts[0], *texts[1:]])
+        ]
+        if self._in_system_turn:
+            messages.insert(0, {"role": "system", "content": self._instructions})
+        return self._template.render_escaped(messages, self._source.template_args)
+
+    @staticmethod
+    def _as_form(opening: str, texts: list[str]) -> str:
+        earlier = zip(texts[:-1:2], texts[1::2], strict=True)
+        pairs = "".join(f"{q}\nAnswer: {a.strip()}\n\nQuestion: " for q, a in earlier)
+        return f"{opening}{pairs}{texts[-1]}\nAnswer:"
+
+    def _has_steady_system_turn(self) -> bool:
+        """Some templates refuse or drop a system message, or move it to the last question."""
+        try:
+            first, later = (self._render(turns)[0] for turns in (["?"], ["?", "!", "?"]))
+        except InputError:
+            return False
+        return first == later and self._instructions.strip() in first

@@ -1,0 +1,81 @@
+"""What a prefix was made from. It travels with the prefix, as JSON in the file's annotation.
+
+docs/documents.md specifies the fields. Files outlive releases: add fields, and never change one.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from kvfork._text.pieces import Piece, Special
+from kvfork.errors import PrefixError
+
+_VERSION = 1
+_PREVIEW_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class DocumentSource:
+    """The arguments of `Model.read`."""
+
+    text: str | list[int]
+    instructions: str | None = None
+    template_args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Origin:
+    pieces: list[Piece]
+    """The text, less any BOS that was added. A learned prefix has none: text starts after it."""
+    bos: bool | None = None
+    """The `bos=` that the start of the text was given."""
+    ids_check: int | None = None
+    """A checksum of what the pieces that are token ids spell, to notice another vocabulary."""
+    document: DocumentSource | None = None
+
+    def to_annotation(self) -> str:
+        pieces = [{"special": p.spelling} if isinstance(p, Special) else p for p in self.pieces]
+        fields = {
+            "kvfork": _VERSION,
+            "pieces": pieces,
+            "bos": self.bos,
+            "ids_check": self.ids_check,
+            "document": self.document and asdict(self.document),
+        }
+        return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+
+    @classmethod
+    def from_annotation(cls, annotation: str, token_ids: list[int], file: object) -> "Origin":
+        """A file that a C++ program saved, with an annotation of its own, is just its ids."""
+        try:
+            fields = json.loads(annotation)
+            version = fields["kvfork"]
+        except (ValueError, TypeError, KeyError, RecursionError):
+            return cls([token_ids])
+        if version != _VERSION:
+            raise PrefixError(
+                f"{file} was saved by a newer kvfork: its annotation has version {version}, and "
+                f"this release reads {_VERSION}. Upgrade kvfork, or read the text again.",
+                "newer",
+            )
+        try:
+            pieces = [_as_piece(piece) for piece in fields["pieces"]]
+            saved = fields["document"]
+            document = saved and DocumentSource(
+                saved["text"], saved["instructions"], saved["template_args"]
+            )
+            return cls(pieces, fields["bos"], fields["ids_check"], document)
+        except (TypeError, KeyError) as error:
+            raise PrefixError(
+                f"{file} is damaged: its annotation is incomplete. Read the text again.", "damaged"
+            ) from error
+
+    def preview(self) -> str:
+        pieces = [self.document.text] if self.document else self.pieces
+        text = " ".join(piece for piece in pieces if isinstance(piece, str))
+        words = " ".join(text.lstrip()[: 10 * _PREVIEW_CHARACTERS].split())
+        return "".join(filter(str.isprintable, words))[:_PREVIEW_CHARACTERS]
+
+
+def _as_piece(saved: Any) -> Piece:
+    return saved if isinstance(saved, str | list) else Special(saved["special"])

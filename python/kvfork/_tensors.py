@@ -1,0 +1,98 @@
+"""Vectors and key/value caches from NumPy, torch and transformers, importing only the first."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvfork import _native
+from kvfork._arguments import is_list, refuse
+from kvfork.errors import InputError, PrefixError
+
+Floats = NDArray[np.float32]
+
+_CACHE = "a transformers cache, or a (keys, values) pair for each layer"
+
+
+def as_floats(name: str, tensor: Any) -> Floats:
+    if hasattr(tensor, "detach"):  # NumPy has no bfloat16, so torch does the widening.
+        tensor = tensor.detach().cpu().float().numpy()
+    try:
+        return np.ascontiguousarray(tensor, np.float32)
+    except (TypeError, ValueError):
+        refuse(name, tensor, "an array of numbers")
+
+
+def as_embeddings(tensor: Any, hidden_size: int) -> Floats:
+    vectors = as_floats("embeddings", tensor)
+    rows = vectors[0] if vectors.ndim == 3 and len(vectors) == 1 else vectors
+    if rows.ndim != 2 or rows.shape[1] != hidden_size or len(rows) == 0:
+        raise PrefixError(
+            f"embeddings has shape {list(vectors.shape)}, but this model takes "
+            f"[n, {hidden_size}], with n of 1 or more"
+        )
+    return rows
+
+
+class ForeignCache:
+    """Another program's keys and values: for each layer, two [rows, kv_heads, tokens, head_dim]."""
+
+    def __init__(self, cache: Any, info: _native.ModelInfo, sliding_window: int | None) -> None:
+        self._layers = _layers_of(cache)
+        self._window = sliding_window
+        shapes = [tuple(tensor.shape) for layer in self._layers for tensor in layer]
+        self.rows: int = shapes[0][0] if shapes[0] else 0
+        for shape in shapes:
+            fits = len(shape) == 4 and shape[:2] + shape[3:] == (
+                self.rows,
+                info.kv_heads,
+                info.head_dim,
+            )
+            if not fits or len(self._layers) != info.layers:
+                raise PrefixError(
+                    f"past_key_values has {len(self._layers)} layers of shape {list(shape)}, but "
+                    f"this model has {info.layers} layers of shape "
+                    f"[rows, {info.kv_heads}, tokens, {info.head_dim}]; use a cache of this model"
+                )
+        held = {shape[2] for shape in shapes}
+        # A cache object counts the tokens that it has seen. Bare tensors hold only what is left.
+        self._counted = hasattr(cache, "get_seq_length")
+        self.length: int = int(cache.get_seq_length()) if self._counted else max(held)
+        # A sliding layer may have let go of the tokens that nothing later can see.
+        needed = min(self.length, sliding_window - 1) if sliding_window else self.length
+        if min(held) < needed:
+            raise PrefixError(
+                f"a layer of past_key_values holds {min(held)} of its {self.length} tokens, but "
+                f"this model looks at the last {needed}; use a cache that keeps every token"
+            )
+
+    def may_have_lost_count(self) -> bool:
+        """Whether these could be the last tokens of a longer text, at unknown positions."""
+        return not self._counted and self._window == self.length + 1
+
+    def row(self, row: int, span: slice) -> list[tuple[Floats, Floats]]:
+        """For each layer, two [kv_heads, tokens, head_dim]."""
+        if span.start == span.stop:
+            raise InputError("past_key_values holds no tokens; run the model with use_cache=True")
+        return [(self._tokens(k[row], span), self._tokens(v[row], span)) for k, v in self._layers]
+
+    def _tokens(self, tensor: Any, span: slice) -> Floats:
+        values = as_floats("past_key_values", tensor[:, : self.length])  # A static one is longer.
+        if lost := self.length - values.shape[1]:
+            values = np.pad(values, [(0, 0), (lost, 0), (0, 0)])
+        return np.ascontiguousarray(values[:, span])
+
+
+def _layers_of(cache: Any) -> list[tuple[Any, Any]]:
+    try:
+        if hasattr(cache, "layers"):
+            pairs = [(layer.keys, layer.values) for layer in cache.layers]
+        elif hasattr(cache, "key_cache"):  # transformers before 4.54
+            pairs = list(zip(cache.key_cache, cache.value_cache, strict=True))
+        else:
+            pairs = [(layer[0], layer[1]) for layer in cache] if is_list(cache) else []
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pairs = []
+    if not pairs or not all(hasattr(tensor, "shape") for pair in pairs for tensor in pair):
+        refuse("past_key_values", cache, f"{_CACHE}, with some tokens in it")
+    return pairs

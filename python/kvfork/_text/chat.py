@@ -1,0 +1,93 @@
+"""Renders a conversation with the model's chat template."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from kvfork._arguments import as_string, is_list, refuse
+from kvfork._text.files import TokenizerFiles
+from kvfork._text.tokenizer import Tokenizer
+from kvfork.errors import Error, InputError
+
+Message: TypeAlias = Mapping[str, Any]
+
+
+class ChatTemplate:
+    """Its output is for `Tokenizer.split`: only the template's own special tokens are unescaped."""
+
+    def __init__(self, files: TokenizerFiles, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._named_tokens = files.named_tokens()
+        source = files.chat_template() if tokenizer.available else None
+        if isinstance(source, list):
+            self._sources = {
+                e.get("name"): e.get("template") for e in source if isinstance(e, dict)
+            }
+        else:
+            self._sources = {"default": source}
+
+    @property
+    def available(self) -> bool:
+        return bool(self._sources.get("default"))
+
+    def render(self, messages: Any, template_args: Mapping[str, Any] | None) -> str:
+        """A caller's conversation, ready for the assistant's turn."""
+        if not is_list(messages) or not (listed := list(messages)):
+            refuse("a conversation", messages, 'a list such as [{"role": "user", "content": "Hi"}]')
+        checked = [_as_message(f"message {i}", message) for i, message in enumerate(listed)]
+        return self.render_escaped(self._escaped("a message", checked), template_args)
+
+    def render_escaped(
+        self, messages: list[Message], template_args: Mapping[str, Any] | None
+    ) -> str:
+        if not self.available:
+            raise InputError("this model has no chat template; use generate, or an Instruct model")
+        from kvfork._text.jinja import compile_template
+
+        variables: dict[str, Any] = {
+            "add_generation_prompt": True,
+            "tools": None,
+            "documents": None,
+        }
+        variables |= self._named_tokens
+        variables |= self._escaped("template_args", as_template_args(template_args))
+        variables["messages"] = messages
+        with_tools = variables["tools"] is not None and self._sources.get("tool_use")
+        template = compile_template(str(with_tools or self._sources["default"]))
+        try:
+            return template.render(variables)
+        except Error:
+            raise
+        except Exception as error:  # A template is a program, and may fail in any way.
+            raise InputError(f"the model's chat template refuses this chat: {error}") from error
+
+    def _escaped(self, name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._tokenizer.escape(as_string(name, value))
+        if isinstance(value, Mapping):
+            return {self._escaped(name, k): self._escaped(name, v) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._escaped(name, item) for item in value]
+        return value
+
+
+def as_template_args(value: object) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
+        refuse("template_args", value, "a dict of the chat template's variables")
+    return dict(value)
+
+
+def _as_message(name: str, message: object) -> Message:
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        refuse(name, message, 'a dict with a "role" and a "content"')
+    content = message.get("content")
+    if isinstance(content, str) or (content is None and message.get("tool_calls")):
+        return message
+    if not isinstance(content, list) or not all(map(_is_text_part, content)):
+        refuse(f"the content of {name}", content, 'a string, or {"type": "text"} parts')
+    return {**message, "content": "".join(part["text"] for part in content)}
+
+
+def _is_text_part(part: object) -> bool:
+    return isinstance(part, Mapping) and isinstance(part.get("text"), str)

@@ -1,0 +1,117 @@
+"""A model's tokenizer, set up so that only the caller decides what is a special token."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import tokenizers
+
+from kvfork._text.pieces import Piece, Special, joined
+from kvfork.errors import InputError
+
+# Marks a spelling as plain text. It is a lone surrogate, which no caller's string may hold.
+_ESCAPE = "\udfff"
+
+
+class Tokenizer:
+    """Safe to use from any thread: nothing in it changes after it is made."""
+
+    def __init__(self, backend: tokenizers.Tokenizer | None, start_token: str | int | None) -> None:
+        """`start_token` is the BOS of a tokenizer that adds none by itself."""
+        self._backend = backend
+        self._specials: dict[str, tuple[int, tokenizers.AddedToken]] = {}
+        self.adds_bos = False
+        self.bos_id = start_token if isinstance(start_token, int) else None
+        if backend is None:
+            return
+
+        added = backend.get_added_tokens_decoder()
+        self._specials = {t.content: (i, t) for i, t in added.items() if t.special}
+        backend.encode_special_tokens = True  # That is, encode their spellings as plain text.
+        sample = backend.encode("a")
+        if sample.special_tokens_mask[:1] == [1]:
+            self.adds_bos, self.bos_id = True, sample.ids[0]
+        elif isinstance(start_token, str):
+            self.bos_id = backend.token_to_id(start_token)
+
+        # SentencePiece puts a space before the start of a text. Text that goes on from something
+        # is encoded and decoded after this token of ours, so that it is not at the start.
+        self._spacer = f"<{os.urandom(12).hex()}>"
+        backend.add_tokens([tokenizers.AddedToken(self._spacer, normalized=False)])
+        self._spacer_id: int = backend.encode(self._spacer, add_special_tokens=False).ids[0]
+
+    @property
+    def available(self) -> bool:
+        """Without a tokenizer, token ids pass through and strings are refused."""
+        return self._backend is not None
+
+    def require(self) -> tokenizers.Tokenizer:
+        if self._backend is None:
+            raise InputError(
+                "this model's folder has no tokenizer.json (or vocab.json and merges.txt), so it "
+                "cannot work on strings; pass token ids, or save its tokenizer there"
+            )
+        return self._backend
+
+    def special_id(self, piece: Piece) -> int | None:
+        found = self._specials.get(piece.spelling) if isinstance(piece, Special) else None
+        return found[0] if found else None
+
+    def escape(self, text: str) -> str:
+        """Hides the special tokens that `text` spells from `split`."""
+        return self._special_starts.sub(rf"\g<0>{_ESCAPE}", text)
+
+    def split(self, text: str) -> list[Piece]:
+        """Picks out the special tokens that `text` spells."""
+        parts = self._special_spellings.split(text)
+        return joined(
+            Special(part) if i % 2 else part.replace(_ESCAPE, "") for i, part in enumerate(parts)
+        )
+
+    def encode(self, pieces: Sequence[Piece], *, at_start: bool) -> list[int]:
+        """The ids of `joined` pieces, without BOS."""
+        ids: list[int] = []
+        for i, piece in enumerate(pieces):
+            if isinstance(piece, Special):
+                ids.append(self._specials[piece.spelling][0])
+            elif isinstance(piece, str):
+                ids += self._encode_string(self._unswallowed(pieces, i, piece), at_start and i == 0)
+            else:
+                ids += piece
+        return ids
+
+    def decode(self, ids: Sequence[int], *, at_start: bool, skip_special: bool = False) -> str:
+        """Ids past the tokenizer's own, which pad many a model's vocabulary, have no text."""
+        backend = self.require()
+        known = [i for i in ids if i != self._spacer_id]
+        if at_start:
+            return str(backend.decode(known, skip_special))
+        return str(backend.decode([self._spacer_id, *known], skip_special))[len(self._spacer) :]
+
+    def _encode_string(self, text: str, at_start: bool) -> list[int]:
+        spaced = text if at_start else self._spacer + text
+        ids: list[int] = self.require().encode(spaced, add_special_tokens=False).ids
+        return ids if at_start else ids[1:]
+
+    def _unswallowed(self, pieces: Sequence[Piece], i: int, text: str) -> str:
+        """Some special tokens swallow the whitespace beside them."""
+        before = pieces[i - 1] if i > 0 else None
+        after = pieces[i + 1] if i + 1 < len(pieces) else None
+        if isinstance(before, Special) and self._specials[before.spelling][1].rstrip:
+            text = text.lstrip()
+        if isinstance(after, Special) and self._specials[after.spelling][1].lstrip:
+            text = text.rstrip()
+        return text
+
+    def _any_special(self) -> str:
+        longest_first = sorted(self._specials, key=len, reverse=True)
+        return "|".join(map(re.escape, longest_first)) or "(?!)"
+
+    @cached_property
+    def _special_spellings(self) -> re.Pattern[str]:
+        return re.compile(f"({self._any_special()})(?!{_ESCAPE})")
+
+    @cached_property
+    def _special_starts(self) -> re.Pattern[str]:
+        return re.compile(f"(?={self._any_special()}).", re.DOTALL)

@@ -1,0 +1,133 @@
+"""A text that has been read once, to be asked any number of independent questions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+
+from kvfork._arguments import is_list, refuse
+from kvfork._generation.call import Call, Stream
+from kvfork._generation.settings import GenerationSettings, PerRow
+from kvfork._layout import Layout
+from kvfork._origin import DocumentSource
+from kvfork._prompts import PromptText
+from kvfork._rows import Rows, Text, Texts, as_text
+from kvfork.errors import InputError
+from kvfork.prefix import Prefix
+from kvfork.results import Generation
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+History: TypeAlias = Sequence[tuple[Text, Text | Generation]] | None
+
+
+class Document:
+    """Made by `Model.read` or `Model.load_document`. Asking never copies or changes it."""
+
+    def __init__(self, prefix: Prefix, source: DocumentSource) -> None:
+        self._prefix = prefix
+        self._engine = prefix._engine
+        self._layout = Layout(self._engine.tokenizer, self._engine.chat_template, source)
+
+    @property
+    def prefix(self) -> Prefix:
+        """The text as it is laid out for the model, up to where a question starts."""
+        return self._prefix
+
+    @overload
+    def ask(
+        self,
+        questions: Texts,
+        *,
+        history: History = None,
+        n: PerRow[int] = None,
+        stream: Literal[True],
+        **settings: Unpack[GenerationSettings],
+    ) -> Stream: ...
+    @overload
+    def ask(
+        self, questions: str, *, history: History = None, **settings: Unpack[GenerationSettings]
+    ) -> Generation: ...
+    @overload
+    def ask(
+        self,
+        questions: list[str],
+        *,
+        history: History = None,
+        **settings: Unpack[GenerationSettings],
+    ) -> list[Generation]: ...
+    @overload
+    def ask(
+        self,
+        questions: Texts,
+        *,
+        history: History = None,
+        n: PerRow[int] = None,
+        stream: bool = False,
+        **settings: Unpack[GenerationSettings],
+    ) -> Any: ...
+    def ask(
+        self,
+        questions: Texts,
+        *,
+        history: History = None,
+        n: PerRow[int] = None,
+        stream: bool = False,
+        **settings: Unpack[GenerationSettings],
+    ) -> Any:
+        """Answers one question, or each of a list. No question sees another.
+
+        `history` is earlier (question, answer) pairs, which every question sees.
+        """
+        rows, earlier = Rows.of_texts("questions", questions), _as_turns(history)
+        layout = self._layout
+        call = Call(
+            self._engine, rows, {**settings, "n": n}, stops=layout.stops, new_turn=layout.is_chat
+        )
+        return call.run(lambda row, _: self._text(rows.items[row], earlier).encode(), stream=stream)
+
+    def tokenize(self, question: Text, *, history: History = None) -> list[int]:
+        """Every token that the model sees before it answers this question."""
+        return self._text(question, _as_turns(history)).encode().all_token_ids()
+
+    def save(self, path: str | os.PathLike[str], *, progress: bool | None = None) -> None:
+        """Writes it for `Model.load_document`, with its text and instructions."""
+        self._prefix.save(path, progress=progress)
+
+    def release(self) -> None:
+        """Lets the cache evict it. Questions in flight run to their end."""
+        self._prefix.release()
+
+    def __enter__(self) -> Document:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return (
+            f"<kvfork.Document of {len(self._prefix)} tokens: {self._prefix._origin.preview()!r}>"
+        )
+
+    def _text(self, question: object, earlier: list[str | list[int]]) -> PromptText:
+        text = as_text("the question", question)
+        if not (text.strip() if isinstance(text, str) else text):
+            raise InputError("the question is empty; ask something")
+        return PromptText(self._engine.tokenizer, self._layout.tail([*earlier, text]), self._prefix)
+
+
+def _as_turns(history: Any) -> list[str | list[int]]:
+    pairs = list(history) if is_list(history) else [] if history is None else [history]
+    turns: list[str | list[int]] = []
+    for pair in pairs:
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            refuse("history", history, "a list of (question, answer) pairs")
+        question, answer = pair
+        answer = answer.text if isinstance(answer, Generation) else answer
+        turns += [
+            as_text("a question in history", question),
+            as_text("an answer in history", answer),
+        ]
+    return turns

@@ -1,0 +1,79 @@
+"""From a name to a loaded model."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from kvfork import _hub, _native
+from kvfork._arguments import as_bytes, as_count, as_string
+from kvfork._engine import Engine
+from kvfork._progress import ProgressBar
+from kvfork._text.chat import ChatTemplate
+from kvfork._text.files import TokenizerFiles, read_json
+from kvfork._text.tokenizer import Tokenizer
+from kvfork.model import Model
+from kvfork.store import Store
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    dtype: str = "auto",
+    device: str = "auto",
+    threads: int | None = None,
+    memory: int | str | None = None,
+    store: bool | str | os.PathLike[str] | Store | None = None,
+    store_limit: int | str = "20GB",
+    adapter: str | os.PathLike[str] | None = None,
+    revision: str | None = None,
+    progress: bool | None = None,
+) -> Model:
+    """Loads a Hugging Face id, or a folder as `save_pretrained` writes it.
+
+    Args:
+        dtype: "float32" or "bfloat16". "auto" follows the checkpoint.
+        threads: By default, the cores that this process may use.
+        memory: The budget for cached keys, values and hidden states, in bytes or such as "4GB".
+        store: A folder where `read` and `prefix` keep their work; True for the user's cache folder.
+        store_limit: The cap on that folder's bytes.
+        adapter: The folder or id of a PEFT LoRA, which is merged into the weights.
+        revision: A branch, tag or commit of a Hugging Face id.
+    """
+    kept_in = _as_store(store)
+    # Checked before anything is downloaded.
+    options: dict[str, Any] = {
+        "dtype": as_string("dtype", dtype),
+        "device": as_string("device", device),
+        "threads": None if threads is None else as_count("threads", threads, least=1),
+        "memory": None if memory is None else as_bytes("memory", memory),
+        "store": None if kept_in is None else kept_in.folder,
+        "store_limit": as_bytes("store_limit", store_limit),
+    }
+    folder, name = _hub.find_model(model, revision, progress)
+    if adapter is not None:
+        options["adapter"] = _hub.find_adapter(adapter, progress)
+    with ProgressBar(progress, "Loading", "B") as bar:
+        native = _native.Model(folder, name=name, watcher=bar.update, **options)
+    return Model(_assemble(name, native, folder), kept_in)
+
+
+def _as_store(store: bool | str | os.PathLike[str] | Store | None) -> Store | None:
+    if store is None or isinstance(store, bool):
+        return Store() if store else None
+    return store if isinstance(store, Store) else Store(store)
+
+
+def _assemble(name: str, native: _native.Model, folder: Path) -> Engine:
+    config, files = read_json(folder / "config.json"), TokenizerFiles(folder)
+    backend = files.backend()
+    named_bos = files.named_tokens().get("bos_token") if backend else None
+    tokenizer = Tokenizer(backend, named_bos or config.get("bos_token_id"))
+    template = ChatTemplate(files, tokenizer)
+    return Engine(name, native, native.info, tokenizer, template, _sliding_window(config))
+
+
+def _sliding_window(config: dict[str, Any]) -> int | None:
+    if config.get("model_type") != "mistral" and not config.get("use_sliding_window"):
+        return None
+    window: int | None = config.get("sliding_window", 4096)
+    return window

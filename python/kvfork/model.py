@@ -1,0 +1,311 @@
+"""A loaded model. Each method checks its arguments and hands them to the module for the job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+
+from kvfork import _documents, _hub, _prefixes
+from kvfork._arguments import as_choice, as_flag, as_path, as_token_ids, refuse
+from kvfork._engine import Engine
+from kvfork._generation.call import Call, Stream
+from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
+from kvfork._prompts import Prompt, PromptText, as_prefix
+from kvfork._rows import Array, Rows, Text, Texts, as_text, unpadded
+from kvfork._text.chat import Message
+from kvfork.document import Document
+from kvfork.errors import InputError
+from kvfork.prefix import Prefix
+from kvfork.results import Generation, ModelInfo, Stats
+from kvfork.store import Store
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+OnMismatch: TypeAlias = Literal["error", "recompute"]
+Prefixes: TypeAlias = Prefix | Sequence[Prefix | None] | None
+TemplateArgs: TypeAlias = Mapping[str, Any] | None
+
+
+class _GenerateOptions(GenerationSettings, total=False):
+    prefix: Prefixes
+    attention_mask: Texts | None
+    truncate: Literal["left"] | None
+    bos: bool | None
+    special_tokens: bool
+
+
+class _ChatOptions(GenerationSettings, total=False):
+    prefix: Prefixes
+    template_args: TemplateArgs
+
+
+class Model:
+    """A language model and its cache, made by `kvfork.load`.
+
+    Any number of threads may call it, and their rows share steps. A row's result depends on that
+    row alone, to the bit.
+    """
+
+    def __init__(self, engine: Engine, store: Store | None) -> None:
+        self._engine = engine
+        self._store = store
+
+    # Documents
+
+    def read(
+        self,
+        text: Text,
+        *,
+        instructions: str | None = None,
+        template_args: TemplateArgs = None,
+        progress: bool | None = None,
+    ) -> Document:
+        """Computes a text once, laid out for questions, or finds it in the cache or the store."""
+        return _documents.read(self._engine, text, instructions, template_args, progress)
+
+    def load_document(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        on_mismatch: OnMismatch = "error",
+        progress: bool | None = None,
+    ) -> Document:
+        """Opens what `Document.save` wrote. "recompute" rebuilds one that another model made."""
+        file = as_path("path", path)
+        return _documents.load(self._engine, file, _recomputes(on_mismatch), progress)
+
+    # Prefixes
+
+    def prefix(
+        self,
+        text: Text | None = None,
+        *,
+        embeddings: Array | Sequence[Sequence[float]] | None = None,
+        prefix: Prefix | None = None,
+        bos: bool | None = None,
+        special_tokens: bool = False,
+        progress: bool | None = None,
+    ) -> Prefix:
+        """Computes and holds a text, or input vectors [n, hidden_size], after `prefix` if given."""
+        if (text is None) == (embeddings is None):
+            raise InputError("prefix takes a text or embeddings; give one of the two")
+        if text is None:
+            if bos or special_tokens:
+                raise InputError("bos and special_tokens are for a text, not for embeddings")
+            return _prefixes.from_embeddings(self._engine, embeddings, as_prefix(prefix), progress)
+        placed = self._text(as_text("the text", text), prefix, bos, special_tokens)
+        return _prefixes.from_text(self._engine, placed, progress)
+
+    def load_prefix(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        on_mismatch: OnMismatch = "error",
+        progress: bool | None = None,
+    ) -> Prefix:
+        """Opens what `Prefix.save` wrote. "recompute" rebuilds one that another model made."""
+        file = as_path("path", path)
+        return _prefixes.from_file(self._engine, file, _recomputes(on_mismatch), progress)
+
+    def load_learned_prefix(
+        self, path_or_id: str | os.PathLike[str], *, progress: bool | None = None
+    ) -> Prefix:
+        """Holds the virtual tokens of a PEFT prefix-tuning or prompt-tuning adapter."""
+        return _prefixes.from_adapter(self._engine, _hub.find_adapter(path_or_id, progress))
+
+    def import_prefix(
+        self,
+        past_key_values: object,
+        *,
+        token_ids: Texts | None = None,
+        attention_mask: Texts | None = None,
+    ) -> Any:
+        """Holds a copy of a transformers cache, or of per-layer (keys, values) pairs.
+
+        One row gives a `Prefix`, and several a list. `attention_mask` leaves their padding out.
+        """
+        from kvfork._imports import import_cache  # It needs NumPy, which is slow to import.
+
+        return import_cache(self._engine, past_key_values, token_ids, attention_mask)
+
+    # Generating
+
+    @overload
+    def generate(
+        self,
+        prompts: Texts,
+        *,
+        n: PerRow[int] = None,
+        stream: Literal[True],
+        **settings: Unpack[_GenerateOptions],
+    ) -> Stream: ...
+    @overload
+    def generate(self, prompts: str, **settings: Unpack[_GenerateOptions]) -> Generation: ...
+    @overload
+    def generate(
+        self, prompts: list[str] | list[list[int]], **settings: Unpack[_GenerateOptions]
+    ) -> list[Generation]: ...
+    @overload
+    def generate(
+        self,
+        prompts: Texts,
+        *,
+        n: PerRow[int] = None,
+        stream: bool = False,
+        **settings: Unpack[_GenerateOptions],
+    ) -> Any: ...
+    def generate(
+        self,
+        prompts: Texts,
+        *,
+        prefix: Prefixes = None,
+        attention_mask: Texts | None = None,
+        truncate: Literal["left"] | None = None,
+        bos: bool | None = None,
+        special_tokens: bool = False,
+        n: PerRow[int] = None,
+        stream: bool = False,
+        **settings: Unpack[GenerationSettings],
+    ) -> Any:
+        """Continues one prompt, or each of a list. The prompts may have any lengths.
+
+        With `n`, a prompt's result is a list of samples. With `stream`, the call returns a
+        generator of `Delta`; closing or dropping it cancels the rows.
+        """
+        as_choice("truncate", truncate, None, "left")
+        rows = Rows.of_texts("prompts", prompts)
+        prefixes, masks = rows.spread("prefix", prefix), rows.masks(attention_mask)
+
+        def prompt_of(row: int, own: RowSettings) -> Prompt:
+            text = unpadded(as_text("the prompt", rows.items[row]), masks[row])
+            placed = self._text(text, prefixes[row], bos, special_tokens)
+            if truncate is None:
+                return placed.encode()
+            return placed.encode_to_fit(self.context_length, own.max_new_tokens)
+
+        return Call(self._engine, rows, {**settings, "n": n}).run(prompt_of, stream=stream)
+
+    @overload
+    def chat(
+        self,
+        messages: Sequence[Message] | Sequence[Sequence[Message]],
+        *,
+        n: PerRow[int] = None,
+        stream: Literal[True],
+        **settings: Unpack[_ChatOptions],
+    ) -> Stream: ...
+    @overload
+    def chat(self, messages: Sequence[Message], **settings: Unpack[_ChatOptions]) -> Generation: ...
+    @overload
+    def chat(
+        self, messages: Sequence[Sequence[Message]], **settings: Unpack[_ChatOptions]
+    ) -> list[Generation]: ...
+    @overload
+    def chat(
+        self,
+        messages: Sequence[Message] | Sequence[Sequence[Message]],
+        *,
+        n: PerRow[int] = None,
+        stream: bool = False,
+        **settings: Unpack[_ChatOptions],
+    ) -> Any: ...
+    def chat(
+        self,
+        messages: Sequence[Message] | Sequence[Sequence[Message]],
+        *,
+        prefix: Prefixes = None,
+        template_args: TemplateArgs = None,
+        n: PerRow[int] = None,
+        stream: bool = False,
+        **settings: Unpack[GenerationSettings],
+    ) -> Any:
+        """Writes the assistant's next turn in one conversation, or in each of a list."""
+        rows = Rows.of_conversations(messages)
+        prefixes = rows.spread("prefix", prefix)
+        return Call(self._engine, rows, {**settings, "n": n}, new_turn=True).run(
+            lambda row, _: self._chat(rows.items[row], prefixes[row], template_args).encode(),
+            stream=stream,
+        )
+
+    # Tokens
+
+    def tokenize(
+        self, text: Text, *, bos: bool | None = None, special_tokens: bool = False
+    ) -> list[int]:
+        """The ids that `text` has as a prompt, BOS included."""
+        placed = self._text(as_text("the text", text), None, bos, special_tokens)
+        return placed.encode_alone().token_ids
+
+    def tokenize_chat(
+        self, messages: Sequence[Message], *, template_args: TemplateArgs = None
+    ) -> list[int]:
+        """The ids that `chat` gives the model for one conversation."""
+        return self._chat(messages, None, template_args).encode().token_ids
+
+    def detokenize(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
+        token_ids = as_token_ids("ids", ids)
+        for token in token_ids:
+            if not 0 <= token < self.vocab_size:
+                refuse("a token id", token, f"from 0 to {self.vocab_size - 1}")
+        skip = as_flag("skip_special_tokens", skip_special_tokens)
+        return self._engine.tokenizer.decode(token_ids, at_start=True, skip_special=skip)
+
+    # The model itself
+
+    @property
+    def context_length(self) -> int:
+        return self._engine.info.context_length
+
+    @property
+    def vocab_size(self) -> int:
+        return self._engine.info.vocab_size
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self._engine.chat_template.available
+
+    @property
+    def store(self) -> Store | None:
+        """Where `read` and `prefix` keep their work, if `load` was given a store."""
+        return self._store
+
+    def info(self) -> ModelInfo:
+        return self._engine.describe()
+
+    def stats(self) -> Stats:
+        now = self._engine.native.stats()
+        return Stats(now.computed_tokens, now.cached_tokens, now.kv_bytes, now.held_kv_bytes)
+
+    def clear_cache(self) -> None:
+        """Drops everything that no prefix holds and no row is using."""
+        self._engine.native.clear_cache()
+
+    def close(self) -> None:
+        """Fails the rows in flight, and frees the weights and the cache. Later calls raise."""
+        self._engine.native.close()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        info = self._engine.info
+        return f"<kvfork.Model {self._engine.name}, {info.dtype} on {info.device}>"
+
+    def _text(
+        self, text: str | list[int], prefix: object, bos: bool | None, special_tokens: bool
+    ) -> PromptText:
+        return PromptText.of(self._engine.tokenizer, text, as_prefix(prefix), bos, special_tokens)
+
+    def _chat(self, messages: object, prefix: object, template_args: TemplateArgs) -> PromptText:
+        rendered = self._engine.chat_template.render(messages, template_args)
+        return self._text(rendered, prefix, bos=False, special_tokens=True)
+
+
+def _recomputes(on_mismatch: OnMismatch) -> bool:
+    as_choice("on_mismatch", on_mismatch, "error", "recompute")
+    return on_mismatch == "recompute"

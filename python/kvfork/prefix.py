@@ -1,0 +1,96 @@
+"""A text that has been computed once, for any number of rows to go on from."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kvfork import _native
+from kvfork._arguments import as_path
+from kvfork._engine import Engine
+from kvfork._origin import Origin
+from kvfork._text.seam import Seam
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Prefix:
+    """The keys, values and hidden states of a run of tokens. A `Model` makes it.
+
+    It never changes, and is held in the cache until it is released or collected.
+    """
+
+    def __init__(self, engine: Engine, native: _native.Prefix, origin: Origin) -> None:
+        self._engine = engine
+        self._native = native
+        self._origin = origin
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    @property
+    def token_ids(self) -> list[int]:
+        """-1 stands at a position that was made from a vector or from imported keys."""
+        return self._native.tokens
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its keys, values and hidden states."""
+        return self._native.nbytes
+
+    @property
+    def cached_tokens(self) -> int:
+        """How many of its tokens were not computed to make it."""
+        return self._native.cached_tokens
+
+    @property
+    def stored_at(self) -> Path | None:
+        """Its file in the model's store, if it has one."""
+        path = self._native.stored_at
+        return None if path is None else Path(path)
+
+    @property
+    def hidden(self) -> NDArray[np.float32]:
+        """A copy of the final normalised states, [tokens, hidden_size]."""
+        with self._engine.working(False, "Copying"):
+            return self._native.hidden(self._engine.info)
+
+    def past_key_values(self) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
+        """A copy of each layer's keys and values, [1, kv_heads, tokens, head_dim]."""
+        with self._engine.working(False, "Copying"):
+            layers = self._native.keys_values(self._engine.info)
+        return [(keys[None], values[None]) for keys, values in layers]
+
+    def save(self, path: str | os.PathLike[str], *, progress: bool | None = None) -> None:
+        """Writes it for `Model.load_prefix`. After a crash, `path` is the old file or the new."""
+        with self._engine.working(progress, "Saving") as bar:
+            self._native.save(as_path("path", path), bar.update)
+
+    def release(self) -> None:
+        """Lets the cache evict it. Calls that already use it run to their end."""
+        self._native.release()
+
+    @property
+    def released(self) -> bool:
+        return self._native.released
+
+    def __enter__(self) -> Prefix:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return f"<kvfork.Prefix of {len(self)} tokens{', released' * self.released}>"
+
+    @cached_property
+    def _seam(self) -> Seam:
+        return Seam(self._engine.tokenizer, self._origin.pieces, self.token_ids)
+
+    @cached_property
+    def _first_token(self) -> int | None:
+        return next((token for token in self.token_ids if token != _native.NO_TOKEN), None)
