@@ -1,6 +1,7 @@
 #include "formats/config.h"
 
 #include <cmath>
+#include <map>
 #include <span>
 #include <utility>
 
@@ -124,6 +125,17 @@ std::vector<std::string> Config::keys() const {
   for (const Json::Member& member : std::get<Json::Object>(data_->object->value)) {
     if (has(member.key)) present.push_back(member.key);
   }
+  return present;
+}
+
+std::vector<std::string> Config::keys_as_written() const {
+  std::map<std::size_t, std::string> by_position;
+  for (const Json::Member& member : std::get<Json::Object>(data_->object->value)) {
+    if (has(member.key)) by_position.emplace(member.position, member.key);
+  }
+  std::vector<std::string> present;
+  present.reserve(by_position.size());
+  for (auto& [position, key] : by_position) present.push_back(std::move(key));
   return present;
 }
 

@@ -23,6 +23,8 @@ class Config {
   const std::string& origin() const;
   // Those that are not null, sorted.
   std::vector<std::string> keys() const;
+  // The same in the file's order, for the few settings where that matters.
+  std::vector<std::string> keys_as_written() const;
   bool has(const std::string& key) const;
   // Whether the key is there with the value null, for the few settings where that differs.
   bool is_null(const std::string& key) const;

@@ -81,7 +81,8 @@ class TreeBuilder {
   bool end_array() { return close(); }
   bool start_object(std::size_t /*size*/) { return open({Json::Object{}}); }
   bool key(std::string& text) {
-    std::get<Json::Object>(unclosed_.back().value).push_back({std::move(text), {}});
+    auto& members = std::get<Json::Object>(unclosed_.back().value);
+    members.push_back({std::move(text), {}, members.size()});
     return true;
   }
   bool end_object() {

@@ -44,6 +44,7 @@ struct Json {
 struct Json::Member {
   std::string key;
   Json value;
+  std::size_t position = 0;  // Among its object's members, as they were written.
 };
 
 // A JSON string, with its quotes. Bytes that are not UTF-8 become U+FFFD.
