@@ -82,10 +82,11 @@ std::vector<std::pair<std::string, std::string>> parse_metadata(const Json& json
   const auto* members = json.as<Json::Object>();
   if (members == nullptr) throw FormatError("its metadata is not an object");
   std::vector<std::pair<std::string, std::string>> metadata;
-  for (const auto& [key, value] : *members) {
+  for (const auto& [key, value, position] : *members) {
     const auto* text = value.as<std::string>();
-    if (text == nullptr)
+    if (text == nullptr) {
       throw FormatError(concat("its metadata ", excerpt(key), " is not a string"));
+    }
     metadata.emplace_back(key, *text);
   }
   return metadata;
