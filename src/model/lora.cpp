@@ -1,8 +1,15 @@
 #include "model/lora.h"
 
+// Under the address sanitiser, GCC warns falsely about its own <regex>.
+#if defined(__SANITIZE_ADDRESS__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <regex>
 #include <span>
@@ -78,7 +85,7 @@ class ModuleSetting {
       : general_(config.number(name, kPeftDefault)) {
     const std::optional<Config> overrides = config.section(overrides_name);
     if (!overrides) return;
-    for (const std::string& pattern : overrides->keys()) {
+    for (const std::string& pattern : overrides->keys_as_written()) {
       std::optional<std::regex> regex = compile(pattern);
       if (!regex) {
         throw ModelError(concat("In ", config.origin(), ", ", overrides_name, " has ",
@@ -173,11 +180,19 @@ class MergedTensor final : public TensorSource {
   void add_update(std::size_t row, std::size_t column, std::span<float> out) const {
     const float* left = &left_[row * rank_];
     const Block* right = &right_[column / kBlockColumns * rank_];
-    Block sums{};
+    // Given plain floats, the compiler keeps the sums in memory.
+    using Quad = float __attribute__((vector_size(16)));
+    Quad sums[kBlockColumns / 4] = {};
     for (std::size_t k = 0; k < rank_; ++k) {
-      for (std::size_t i = 0; i < kBlockColumns; ++i) sums[i] += left[k] * right[k][i];
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < kBlockColumns / 4; ++i) {
+        Quad quad;
+        std::memcpy(&quad, &right[k][4 * i], sizeof quad);
+        sums[i] += left[k] * quad;
+      }
     }
-    for (std::size_t i = 0; i < out.size(); ++i) out[i] += sums[i] * scale_;
+    const auto update = std::bit_cast<Block>(sums);
+    for (std::size_t i = 0; i < out.size(); ++i) out[i] += update[i] * scale_;
   }
 
   std::shared_ptr<const TensorSource> weight_;

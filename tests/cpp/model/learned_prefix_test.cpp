@@ -31,7 +31,7 @@ class LearnedPrefixTest : public ::testing::Test {
   // `options` follow the defaults, and so replace them.
   void save_config(const char* type, const std::string& options = R"("revision": null)") const {
     testing::write_file(
-        folder_ / "adapter_config.json",
+        folder / "adapter_config.json",
         concat(R"({"num_virtual_tokens": 5, "num_layers": 3, "token_dim": 8,)",
                R"("num_attention_heads": 2, "peft_type": ")", type, "\", ", options, "}"));
   }
@@ -39,10 +39,10 @@ class LearnedPrefixTest : public ::testing::Test {
   void save_tensor(const std::vector<float>& values, Element type = Element::kFloat32) const {
     testing::SafetensorsWriter()
         .add("prompt_embeddings", {kLength, values.size() / kLength}, values, type)
-        .write(folder_ / "adapter_model.safetensors");
+        .write(folder / "adapter_model.safetensors");
   }
 
-  LearnedPrefix read() const { return read_learned_prefix(folder_.path(), kModel); }
+  LearnedPrefix read() const { return read_learned_prefix(folder.path(), kModel); }
 
   void expect_refused(Kind kind, std::initializer_list<const char*> parts) const {
     try {
@@ -54,7 +54,7 @@ class LearnedPrefixTest : public ::testing::Test {
     }
   }
 
-  testing::TempFolder folder_;
+  testing::TempFolder folder;
 };
 
 TEST_F(LearnedPrefixTest, PrefixTuningIsRegroupedByLayerAndHead) {
@@ -130,7 +130,7 @@ TEST_F(LearnedPrefixTest, OtherAdaptersAreRefusedByName) {
   testing::SafetensorsWriter()
       .add("prompt_embeddings", {kLength, 16}, counting(kLength * 16))
       .add("base_model.score.weight", {1, 16}, counting(16))
-      .write(folder_ / "adapter_model.safetensors");
+      .write(folder / "adapter_model.safetensors");
   expect_refused(Kind::kUnusable, {"base_model.score.weight"});
 }
 
