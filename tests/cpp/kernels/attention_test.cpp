@@ -21,6 +21,7 @@ struct Head {
   std::size_t begin = 0;
   std::size_t end = 0;
   std::vector<const std::byte*> pages;
+  std::vector<std::byte> scratch;  // Bare slices, for the positions past `pages`.
 };
 
 struct State {
@@ -106,6 +107,16 @@ class Attention : public PathTest {
     }
     head.pages.assign(head.begin / kPageTokens, nullptr);
     while (head.pages.size() * kPageTokens < head.end) head.pages.push_back(pack(head));
+    return head;
+  }
+
+  // The same head with its last `count` pages, or all if it has fewer, in scratch memory.
+  Head ending_in_scratch(Head head, std::size_t count) const {
+    for (; count > 0 && !head.pages.empty(); --count) {
+      const std::byte* slice = head.pages.back() + kSliceOffset;
+      head.scratch.insert(head.scratch.begin(), slice, slice + slice_bytes(precision_, head_dim_));
+      head.pages.pop_back();
+    }
     return head;
   }
 
@@ -198,15 +209,22 @@ class Attention : public PathTest {
     return page.data();
   }
 
-  static SegmentView view_of(const Head& head, std::size_t start) {
+  SegmentView view_of(const Head& head, std::size_t start) const {
     if (head.end <= start) return {};
     const auto within = [&](std::size_t at) {
       return static_cast<std::uint32_t>(std::clamp(at, start, start + kSegmentTokens) - start);
     };
-    return {.pages = &head.pages[start / kPageTokens],
-            .page_count = head.pages.size() - start / kPageTokens,
-            .begin = within(head.begin),
-            .end = within(head.end)};
+    const std::size_t paged = std::min(start / kPageTokens, head.pages.size());
+    SegmentView view{.pages = head.pages.data() + paged,
+                     .page_count = head.pages.size() - paged,
+                     .begin = within(head.begin),
+                     .end = within(head.end)};
+    if (!head.scratch.empty()) {
+      const std::size_t passed = start / kPageTokens - paged;
+      view.own_page = view.page_count;
+      view.own_slices = &head.scratch[passed * slice_bytes(precision_, head_dim_)];
+    }
+    return view;
   }
 
   Element precision_ = Element::kFloat32;
@@ -250,6 +268,20 @@ TEST_P(Attention, BitsDependOnNeitherTheTileNorMaskedSlots) {
       for (std::size_t row = 0; row < rows; ++row) {
         ASSERT_EQ(together[row].bits(), alone[heads.size() - rows + row].bits()) << rows << " rows";
       }
+    }
+  });
+}
+
+TEST_P(Attention, SlicesInScratchGiveTheBitsOfPages) {
+  for_each_shape([&] {
+    std::vector<Head> heads = make_forest();
+    const std::vector<Result> paged = attend(heads);
+    for (std::size_t row = 0; row < heads.size(); ++row) {
+      heads[row] = ending_in_scratch(heads[row], (row + 2) % 4);
+    }
+    const std::vector<Result> mixed = attend(heads);
+    for (std::size_t row = 0; row < heads.size(); ++row) {
+      ASSERT_EQ(mixed[row].bits(), paged[row].bits()) << "row " << row;
     }
   });
 }
