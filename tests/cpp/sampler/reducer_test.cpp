@@ -42,7 +42,7 @@ std::vector<Token> every(std::size_t step, std::size_t width) {
 class Reduce : public kernels::PathTest {
  protected:
   // One reducer serves a whole test, so that anything left in its scratch would show.
-  Reducer reducer_{path()};
+  Reducer reducer{path()};
 };
 
 TEST_P(Reduce, LogprobsAndEntropyMatchTheReference) {
@@ -56,7 +56,7 @@ TEST_P(Reduce, LogprobsAndEntropyMatchTheReference) {
       reduction.chosen = chosen;
       reduction.all_logits = copy;
       reduction.entropy = true;
-      const Reduced result = reducer_.reduce(logits, reduction);
+      const Reduced result = reducer.reduce(logits, reduction);
 
       ASSERT_EQ(result.status, Status::kOk);
       EXPECT_EQ(copy, logits);
@@ -84,7 +84,7 @@ TEST_P(Reduce, MassMatchesTheReference) {
       reduction.mass_of = tokens;
       double mass = 0;
       for (const Token token : tokens) mass += std::exp(exact[token]);
-      const float log_mass = reducer_.reduce(logits, reduction).log_mass;
+      const float log_mass = reducer.reduce(logits, reduction).log_mass;
       EXPECT_NEAR(log_mass, std::log(mass), 2 * kLogSumError);
       EXPECT_LE(log_mass, 0);
     }
@@ -95,7 +95,7 @@ TEST_P(Reduce, AMassTooSmallForAFloatStillHasALog) {
   const std::vector<Token> tokens = {2, 0};
   Reduction reduction;
   reduction.mass_of = tokens;
-  expect_logprob(reducer_.reduce(std::vector<float>{-500, 0, -500}, reduction).log_mass,
+  expect_logprob(reducer.reduce(std::vector<float>{-500, 0, -500}, reduction).log_mass,
                  std::log(2) - 500);
 }
 
@@ -116,7 +116,7 @@ TEST_P(Reduce, TopListsEqualAStableSort) {
           Reduction reduction;
           reduction.top = count;
           if (step > 1) reduction.top_among = among;
-          const Reduced result = reducer_.reduce(logits, reduction);
+          const Reduced result = reducer.reduce(logits, reduction);
           std::vector<TokenLogprob> expected;
           for (const Token token : std::span(sorted).first(std::min(count, sorted.size()))) {
             expected.push_back({token, result.normaliser.logprob(logits[token])});
@@ -132,7 +132,7 @@ TEST_P(Reduce, TopAmongNothingIsEmpty) {
   Reduction reduction;
   reduction.top = 3;
   reduction.top_among = std::span<const Token>();
-  EXPECT_TRUE(reducer_.reduce(uniform(9), reduction).top.empty());
+  EXPECT_TRUE(reducer.reduce(uniform(9), reduction).top.empty());
 }
 
 TEST_P(Reduce, GreedyTiesGoToTheLowerId) {
@@ -141,7 +141,7 @@ TEST_P(Reduce, GreedyTiesGoToTheLowerId) {
   const Sampling greedy;
   Reduction reduction;
   reduction.draw.emplace().sampling = &greedy;
-  const Reduced result = reducer_.reduce(logits, reduction);
+  const Reduced result = reducer.reduce(logits, reduction);
   EXPECT_EQ(result.greedy, 600);
   EXPECT_EQ(result.drawn.token, 600);
 }
@@ -150,14 +150,14 @@ TEST_P(Reduce, LogprobsAreRawWhateverTheSampling) {
   const std::vector<float> logits = uniform(2000, -5, 5);
   Reduction reduction;
   reduction.top = 4;
-  const Reduced plain = reducer_.reduce(logits, reduction);
+  const Reduced plain = reducer.reduce(logits, reduction);
 
   Sampling sampling;
   sampling.logit_bias = {{9, 100}};
   sampling.temperature = 1.5;
   sampling.top_p = 0.2;
   reduction.draw.emplace().sampling = &sampling;
-  const Reduced sampled = reducer_.reduce(logits, reduction);
+  const Reduced sampled = reducer.reduce(logits, reduction);
   EXPECT_EQ(sampled.drawn, (TokenLogprob{9, plain.normaliser.logprob(logits[9])}));
   EXPECT_EQ(sampled.top, plain.top);
   EXPECT_EQ(sampled.greedy, plain.greedy);
@@ -174,8 +174,8 @@ TEST_P(Reduce, ANonFiniteLogitFailsItsRowAlone) {
     for (const std::size_t at : {0, 511, 700, 1029}) {
       std::vector<float> logits = good;
       logits[at] = bad;
-      EXPECT_EQ(reducer_.reduce(logits, reduction).status, Status::kNotFinite) << bad << ' ' << at;
-      EXPECT_EQ(reducer_.reduce(good, reduction).status, Status::kOk);
+      EXPECT_EQ(reducer.reduce(logits, reduction).status, Status::kNotFinite) << bad << ' ' << at;
+      EXPECT_EQ(reducer.reduce(good, reduction).status, Status::kOk);
     }
   }
 }
@@ -190,7 +190,7 @@ TEST_P(Reduce, BanningEveryTokenLeavesNothingToDraw) {
   reduction.draw->banned = banned;
   for (const float temperature : {0.0F, 1.0F}) {
     sampling.temperature = temperature;
-    EXPECT_EQ(reducer_.reduce(uniform(5), reduction).status, Status::kNothingToDraw);
+    EXPECT_EQ(reducer.reduce(uniform(5), reduction).status, Status::kNothingToDraw);
   }
 }
 

@@ -205,52 +205,52 @@ class PenaltiesTest : public ::testing::Test {
     const std::vector<float> logits = {4, -4, 4, -4, 4, 0};
     const std::vector<Token> prompt = {0, 1, 0, 2, 5};
     const std::vector<Token> output = {2, 3, 2, 2};
-    const Draw draw{.sampling = &sampling_, .prompt = prompt, .output = output, .banned = banned};
+    const Draw draw{.sampling = &sampling, .prompt = prompt, .output = output, .banned = banned};
     EXPECT_TRUE(Penalties::apply_to(draw));
-    penalties_.apply(logits, draw);  // Nothing may carry over from one row to the next.
-    const std::span<const float> result = penalties_.apply(logits, draw);
+    penalties.apply(logits, draw);  // Nothing may carry over from one row to the next.
+    const std::span<const float> result = penalties.apply(logits, draw);
     return {result.begin(), result.end()};
   }
 
-  Sampling sampling_;
-  Penalties penalties_;
+  Sampling sampling;
+  Penalties penalties;
 };
 
 TEST_F(PenaltiesTest, RepetitionTouchesEachIdOfThePromptAndOutputOnce) {
-  sampling_.repetition_penalty = 2;
+  sampling.repetition_penalty = 2;
   EXPECT_THAT(scores(), ElementsAre(2, -8, 2, -8, 4, 0));
 }
 
 TEST_F(PenaltiesTest, PresenceCountsEachIdOfTheOutputOnce) {
-  sampling_.presence_penalty = 0.5;
+  sampling.presence_penalty = 0.5;
   EXPECT_THAT(scores(), ElementsAre(4, -4, 3.5, -4.5, 4, 0));
 }
 
 TEST_F(PenaltiesTest, FrequencyCountsEveryTokenOfTheOutput) {
-  sampling_.frequency_penalty = -0.5;
+  sampling.frequency_penalty = -0.5;
   EXPECT_THAT(scores(), ElementsAre(4, -4, 5.5, -3.5, 4, 0));
 }
 
 TEST_F(PenaltiesTest, BiasComesFirstThenRepetitionThenTheOutputCounts) {
-  sampling_.logit_bias = {{2, -6}, {3, 10}};
+  sampling.logit_bias = {{2, -6}, {3, 10}};
   EXPECT_THAT(scores(), ElementsAre(4, -4, -2, 6, 4, 0));
-  sampling_.repetition_penalty = 2;
-  sampling_.presence_penalty = 0.25;
-  sampling_.frequency_penalty = 1;
+  sampling.repetition_penalty = 2;
+  sampling.presence_penalty = 0.25;
+  sampling.frequency_penalty = 1;
   EXPECT_THAT(scores(), ElementsAre(2, -8, -7.25, 1.75, 4, 0));
 }
 
 TEST_F(PenaltiesTest, NothingLiftsABan) {
   EXPECT_THAT(scores({4}), ElementsAre(4, -4, 4, -4, kBanned, 0));
-  sampling_.allow = {4, 1, 0, 3, 3};
+  sampling.allow = {4, 1, 0, 3, 3};
   EXPECT_THAT(scores(), ElementsAre(4, -4, kBanned, -4, 4, kBanned));
-  sampling_.logit_bias = {{0, -kInfinity}, {0, 5}, {2, 100}, {3, 100}};
-  sampling_.frequency_penalty = -3e38F;
+  sampling.logit_bias = {{0, -kInfinity}, {0, 5}, {2, 100}, {3, 100}};
+  sampling.frequency_penalty = -3e38F;
   EXPECT_THAT(scores({3}), ElementsAre(kBanned, -4, kBanned, kBanned, 4, kBanned));
 }
 
 TEST_F(PenaltiesTest, AHugePenaltyBansNothing) {
-  sampling_.frequency_penalty = 3e38F;
+  sampling.frequency_penalty = 3e38F;
   EXPECT_THAT(scores(), ElementsAre(4, -4, -1e38F, -1e38F, 4, 0));
 }
 
