@@ -154,7 +154,7 @@ TEST_F(CheckpointFiles, DigestSeesEveryValueNameAndPlace) {
     return digest_of(open(SafetensorsWriter().add(name, std::move(shape), values).bytes()));
   };
   const std::uint64_t original = digest("w", {2, 2}, {1, 2, 3, 4});
-  EXPECT_EQ(digest("w", {2, 2}, {1, 2, 3, 4}), original);
+  EXPECT_EQ(original, 0x30058B92078FA6F4);  // Saved prefixes hold it, so it can never change.
   EXPECT_NE(digest("w", {2, 2}, {1, 2, 3, 4.0000005F}), original);
   EXPECT_NE(digest("w", {2, 2}, {3, 4, 1, 2}), original);
   EXPECT_NE(digest("w", {2, 1, 2}, {1, 2, 3, 4}), original);
