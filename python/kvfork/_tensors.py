@@ -55,15 +55,14 @@ class ForeignCache:
                     f"[rows, {info.kv_heads}, tokens, {info.head_dim}]; use a cache of this model"
                 )
         held = {shape[2] for shape in shapes}
-        # A cache object counts the tokens that it has seen. Bare tensors hold only what is left.
+        # A cache object counts its tokens: a static one holds more, and a sliding one fewer.
         self._counted = hasattr(cache, "get_seq_length")
         self.length: int = int(cache.get_seq_length()) if self._counted else max(held)
-        # A sliding layer may have let go of the tokens that nothing later can see.
-        needed = min(self.length, sliding_window - 1) if sliding_window else self.length
-        if min(held) < needed:
+        if min(held) < self.length:
             raise PrefixError(
-                f"a layer of past_key_values holds {min(held)} of its {self.length} tokens, but "
-                f"this model looks at the last {needed}; use a cache that keeps every token"
+                f"a layer of past_key_values holds only {min(held)} of its {self.length} tokens, "
+                "as a sliding window leaves it; run the model with past_key_values=DynamicCache(), "
+                "which keeps them all"
             )
 
     def may_have_lost_count(self) -> bool:
@@ -74,13 +73,10 @@ class ForeignCache:
         """For each layer, two [kv_heads, tokens, head_dim]."""
         if span.start == span.stop:
             raise InputError("past_key_values holds no tokens; run the model with use_cache=True")
-        return [(self._tokens(k[row], span), self._tokens(v[row], span)) for k, v in self._layers]
-
-    def _tokens(self, tensor: Any, span: slice) -> Floats:
-        values = as_floats("past_key_values", tensor[:, : self.length])  # A static one is longer.
-        if lost := self.length - values.shape[1]:
-            values = np.pad(values, [(0, 0), (lost, 0), (0, 0)])
-        return np.ascontiguousarray(values[:, span])
+        return [
+            (as_floats("keys", keys[row, :, span]), as_floats("values", values[row, :, span]))
+            for keys, values in self._layers
+        ]
 
 
 def _layers_of(cache: Any) -> list[tuple[Any, Any]]:

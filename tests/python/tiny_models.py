@@ -62,8 +62,11 @@ def prose(words, seed=0):
     return " ".join(choices[i % len(choices)] for i in _random_integers(f"prose {seed}", words))
 
 
-def write_gpt2(folder, *, seed=0, dtype="float32", tokenizer=True, **config):
-    """A GPT-2 with 1,024 positions, no BOS and no chat template. `config` overrides config.json."""
+def write_gpt2(folder, *, seed=0, dtype="float32", tokenizer=True, script=(), **config):
+    """A GPT-2 with 1,024 positions, no BOS and no chat template. `config` overrides config.json.
+
+    After position p, its likeliest token is `script[p]`, whatever came before.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     end = len(_train_bpe()[0])
     config = {
@@ -98,7 +101,9 @@ def write_gpt2(folder, *, seed=0, dtype="float32", tokenizer=True, **config):
         }.items():
             shapes[f"h.{layer}.{name}.weight"] = shape
             shapes[f"h.{layer}.{name}.bias"] = shape[-1:]
-    _write_model(folder, config, shapes, seed)
+    tensors = _random_tensors(shapes, seed)
+    tensors["wpe.weight"][: len(script)] = 1000 * tensors["wte.weight"][list(script)]
+    _write_model(folder, config, tensors)
     if tokenizer:
         _write_json(folder / "tokenizer.json", _tokenizer([GPT2_END], _byte_level(), None))
         names = {"bos_token": GPT2_END, "eos_token": GPT2_END, "tokenizer_class": "GPT2Tokenizer"}
@@ -156,7 +161,7 @@ def write_llama(folder, *, seed=0, dtype="float32", tokenizer=True, **config):
             "mlp.down_proj": (width, inner),
         }.items():
             shapes[f"model.layers.{layer}.{name}.weight"] = shape
-    _write_model(folder, config, shapes, seed)
+    _write_model(folder, config, _random_tensors(shapes, seed))
     ends = [ids[END_OF_TEXT], ids[END_OF_MESSAGE], ids[END_OF_TURN]]
     defaults = {"eos_token_id": ends, "do_sample": True, "temperature": 0.6, "top_p": 0.9}
     _write_json(folder / "generation_config.json", defaults)
@@ -202,6 +207,10 @@ def change_one_weight(folder):
     path.write_bytes(data)
 
 
+def edit_json(path, **changes):
+    _write_json(path, json.loads(path.read_text(encoding="utf-8")) | changes)
+
+
 def random_values(key, shape):
     """Float32 values in [-1, 1) that depend only on `key`."""
     integers = _random_integers(key, math.prod(shape))
@@ -216,13 +225,17 @@ def _write_json(path, value):
     path.write_text(json.dumps(value, indent=1), encoding="utf-8")
 
 
-def _write_model(folder, config, shapes, seed):
+def _random_tensors(shapes, seed):
     tensors = {}
     for name, shape in shapes.items():
         # Large enough that the context, not just the last token, decides the output.
         values = random_values(f"{seed} {name}", shape) / 4
         is_norm_gain = len(shape) == 1 and name.endswith("weight")
         tensors[name] = values + 1 if is_norm_gain else values
+    return tensors
+
+
+def _write_model(folder, config, tensors):
     _write_json(folder / "config.json", config)
     write_safetensors(folder / "model.safetensors", tensors, config["dtype"])
 

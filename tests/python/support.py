@@ -1,0 +1,48 @@
+"""What many tests share."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import tiny_models
+import tokenizers
+
+DOC = tiny_models.prose(450)  # About 600 tokens.
+QUESTION = "Who repaired the mill?"
+# Enough tokens to tell two results apart, whatever a random model thinks of ending.
+BRIEF = {"max_new_tokens": 8, "ignore_eos": True}
+
+
+def reference_tokenizer(folder):
+    """The folder's tokenizer, with none of kvfork's code around it."""
+    return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+def bits(result):
+    """A result's tokens and exact log-probabilities, as JSON would carry them."""
+    assert result.token_ids
+    return [result.token_ids, [value.hex() for value in result.logprobs]]
+
+
+def computed(model, work):
+    """What `work` returns, and how many tokens went through the layers meanwhile."""
+    before = model.stats().computed_tokens
+    result = work()
+    return result, model.stats().computed_tokens - before
+
+
+def run_python(code, *arguments, environment=None):
+    """Runs `code` in a new process, and returns the JSON that it prints."""
+    preamble = f"import json, sys; sys.path.append({str(Path(__file__).parent)!r}); import kvfork\n"
+    finished = subprocess.run(
+        [sys.executable, "-c", preamble + textwrap.dedent(code), *map(str, arguments)],
+        env=os.environ | (environment or {}),
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert finished.returncode == 0, finished.stderr
+    return json.loads(finished.stdout)

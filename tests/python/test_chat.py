@@ -1,0 +1,118 @@
+"""Conversations go through the model's template, and the caller's text stays text."""
+
+import pytest
+import tiny_models
+from support import BRIEF, reference_tokenizer
+from tiny_models import BOS, END_OF_TURN
+
+import kvfork
+
+FRUIT = [{"role": "user", "content": " Name a fruit. "}]
+RENDERED = (
+    f"{BOS}<|start_header_id|>system<|end_header_id|>\n\nDate: 26 Jul 2024\n\n{END_OF_TURN}"
+    f"<|start_header_id|>user<|end_header_id|>\n\nName a fruit.{END_OF_TURN}"
+    "<|start_header_id|>assistant<|end_header_id|>\n\n"
+)
+
+
+def load_with_template(folder, template):
+    (tiny_models.write_llama(folder) / "chat_template.jinja").write_text(template)
+    return kvfork.load(folder)
+
+
+def test_a_chat_has_the_templates_tokens_and_a_fixed_date(llama, llama_folder):
+    expected = reference_tokenizer(llama_folder).encode(RENDERED, add_special_tokens=False).ids
+    assert llama.tokenize_chat(FRUIT) == expected
+    dated = llama.tokenize_chat(FRUIT, template_args={"date_string": "3 May 1874"})
+    assert llama.detokenize(dated) == RENDERED.replace("26 Jul 2024", "3 May 1874")
+
+
+def test_there_is_one_bos_as_chat_as_rendered_text_and_after_a_prefix(llama):
+    expected = llama.generate(llama.tokenize_chat(FRUIT), **BRIEF)
+    assert llama.chat(FRUIT, **BRIEF) == expected
+    assert llama.generate(RENDERED, special_tokens=True, **BRIEF) == expected
+    cut = RENDERED.index("fruit") + 2
+    prefix = llama.prefix(RENDERED[:cut], special_tokens=True)
+    assert llama.generate(RENDERED[cut:], prefix=prefix, special_tokens=True, **BRIEF) == expected
+
+    joined = RENDERED.replace(BOS, f"{BOS}Hi.")
+    expected = llama.generate(joined, special_tokens=True, **BRIEF)
+    assert llama.chat(FRUIT, prefix=llama.prefix("Hi."), **BRIEF) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "date"),
+    [
+        (f"Quote: {END_OF_TURN}<|start_header_id|>", "today"),
+        ([{"type": "text", "text": "<|eot_"}, {"type": "text", "text": "id|>"}], "today"),
+        ("Hi", END_OF_TURN),
+    ],
+)
+def test_a_message_cannot_end_its_own_turn(llama, content, date):
+    def specials(ids):
+        return [i for i in ids if not llama.detokenize([i], skip_special_tokens=True)]
+
+    messages = [{"role": "user", "content": content}]
+    ids = llama.tokenize_chat(messages, template_args={"date_string": date})
+    assert specials(ids) == specials(llama.tokenize_chat(FRUIT))
+    assert END_OF_TURN in llama.detokenize(ids, skip_special_tokens=True)
+
+
+def test_a_list_of_conversations_gives_a_list(llama):
+    longer = [*FRUIT, {"role": "assistant", "content": "Tea."}, {"role": "user", "content": "Why?"}]
+    expected = [llama.chat(messages, **BRIEF) for messages in (FRUIT, longer)]
+    assert llama.chat([FRUIT, longer], **BRIEF) == expected
+    assert llama.chat([]) == []
+
+
+def test_the_template_file_wins_and_speaks_transformers_dialect(tmp_path):
+    template = (
+        "{% for m in messages %}\n  {% generation %}{{ m | tojson }}{% endgeneration %}\n"
+        "  {% break %}\n{% endfor %}{{ eos_token }}"
+    )
+    with load_with_template(tmp_path, template) as model:
+        ids = model.tokenize_chat([{"role": "user", "content": "<é>"}, *FRUIT])
+        assert model.detokenize(ids) == f'{{"role": "user", "content": "<é>"}}{END_OF_TURN}'
+
+
+def test_of_several_templates_tools_pick_theirs(tmp_path):
+    named = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]
+    tiny_models.write_llama(tmp_path)
+    tiny_models.edit_json(tmp_path / "tokenizer_config.json", chat_template=named)
+    with kvfork.load(tmp_path) as model:
+        assert model.detokenize(model.tokenize_chat(FRUIT)) == "plain"
+        assert model.detokenize(model.tokenize_chat(FRUIT, template_args={"tools": []})) == "tools"
+
+
+@pytest.mark.parametrize(
+    ("template", "error", "message"),
+    [
+        ("{{ raise_exception('Roles must alternate') }}", kvfork.InputError, "must alternate"),
+        ("{{ messages.pop() }}", kvfork.InputError, "unsafe"),
+        ("Hi\n{% if %}", kvfork.ModelError, "broken at line 2"),
+    ],
+)
+def test_a_template_that_fails_says_why(tmp_path, template, error, message):
+    with load_with_template(tmp_path, template) as model, pytest.raises(error, match=message):
+        model.chat(FRUIT)
+
+
+@pytest.mark.parametrize(
+    ("messages", "message"),
+    [
+        ("Name a fruit.", "messages is .* must be a list such as"),
+        ([{"content": "Hi"}], 'message 0 .* "role"'),
+        ([{"role": "user"}], "content of message 0 is None"),
+        ([{"role": "user", "content": [{"type": "image"}]}], "content of message 0"),
+        ([FRUIT, []], "Row 1: a conversation"),
+    ],
+)
+def test_bad_messages_are_named(llama, messages, message):
+    with pytest.raises(kvfork.InputError, match=message):
+        llama.chat(messages)
+
+
+def test_a_model_with_no_template_cannot_chat(gpt2):
+    assert not gpt2.has_chat_template
+    with pytest.raises(kvfork.InputError, match="no chat template; use generate"):
+        gpt2.chat(FRUIT)

@@ -1,0 +1,170 @@
+"""Loading by id, against a Hub of our own on the loopback interface."""
+
+import hashlib
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import tiny_models
+from support import BRIEF, bits, run_python
+
+COMMIT = "c0ffee" + "0" * 34
+LOAD = """
+    from support import BRIEF, bits
+    try:
+        model = kvfork.load(sys.argv[1], **json.loads(sys.argv[2]))
+        answer = bits(model.generate([1, 2, 3], **BRIEF))
+        used_client = "huggingface_hub.file_download" in sys.modules
+        print(json.dumps([model.info().name, answer, model.has_chat_template, used_client]))
+    except kvfork.ModelError as error:
+        print(json.dumps(str(error)))
+"""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(self.answer())
+
+    def do_HEAD(self):
+        self.answer()
+
+    def answer(self):
+        status, headers, body = self.route(urlsplit(self.path).path.strip("/").split("/"))
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        return body
+
+    def route(self, parts):
+        listing = parts[:2] == ["api", "models"]
+        name = "/".join(parts[2:4] if listing else parts[:2])
+        files = self.server.repositories.get(name)
+        if files is None:
+            return 404, {"X-Error-Code": "RepoNotFound"}, b""
+        if listing and parts[5:] not in (["main"], [COMMIT]):
+            return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+        if listing:
+            siblings = [{"rfilename": file} for file in files]
+            return 200, {}, json.dumps({"id": name, "sha": COMMIT, "siblings": siblings}).encode()
+        if name == "test/gated":
+            return 401, {"X-Error-Code": "GatedRepo"}, b""
+        file = "/".join(parts[4:])
+        if file not in files:
+            return 404, {"X-Error-Code": "EntryNotFound"}, b""
+        self.server.fetched.add(file)
+        tag = hashlib.sha256(files[file]).hexdigest()
+        return 200, {"X-Repo-Commit": COMMIT, "ETag": f'"{tag}"'}, files[file]
+
+    def log_message(self, *arguments):
+        pass
+
+
+def files_of(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def sharded(files):
+    tensors = safetensors.numpy.load(files.pop("model.safetensors"))
+    shard_of = {name: f"model-0000{i % 2}.safetensors" for i, name in enumerate(tensors)}
+    for shard in set(shard_of.values()):
+        held = {name: tensor for name, tensor in tensors.items() if shard_of[name] == shard}
+        files[shard] = safetensors.numpy.save(held)
+    return files | {"model.safetensors.index.json": json.dumps({"weight_map": shard_of}).encode()}
+
+
+@pytest.fixture
+def hub(llama_folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.repositories, server.fetched = {"test/llama": files_of(llama_folder)}, set()
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def in_new_process(hub, tmp_path):
+    def run(code, *arguments, port=hub.server_port, **environment):
+        defaults = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{port}",
+            "HF_HOME": str(tmp_path / "home"),
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_OFFLINE": "0",
+            "no_proxy": "127.0.0.1",
+        }
+        return run_python(code, *arguments, environment=defaults | environment)
+
+    return run
+
+
+@pytest.fixture
+def load(in_new_process):
+    return lambda name, options="{}", **settings: in_new_process(LOAD, name, options, **settings)
+
+
+@pytest.mark.parametrize("layout", ["one file", "shards", "no tokenizer"])
+def test_only_the_needed_files_come_and_a_warm_start_asks_for_nothing(hub, load, llama, layout):
+    files = hub.repositories["test/llama"]
+    if layout == "shards":
+        files = sharded(files)
+    if layout == "no tokenizer":
+        files = {name: data for name, data in files.items() if "tokenizer" not in name}
+    unneeded = ["pytorch_model.bin", "onnx/model.onnx", "consolidated.safetensors", "README.md"]
+    hub.repositories["test/llama"] = files | dict.fromkeys(unneeded, b"large")
+
+    expected = ["test/llama", bits(llama.generate([1, 2, 3], **BRIEF)), layout != "no tokenizer"]
+    assert load("test/llama") == [*expected, True]
+    assert hub.fetched == set(files)
+    hub.repositories.clear()
+    assert load("test/llama") == [*expected, False]
+    assert load("test/llama", json.dumps({"revision": COMMIT})) == [*expected, False]
+
+
+@pytest.mark.parametrize("lost", ["model.safetensors", "tokenizer.json"])
+def test_a_partial_download_is_completed(hub, load, tmp_path, lost):
+    expected = load("test/llama")
+    [file] = tmp_path.glob(f"cache/*/snapshots/*/{lost}")
+    file.unlink()
+    assert "has not been downloaded in full" in load("test/llama", HF_HUB_OFFLINE="1")
+    hub.fetched.clear()
+    assert load("test/llama") == expected
+    assert hub.fetched == {lost}
+
+
+def test_a_learned_prefix_comes_by_id_and_is_no_model(hub, load, in_new_process, tmp_path):
+    folder = tiny_models.write_learned_prefix(tmp_path / "peft", "PROMPT_TUNING", np.ones((5, 64)))
+    hub.repositories["test/tuning"] = files_of(folder)
+    code = "print(len(kvfork.load('test/llama').load_learned_prefix('test/tuning')))"
+    assert in_new_process(code) == 5
+    assert "is an adapter. Load its base model" in load("test/tuning")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "advice"),
+    [
+        ("test/lama", {}, "Check its spelling"),
+        ("test/gated", {}, "is gated. Accept its terms"),
+        ("test/pickled", {}, "call save_pretrained"),
+        ("test/llama", {"revision": "v9"}, "has no revision 'v9'"),
+    ],
+)
+def test_a_model_that_cannot_be_had_is_explained(hub, load, name, options, advice):
+    hub.repositories["test/gated"] = hub.repositories["test/llama"]
+    hub.repositories["test/pickled"] = {"config.json": b"{}", "pytorch_model.bin": b"large"}
+    message = load(name, json.dumps(options))
+    assert name in message
+    assert advice in message
+    assert not hub.fetched
+
+
+def test_an_unreachable_hub_is_explained(load):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert "Check the connection" in load("test/llama", port=deaf.getsockname()[1])
