@@ -36,7 +36,8 @@ endfunction()
 # Same bits: the compiler must never fuse a multiply and an add that the source keeps apart.
 function(kvfork_compile_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow)
+  target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow
+                                           -Wno-missing-field-initializers)
   if(KVFORK_WARNINGS_AS_ERRORS)
     target_compile_options(${target} PRIVATE -Werror)
   endif()

@@ -53,6 +53,9 @@ struct SegmentView {
   // Visible positions, counted from the segment's start. None if begin == end.
   std::uint32_t begin = 0;
   std::uint32_t end = 0;
+  // From this page of the segment on, the row reads consecutive slices in scratch memory instead.
+  std::size_t own_page = kSegmentPages;
+  const std::byte* own_slices = nullptr;
 };
 
 // Softmax attention, not yet normalised, for a tile of query heads.

@@ -11,18 +11,19 @@
 #include <cstddef>
 
 #include "base/arithmetic.h"
+#include "base/page.h"
 #include "tensor/element.h"
 
 namespace kvfork::kernels {
 
 inline constexpr std::size_t kLanes = 16;
 inline constexpr std::size_t kOperandDepthStep = 2 * kLanes;
-inline constexpr std::size_t kPageTokens = 32;
+using kvfork::kPageTokens;
 // Softmax starts afresh at every multiple of this position, on every schedule.
 inline constexpr std::size_t kSegmentTokens = 256;
 inline constexpr std::size_t kSegmentPages = kSegmentTokens / kPageTokens;
 inline constexpr std::size_t kMaxTileRows = 12;
-inline constexpr std::size_t kMaxHeadDim = 256;
+using kvfork::kMaxHeadDim;
 
 // One cache line: kLanes floats, or twice as many bfloat16s.
 struct alignas(64) Line {

@@ -79,6 +79,14 @@ class AttentionKernel {
     const std::byte* upcoming;
   };
 
+  static const std::byte* slice_of(const AttentionTile& tile, const SegmentView& view,
+                                   std::size_t page) {
+    if (page < view.own_page) return view.pages[page] + tile.slice_offset;
+    const std::size_t depth = tile.head_dim + (tile.head_dim + kLanes - 1) / kLanes * kLanes;
+    const std::size_t bytes = kPagePanels * depth / Weights::kStepDepth * Weights::kStepBytes;
+    return view.own_slices + (page - view.own_page) * bytes;
+  }
+
   // Lists the runs in page order, which is the order of the values' chain.
   static Run* find_runs(const AttentionTile& tile, Run* runs) {
     for (std::size_t page = 0; page < kSegmentPages; ++page) {
@@ -87,15 +95,15 @@ class AttentionKernel {
         const SegmentView& view = tile.views[row];
         const bool sees = view.begin < (page + 1) * kPageTokens && view.end > page * kPageTokens &&
                           view.begin < view.end;
-        const std::byte* const bytes = sees ? view.pages[page] : nullptr;
-        if (sees && bytes == previous) {
+        const std::byte* const slice = sees ? slice_of(tile, view, page) : nullptr;
+        if (sees && slice == previous) {
           ++runs[-1].rows;
         } else if (sees) {
           const std::size_t next = page + kSegmentPages;
-          const std::byte* const upcoming = next < view.page_count ? view.pages[next] : bytes;
-          *runs++ = {page, row, 1, bytes + tile.slice_offset, upcoming + tile.slice_offset};
+          *runs++ = {page, row, 1, slice,
+                     next < view.page_count ? view.pages[next] + tile.slice_offset : slice};
         }
-        previous = bytes;
+        previous = slice;
       }
     }
     return runs;

@@ -1,0 +1,157 @@
+#include "base/thread_pool.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "base/processor.h"
+
+namespace kvfork {
+namespace {
+
+// Longer than the serial work between two steps, so a run never pays for a wake-up.
+constexpr std::chrono::microseconds kSpinTime{500};
+
+// How many forks lie between the first process and this one.
+unsigned fork_depth() {
+  static std::atomic<unsigned> depth = [] {
+    pthread_atfork(nullptr, nullptr, [] { ++depth; });
+    return 0U;
+  }();
+  return depth.load(std::memory_order_relaxed);
+}
+
+// Polls for a few microseconds, then offers the core to any thread that has real work.
+template <typename Condition>
+bool spin(const Condition& condition) {
+  for (int attempt = 0; attempt < 128; ++attempt) {
+    if (condition()) return true;
+    relax();
+  }
+  std::this_thread::yield();
+  return false;
+}
+
+}  // namespace
+
+// A job ends when its tasks have, not when every worker has seen it. So a worker that the system
+// has put aside holds nobody up.
+class ThreadPool::Crew {
+ public:
+  explicit Crew(std::size_t threads) {
+    try {
+      for (std::size_t thread = 1; thread < threads; ++thread) {
+        workers_.emplace_back([this, thread] { serve(thread); });
+      }
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+      // The system allows no more threads. Fewer give the same results.
+    }
+  }
+
+  ~Crew() {
+    {
+      const std::scoped_lock lock(mutex_);
+      stopping_ = true;
+    }
+    wake_.notify_all();
+    for (std::thread& worker : workers_) worker.join();
+  }
+
+  bool is_inherited() const { return fork_depth_ != fork_depth(); }
+
+  void run(const Job& job, Profile& profile) {
+    job_ = job;
+    unfinished_.store(job.count, std::memory_order_relaxed);
+    unclaimed_ = static_cast<std::int64_t>(job.count);
+    if (sleepers_ > 0) {
+      const std::scoped_lock lock(mutex_);
+      wake_.notify_all();
+    }
+    work(0);
+
+    const Profile::Zone zone(profile, Profile::Part::kWaiting);
+    while (!spin([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+    }
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  bool has_work() const { return unclaimed_ > 0; }
+
+  // job_ is read only after a task is claimed, and cannot change before that task is reported.
+  void work(std::size_t thread) {
+    std::size_t finished = 0;
+    for (std::int64_t left = 0; (left = unclaimed_.fetch_sub(1)) > 0; ++finished) {
+      try {
+        job_.call(job_.task, job_.count - left, thread);
+      } catch (...) {
+        const std::scoped_lock lock(mutex_);
+        if (!error_) error_ = std::current_exception();
+      }
+    }
+    if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
+  }
+
+  void serve(std::size_t thread) {
+    const FloatMode mode;
+    while (await_work()) work(thread);
+  }
+
+  bool await_work() {
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    do {
+      if (spin([&] { return has_work(); })) return true;
+    } while (std::chrono::steady_clock::now() < deadline);
+
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    if (!stopping_ && !has_work()) wake_.wait(lock);
+    --sleepers_;
+    return !stopping_;
+  }
+
+  alignas(64) std::atomic<std::int64_t> unclaimed_ = 0;
+  alignas(64) std::atomic<std::size_t> unfinished_ = 0;
+  alignas(64) Job job_;
+  std::atomic<int> sleepers_ = 0;
+  const unsigned fork_depth_ = fork_depth();
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool stopping_ = false;
+  std::exception_ptr error_;
+  std::vector<std::thread> workers_;
+};
+
+ThreadPool::ThreadPool(std::size_t threads, Profile& profile)
+    : threads_(threads), profile_(&profile) {}
+
+ThreadPool::~ThreadPool() { forget_parents_crew(); }
+
+// Its threads do not exist here, so it can be neither joined nor destroyed.
+void ThreadPool::forget_parents_crew() {
+  if (crew_ && crew_->is_inherited()) std::ignore = crew_.release();
+}
+
+void ThreadPool::run(const Job& job) {
+  const FloatMode mode;
+  if (job.count <= 1 || threads_ == 1) {
+    for (std::size_t index = 0; index < job.count; ++index) job.call(job.task, index, 0);
+    return;
+  }
+  forget_parents_crew();
+  if (!crew_) crew_ = std::make_unique<Crew>(threads_);
+  crew_->run(job, *profile_);
+}
+
+}  // namespace kvfork

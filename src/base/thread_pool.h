@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "base/profile.h"
+
+namespace kvfork {
+
+// Runs numbered tasks on a fixed set of threads, the caller's among them. Workers spin briefly
+// between jobs and then sleep. They start at first use, and again in a forked child, where OpenMP's
+// would hang. One thread at a time may call run().
+class ThreadPool {
+ public:
+  ThreadPool(std::size_t threads, Profile& profile);
+  ~ThreadPool();
+
+  std::size_t size() const { return threads_; }
+
+  // Calls task(index, thread) for every index below `count`, roughly in order, with thread below
+  // size(). If tasks throw, the first exception reaches the caller after all have ended.
+  template <typename Task>
+  void run(std::size_t count, const Task& task) {
+    run({.count = count,
+         .task = &task,
+         .call = [](const void* self, std::size_t index, std::size_t thread) {
+           (*static_cast<const Task*>(self))(index, thread);
+         }});
+  }
+
+ private:
+  struct Job {
+    std::size_t count = 0;
+    const void* task = nullptr;
+    void (*call)(const void* task, std::size_t index, std::size_t thread) = nullptr;
+  };
+  class Crew;
+
+  void run(const Job& job);
+  void forget_parents_crew();
+
+  std::size_t threads_;
+  Profile* profile_;
+  std::unique_ptr<Crew> crew_;
+};
+
+}  // namespace kvfork

@@ -1,0 +1,1 @@
+kvfork_layer(tensor SOURCES element.cpp tensor_source.cpp)
