@@ -1,0 +1,1 @@
+kvfork_layer(backend USES tensor sampler)

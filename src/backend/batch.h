@@ -1,0 +1,63 @@
+// One step's share of the forest, as plain data. Each token is a row of the step's products.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "base/page.h"
+#include "kvfork/types.h"
+#include "sampler/reduction.h"
+
+namespace kvfork {
+
+// Consecutive rows that continue one sequence. Each attends to the sequence up to itself.
+struct Strand {
+  std::size_t row = 0;
+  std::size_t position = 0;  // Of its first row.
+  std::size_t count = 0;
+  // The sequence's pages. They may hold slots that earlier strands of this batch are filling.
+  std::span<const PageId> pages;
+  // Made before the strand's own states are stored, and after those of earlier strands are.
+  std::optional<PageCopy> copy;
+  // If set, the strand is loose: it reads the pages before `position` but stores nothing in them,
+  // and its keys last for this step alone. The last row's hidden state is written here.
+  float* loose_hidden = nullptr;
+
+  bool is_loose() const { return loose_hidden != nullptr; }
+};
+
+// A token, or an input vector of the model's width.
+using RowInput = std::variant<Token, const float*>;
+
+// A final hidden state to project onto the vocabulary, and what to make of the logits.
+struct HeadRow {
+  struct Cached {
+    PageId page = 0;
+    std::size_t slot = 0;
+  };
+  struct InBatch {
+    std::size_t row = 0;
+  };
+
+  std::variant<Cached, InBatch, const float*> hidden;
+  Reduction reduction;
+};
+
+struct Batch {
+  std::vector<RowInput> inputs;
+  std::vector<Strand> strands;  // In row order, covering every row.
+  std::vector<HeadRow> head_rows;
+
+  std::size_t rows() const { return inputs.size(); }
+
+  void clear() {
+    inputs.clear();
+    strands.clear();
+    head_rows.clear();
+  }
+};
+
+}  // namespace kvfork

@@ -1,0 +1,288 @@
+#include "backend/cpu/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+namespace kvfork::cpu {
+namespace {
+
+using kernels::AttentionState;
+using kernels::kLanes;
+using kernels::kSegmentPages;
+using kernels::kSegmentTokens;
+using kernels::Line;
+using kernels::SegmentView;
+
+// A group's queries and sums stay in the second-level cache beside a segment.
+constexpr std::size_t kGroupTiles = 24;
+constexpr std::size_t kMaxPartialStateBytes = 32 << 20;
+
+// The lines of one tile's state: its peaks, its masses and its weighted values.
+std::size_t state_lines(std::size_t head_dim) {
+  return 2 + ceil_div(head_dim, kLanes) * kernels::kMaxTileRows;
+}
+
+AttentionState state_at(Line* lines) {
+  return {.weighted = lines + 2, .peak = lines, .mass = lines + 1};
+}
+
+}  // namespace
+
+class SharedAttention::Task {
+ public:
+  Task(SharedAttention& owner, const Rows& qkv, const Attention& attention, std::size_t index,
+       std::size_t thread)
+      : owner_(owner),
+        workspace_(owner.workspaces_[thread]),
+        qkv_(qkv),
+        attention_(attention),
+        head_dim_(owner.pages_->shape().head_dim),
+        fan_(attention.heads / owner.pages_->shape().kv_heads),
+        head_(index % owner.pages_->shape().kv_heads),
+        group_(owner.plan_.groups()[index / owner.pages_->shape().kv_heads]),
+        slice_offset_(owner.pages_->slice_offset(attention.layer, head_)),
+        tiling_(group_.count * fan_, owner.context_.kernels.max_tile_rows) {}
+
+  std::size_t tiles() const { return tiling_.tiles; }
+  std::size_t segments() const { return group_.segments; }
+
+  void pack_queries() {
+    workspace_.queries.reserve(tiles() * query_lines());
+    for_queries([&](std::size_t tile, std::size_t lane, std::size_t row, std::size_t offset) {
+      std::array<float, kernels::kMaxHeadDim> query;
+      std::copy_n(qkv_[row] + offset, head_dim_, query.data());
+      owner_.keys_->encode(query.data(), row, attention_, attention_.query_norm.get());
+      owner_.context_.precision.pack_row(query.data(), head_dim_, queries(tile) + lane,
+                                         tiling_.height(tile));
+    });
+  }
+
+  void attend(std::size_t segment, std::size_t tile, Line* out) {
+    const std::size_t height = tiling_.height(tile);
+    std::array<SegmentView, kernels::kMaxTileRows> views;
+    const AttentionPlan::Row* row = first_row(tile);
+    const Strand* assembled = nullptr;
+    std::size_t fan_index = tile * tiling_.tile_rows % fan_;
+    for (std::size_t lane = 0; lane < height; ++lane) {
+      views[lane] = view_of(*row, segment);
+      if (row->strand->is_loose() && views[lane].begin < views[lane].end) {
+        if (std::exchange(assembled, row->strand) == row->strand) {
+          views[lane].own_page = views[lane - 1].own_page;
+          views[lane].own_slices = views[lane - 1].own_slices;
+        } else {
+          assemble(*row, segment, lane, views[lane]);
+        }
+      }
+      if (++fan_index == fan_) {
+        fan_index = 0;
+        ++row;
+      }
+    }
+    owner_.context_.precision.attend({.queries = queries(tile),
+                                      .rows = height,
+                                      .head_dim = head_dim_,
+                                      .scale = attention_.scale,
+                                      .views = views.data(),
+                                      .slice_offset = slice_offset_},
+                                     state_at(out));
+  }
+
+  void clear_totals() {
+    const std::size_t lines = tiles() * state_lines(head_dim_);
+    std::fill_n(workspace_.states.reserve(lines + state_lines(head_dim_)), lines, Line{});
+    for (std::size_t tile = 0; tile < tiles(); ++tile) {
+      std::ranges::fill(state_at(state(tile)).peak->lanes, -std::numeric_limits<float>::infinity());
+    }
+  }
+
+  // Valid after clear_totals().
+  Line* spare_state() const { return state(tiles()); }
+
+  void fold(std::size_t tile, Line* next) {
+    owner_.context_.kernels.merge(state_at(state(tile)), state_at(next), tiling_.height(tile),
+                                  head_dim_);
+  }
+
+  void write(Rows& out) const {
+    for_queries([&](std::size_t tile, std::size_t lane, std::size_t row, std::size_t offset) {
+      const AttentionState total = state_at(state(tile));
+      const float scale = 1 / total.mass->lanes[lane];
+      for (std::size_t dim = 0; dim < head_dim_; dim += kLanes) {
+        Line line = total.weighted[dim / kLanes * tiling_.height(tile) + lane];
+        // A masked slot adds a zero of either sign. Adding +0 settles it.
+        for (float& x : line.lanes) x = x * scale + 0.0F;
+        std::copy_n(line.lanes, std::min(kLanes, head_dim_ - dim), out[row] + offset + dim);
+      }
+    });
+  }
+
+ private:
+  std::size_t query_lines() const {
+    return round_up(head_dim_, kernels::kOperandDepthStep) / owner_.context_.precision.line_depth *
+           tiling_.tile_rows;
+  }
+  Line* queries(std::size_t tile) const { return workspace_.queries.data() + tile * query_lines(); }
+  Line* state(std::size_t tile) const {
+    return workspace_.states.data() + tile * state_lines(head_dim_);
+  }
+  const AttentionPlan::Row* first_row(std::size_t tile) const {
+    return &owner_.plan_.rows()[group_.first + tile * tiling_.tile_rows / fan_];
+  }
+
+  // Calls visit(tile, lane, the batch's row, the query head's offset in that row).
+  template <typename Visit>
+  void for_queries(const Visit& visit) const {
+    std::size_t tile = 0;
+    std::size_t lane = 0;
+    for (std::size_t i = 0; i < group_.count; ++i) {
+      const std::size_t row = owner_.plan_.rows()[group_.first + i].row;
+      for (std::size_t head = head_ * fan_; head < (head_ + 1) * fan_; ++head) {
+        visit(tile, lane, row, head * head_dim_);
+        if (++lane == tiling_.tile_rows) {
+          lane = 0;
+          ++tile;
+        }
+      }
+    }
+  }
+
+  SegmentView view_of(const AttentionPlan::Row& row, std::size_t segment) const {
+    const std::size_t start = segment * kSegmentTokens;
+    const std::size_t end = row.position + 1;
+    const std::size_t begin = attention_.window > 0 ? end - std::min(end, attention_.window) : 0;
+    const auto within = [&](std::size_t position) {
+      return static_cast<std::uint32_t>(std::clamp(position, start, start + kSegmentTokens) -
+                                        start);
+    };
+    const std::size_t page = std::min(segment * kSegmentPages, row.strand->pages.size());
+    return {.pages = row.pages + page,
+            .page_count = row.strand->pages.size() - page,
+            .begin = within(begin),
+            .end = within(end)};
+  }
+
+  // Gives a loose strand the slices that it would have had as a cached sequence: a copy of the one
+  // that it branches from, with its own keys written in.
+  void assemble(const AttentionPlan::Row& row, std::size_t segment, std::size_t lane,
+                SegmentView& view) {
+    const Strand& strand = *row.strand;
+    const std::size_t start = segment * kSegmentTokens;
+    const std::size_t first = std::max(strand.position, start);
+    const std::size_t end = std::min(strand.position + strand.count, start + kSegmentTokens);
+    if (first >= end) return;
+
+    const std::size_t slice_bytes = owner_.pages_->layout().bytes();
+    const std::size_t lane_bytes = (kSegmentPages + 1) * slice_bytes;  // Odd, to spare cache sets.
+    std::byte* slices =
+        workspace_.loose_slices.reserve(kernels::kMaxTileRows * lane_bytes) + lane * lane_bytes;
+    view.own_page = (first - start) / kPageTokens;
+    view.own_slices = slices;
+    if (first % kPageTokens != 0) {
+      std::memcpy(slices, row.pages[first / kPageTokens] + slice_offset_, slice_bytes);
+    }
+    for (std::size_t position = first; position < end; ++position) {
+      const std::size_t page = position / kPageTokens - first / kPageTokens;
+      owner_.keys_->put_loose(qkv_[strand.row + position - strand.position], attention_, head_,
+                              slices + page * slice_bytes, position % kPageTokens);
+    }
+  }
+
+  const SharedAttention& owner_;
+  Workspace& workspace_;
+  const Rows& qkv_;
+  const Attention& attention_;
+  std::size_t head_dim_;
+  std::size_t fan_;  // Query heads a key head.
+  std::size_t head_;
+  AttentionPlan::Group group_;
+  std::size_t slice_offset_;
+  Tiling tiling_;
+};
+
+SharedAttention::SharedAttention(const Context& context, const Pages& pages, const KeyWriter& keys)
+    : context_(context), pages_(&pages), keys_(&keys), workspaces_(context.pool.size()) {}
+
+void SharedAttention::begin(const Batch& batch) { unplanned_ = &batch; }
+
+void SharedAttention::run(const Rows& qkv, const Attention& attention, Rows& out) {
+  const StateShape& shape = pages_->shape();
+  const std::size_t fan = attention.heads / shape.kv_heads;
+  const std::size_t tile_rows = context_.kernels.max_tile_rows;
+  if (unplanned_ != nullptr) {
+    plan_.build(*std::exchange(unplanned_, nullptr), *pages_,
+                ceil_div(kGroupTiles * tile_rows, fan));
+  }
+  out.reshape(qkv.rows(), attention.heads * shape.head_dim);
+
+  std::size_t segments = 0;
+  std::size_t tiles = 0;
+  for (const AttentionPlan::Group& group : plan_.groups()) {
+    segments = std::max(segments, group.segments);
+    tiles = std::max(tiles, ceil_div(group.count * fan, tile_rows));
+  }
+  const std::size_t tasks = plan_.groups().size() * shape.kv_heads;
+  const std::size_t threads = context_.pool.size();
+  const std::size_t segment_lines = tiles * state_lines(shape.head_dim);
+  const bool leaves_threads_idle = tasks < 4 * threads && tasks % threads != 0;
+  if (leaves_threads_idle && segments > 1 &&
+      tasks * segments * segment_lines * sizeof(Line) <= kMaxPartialStateBytes) {
+    run_by_segment(qkv, attention, out, segments, segment_lines);
+  } else {
+    run_whole(qkv, attention, out);
+  }
+}
+
+void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Rows& out) {
+  const std::size_t tasks = plan_.groups().size() * pages_->shape().kv_heads;
+  context_.pool.run(tasks, [&](std::size_t index, std::size_t thread) {
+    Task task(*this, qkv, attention, index, thread);
+    task.pack_queries();
+    task.clear_totals();
+    for (std::size_t segment = 0; segment < task.segments(); ++segment) {
+      for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
+        task.attend(segment, tile, task.spare_state());
+        task.fold(tile, task.spare_state());
+      }
+    }
+    task.write(out);
+  });
+}
+
+void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention, Rows& out,
+                                     std::size_t segments, std::size_t segment_lines) {
+  const std::size_t tasks = plan_.groups().size() * pages_->shape().kv_heads;
+  Line* const states = partial_states_.reserve(tasks * segments * segment_lines);
+  const auto state = [&](std::size_t index, std::size_t segment, std::size_t tile) {
+    return states + (index * segments + segment) * segment_lines +
+           tile * state_lines(pages_->shape().head_dim);
+  };
+
+  // Runs of segments, so that packing the queries and prefetching still pay.
+  const std::size_t run = ceil_div(tasks * segments, 4 * context_.pool.size());
+  const std::size_t runs = ceil_div(segments, run);
+  context_.pool.run(tasks * runs, [&](std::size_t index, std::size_t thread) {
+    Task task(*this, qkv, attention, index / runs, thread);
+    task.pack_queries();
+    const std::size_t first = index % runs * run;
+    for (std::size_t segment = first; segment < std::min(first + run, task.segments()); ++segment) {
+      for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
+        task.attend(segment, tile, state(index / runs, segment, tile));
+      }
+    }
+  });
+  context_.pool.run(tasks, [&](std::size_t index, std::size_t thread) {
+    Task task(*this, qkv, attention, index, thread);
+    task.clear_totals();
+    for (std::size_t segment = 0; segment < task.segments(); ++segment) {
+      for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
+        task.fold(tile, state(index, segment, tile));
+      }
+    }
+    task.write(out);
+  });
+}
+
+}  // namespace kvfork::cpu

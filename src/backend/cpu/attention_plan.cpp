@@ -1,0 +1,71 @@
+#include "backend/cpu/attention_plan.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace kvfork::cpu {
+namespace {
+
+// The strands of one sequence have the very same span, and are neighbours in the batch.
+bool same_sequence(const Strand& a, const Strand& b) { return a.pages.data() == b.pages.data(); }
+
+bool share_a_page(const Strand& a, const Strand& b) {
+  return !a.pages.empty() && !b.pages.empty() && a.pages.front() == b.pages.front();
+}
+
+}  // namespace
+
+void AttentionPlan::build(const Batch& batch, const Pages& pages, std::size_t max_group_rows) {
+  order_rows(batch, pages);
+  groups_.clear();
+  for (std::size_t first = 0, end = 1; first < rows_.size(); first = end++) {
+    const Strand& leader = *rows_[first].strand;
+    while (end < rows_.size() &&
+           (rows_[end].strand == &leader || share_a_page(*rows_[end].strand, leader))) {
+      ++end;
+    }
+    add_groups(first, end - first, max_group_rows);
+  }
+  std::ranges::stable_sort(groups_, std::greater(), [&](const Group& group) {
+    return group.count * (rows_[group.first + group.count - 1].position + 1);
+  });
+}
+
+void AttentionPlan::order_rows(const Batch& batch, const Pages& pages) {
+  strands_.clear();
+  std::size_t page_count = 0;
+  for (const Strand& strand : batch.strands) {
+    if (strands_.empty() || !same_sequence(*strands_.back(), strand)) {
+      page_count += strand.pages.size();
+    }
+    strands_.push_back(&strand);
+  }
+  std::ranges::stable_sort(strands_, [](const Strand* a, const Strand* b) {
+    return !same_sequence(*a, *b) && std::ranges::lexicographical_compare(a->pages, b->pages);
+  });
+
+  addresses_.clear();
+  addresses_.reserve(page_count);  // Rows point into it.
+  rows_.clear();
+  for (const Strand* strand : strands_) {
+    if (rows_.empty() || !same_sequence(*rows_.back().strand, *strand)) {
+      for (const PageId page : strand->pages) addresses_.push_back(pages.bytes(page));
+    }
+    const auto* table = addresses_.data() + addresses_.size() - strand->pages.size();
+    for (std::size_t i = 0; i < strand->count; ++i) {
+      rows_.push_back({strand->row + i, strand->position + i, strand, table});
+    }
+  }
+}
+
+void AttentionPlan::add_groups(std::size_t first, std::size_t count, std::size_t max_group_rows) {
+  for (const std::size_t end = first + count; first < end; first += max_group_rows) {
+    Group group{.first = first, .count = std::min(max_group_rows, end - first)};
+    for (std::size_t i = first; i < first + group.count; ++i) {
+      group.segments = std::max(group.segments, rows_[i].position / kernels::kSegmentTokens + 1);
+    }
+    groups_.push_back(group);
+  }
+}
+
+}  // namespace kvfork::cpu

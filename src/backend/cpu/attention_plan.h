@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backend/batch.h"
+#include "backend/cpu/pages.h"
+
+namespace kvfork::cpu {
+
+// Orders a batch's rows so that those which read the same pages are neighbours, and cuts them into
+// groups. A group goes through each segment of keys together, so it reads them from memory once.
+// Made once a step, for every layer.
+class AttentionPlan {
+ public:
+  struct Row {
+    std::size_t row = 0;  // In the batch.
+    std::size_t position = 0;
+    const Strand* strand = nullptr;
+    const std::byte* const* pages = nullptr;  // The addresses of the strand's pages.
+  };
+  struct Group {
+    std::size_t first = 0;  // In rows().
+    std::size_t count = 0;
+    std::size_t segments = 0;  // Up to its furthest row.
+  };
+
+  void build(const Batch& batch, const Pages& pages, std::size_t max_group_rows);
+
+  const std::vector<Row>& rows() const { return rows_; }
+  // The most work first, so that the threads end together.
+  const std::vector<Group>& groups() const { return groups_; }
+
+ private:
+  void order_rows(const Batch& batch, const Pages& pages);
+  void add_groups(std::size_t first, std::size_t count, std::size_t max_group_rows);
+
+  std::vector<const Strand*> strands_;
+  std::vector<const std::byte*> addresses_;
+  std::vector<Row> rows_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace kvfork::cpu

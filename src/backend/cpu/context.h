@@ -1,0 +1,69 @@
+// What the operations of the CPU backend share.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "backend/operands.h"
+#include "base/arithmetic.h"
+#include "base/memory.h"
+#include "base/profile.h"
+#include "base/thread_pool.h"
+#include "kernels/kernels.h"
+
+namespace kvfork::cpu {
+
+struct Context {
+  const kernels::Kernels& kernels;
+  const kernels::PrecisionKernels& precision;
+  ThreadPool& pool;
+  Profile& profile;
+
+  // Calls body(first, end, thread) on ranges that cover `rows`, each about 16,000 elements of work.
+  template <typename Body>
+  void for_rows(std::size_t rows, std::size_t width, const Body& body) const {
+    const std::size_t step = ceil_div(16'384, width);
+    pool.run(ceil_div(rows, step), [&](std::size_t task, std::size_t thread) {
+      body(task * step, std::min(rows, (task + 1) * step), thread);
+    });
+  }
+};
+
+struct NormWeights final : Norm {
+  std::vector<float> weight;
+  std::vector<float> bias;
+  float epsilon = 0;
+
+  void apply(const kernels::Kernels& kernels, const float* x, float* out) const {
+    kernels.norm(x, weight.size(), weight.data(), bias.empty() ? nullptr : bias.data(), epsilon,
+                 out);
+  }
+};
+
+// Rows of floats, each with room for whole panels.
+class Rows final : public Activations {
+ public:
+  // Keeps the contents only if the shape stays.
+  void reshape(std::size_t rows, std::size_t width) {
+    rows_ = rows;
+    width_ = width;
+    // An odd number of lines, so that the rows of a tile do not compete for one cache set.
+    stride_ = (ceil_div(width, kernels::kLanes) | 1) * kernels::kLanes;
+    floats_.reserve(rows * stride_);
+  }
+
+  std::size_t rows() const { return rows_; }
+  std::size_t width() const { return width_; }
+  std::size_t stride() const { return stride_; }
+  float* operator[](std::size_t row) { return floats_.data() + row * stride_; }
+  const float* operator[](std::size_t row) const { return floats_.data() + row * stride_; }
+
+ private:
+  Scratch<float> floats_;
+  std::size_t rows_ = 0;
+  std::size_t width_ = 0;
+  std::size_t stride_ = 0;
+};
+
+}  // namespace kvfork::cpu

@@ -1,0 +1,139 @@
+#include "backend/cpu/key_writer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+namespace kvfork::cpu {
+namespace {
+
+const std::byte* as_bytes(const float* vector) {
+  return reinterpret_cast<const std::byte*>(vector);
+}
+
+}  // namespace
+
+void KeyWriter::begin(const Batch& batch) {
+  batch_ = &batch;
+  failed_ = std::vector<std::atomic<bool>>(batch.strands.size());
+  angles_of_ = nullptr;
+}
+
+std::size_t KeyWriter::key_offset(const Attention& attention, std::size_t head) const {
+  return (attention.heads + head) * pages_->shape().head_dim;
+}
+
+std::size_t KeyWriter::value_offset(const Attention& attention, std::size_t head) const {
+  return key_offset(attention, pages_->shape().kv_heads + head);
+}
+
+void KeyWriter::prepare_angles(const std::vector<float>& frequencies) {
+  angles_of_ = &frequencies;
+  const std::size_t half = frequencies.size();
+  angles_.reshape(batch_->rows(), 2 * half);
+  for (const Strand& strand : batch_->strands) {
+    for (std::size_t i = 0; i < strand.count; ++i) {
+      float* out = angles_[strand.row + i];
+      for (std::size_t pair = 0; pair < half; ++pair) {
+        // The angle is rounded to float32 as transformers rounds it. Its cosine is then taken in
+        // double, so that every C library agrees on the float.
+        const double angle = static_cast<float>(strand.position + i) * frequencies[pair];
+        out[pair] = static_cast<float>(std::cos(angle));
+        out[half + pair] = static_cast<float>(std::sin(angle));
+      }
+    }
+  }
+}
+
+void KeyWriter::encode(float* head, std::size_t row, const Attention& attention,
+                       const Norm* norm) const {
+  if (norm != nullptr) static_cast<const NormWeights*>(norm)->apply(context_.kernels, head, head);
+  if (attention.frequencies) {
+    const std::size_t head_dim = pages_->shape().head_dim;
+    context_.kernels.rotate(head, head_dim, angles_[row], angles_[row] + head_dim / 2, head);
+  }
+}
+
+bool KeyWriter::narrow(float* vector) const {
+  const StateShape& shape = pages_->shape();
+  if (shape.element == Element::kFloat32) return all_finite(vector, shape.element, shape.head_dim);
+  std::uint16_t rounded[kernels::kMaxHeadDim];
+  convert(vector, Element::kFloat32, rounded, shape.element, shape.head_dim);
+  std::memcpy(vector, rounded, shape.head_dim * sizeof rounded[0]);
+  return all_finite(rounded, shape.element, shape.head_dim);
+}
+
+void KeyWriter::write(Rows& qkv, const Attention& attention) {
+  if (attention.frequencies && attention.frequencies.get() != angles_of_) {
+    prepare_angles(*attention.frequencies);
+  }
+  // A task is a head, not a row: a copy must see the slots that earlier strands have just filled.
+  context_.for_rows(pages_->shape().kv_heads, 8 * batch_->rows() * pages_->shape().head_dim,
+                    [&](std::size_t first, std::size_t end, std::size_t /*thread*/) {
+                      for (std::size_t head = first; head < end; ++head) {
+                        write_head(qkv, attention, head);
+                      }
+                    });
+}
+
+void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t head) {
+  const std::size_t offset = pages_->slice_offset(attention.layer, head);
+  for (std::size_t index = 0; index < batch_->strands.size(); ++index) {
+    const Strand& strand = batch_->strands[index];
+    if (strand.copy) {
+      std::memcpy(pages_->bytes(strand.copy->to) + offset,
+                  pages_->bytes(strand.copy->from) + offset, pages_->layout().bytes());
+    }
+    for (std::size_t i = 0; i < strand.count; ++i) {
+      float* key = qkv[strand.row + i] + key_offset(attention, head);
+      float* value = qkv[strand.row + i] + value_offset(attention, head);
+      encode(key, strand.row + i, attention, attention.key_norm.get());
+      if (!narrow(key) || !narrow(value)) {
+        failed_[index] = true;
+        std::fill_n(key, pages_->shape().head_dim, 0.0F);
+        std::fill_n(value, pages_->shape().head_dim, 0.0F);
+      }
+      if (strand.is_loose()) continue;
+      const std::size_t position = strand.position + i;
+      pages_->layout().put(pages_->bytes(strand.pages[position / kPageTokens]) + offset,
+                           position % kPageTokens, as_bytes(key), as_bytes(value));
+    }
+  }
+}
+
+void KeyWriter::put_loose(const float* qkv_row, const Attention& attention, std::size_t head,
+                          std::byte* slice, std::size_t slot) const {
+  pages_->layout().put(slice, slot, as_bytes(qkv_row + key_offset(attention, head)),
+                       as_bytes(qkv_row + value_offset(attention, head)));
+}
+
+void KeyWriter::write_hidden(const Rows& hidden) {
+  const std::size_t width = hidden.width();
+  for (std::size_t index = 0; index < batch_->strands.size(); ++index) {
+    const Strand& strand = batch_->strands[index];
+    if (strand.copy) {
+      std::copy_n(pages_->hidden(strand.copy->from, 0), strand.position % kPageTokens * width,
+                  pages_->hidden(strand.copy->to, 0));
+    }
+    for (std::size_t i = 0; i < strand.count; ++i) {
+      const float* row = hidden[strand.row + i];
+      if (!all_finite(row, Element::kFloat32, width)) failed_[index] = true;
+      const std::size_t position = strand.position + i;
+      std::copy_n(row, width,
+                  strand.is_loose() ? strand.loose_hidden
+                                    : pages_->hidden(strand.pages[position / kPageTokens],
+                                                     position % kPageTokens));
+    }
+  }
+}
+
+std::vector<std::size_t> KeyWriter::failed_strands() const {
+  std::vector<std::size_t> strands;
+  for (std::size_t index = 0; index < failed_.size(); ++index) {
+    if (failed_[index]) strands.push_back(index);
+  }
+  return strands;
+}
+
+}  // namespace kvfork::cpu

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "backend/batch.h"
+#include "backend/cpu/context.h"
+#include "backend/cpu/pages.h"
+
+namespace kvfork::cpu {
+
+// The first half of attention: puts a layer's new keys and values where the second half reads them.
+class KeyWriter {
+ public:
+  KeyWriter(const Context& context, Pages& pages) : context_(context), pages_(&pages) {}
+
+  void begin(const Batch& batch);
+
+  // Makes the batch's page copies and stores every row's key and value, or zeros if either is not
+  // finite. Those of loose rows stay in `qkv`, already in the pages' element type.
+  void write(Rows& qkv, const Attention& attention);
+  // The same for final hidden states.
+  void write_hidden(const Rows& hidden);
+  // The strands that met a non-finite number since begin().
+  std::vector<std::size_t> failed_strands() const;
+
+  // Applies a head's norm, if any, and RoPE, if any, in place. Valid after write().
+  void encode(float* head, std::size_t row, const Attention& attention, const Norm* norm) const;
+  // Puts a loose row's key and value in a slice of scratch memory.
+  void put_loose(const float* qkv_row, const Attention& attention, std::size_t head,
+                 std::byte* slice, std::size_t slot) const;
+
+ private:
+  void prepare_angles(const std::vector<float>& frequencies);
+  void write_head(Rows& qkv, const Attention& attention, std::size_t head);
+  // Rounds in place, to the front of the vector. Says whether the result is finite.
+  bool narrow(float* vector) const;
+  std::size_t key_offset(const Attention& attention, std::size_t head) const;
+  std::size_t value_offset(const Attention& attention, std::size_t head) const;
+
+  Context context_;
+  Pages* pages_;
+  const Batch* batch_ = nullptr;
+  std::vector<std::atomic<bool>> failed_;  // By strand.
+  const std::vector<float>* angles_of_ = nullptr;
+  Rows angles_;  // Each row's cosines, then its sines.
+};
+
+}  // namespace kvfork::cpu

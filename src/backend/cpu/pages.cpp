@@ -1,0 +1,61 @@
+#include "backend/cpu/pages.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace kvfork::cpu {
+
+Pages::Pages(const StateShape& shape, std::size_t count)
+    : shape_(shape),
+      layout_(shape.element, shape.head_dim),
+      stride_(page_bytes(shape)),
+      memory_(count * stride_) {}
+
+std::size_t Pages::page_bytes(const StateShape& shape) {
+  const std::size_t slice = SliceLayout(shape.element, shape.head_dim).bytes();
+  const std::size_t hidden = kPageTokens * shape.hidden_size * sizeof(float);
+  // An odd number of slices, so that one head's slices of successive pages share no cache sets.
+  return ((shape.layers * shape.kv_heads + ceil_div(hidden, slice)) | 1) * slice;
+}
+
+void Pages::copy(PageCopy copy) { std::memcpy(bytes(copy.to), bytes(copy.from), stride_); }
+
+void Pages::discard(std::span<const PageId> ascending) {
+  // Neighbours go together, or no huge page would ever be whole.
+  for (std::size_t first = 0, end = 0; first < ascending.size(); first = end) {
+    while (end < ascending.size() && ascending[end] - ascending[first] == end - first) ++end;
+    memory_.discard(ascending[first] * stride_, (end - first) * stride_);
+  }
+}
+
+std::size_t Pages::vector_offset(std::size_t token, std::size_t slice) const {
+  return token * shape_.key_bytes() + slice * shape_.head_dim * size_of(shape_.element);
+}
+
+void Pages::import_states(const TokenStates& states, PageId page, std::size_t slot,
+                          ThreadPool& pool) {
+  pool.run(shape_.layers, [&](std::size_t layer, std::size_t /*thread*/) {
+    for (std::size_t head = 0; head < shape_.kv_heads; ++head) {
+      for (std::size_t token = 0; token < states.tokens; ++token) {
+        const std::size_t offset = vector_offset(token, layer * shape_.kv_heads + head);
+        layout_.put(bytes(page) + slice_offset(layer, head), slot + token, &states.keys[offset],
+                    &states.values[offset]);
+      }
+    }
+  });
+  std::ranges::copy(states.hidden, hidden(page, slot));
+}
+
+void Pages::export_states(PageId page, std::size_t slot, std::size_t count, TokenStates& out,
+                          std::size_t at) const {
+  for (std::size_t slice = 0; slice < shape_.layers * shape_.kv_heads; ++slice) {
+    for (std::size_t token = 0; token < count; ++token) {
+      const std::size_t offset = vector_offset(at + token, slice);
+      layout_.get(bytes(page) + slice * layout_.bytes(), slot + token, &out.keys[offset],
+                  &out.values[offset]);
+    }
+  }
+  std::copy_n(hidden(page, slot), count * shape_.hidden_size, &out.hidden[at * shape_.hidden_size]);
+}
+
+}  // namespace kvfork::cpu

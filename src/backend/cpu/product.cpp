@@ -1,0 +1,132 @@
+#include "backend/cpu/product.h"
+
+#include <algorithm>
+
+namespace kvfork::cpu {
+namespace {
+
+using kernels::kLanes;
+using kernels::Line;
+
+// A block's slab of the operand and its sums stay in the second-level cache.
+constexpr std::size_t kBlockRows = 132;
+constexpr std::size_t kSlabBytesPerRow = 4096;
+constexpr std::size_t kBlockSumLines = 2048;
+// The widest tile spans this many panels.
+constexpr std::size_t kStripPanels = 4;
+
+kernels::Epilogue epilogue_of(Output output) {
+  switch (output) {
+    case Output::kResidual:
+      return kernels::Epilogue::kAdd;
+    case Output::kGeluTanh:
+      return kernels::Epilogue::kGeluTanh;
+    case Output::kGeluErf:
+      return kernels::Epilogue::kGeluErf;
+    case Output::kSwiGlu:
+      return kernels::Epilogue::kSwiGlu;
+    default:
+      return kernels::Epilogue::kStore;
+  }
+}
+
+}  // namespace
+
+Product::Product(const Context& context) : context_(context), workspaces_(context.pool.size()) {}
+
+void Product::run(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix, Rows& out) {
+  pack(in, norm);
+  plan(matrix);
+  out.reshape(in.rows(), matrix.outputs());
+  context_.pool.run(blocks_.size(), [&](std::size_t task, std::size_t thread) {
+    multiply(blocks_[task], matrix, workspaces_[thread], out);
+  });
+}
+
+std::size_t Product::tile_stride() const {
+  return slab_depth_ / context_.precision.line_depth * tiling_.tile_rows;
+}
+
+Line* Product::operand_tile(std::size_t k, std::size_t tile) const {
+  return operand_.data() + (k / slab_depth_ * tiling_.tiles + tile) * tile_stride();
+}
+
+void Product::pack(const Rows& in, const NormWeights* norm) {
+  const std::size_t depth = in.width();
+  tiling_ = Tiling(in.rows(), context_.kernels.max_tile_rows);
+  // A few rows fit the cache at any depth, and whole panels stream best.
+  const std::size_t row_bytes = depth * sizeof(Line) / context_.precision.line_depth;
+  const std::size_t slabs =
+      ceil_div(row_bytes * std::min(in.rows(), kBlockRows), kSlabBytesPerRow * kBlockRows);
+  slab_depth_ = round_up(ceil_div(depth, slabs), kernels::kOperandDepthStep);
+  operand_.reserve(slabs * tiling_.tiles * tile_stride());
+
+  context_.for_rows(in.rows(), depth, [&](std::size_t first, std::size_t end, std::size_t thread) {
+    for (std::size_t row = first; row < end; ++row) {
+      const float* x = in[row];
+      if (norm != nullptr) {
+        float* normalised = workspaces_[thread].normalised.reserve(depth);
+        norm->apply(context_.kernels, x, normalised);
+        x = normalised;
+      }
+      const std::size_t tile = row / tiling_.tile_rows;
+      for (std::size_t k = 0; k < depth; k += slab_depth_) {
+        context_.precision.pack_row(x + k, std::min(slab_depth_, depth - k),
+                                    operand_tile(k, tile) + row % tiling_.tile_rows,
+                                    tiling_.height(tile));
+      }
+    }
+  });
+}
+
+// Blocks start large, for long streams of weights, and shrink so that the threads end together.
+void Product::plan(const PackedMatrix& matrix) {
+  const std::size_t threads = context_.pool.size();
+  const std::size_t row_blocks = ceil_div(tiling_.tiles, kBlockRows / tiling_.tile_rows);
+  const std::size_t block_tiles = ceil_div(tiling_.tiles, row_blocks);
+  const std::size_t widest = kBlockSumLines / (block_tiles * tiling_.tile_rows);
+
+  std::size_t left = matrix.panels() * ceil_div(tiling_.tiles, block_tiles);
+  std::size_t grain = kStripPanels;
+  while (grain > matrix.panels_per_output() && left / grain < 2 * threads) grain /= 2;
+
+  blocks_.clear();
+  for (std::size_t tile = 0; tile < tiling_.tiles; tile += block_tiles) {
+    for (std::size_t panel = 0; panel < matrix.panels();) {
+      const std::size_t share = round_up(std::min(widest, ceil_div(left, 2 * threads)), grain);
+      const std::size_t panels = std::min(share, matrix.panels() - panel);
+      blocks_.push_back({tile, std::min(block_tiles, tiling_.tiles - tile), panel, panels});
+      panel += panels;
+      left -= panels;
+    }
+  }
+}
+
+void Product::multiply(const Block& block, const PackedMatrix& matrix, Workspace& workspace,
+                       Rows& out) {
+  const std::size_t row = block.tile * tiling_.tile_rows;
+  const std::size_t rows = std::min(block.tiles * tiling_.tile_rows, tiling_.rows - row);
+  Line* sums = workspace.sums.reserve(rows * block.panels);
+  for (std::size_t k = 0; k < matrix.depth(); k += slab_depth_) {
+    context_.precision.multiply({.operand = operand_tile(k, block.tile),
+                                 .rows = rows,
+                                 .tile_rows = tiling_.tile_rows,
+                                 .tile_stride = tile_stride(),
+                                 .depth = std::min(slab_depth_, matrix.depth() - k),
+                                 .weights = matrix.at(block.panel, k),
+                                 .panels = block.panels,
+                                 .panel_bytes = matrix.panel_bytes(),
+                                 .sums = sums,
+                                 .resume = k > 0},
+                                matrix.element());
+  }
+  context_.kernels.finish({.sums = sums,
+                           .rows = rows,
+                           .panels = block.panels,
+                           .bias = matrix.bias(block.panel),
+                           .epilogue = epilogue_of(matrix.output()),
+                           .out = out[row] + block.panel / matrix.panels_per_output() * kLanes,
+                           .out_stride = out.stride()});
+}
+
+}  // namespace kvfork::cpu
