@@ -1,0 +1,74 @@
+// GPT-2: learned positions, layer norms, biases everywhere, and a GELU.
+#include <cmath>
+#include <string>
+
+#include "base/text.h"
+#include "model/families.h"
+
+namespace kvfork {
+namespace {
+
+Dimensions read_dimensions(const Loader& loader) {
+  const Config& config = loader.config();
+  const std::size_t hidden = config.size("n_embd", 768);
+  const std::size_t heads = config.size("n_head", 12);
+  if (hidden % heads != 0) loader.refuse("an n_embd that n_head does not divide", "whole heads");
+  const Dimensions dimensions = {.vocab_size = config.size("vocab_size", 50'257),
+                                 .context_length = config.size("n_positions", 1024),
+                                 .hidden_size = hidden,
+                                 .mlp_size = config.size("n_inner", 4 * hidden),
+                                 .layers = config.size("n_layer", 12),
+                                 .heads = heads,
+                                 .kv_heads = heads,
+                                 .head_dim = hidden / heads};
+  loader.check(dimensions);
+  return dimensions;
+}
+
+Output read_activation(Loader& loader) {
+  const std::string name = loader.config().text("activation_function", "gelu_new");
+  if (name != "gelu" && name != "gelu_new" && name != "gelu_fast" && name != "gelu_pytorch_tanh") {
+    loader.refuse(concat("the activation \"", name, "\""), "gelu and gelu_new");
+  }
+  loader.note("exact_gelu", name == "gelu" ? 1 : 0);
+  return name == "gelu" ? Output::kGeluErf : Output::kGeluTanh;
+}
+
+float read_scale(Loader& loader, std::size_t head_dim, std::size_t layer) {
+  double scale = loader.config().flag("scale_attn_weights", true) ? 1 / std::sqrt(head_dim) : 1;
+  if (loader.config().flag("scale_attn_by_inverse_layer_idx", false)) scale /= layer + 1;
+  loader.note("scale", scale);
+  return static_cast<float>(scale);
+}
+
+}  // namespace
+
+Transformer build_gpt2(Loader& loader) {
+  if (loader.config().flag("add_cross_attention", false)) {
+    loader.refuse("add_cross_attention", "decoders alone");
+  }
+  Transformer model{.dimensions = read_dimensions(loader)};
+  const Dimensions& d = model.dimensions;
+  const std::size_t width = d.hidden_size;
+  const Output activation = read_activation(loader);
+  const double epsilon = loader.config().number("layer_norm_epsilon", 1e-5);
+  loader.note("epsilon", epsilon);
+
+  loader.vocabulary(model, "transformer.wte", /*tied_by_default=*/true);
+  model.positions = loader.table("transformer.wpe", d.context_length, width);
+  for (std::size_t layer = 0; layer < d.layers; ++layer) {
+    const std::string at = concat("transformer.h.", layer, ".");
+    model.layers.push_back(
+        {{.norm = loader.layer_norm(at + "ln_1", width, epsilon),
+          .qkv = loader.conv1d({at + "attn.c_attn", 3 * width, true}, width, Output::kPlain),
+          .attention = {layer, d.heads, read_scale(loader, d.head_dim, layer)},
+          .out = loader.conv1d({at + "attn.c_proj", width, true}, width, Output::kResidual)},
+         {.norm = loader.layer_norm(at + "ln_2", width, epsilon),
+          .up = loader.conv1d({at + "mlp.c_fc", d.mlp_size, true}, width, activation),
+          .down = loader.conv1d({at + "mlp.c_proj", width, true}, d.mlp_size, Output::kResidual)}});
+  }
+  model.final_norm = loader.layer_norm("transformer.ln_f", width, epsilon);
+  return model;
+}
+
+}  // namespace kvfork

@@ -1,0 +1,16 @@
+// Llama 2 and 3, and the many models that share their shape, such as SmolLM2.
+#include "model/families.h"
+#include "model/llama_parts.h"
+
+namespace kvfork {
+
+Transformer build_llama(Loader& loader) {
+  LlamaParts parts(loader, {.context_length = 2048});
+  const bool attention_bias = loader.config().flag("attention_bias", false);
+  const bool mlp_bias = loader.config().flag("mlp_bias", false);
+  return parts.stack([&](std::size_t layer) -> Transformer::Layer {
+    return {parts.attention(layer, attention_bias, attention_bias), parts.mlp(layer, mlp_bias)};
+  });
+}
+
+}  // namespace kvfork

@@ -1,0 +1,142 @@
+#include "model/loader.h"
+
+#include <algorithm>
+#include <bit>
+#include <iterator>
+#include <utility>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "kvfork/error.h"
+
+namespace kvfork {
+
+Loader::Loader(const Config& config, const Checkpoint& checkpoint, Lora* lora, Backend& backend,
+               Watcher watcher)
+    : config_(&config),
+      checkpoint_(&checkpoint),
+      lora_(lora),
+      backend_(&backend),
+      watcher_(std::move(watcher)) {}
+
+std::string Loader::stored_name(const std::string& name) const {
+  const std::string bare = name.substr(name.find('.') + 1);
+  const bool has_base = name.starts_with("model.") || name.starts_with("transformer.");
+  return has_base && !checkpoint_->has(name) && checkpoint_->has(bare) ? bare : name;
+}
+
+std::shared_ptr<const TensorSource> Loader::tensor(const std::string& name,
+                                                   const std::vector<std::size_t>& shape) const {
+  auto found = checkpoint_->tensor(stored_name(name));
+  if (found->shape() != shape) {
+    throw ModelError(concat("The tensor ", found->name(), " has the shape ",
+                            format_shape(found->shape()), ", but ", config_->origin(), " implies ",
+                            format_shape(shape), ". Use the config that came with these weights."));
+  }
+  return found;
+}
+
+std::vector<float> Loader::floats(const std::string& name, std::size_t count) const {
+  const auto source = tensor(name, {count});
+  std::vector<std::byte> stored(count * size_of(source->element()));
+  source->read_rows(0, 1, stored.data());
+  if (!all_finite(stored.data(), source->element(), count)) throw_not_finite(*source);
+  std::vector<float> values(count);
+  convert(stored.data(), source->element(), values.data(), Element::kFloat32, count);
+  return values;
+}
+
+std::unique_ptr<const Matrix> Loader::pack(std::span<const Module> modules, std::size_t inputs,
+                                           MatrixSource source) {
+  for (const Module& module : modules) {
+    auto weight =
+        tensor(module.name + ".weight", source.transposed ? std::vector{inputs, module.outputs}
+                                                          : std::vector{module.outputs, inputs});
+    if (lora_ != nullptr) weight = lora_->merge(module.name, std::move(weight), source.transposed);
+    source.parts.push_back(std::move(weight));
+
+    const std::string bias = module.name + ".bias";
+    if (module.bias) {
+      std::ranges::copy(floats(bias, module.outputs), std::back_inserter(source.bias));
+    } else if (checkpoint_->has(stored_name(bias))) {
+      throw ModelError(concat("The checkpoint has ", bias, ", but ", config_->origin(),
+                              " describes ",
+                              "a model without it. Use the config that came with these weights."));
+    }
+  }
+  auto matrix = backend_->pack(source);
+  if (watcher_) watcher_({.done = checkpoint_->bytes_read(), .total = checkpoint_->bytes()});
+  return matrix;
+}
+
+std::unique_ptr<const Matrix> Loader::linear(std::initializer_list<Module> modules,
+                                             std::size_t inputs, Output output) {
+  return pack(modules, inputs, {.output = output});
+}
+
+std::unique_ptr<const Matrix> Loader::conv1d(const Module& module, std::size_t inputs,
+                                             Output output) {
+  return pack({&module, 1}, inputs, {.transposed = true, .output = output});
+}
+
+std::unique_ptr<const Matrix> Loader::table(const std::string& module, std::size_t rows,
+                                            std::size_t width) {
+  return backend_->pack(
+      {.parts = {tensor(module + ".weight", {rows, width})}, .lookup_only = true});
+}
+
+std::unique_ptr<const Norm> Loader::rms_norm(const std::string& module, std::size_t width,
+                                             double epsilon) {
+  return backend_->make_norm(floats(module + ".weight", width), {}, static_cast<float>(epsilon));
+}
+
+std::unique_ptr<const Norm> Loader::layer_norm(const std::string& module, std::size_t width,
+                                               double epsilon) {
+  return backend_->make_norm(floats(module + ".weight", width), floats(module + ".bias", width),
+                             static_cast<float>(epsilon));
+}
+
+// As in transformers: under the flag either tensor serves as both, and two that differ stay apart.
+void Loader::vocabulary(Transformer& transformer, const std::string& embeddings,
+                        bool tied_by_default) {
+  const std::size_t rows = transformer.dimensions.vocab_size;
+  const std::size_t width = transformer.dimensions.hidden_size;
+  const std::string input = stored_name(embeddings + ".weight");
+  const std::string output = "lm_head.weight";
+  const bool has_both = checkpoint_->has(input) && checkpoint_->has(output);
+  const bool tied = config_->flag("tie_word_embeddings", tied_by_default) &&
+                    (!has_both || checkpoint_->equal(input, output));
+  if (tied) {
+    const bool only_head = checkpoint_->has(output) && !has_both;
+    transformer.head =
+        backend_->pack({.parts = {tensor(only_head ? output : input, {rows, width})}});
+    transformer.embeddings = transformer.head;
+  } else {
+    transformer.embeddings = table(embeddings, rows, width);
+    transformer.head = linear({{"lm_head", rows}}, width, Output::kPlain);
+  }
+}
+
+void Loader::check(const Dimensions& dimensions) const {
+  const auto require = [&](bool holds, const auto&... what) {
+    if (!holds) throw ModelError(concat(config_->origin(), " cannot be run: ", what..., "."));
+  };
+  require(dimensions.heads % dimensions.kv_heads == 0, "its ", dimensions.heads,
+          " heads are not a multiple of its ", dimensions.kv_heads, " key heads");
+  require(
+      dimensions.head_dim % 2 == 0 && dimensions.head_dim > 0 && dimensions.head_dim <= kMaxHeadDim,
+      "its heads are ", dimensions.head_dim, " wide, and must be even and at most ", kMaxHeadDim);
+}
+
+void Loader::refuse(const std::string& setting, const std::string& supported) const {
+  throw ModelError(concat(config_->origin(), " asks for ", setting,
+                          ", which kvfork does not implement. It supports ", supported, "."));
+}
+
+void Loader::note(std::string_view setting, double value) {
+  notes_ += concat(setting, "=", to_hex(std::bit_cast<std::uint64_t>(value)), ";");
+}
+
+std::uint64_t Loader::settings_hash() const { return hash64(notes_); }
+
+}  // namespace kvfork

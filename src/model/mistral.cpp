@@ -1,0 +1,18 @@
+// Mistral: Llama in which every layer sees a sliding window.
+#include <utility>
+
+#include "model/families.h"
+#include "model/llama_parts.h"
+
+namespace kvfork {
+
+Transformer build_mistral(Loader& loader) {
+  LlamaParts parts(loader, {.context_length = 131'072, .kv_heads = 8});
+  return parts.stack([&](std::size_t layer) -> Transformer::Layer {
+    AttentionBlock block = parts.attention(layer, /*qkv_bias=*/false, /*out_bias=*/false);
+    block.attention.window = parts.window(layer, /*slides=*/true);
+    return {std::move(block), parts.mlp(layer, /*bias=*/false)};
+  });
+}
+
+}  // namespace kvfork

@@ -1,0 +1,18 @@
+// Qwen2 and 2.5: Llama with biases on the queries, keys and values, which no config key mentions.
+#include <utility>
+
+#include "model/families.h"
+#include "model/llama_parts.h"
+
+namespace kvfork {
+
+Transformer build_qwen2(Loader& loader) {
+  LlamaParts parts(loader, {.context_length = 32'768, .kv_heads = 32});
+  return parts.stack([&](std::size_t layer) -> Transformer::Layer {
+    AttentionBlock block = parts.attention(layer, /*qkv_bias=*/true, /*out_bias=*/false);
+    block.attention.window = parts.qwen_window(layer);
+    return {std::move(block), parts.mlp(layer, /*bias=*/false)};
+  });
+}
+
+}  // namespace kvfork

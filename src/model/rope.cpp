@@ -1,0 +1,76 @@
+#include "model/rope.h"
+
+#include <cmath>
+#include <numbers>
+#include <optional>
+#include <string>
+
+#include "base/text.h"
+#include "kvfork/error.h"
+
+namespace kvfork {
+namespace {
+
+float positive(Loader& loader, const Config& section, const std::string& key,
+               std::optional<double> fallback = {}) {
+  const double value = section.number(key, fallback);
+  if (value <= 0) {
+    throw ModelError(
+        concat(section.origin(), " sets ", key, " to ", value, "; it must be positive."));
+  }
+  loader.note(key, value);
+  return static_cast<float>(value);
+}
+
+// Short waves stay, long ones are stretched, and those between are blended.
+void stretch_like_llama3(Loader& loader, const Config& rope, std::vector<float>& frequencies) {
+  const float factor = positive(loader, rope, "factor");
+  const float low = positive(loader, rope, "low_freq_factor");
+  const float high = positive(loader, rope, "high_freq_factor");
+  const float trained = positive(loader, rope, "original_max_position_embeddings",
+                                 loader.config().number("max_position_embeddings", 0));
+  for (float& frequency : frequencies) {
+    const float wavelength = 2 * std::numbers::pi_v<float> / frequency;
+    if (wavelength > trained / low) {
+      frequency /= factor;
+    } else if (wavelength >= trained / high && high > low) {
+      const float kept = (trained / wavelength - low) / (high - low);
+      frequency = (1 - kept) * frequency / factor + kept * frequency;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<float> rope_frequencies(Loader& loader, std::size_t head_dim) {
+  const Config& config = loader.config();
+  // transformers 4 writes rope_scaling, with theta beside it; 5 writes rope_parameters, with theta
+  // inside.
+  const Config rope =
+      config.section(config.is_enabled("rope_scaling") ? "rope_scaling" : "rope_parameters")
+          .value_or(Config::parse("{}", config.origin()));
+  if (rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
+    loader.refuse("a partial_rotary_factor", "rotating whole heads");
+  }
+
+  const float theta = positive(loader, rope, "rope_theta", config.number("rope_theta", 10'000));
+  std::vector<float> frequencies(head_dim / 2);
+  for (std::size_t i = 0; i < frequencies.size(); ++i) {
+    // Rounded where transformers rounds: at position 5,000, one ulp here is a visible angle.
+    const float exponent = static_cast<float>(2 * i) / static_cast<float>(head_dim);
+    frequencies[i] = 1 / static_cast<float>(std::pow(double{theta}, double{exponent}));
+  }
+
+  const std::string type = rope.text("rope_type", rope.text("type", "default"));
+  if (type == "llama3") {
+    stretch_like_llama3(loader, rope, frequencies);
+  } else if (type == "linear") {
+    const float factor = positive(loader, rope, "factor");
+    for (float& frequency : frequencies) frequency /= factor;
+  } else if (type != "default") {
+    loader.refuse(concat("the RoPE type \"", type, "\""), "default, linear and llama3");
+  }
+  return frequencies;
+}
+
+}  // namespace kvfork
