@@ -1,0 +1,1 @@
+kvfork_layer(cache SOURCES page_pool.cpp prefix_tree.cpp)

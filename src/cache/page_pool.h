@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "base/page.h"
+
+namespace kvfork {
+
+// Hands out page ids. It reuses a page before it touches a new one, so memory is taken as needed.
+class PagePool {
+ public:
+  explicit PagePool(std::size_t capacity) : capacity_(capacity) {}
+
+  std::size_t capacity() const { return capacity_; }
+  std::size_t used() const { return touched_ - free_.size(); }
+
+  std::optional<PageId> take();
+  void give_back(PageId page) { free_.push_back(page); }
+
+  // The pages that were once used and now are not, ascending.
+  std::vector<PageId> idle();
+
+ private:
+  std::size_t capacity_;
+  std::size_t touched_ = 0;
+  std::vector<PageId> free_;
+};
+
+}  // namespace kvfork

@@ -1,0 +1,211 @@
+#include "cache/prefix_tree.h"
+
+#include <algorithm>
+#include <iterator>
+#include <ranges>
+
+namespace kvfork {
+
+void Lease::reset() {
+  while (length_ > 0) tree_->pop(*this);
+}
+
+void Lease::swap(Lease& other) noexcept {
+  std::swap(tree_, other.tree_);
+  std::swap(last_, other.last_);
+  std::swap(length_, other.length_);
+  std::swap(pages_, other.pages_);
+}
+
+bool PrefixTree::ByTokens::operator()(const Node* a, const Node* b) const {
+  return std::ranges::lexicographical_compare(a->tokens(), b->tokens());
+}
+bool PrefixTree::ByTokens::operator()(const Node* a, std::span<const Token> b) const {
+  return std::ranges::lexicographical_compare(a->tokens(), b);
+}
+bool PrefixTree::ByTokens::operator()(std::span<const Token> a, const Node* b) const {
+  return std::ranges::lexicographical_compare(a, b->tokens());
+}
+
+std::size_t PrefixTree::Node::pinned_size() const {
+  std::size_t length = size;
+  while (length > 0 && pins_by_length[length] == 0) --length;
+  return length;
+}
+
+void PrefixTree::pin(Extent extent) {
+  const auto [node, length] = extent;
+  ++node->pins_by_length[length];
+  if (node->pins++ == 0) leased_.splice(leased_.end(), idle_, node->self);
+}
+
+void PrefixTree::unpin(Extent extent) {
+  const auto [node, length] = extent;
+  --node->pins_by_length[length];
+  if (--node->pins == 0) idle_.splice(idle_.end(), leased_, node->self);
+}
+
+PrefixTree::Extent PrefixTree::last_extent(const Lease& lease) {
+  return {lease.last_, (lease.length_ - 1) % kPageTokens + 1};
+}
+
+void PrefixTree::push(Lease& lease, Extent extent) {
+  pin(extent);
+  lease.tree_ = this;
+  lease.last_ = extent.first;
+  lease.length_ += extent.second;
+  lease.pages_.push_back(extent.first->page);
+}
+
+void PrefixTree::pop(Lease& lease) {
+  const Extent extent = last_extent(lease);
+  lease.last_ = extent.first->parent;
+  lease.length_ -= extent.second;
+  lease.pages_.pop_back();
+  unpin(extent);
+}
+
+// Makes `extent` the lease's page at the depth where it is still growing.
+void PrefixTree::replace_last(Lease& lease, Extent extent) {
+  if (lease.length_ % kPageTokens != 0) pop(lease);
+  push(lease, extent);
+}
+
+PrefixTree::Extent PrefixTree::best_child(const Node& parent, std::span<const Token> tokens) {
+  Extent best = {nullptr, 0};
+  const auto consider = [&](Node* child) {
+    const std::size_t agreeing =
+        std::ranges::mismatch(tokens, child->tokens()).in1 - tokens.begin();
+    if (agreeing > best.second) best = {child, agreeing};
+  };
+  const auto next = parent.children.lower_bound(tokens);
+  if (next != parent.children.end()) consider(*next);
+  if (next != parent.children.begin()) consider(*std::prev(next));
+  return best;
+}
+
+void PrefixTree::follow(Lease& lease, std::span<const Token> tokens) {
+  while (lease.length_ < tokens.size()) {
+    const std::size_t slot = lease.length_ % kPageTokens;
+    const Node& parent = lease.length_ == 0 ? root_
+                         : slot == 0        ? *lease.last_
+                                            : *lease.last_->parent;
+    const auto rest = tokens.subspan(lease.length_ - slot);
+    const Extent match = best_child(parent, rest.first(std::min(rest.size(), kPageTokens)));
+    if (match.second <= slot) return;
+    replace_last(lease, match);
+    if (match.second < kPageTokens) return;
+  }
+}
+
+PrefixTree::Claim PrefixTree::claim(Lease& lease, std::span<const Token> tokens,
+                                    std::size_t count) {
+  Claim claim;
+  while (claim.count < count) {
+    Node* const node = writable_node(lease, claim);
+    if (node == nullptr) break;
+    const std::size_t slot = lease.length_ % kPageTokens;
+    const std::size_t more = std::min(count - claim.count, kPageTokens - slot);
+    // A node that this claim made has nothing to go back to.
+    claims_.emplace_back(node, node == lease.last_ ? slot : 0);
+    node->is_claimed = true;
+    rewrite(*node, tokens.subspan(lease.length_ - slot, slot + more));
+    replace_last(lease, {node, slot + more});
+    claim.count += more;
+  }
+  return claim;
+}
+
+// The node in which the lease may write its next slot, or null if that takes a page and none is
+// left.
+PrefixTree::Node* PrefixTree::writable_node(Lease& lease, Claim& claim) {
+  const std::size_t slot = lease.length_ % kPageTokens;
+  if (slot == 0) return add_child(lease.length_ == 0 ? root_ : *lease.last_);
+
+  Node* const node = lease.last_;
+  if (node->size == slot) return node;
+  if (Node* const sibling = add_child(*node->parent)) {
+    claim.copy = PageCopy{.from = node->page, .to = sibling->page};
+    pin(copy_sources_.emplace_back(node, slot));
+    return sibling;
+  }
+  // With nothing left to evict, the slots that no lease covers are the last thing to give up.
+  return node->pinned_size() == slot ? node : nullptr;
+}
+
+PrefixTree::Node* PrefixTree::add_child(Node& parent) {
+  std::optional<PageId> page = pool_.take();
+  if (!page && !idle_.empty()) {
+    erase(idle_.front());
+    page = pool_.take();
+  }
+  if (!page) return nullptr;
+  Node& node = idle_.emplace_back();
+  node.self = std::prev(idle_.end());
+  node.parent = &parent;
+  node.page = *page;
+  node.among_siblings = parent.children.insert(&node);
+  return &node;
+}
+
+void PrefixTree::rewrite(Node& node, std::span<const Token> tokens) {
+  auto entry = node.parent->children.extract(node.among_siblings);
+  if (tokens.data() != node.slots.data()) std::ranges::copy(tokens, node.slots.begin());
+  node.size = tokens.size();
+  node.among_siblings = node.parent->children.insert(std::move(entry));
+}
+
+void PrefixTree::erase(Node& node) {
+  node.parent->children.erase(node.among_siblings);
+  pool_.give_back(node.page);
+  idle_.erase(node.self);
+}
+
+bool PrefixTree::ends_in_claim(const Lease& lease) const {
+  return lease.length_ % kPageTokens != 0 && lease.last_->is_claimed;
+}
+
+void PrefixTree::commit() {
+  for (const Extent& source : copy_sources_) {
+    unpin(source);
+    // If its ancestors went idle before it, they must follow it again.
+    for (Node* node = source.first->parent; node != &root_ && node->pins == 0;
+         node = node->parent) {
+      idle_.splice(idle_.end(), idle_, node->self);
+    }
+  }
+  copy_sources_.clear();
+  for (const Extent& claim : claims_) claim.first->is_claimed = false;
+  claims_.clear();
+}
+
+void PrefixTree::roll_back() {
+  const std::vector<Extent> claims = claims_;
+  commit();
+  for (const auto& [node, size] : std::views::reverse(claims)) shrink(*node, size);
+}
+
+void PrefixTree::shrink(Node& node, std::size_t size) {
+  if (size == 0) {
+    erase(node);
+  } else if (size < node.size) {
+    rewrite(node, node.tokens().first(size));
+  }
+}
+
+void PrefixTree::retreat(Lease& lease, std::size_t length) {
+  while (lease.length_ > length) {
+    Node& node = *lease.last_;
+    pop(lease);
+    if (lease.length_ < length) push(lease, {&node, length - lease.length_});
+    if (node.children.empty()) shrink(node, node.pinned_size());
+  }
+}
+
+std::vector<PageId> PrefixTree::clear() {
+  while (!idle_.empty()) erase(idle_.front());
+  for (Node& node : leased_) shrink(node, node.pinned_size());
+  return pool_.idle();
+}
+
+}  // namespace kvfork

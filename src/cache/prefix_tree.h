@@ -1,0 +1,143 @@
+// Which tokens the cache holds, and in which pages. It never sees their bytes.
+//
+// A radix tree with one page a node. Only full nodes have children. Two sequences that part within
+// a page are siblings with a common start: one went on in place, and the other in a copy.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <set>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/page.h"
+#include "cache/page_pool.h"
+#include "kvfork/types.h"
+
+namespace kvfork {
+
+class PrefixTree {
+  struct Node;
+
+ public:
+  // A path from the root, whose slots can be neither evicted nor overwritten while it lives. It
+  // must not outlive the tree.
+  class Lease {
+   public:
+    Lease() = default;
+    Lease(Lease&& other) noexcept { swap(other); }
+    Lease& operator=(Lease&& other) noexcept {
+      swap(other);
+      return *this;
+    }
+    ~Lease() { reset(); }
+
+    std::size_t length() const { return length_; }
+    std::span<const PageId> pages() const { return pages_; }
+    void reset();
+
+   private:
+    friend class PrefixTree;
+    void swap(Lease& other) noexcept;
+
+    PrefixTree* tree_ = nullptr;
+    Node* last_ = nullptr;
+    std::size_t length_ = 0;
+    std::vector<PageId> pages_;
+  };
+
+  struct Claim {
+    std::size_t count = 0;
+    std::optional<PageCopy> copy;  // Must be made before the claimed slots are written.
+  };
+
+  explicit PrefixTree(std::size_t capacity) : pool_(capacity) {}
+  PrefixTree(const PrefixTree&) = delete;
+  PrefixTree& operator=(const PrefixTree&) = delete;
+
+  // In these two, `tokens` is the lease's whole sequence, from position 0.
+  //
+  // Extends the lease over as many tokens as the tree has, counting those claimed in this step.
+  void follow(Lease& lease, std::span<const Token> tokens);
+  // Follows follow(). Adds up to `count` more tokens, evicting as needed; fewer if pages run out.
+  // The caller must fill their slots before commit().
+  Claim claim(Lease& lease, std::span<const Token> tokens, std::size_t count);
+
+  // Whether the lease ends within a page that this step is filling.
+  bool ends_in_claim(const Lease& lease) const;
+  // Ends a step whose claims were filled.
+  void commit();
+  // Ends one whose claims were not. No lease may still cover any of them.
+  void roll_back();
+
+  // Shortens a lease, and drops what it gives up unless another needs that. Between steps only.
+  void retreat(Lease& lease, std::size_t length);
+  // Drops every token that no lease covers, and returns the idle pages. Between steps only.
+  std::vector<PageId> clear();
+
+  std::size_t capacity() const { return pool_.capacity(); }
+  std::size_t used_pages() const { return pool_.used(); }
+  std::size_t leased_pages() const { return leased_.size(); }
+  // Free or evictable.
+  std::size_t available_pages() const { return capacity() - leased_pages(); }
+
+ private:
+  // Lexicographic, so the sibling with the longest match is next to where a key would go.
+  struct ByTokens {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+    bool operator()(const Node* a, const Node* b) const;
+    bool operator()(const Node* a, std::span<const Token> b) const;
+    bool operator()(std::span<const Token> a, const Node* b) const;
+  };
+
+  struct Node {
+    Node* parent = nullptr;
+    std::multiset<Node*, ByTokens> children;
+    std::multiset<Node*, ByTokens>::iterator among_siblings;
+    std::list<Node>::iterator self;  // In leased_ or idle_.
+
+    PageId page = 0;
+    std::size_t size = 0;
+    std::array<Token, kPageTokens> slots{};
+    std::size_t pins = 0;
+    std::array<std::uint32_t, kPageTokens + 1> pins_by_length{};  // By how many slots they cover.
+    bool is_claimed = false;
+
+    std::span<const Token> tokens() const { return std::span(slots).first(size); }
+    std::size_t pinned_size() const;
+  };
+  // A node, and a number of its slots.
+  using Extent = std::pair<Node*, std::size_t>;
+
+  void pin(Extent extent);
+  void unpin(Extent extent);
+  static Extent last_extent(const Lease& lease);
+  void push(Lease& lease, Extent extent);
+  void pop(Lease& lease);
+  void replace_last(Lease& lease, Extent extent);
+
+  static Extent best_child(const Node& parent, std::span<const Token> tokens);
+  Node* add_child(Node& parent);
+  Node* writable_node(Lease& lease, Claim& claim);
+  static void rewrite(Node& node, std::span<const Token> tokens);
+  void shrink(Node& node, std::size_t size);
+  void erase(Node& node);
+
+  PagePool pool_;
+  Node root_;
+  std::list<Node> leased_;
+  // The least recently used first. A lease lets go of its leaf first, so the front has no children.
+  std::list<Node> idle_;
+
+  // This step's claims, each with the size to go back to, and the sources of its copies.
+  std::vector<Extent> claims_;
+  std::vector<Extent> copy_sources_;
+};
+
+using Lease = PrefixTree::Lease;
+
+}  // namespace kvfork

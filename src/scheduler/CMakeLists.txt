@@ -1,0 +1,1 @@
+kvfork_layer(scheduler SOURCES scheduler.cpp USES cache)

@@ -1,0 +1,93 @@
+// Decides what each step does. It sees integers only.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "cache/prefix_tree.h"
+#include "scheduler/sequence.h"
+
+namespace kvfork {
+
+// What one sequence does in a step. Its lease already covers these tokens.
+struct Turn {
+  Sequence* sequence = nullptr;
+  std::size_t position = 0;
+  std::size_t tokens = 0;
+  bool imports = false;  // Whether the tokens are imported, before any are computed.
+  std::optional<PageCopy> copy;
+  std::size_t first_probe = 0;
+  std::size_t probes = 0;
+};
+
+struct Plan {
+  std::vector<Turn> turns;  // A turn may read slots that earlier ones fill.
+  double work = 0;
+  // Set, with no turns, when this sequence cannot go on even with the cache to itself.
+  Sequence* starved = nullptr;
+};
+
+// Work, in any one unit.
+struct Costs {
+  double row = 1;
+  double position = 0;  // More for a row, for each position that it attends to.
+  double read = 0;
+};
+
+struct StepLimits {
+  double work = 0;
+  // A step takes this many rows or reads whatever the work, as fewer would use the machine badly.
+  std::size_t min_rows = 48;
+  std::size_t max_rows = 528;
+  std::size_t max_imports = 1024;
+};
+
+// Rows that are generating go first, so that streams stay prompt. The calls then take turns to
+// start or continue one row each. A row is admitted only when the step has room for it and the
+// cache has pages for it, so it finds whatever earlier rows have computed or are computing.
+//
+// When pages run out, the youngest rows go back to wait, and the oldest always advances.
+class Scheduler {
+ public:
+  Scheduler(PrefixTree& tree, Costs costs, std::size_t max_running = 256);
+
+  // The sequence must stay where it is until it is removed. One call's rows start in this order.
+  void add(Sequence& sequence);
+  // Its lease is left to its owner. Removing a sequence that is not here does nothing.
+  void remove(Sequence& sequence);
+
+  // Follow it with commit() or roll_back(). No turns means that nothing can be done.
+  Plan plan(const StepLimits& limits);
+  void commit(const Plan& plan);
+  // Sends every running sequence back to wait, and drops the step's claims.
+  void roll_back();
+
+  const std::vector<Sequence*>& running() const { return running_; }
+
+ private:
+  struct Queue {
+    std::uint64_t call = 0;
+    std::list<Sequence*> sequences;  // Those that wait, or have not yet had all their work planned.
+  };
+  class Step;
+
+  void enqueue(Sequence& sequence, bool first);
+  void dequeue(Sequence& sequence);
+  bool admit(Sequence& sequence);
+  void preempt(Sequence& sequence);
+
+  PrefixTree* tree_;
+  Costs costs_;
+  std::size_t max_running_;
+  std::uint64_t step_ = 0;
+
+  std::vector<Sequence*> running_;  // The oldest first.
+  std::list<Queue> queues_;         // The call whose turn it is first.
+  std::unordered_map<std::uint64_t, std::list<Queue>::iterator> queue_of_;
+};
+
+}  // namespace kvfork

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cache/prefix_tree.h"
+#include "kvfork/types.h"
+
+namespace kvfork {
+
+// A question about a sequence that leaves nothing in the cache. Generating, scoring and branching
+// differ only in their probes.
+struct Probe {
+  std::uint32_t anchor = 0;  // It can run once this many tokens are cached.
+  std::uint32_t rows = 0;    // Loose tokens to run through the layers.
+  std::uint32_t reads = 0;   // Hidden states to project onto the vocabulary.
+};
+
+// All that the scheduler knows of a row: tokens to bring into the cache, and probes to run on them.
+// Its owner may change the public fields between steps.
+class Sequence {
+ public:
+  // The sequence is the first `stem_length` ids of `stem`, then `tokens`. The stem is shared among
+  // rows, and is folded into `tokens` when the sequence is first admitted.
+  std::shared_ptr<const std::vector<Token>> stem;
+  std::size_t stem_length = 0;
+  std::vector<Token> tokens;
+
+  std::size_t reach = 0;       // The length that it may grow to.
+  std::size_t importable = 0;  // Leading positions that can be imported rather than computed.
+  std::vector<Probe> probes;   // By ascending anchor.
+  std::size_t next_probe = 0;
+  std::uint64_t call = 0;  // Calls take turns.
+
+  // Empty while the sequence waits.
+  Lease lease;
+
+  std::size_t size() const { return (stem ? stem_length : 0) + tokens.size(); }
+  bool has_work() const { return lease.length() < size() || next_probe < probes.size(); }
+
+ private:
+  friend class Scheduler;
+
+  bool is_running_ = false;
+  std::optional<std::list<Sequence*>::iterator> in_queue_;
+  std::uint64_t planned_in_ = 0;  // The last step that gave it a turn.
+};
+
+}  // namespace kvfork
