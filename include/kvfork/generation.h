@@ -25,6 +25,8 @@ struct GenerationRequest {
   // How many of the likeliest tokens to report at each step.
   std::size_t top_logprobs = 0;
   Sampling sampling;
+  // Guesses tokens from the row's own text and checks several a step. It changes only the time.
+  bool draft = true;
 };
 
 enum class FinishReason : std::uint8_t { kStop, kLength, kCancelled, kError };
@@ -41,7 +43,8 @@ struct Generation {
   std::exception_ptr error;                   // Set with kError.
 };
 
-// Rows that are being generated. Destroying the stream cancels them.
+// Rows that are being generated. A row that is far ahead of its reader waits for it. Destroying the
+// stream cancels them.
 class GenerationStream {
  public:
   struct State;

@@ -1,10 +1,12 @@
 // The whole public interface.
 #pragma once
 
+#include "kvfork/branches.h"
 #include "kvfork/error.h"
 #include "kvfork/generation.h"
 #include "kvfork/model.h"
 #include "kvfork/prefix.h"
 #include "kvfork/sampling.h"
+#include "kvfork/scoring.h"
 #include "kvfork/store.h"
 #include "kvfork/types.h"

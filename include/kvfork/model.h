@@ -9,8 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "kvfork/branches.h"
 #include "kvfork/generation.h"
 #include "kvfork/prefix.h"
+#include "kvfork/scoring.h"
 #include "kvfork/types.h"
 
 namespace kvfork {
@@ -57,8 +59,11 @@ struct ModelInfo {
 struct Stats {
   std::uint64_t computed_tokens = 0;  // Tokens that went through the layers.
   std::uint64_t cached_tokens = 0;    // Prompt tokens that did not have to.
-  std::size_t kv_bytes = 0;           // The cache's pages in use.
-  std::size_t held_kv_bytes = 0;      // Those that eviction cannot free.
+  // Guesses that were checked, and those that were right. Wrong ones are not in computed_tokens.
+  std::uint64_t drafted_tokens = 0;
+  std::uint64_t accepted_tokens = 0;
+  std::size_t kv_bytes = 0;       // The cache's pages in use.
+  std::size_t held_kv_bytes = 0;  // Those that eviction cannot free.
 };
 
 // A language model and its cache. Any number of threads may call it, and their rows share steps. A
@@ -77,22 +82,38 @@ class Model {
   // The same for input vectors, [n, hidden_size].
   Prefix prefix_from_embeddings(std::span<const float> embeddings,
                                 const std::optional<Prefix>& after = {},
-                                const Watcher& watcher = {});
+                                std::string annotation = {}, const Watcher& watcher = {});
   // Holds `length` positions computed elsewhere. `tokens` is empty, or says what they were.
   Prefix import_prefix(std::span<const LayerKeysValues> layers, std::size_t length,
-                       std::vector<Token> tokens = {}, const Watcher& watcher = {});
+                       std::vector<Token> tokens = {}, std::string annotation = {},
+                       const Watcher& watcher = {});
   // Holds the virtual tokens of a PEFT prefix-tuning or prompt-tuning adapter.
-  Prefix load_learned_prefix(const std::filesystem::path& folder, const Watcher& watcher = {});
+  Prefix load_learned_prefix(const std::filesystem::path& folder, std::string annotation = {},
+                             const Watcher& watcher = {});
   // Holds what Prefix::save wrote.
   Prefix load_prefix(const std::filesystem::path& file, const Watcher& watcher = {});
 
   // Throws what start() would throw for this row.
   void check(const GenerationRequest& request) const;
   // Checks every row, then starts them all.
-  GenerationStream start(std::vector<GenerationRequest> requests);
+  GenerationStream start(const std::vector<GenerationRequest>& requests);
   // Runs the rows to their ends. Throws the first row's error, if one fails.
-  std::vector<Generation> generate(std::vector<GenerationRequest> requests,
+  std::vector<Generation> generate(const std::vector<GenerationRequest>& requests,
                                    const Watcher& watcher = {});
+
+  // Throws what score() would throw for this row.
+  void check(const ScoreRequest& request) const;
+  // Checks every row, then scores them all. A row that fails later carries its error. Text that is
+  // cached runs no layer again.
+  std::vector<Score> score(const std::vector<ScoreRequest>& requests, const Watcher& watcher = {});
+
+  // Tries every candidate at its position of the text, which is computed once.
+  Branches branch(const Prompt& text, std::vector<Candidate> candidates,
+                  const Watcher& watcher = {});
+  // The candidates are the `count` likeliest tokens after each of the text's, the likeliest first,
+  // among the ascending ids of `among` if that is set.
+  Branches branch(const Prompt& text, std::size_t count, TokenSet among = nullptr,
+                  const Watcher& watcher = {});
 
   const ModelInfo& info() const;
   // Reflects every release and cancellation made before it, so it may wait for a step to end.
@@ -115,6 +136,8 @@ std::vector<std::string> supported_isas();
 // The one that a model would take now: KVFORK_ISA's, or else the fastest.
 std::string default_isa();
 std::size_t default_threads();
+// How many more bytes this process can take now, within its container's limit.
+std::size_t free_memory();
 const char* version();
 
 }  // namespace kvfork

@@ -13,10 +13,12 @@ _Path = str | os.PathLike[str]
 _Watcher = Callable[[int, int], None] | None
 
 NO_TOKEN: int
+MAX_CANDIDATE_TOKENS: int
 
 def supported_isas() -> list[str]: ...
 def default_isa() -> str: ...
 def default_threads() -> int: ...
+def free_memory() -> int: ...
 def version() -> str: ...
 
 class Prefix:
@@ -66,6 +68,7 @@ class GenerationRequest:
         min_p: float = 0.0,
         seed: int | None = None,
         sample: int = 0,
+        draft: bool = True,
     ) -> None: ...
 
 class Generation:
@@ -93,6 +96,60 @@ class GenerationStream:
     def progress(self) -> tuple[int, int]: ...
     def cancel_row(self, row: int) -> None: ...
     def cancel(self) -> None: ...
+
+class TokenSet:
+    def __init__(self, ids: Sequence[int]) -> None:
+        """In any order, with or without repeats."""
+
+class ScoreRequest:
+    def __init__(
+        self,
+        prompt: Prompt,
+        *,
+        first: int = 0,
+        after_last: bool = False,
+        top_logprobs: int = 0,
+        mass_of: TokenSet | None = None,
+        entropy: bool = False,
+    ) -> None: ...
+
+class Score:
+    @property
+    def logprobs(self) -> list[float]: ...
+    @property
+    def is_greedy(self) -> list[bool]: ...
+    @property
+    def top_logprobs(self) -> list[list[tuple[int, float]]]: ...
+    @property
+    def log_masses(self) -> list[float]: ...
+    @property
+    def entropies(self) -> list[float]: ...
+    @property
+    def cached_tokens(self) -> int: ...
+    def raise_error(self) -> None:
+        """Raises the row's error, if it has one."""
+
+class Branches:
+    def __len__(self) -> int: ...
+    @property
+    def candidates(self) -> list[tuple[int, list[int]]]: ...
+    @property
+    def logprobs(self) -> NDArray[np.float32]:
+        """A read-only view, [n]."""
+    def hidden(self, info: ModelInfo) -> NDArray[np.float32]:
+        """A read-only view, [n, hidden_size]."""
+    def next_scores(
+        self,
+        info: ModelInfo,
+        rows: Sequence[int],
+        tokens: Sequence[int] | None,
+        normalised: bool,
+        watcher: _Watcher = None,
+    ) -> NDArray[np.float32]:
+        """Logits or log-probabilities, [rows, tokens or vocab_size]."""
+    def next_top(
+        self, count: int, watcher: _Watcher = None
+    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]: ...
 
 class ModelInfo:
     @property
@@ -132,6 +189,10 @@ class Stats:
     @property
     def cached_tokens(self) -> int: ...
     @property
+    def drafted_tokens(self) -> int: ...
+    @property
+    def accepted_tokens(self) -> int: ...
+    @property
     def kv_bytes(self) -> int: ...
     @property
     def held_kv_bytes(self) -> int: ...
@@ -153,17 +214,33 @@ class Model:
     ) -> None: ...
     def prefix(self, prompt: Prompt, annotation: str = "", watcher: _Watcher = None) -> Prefix: ...
     def prefix_from_embeddings(
-        self, embeddings: NDArray[np.float32], after: Prefix | None = None, watcher: _Watcher = None
+        self,
+        embeddings: NDArray[np.float32],
+        after: Prefix | None = None,
+        watcher: _Watcher = None,
+        annotation: str = "",
     ) -> Prefix: ...
     def import_prefix(
         self,
         layers: Sequence[tuple[NDArray[np.float32], NDArray[np.float32]]],
         tokens: Sequence[int] = [],
+        annotation: str = "",
     ) -> Prefix:
         """Each array is C-contiguous, [kv_heads, tokens, head_dim]."""
-    def load_learned_prefix(self, folder: _Path) -> Prefix: ...
+    def load_learned_prefix(self, folder: _Path, annotation: str = "") -> Prefix: ...
     def load_prefix(self, file: _Path, watcher: _Watcher = None) -> Prefix: ...
-    def check(self, request: GenerationRequest) -> None: ...
+    def check(self, request: GenerationRequest | ScoreRequest) -> None: ...
+    def score(self, requests: Sequence[ScoreRequest], watcher: _Watcher = None) -> list[Score]: ...
+    def branch(
+        self,
+        text: Prompt,
+        candidates: Sequence[tuple[int, Sequence[int]]],
+        watcher: _Watcher = None,
+    ) -> Branches:
+        """Each candidate is (position, tokens)."""
+    def branch_likeliest(
+        self, text: Prompt, count: int, among: TokenSet | None = None, watcher: _Watcher = None
+    ) -> Branches: ...
     def start(self, requests: Sequence[GenerationRequest]) -> GenerationStream: ...
     @property
     def info(self) -> ModelInfo: ...

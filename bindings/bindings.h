@@ -1,0 +1,92 @@
+// What the binding files share. They convert, drop the GIL and translate errors, and hold no
+// policy. python/kvfork/_native.pyi describes the module.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "kvfork/kvfork.h"
+
+namespace kvfork::bindings {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+void bind_errors();
+void bind_generation(nb::module_& module);
+void bind_model(nb::module_& module);
+void bind_prefix(nb::module_& module);
+void bind_scoring(nb::module_& module);
+void bind_store(nb::module_& module);
+
+// Lets Python's sets be shared among rows without a copy each.
+struct SharedTokens {
+  TokenSet ids;
+};
+
+// Runs work(watcher) without the GIL. The watcher looks for signals, and calls `report` unless that
+// is None.
+template <typename Work>
+auto blocking(nb::handle report, const Work& work) {
+  const Watcher watcher =
+      [report, due = std::chrono::steady_clock::time_point()](Progress progress) mutable {
+        // Taking the GIL from a busy thread costs milliseconds.
+        const auto now = std::chrono::steady_clock::now();
+        if (now < due && progress.done < progress.total) return;
+        due = now + std::chrono::milliseconds(40);
+        const nb::gil_scoped_acquire gil;
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+        if (!report.is_none()) report(progress.done, progress.total);
+      };
+  const nb::gil_scoped_release released;
+  return work(watcher);
+}
+
+// A new NumPy array whose elements `fill` sets.
+template <typename T, typename Fill>
+nb::ndarray<nb::numpy, T> make_array(std::initializer_list<std::size_t> shape, const Fill& fill) {
+  std::size_t size = 1;
+  for (const std::size_t extent : shape) size *= extent;
+  auto data = std::make_unique_for_overwrite<T[]>(size);
+  fill(std::span(data.get(), size));
+  const nb::capsule owner(data.get(),
+                          [](void* array) noexcept { delete[] static_cast<T*>(array); });
+  return {data.release(), shape, owner};
+}
+
+inline nb::list to_pairs(const std::vector<std::vector<TokenLogprob>>& lists) {
+  nb::list all;
+  for (const std::vector<TokenLogprob>& list : lists) {
+    nb::list pairs;
+    for (const TokenLogprob& entry : list) pairs.append(nb::make_tuple(entry.token, entry.logprob));
+    all.append(pairs);
+  }
+  return all;
+}
+
+// Text from a file or a path may not be UTF-8.
+inline nb::object to_text(const std::string& bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()),
+                                        "backslashreplace"));
+}
+
+template <typename Result>
+void raise_error(const Result& result) {
+  if (result.error) std::rethrow_exception(result.error);
+}
+
+}  // namespace kvfork::bindings

@@ -1,0 +1,94 @@
+#include <algorithm>
+
+#include "bindings.h"
+
+namespace kvfork::bindings {
+namespace {
+
+using View = nb::ndarray<nb::numpy, const float>;
+
+void make_set(SharedTokens* self, std::vector<Token> ids) {
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  new (self) SharedTokens{std::make_shared<const std::vector<Token>>(std::move(ids))};
+}
+
+void make_request(ScoreRequest* self, const Prompt& prompt, std::size_t first, bool after_last,
+                  std::size_t top_logprobs, const SharedTokens* mass_of, bool entropy) {
+  new (self) ScoreRequest{.prompt = prompt,
+                          .first = first,
+                          .after_last = after_last,
+                          .top_logprobs = top_logprobs,
+                          .mass_of = mass_of != nullptr ? mass_of->ids : nullptr,
+                          .entropy = entropy};
+}
+
+nb::list candidates(const Branches& branches) {
+  nb::list pairs;
+  for (const Candidate& candidate : branches.candidates()) {
+    pairs.append(nb::make_tuple(candidate.position, candidate.tokens));
+  }
+  return pairs;
+}
+
+auto next_scores(const Branches& branches, const ModelInfo& info,
+                 const std::vector<std::size_t>& rows,
+                 const std::optional<std::vector<Token>>& tokens, bool normalised,
+                 nb::handle report) {
+  const auto method = normalised ? &Branches::next_logprobs : &Branches::next_logits;
+  return make_array<float>(
+      {rows.size(), tokens ? tokens->size() : info.vocab_size}, [&](std::span<float> out) {
+        blocking(report,
+                 [&](const Watcher& watcher) { (branches.*method)(rows, tokens, out, watcher); });
+      });
+}
+
+auto next_top(const Branches& branches, std::size_t count, nb::handle report) {
+  const std::vector<TokenLogprob> top =
+      blocking(report, [&](const Watcher& watcher) { return branches.next_top(count, watcher); });
+  const auto column = [&]<typename T>(T TokenLogprob::* field) {
+    return make_array<T>({branches.size(), count}, [&](std::span<T> out) {
+      std::ranges::transform(top, out.begin(), field);
+    });
+  };
+  return std::pair(column(&TokenLogprob::token), column(&TokenLogprob::logprob));
+}
+
+}  // namespace
+
+void bind_scoring(nb::module_& module) {
+  nb::class_<SharedTokens>(module, "TokenSet").def("__init__", make_set, "ids"_a);
+
+  nb::class_<ScoreRequest>(module, "ScoreRequest")
+      .def("__init__", make_request, "prompt"_a, nb::kw_only(), "first"_a = 0,
+           "after_last"_a = false, "top_logprobs"_a = 0, "mass_of"_a = nb::none(),
+           "entropy"_a = false);
+
+  nb::class_<Score>(module, "Score")
+      .def_ro("logprobs", &Score::logprobs)
+      .def_ro("is_greedy", &Score::is_greedy)
+      .def_prop_ro("top_logprobs", [](const Score& self) { return to_pairs(self.top_logprobs); })
+      .def_ro("log_masses", &Score::log_masses)
+      .def_ro("entropies", &Score::entropies)
+      .def_ro("cached_tokens", &Score::cached_tokens)
+      .def("raise_error", raise_error<Score>);
+
+  nb::class_<Branches>(module, "Branches")
+      .def("__len__", &Branches::size)
+      .def_prop_ro("candidates", candidates)
+      .def_prop_ro(
+          "logprobs",
+          [](const Branches& self) { return View(self.logprobs().data(), {self.size()}); },
+          nb::rv_policy::reference_internal)
+      .def(
+          "hidden",
+          [](const Branches& self, const ModelInfo& info) {
+            return View(self.hidden().data(), {self.size(), info.hidden_size});
+          },
+          "info"_a, nb::rv_policy::reference_internal)
+      .def("next_scores", next_scores, "info"_a, "rows"_a, "tokens"_a.none(), "normalised"_a,
+           "watcher"_a = nb::none())
+      .def("next_top", next_top, "count"_a, "watcher"_a = nb::none());
+}
+
+}  // namespace kvfork::bindings

@@ -1,0 +1,1 @@
+kvfork_layer(decode SOURCES decoder.cpp drafter.cpp USES sampler)

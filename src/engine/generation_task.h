@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "decode/decoder.h"
+#include "decode/drafter.h"
+#include "engine/prompt.h"
+#include "engine/task.h"
+#include "kvfork/generation.h"
+
+namespace kvfork {
+
+// A row that draws a token after its last one, and after each token that it has guessed. A guess
+// counts only if it equals the draw before it, so drafting cannot change the output.
+class GenerationTask final : public Task {
+ public:
+  // Throws if the request is wrong. `fresh_seed` serves if it has none.
+  GenerationTask(Engine& engine, const GenerationRequest& request, std::size_t row,
+                 std::uint64_t fresh_seed);
+
+  void add_probe(std::size_t index, Batch& batch) override;
+  void take_probe(std::size_t index, std::span<const Reduced> answers) override;
+  std::size_t draft(std::size_t limit) override;
+  void stop_drafting() override { drafter_.reset(); }
+  std::size_t settle(PrefixTree& tree) override;
+  bool publish() override;
+
+  // Under the loop's mutex.
+  bool is_far_ahead() const;
+  Generation take_unread();
+
+ private:
+  GenerationTask(Engine& engine, const GenerationRequest& request, std::size_t row,
+                 std::uint64_t fresh_seed, const CheckedPrompt& prompt);
+
+  // The output as it is in a sequence of this length.
+  std::span<const Token> output(std::size_t length) const;
+
+  Decoder decoder_;
+  std::optional<Drafter> drafter_;
+  std::size_t sure_;  // How many tokens of the sequence are not guesses.
+  std::size_t guessed_ = 0;
+  std::size_t accepted_ = 0;
+  bool is_off_the_guess_ = false;  // The step's remaining answers follow a wrong token.
+
+  Generation fresh_;   // Since the last publish().
+  Generation unread_;  // Guarded by the loop's mutex, as is the next.
+  bool is_in_news_ = false;
+};
+
+}  // namespace kvfork

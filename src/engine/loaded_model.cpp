@@ -1,0 +1,171 @@
+#include "engine/loaded_model.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/hash.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "kernels/dispatch.h"
+#include "kvfork/error.h"
+#include "model/families.h"
+
+namespace kvfork {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMaxThreads = 1024;
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+void check_options(const fs::path& folder, const ModelOptions& options) {
+  if (options.dtype != "auto" && options.dtype != "float32" && options.dtype != "bfloat16") {
+    throw InputError(concat("dtype is \"", options.dtype, "\". Choose auto, float32 or bfloat16."));
+  }
+  if (options.device != "auto" && options.device != "cpu") {
+    throw InputError(concat("device is \"", options.device, "\", but this build of kvfork runs on ",
+                            "the processor alone. Choose auto or cpu."));
+  }
+  if (options.threads && (*options.threads == 0 || *options.threads > kMaxThreads)) {
+    throw InputError(
+        concat("threads is ", *options.threads, ". Choose from 1 to ", kMaxThreads, "."));
+  }
+  if (!is_there(folder / "config.json")) {
+    throw ModelError(concat("There is no config.json in ", folder.string(),
+                            ". Give a folder as transformers' save_pretrained writes it."));
+  }
+}
+
+// Of the matrices: norms are often kept wider.
+Element weight_element(const Checkpoint& checkpoint) {
+  for (const std::string& name : checkpoint.names()) {
+    if (name.find(".mlp.") != std::string::npos && name.ends_with(".weight")) {
+      return checkpoint.tensor(name)->element();
+    }
+  }
+  return Element::kFloat32;
+}
+
+// float16 runs as float32, widened in registers: rounding it to bfloat16 would lose three bits.
+std::string resolve_dtype(const std::string& asked, Element weights) {
+  if (asked != "auto") return asked;
+  return weights == Element::kBFloat16 ? "bfloat16" : "float32";
+}
+
+void check_weights_fit(const Checkpoint& checkpoint, Element weights, const std::string& dtype) {
+  const std::size_t width = dtype == "float32" ? size_of(weights) : 2;
+  const std::size_t bytes = checkpoint.bytes() / size_of(weights) * width;
+  if (bytes > memory_limit()) {
+    throw OutOfMemory(concat("The weights take ", format_bytes(bytes), " in ", dtype, ", and this ",
+                             "machine or container has ", format_bytes(memory_limit()),
+                             ". Choose a smaller model or a narrower dtype."));
+  }
+}
+
+// The first of these sets of files that the folder has decides how text becomes ids.
+std::uint64_t tokenizer_hash(const fs::path& folder) {
+  const auto contents = [&](const char* name) {
+    std::ostringstream text;
+    text << std::ifstream(folder / name, std::ios::binary).rdbuf();
+    return std::move(text).str();
+  };
+  if (is_there(folder / "tokenizer.json")) return hash64(contents("tokenizer.json"));
+  return hash64(contents("merges.txt"), hash64(contents("vocab.json")));
+}
+
+std::vector<Token> end_tokens(const fs::path& folder, const Config& config,
+                              std::size_t vocab_size) {
+  std::vector<std::int64_t> ids = config.integers("eos_token_id");
+  if (const fs::path file = folder / "generation_config.json"; is_there(file)) {
+    for (const std::int64_t id : Config::read(file).integers("eos_token_id")) ids.push_back(id);
+  }
+  std::vector<Token> tokens;
+  for (const std::int64_t id : ids) {
+    const bool can_occur = id >= 0 && static_cast<std::size_t>(id) < vocab_size;
+    if (can_occur && std::ranges::count(tokens, id) == 0) tokens.push_back(static_cast<Token>(id));
+  }
+  return tokens;
+}
+
+std::size_t count_pages(std::optional<std::size_t> budget, std::size_t free,
+                        std::size_t page_bytes) {
+  if (!budget) return std::max<std::size_t>(free / 2 / page_bytes, 1);
+  if (*budget < page_bytes) {
+    throw OutOfMemory(concat("The memory budget is ", format_bytes(*budget), ", but this model's ",
+                             "cache takes ", format_bytes(page_bytes), " for every ", kPageTokens,
+                             " tokens. Raise memory."));
+  }
+  return std::max<std::size_t>(std::min(*budget, memory_limit()) / page_bytes, 1);
+}
+
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
+                         const Watcher& watcher) {
+  check_options(folder, options);
+  const kernels::Kernels& kernels = kernels::selected();
+  const Config config = Config::read(folder / "config.json");
+  const Family& family = family_of(config);
+  const Checkpoint checkpoint = Checkpoint::open_folder(folder);
+  const Element weights = weight_element(checkpoint);
+  const std::string dtype = resolve_dtype(options.dtype, weights);
+  check_weights_fit(checkpoint, weights, dtype);
+  std::optional<Lora> lora;
+  if (options.adapter) lora.emplace(*options.adapter);
+
+  backend =
+      make_cpu_backend(kernels, dtype == "float32" ? Precision::kFloat32 : Precision::kBFloat16,
+                       options.threads ? *options.threads : usable_cores(), profile);
+  Loader loader(config, checkpoint, lora ? &*lora : nullptr, *backend, watcher);
+  transformer = family.build(loader);
+  if (lora) lora->check_all_merged();
+
+  const Dimensions& d = transformer.dimensions;
+  provenance = {
+      .model = options.name.value_or(
+          (fs::absolute(folder) / "").lexically_normal().parent_path().filename()),
+      .shape = {d.layers, d.kv_heads, d.head_dim, d.hidden_size, backend->state_element()},
+      .weights = lora ? hash64(to_hex(lora->digest()), checkpoint.digest()) : checkpoint.digest(),
+      .settings = hash64(family.name, loader.settings_hash()),
+      .tokenizer = tokenizer_hash(folder),
+      .isa = backend->isa(),
+      .numerics = backend->numerics()};
+
+  page_bytes = backend->page_bytes(provenance.shape);
+  page_count = count_pages(options.memory, backend->free_bytes(), page_bytes);
+  backend->open_pages(provenance.shape, page_count);
+
+  info = {.architecture = family.name,
+          .dtype = dtype,
+          .device = backend->device(),
+          .isa = backend->isa(),
+          .threads = backend->threads(),
+          .fingerprint = provenance.fingerprint(),
+          .context_length = d.context_length,
+          .vocab_size = d.vocab_size,
+          .hidden_size = d.hidden_size,
+          .layers = d.layers,
+          .kv_heads = d.kv_heads,
+          .head_dim = d.head_dim,
+          .end_tokens = end_tokens(folder, config, d.vocab_size),
+          .weight_bytes = backend->weight_bytes(),
+          .memory_budget = options.memory.value_or(page_count * page_bytes)};
+  if (is_set("KVFORK_PROFILE")) profile.enable();
+}
+
+}  // namespace kvfork

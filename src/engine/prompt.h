@@ -1,0 +1,71 @@
+// From a caller's Prompt to the start of a task.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "kvfork/prefix.h"
+
+namespace kvfork {
+
+// Which states a run of positions has.
+struct Lineage {
+  std::vector<Token> tokens;  // As users see them.
+  // As the tree knows them: the tokens, or private ids where those would give other states.
+  std::vector<Token> keys;
+  std::size_t first_hidden = 0;
+
+  bool is_reproducible() const { return keys == tokens; }
+};
+
+struct Prefix::State {
+  std::shared_ptr<Engine> engine;
+  std::shared_ptr<const Lineage> lineage;
+  std::string annotation;
+  std::size_t cached_tokens = 0;
+  std::optional<std::filesystem::path> stored_at;
+
+  // Guarded by the loop's mutex. A prefix that is in the store has no hold: it may leave memory.
+  std::shared_ptr<const Hold> hold;
+  bool is_released = false;
+};
+
+// A checked prompt, which keeps its prefix alive.
+class CheckedPrompt {
+ public:
+  // Throws unless the prefix is this model's and unreleased, and the ids are in the vocabulary.
+  CheckedPrompt(Engine& engine, const Prompt& prompt);
+
+  std::size_t size() const { return stem_length_ + tokens_.size(); }
+  std::span<const Token> stem() const;
+  std::span<const Token> tokens() const { return tokens_; }
+  Lineage lineage() const;
+
+  // Throws unless `length` positions fit the context and the memory budget.
+  void check_fits(std::size_t length) const;
+  // Throws unless the state after `length` positions can predict a token.
+  void check_predicts(std::size_t length) const;
+
+  // Makes the task a sequence of the first `length` positions.
+  void start(Task& task, std::size_t length) const;
+
+ private:
+  Engine* engine_;
+  std::span<const Token> tokens_;
+  std::shared_ptr<const Lineage> stem_;
+  std::size_t stem_length_ = 0;
+  std::shared_ptr<const Hold> hold_;
+};
+
+// Reads the states of `tokens` from a file of the store. If `match` is empty, the file is looked
+// for when it is first needed. Whatever goes wrong, the states are computed instead.
+StateSource stored_states(PrefixStore& store, std::shared_ptr<const Lineage> lineage,
+                          std::optional<PrefixStore::Match> match = {});
+
+}  // namespace kvfork
