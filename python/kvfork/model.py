@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from kvfork import _documents, _hub, _prefixes
@@ -276,7 +277,7 @@ class Model:
 
     def stats(self) -> Stats:
         now = self._engine.native.stats()
-        return Stats(now.computed_tokens, now.cached_tokens, now.kv_bytes, now.held_kv_bytes)
+        return Stats(**{field.name: getattr(now, field.name) for field in fields(Stats)})
 
     def clear_cache(self) -> None:
         """Drops everything that no prefix holds and no row is using."""

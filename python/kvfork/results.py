@@ -72,6 +72,10 @@ class Stats:
     """Tokens that went through the layers."""
     cached_tokens: int
     """Prompt tokens that did not have to."""
+    drafted_tokens: int
+    """Guesses at a row's next tokens. They count as computed."""
+    accepted_tokens: int
+    """The guesses that were right, and so saved a step."""
     kv_bytes: int
     held_kv_bytes: int
     """The part of `kv_bytes` that eviction cannot free."""

@@ -111,7 +111,8 @@ def test_an_imported_prefix_is_not_copied_for_each_row(llama):
     llama.clear_cache()
     held = llama.stats().kv_bytes
     _, work = computed(
-        llama, lambda: llama.generate([[i] for i in range(8)], prefix=imported, **BRIEF)
+        llama,
+        lambda: llama.generate([[i] for i in range(8)], prefix=imported, draft=False, **BRIEF),
     )
     assert work == 8 * 8
     assert llama.stats().kv_bytes < 2 * held

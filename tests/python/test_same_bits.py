@@ -38,6 +38,7 @@ def draw_row(draw):
         "allow": [None, range(200, 450)],
         "stop": [None, ["e"], [" the", "an"]],
         "top_logprobs": [None, 2],
+        "draft": [True, False],
     } | {name: values if sampled else [None] for name, values in filters.items()}
     # Starts of one text, so that rows share tokens with each other and with the prefixes.
     prompt = DOC[: draw.choice([3, 90, 400, 900])] + draw.choice(["", " Why?", "book"])
@@ -55,7 +56,7 @@ def test_a_row_depends_on_itself_alone(name, dtype, seed, request):
     for prompt, settings in rows:
         with kvfork.load(folder, dtype=dtype, threads=1) as cold:
             prefix = make_prefix(cold, settings["prefix"])
-            expected.append(cold.generate(prompt, **settings | {"prefix": prefix}))
+            expected.append(cold.generate(prompt, **settings | {"prefix": prefix, "draft": False}))
 
     with kvfork.load(folder, dtype=dtype) as measure:
         tight = 5 * make_prefix(measure, "text").nbytes

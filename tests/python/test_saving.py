@@ -58,7 +58,7 @@ def test_a_new_process_answers_with_the_same_bits_and_computes_only_the_question
         """
         from support import BRIEF, QUESTION, bits
         model = kvfork.load(sys.argv[1], threads=1)
-        answer = model.load_document(sys.argv[2]).ask(QUESTION, **BRIEF)
+        answer = model.load_document(sys.argv[2]).ask(QUESTION, draft=False, **BRIEF)
         print(json.dumps([bits(answer), answer.cached_tokens, model.stats().computed_tokens]))
         """,
         llama_folder,

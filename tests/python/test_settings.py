@@ -83,6 +83,14 @@ def test_repetition_penalty_counts_the_prompt_but_not_a_prefix(gpt2):
     assert gpt2.generate([favourite], **both, **settings).token_ids == [0]
 
 
+def test_drafting_changes_the_work_and_not_the_result(gpt2):
+    settings = {"allow": [ord("a")], "max_new_tokens": 50, "top_logprobs": 2}
+    plain = gpt2.generate("aaaaaaaa", draft=False, **settings)
+    assert gpt2.stats().drafted_tokens == 0
+    assert gpt2.generate("aaaaaaaa", **settings) == plain
+    assert gpt2.stats().drafted_tokens >= gpt2.stats().accepted_tokens > 0
+
+
 def test_every_setting_may_differ_by_row(gpt2):
     columns = {
         "max_new_tokens": np.array([3, 9, 6]),

@@ -95,7 +95,9 @@ def test_200_held_documents_share_a_budget_that_fits_three(llama, llama_folder, 
     with kvfork.load(llama_folder, store=store, memory=3 * largest, threads=2) as model:
         documents = [model.read(text) for text in texts]
         for i in random.Random(0).sample(range(200), 200):
-            answer, work = computed(model, lambda i=i: documents[i].ask(QUESTION, **BRIEF))
+            answer, work = computed(
+                model, lambda i=i: documents[i].ask(QUESTION, draft=False, **BRIEF)
+            )
             assert answer == expected[i]
             assert work < answer.prompt_tokens - len(documents[i].prefix) + 8
             assert model.stats().kv_bytes <= 3 * largest

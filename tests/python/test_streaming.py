@@ -85,11 +85,12 @@ def test_any_bytes_give_the_text_that_decoding_them_at_once_gives(gpt2):
         assert result.text == bytes(result.token_ids).decode(errors="replace")
 
 
-def test_a_stop_string_ends_the_work_too(gpt2):
-    settings = {"allow": [ord("a")], "max_new_tokens": 1000, "n": 64, "temperature": 1}
-    results = gpt2.generate("A", stop="aaa", **settings)
-    assert {len(result.token_ids) for result in results} == {3}
-    assert gpt2.stats().computed_tokens < 64 * 999
+def test_a_stopped_row_does_no_more_work_while_the_others_go_on(gpt2):
+    prompts, stops = [[i] for i in range(33)], [["aaa"]] * 32 + [None]
+    results = gpt2.generate(prompts, stop=stops, allow=[ord("a")], max_new_tokens=1000, draft=False)
+    assert [len(result.token_ids) for result in results] == [3] * 32 + [1000]
+    # However late its reader is, a row runs only a few hundred tokens ahead.
+    assert gpt2.stats().computed_tokens < 1000 + 32 * 600
     assert gpt2.stats().held_kv_bytes == 0
 
 

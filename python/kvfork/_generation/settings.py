@@ -45,6 +45,7 @@ class GenerationSettings(TypedDict, total=False):
     stop: PerRow[str | Sequence[str]]
     ignore_eos: PerRow[bool]
     top_logprobs: PerRow[int]
+    draft: PerRow[bool]
     errors: OnError
     progress: bool | None
 
@@ -153,6 +154,7 @@ _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
     "stop": _as_stops,
     "ignore_eos": as_flag,
     "top_logprobs": as_count,
+    "draft": as_flag,
     "n": _as_samples,
 }
 
