@@ -1,0 +1,65 @@
+"""The entry point: the list of commands, and how each kind of failure ends one."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import click
+
+import kvfork
+from kvfork.cli import failures, terminal
+from kvfork.cli.commands.ask import ask
+from kvfork.cli.commands.generate import generate
+from kvfork.cli.commands.info import info
+from kvfork.cli.commands.store import store_commands
+
+
+class _Commands(click.Group):
+    """Turns what is no fault of the program into a line on stderr and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        status = failures.FAILED
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: terminal.warn(str(message))
+                return super().invoke(ctx)
+        except KeyboardInterrupt:
+            terminal.note("interrupted")
+            status = failures.INTERRUPTED
+        except BrokenPipeError:
+            _abandon_stdout()
+            status = failures.PIPE_CLOSED
+        except failures.CommandError as error:
+            terminal.report(str(error))
+            status = error.status
+        except kvfork.Error as error:
+            terminal.report(failures.in_flags(str(error)))
+        except OSError as error:
+            _abandon_stdout()
+            where = f"{error.filename}: " if error.filename else ""
+            terminal.report(f"{where}{error.strerror or error}")
+        except MemoryError:
+            terminal.report("out of memory: use a smaller model, or a smaller --memory")
+        raise click.exceptions.Exit(status)
+
+
+def _abandon_stdout() -> None:
+    """Python flushes stdout at exit, and would complain a second time of a write that failed."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(
+    cls=_Commands,
+    commands=[ask, generate, info, store_commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(kvfork.__version__, message="kvfork %(version)s")
+def main() -> None:
+    """Run a language model that computes a shared prefix once.
+
+    Results go to stdout, progress and notes to stderr.
+    """

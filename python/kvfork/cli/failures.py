@@ -1,0 +1,45 @@
+"""The ways in which a command ends badly, and their exit statuses."""
+
+import re
+import signal
+from collections.abc import Iterable
+
+FAILED = 1
+WRONG_CALL = 2
+# What a shell reports for a program that these signals end.
+INTERRUPTED = 128 + signal.SIGINT
+PIPE_CLOSED = 128 + signal.SIGPIPE
+
+_KEYWORD = re.compile(
+    r"\b(adapter|device|dtype|memory|on_mismatch|revision|store_limit|threads|truncate)"
+    r'=(?:"([\w:.]+)")?'
+)
+
+
+class CommandError(Exception):
+    """The job cannot be done. The message names the cause and the way out."""
+
+    status = FAILED
+
+
+class WrongCallError(CommandError):
+    """The job can be done, with other arguments or flags."""
+
+    status = WRONG_CALL
+
+
+def in_flags(message: str, flags: Iterable[str] = ()) -> str:
+    """Rewords the library's advice for the command line: truncate="left" is --truncate left.
+
+    The arguments named in `flags` came from the command line, and are spelled as they are there.
+    """
+    message = _KEYWORD.sub(lambda match: f"{_flag(match[1])} {match[2] or ''}".rstrip(), message)
+    for name in flags:
+        # A name without an underscore may also be a plain word, except as the message's subject.
+        pattern = rf"\b{name}\b" if "_" in name else rf"^{name}(?= is )"
+        message = re.sub(pattern, _flag(name), message)
+    return message
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,1 @@
+"""Flags that several commands share. A group of flags reaches its command as one argument."""

@@ -1,0 +1,51 @@
+"""The settings of generation. Those that are not given are left to the library's defaults."""
+
+from typing import Any
+
+import click
+
+import kvfork
+from kvfork.cli.failures import WrongCallError, in_flags
+from kvfork.cli.options.bundle import Decorator, bundle
+
+
+def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
+    """Refuses a bad flag once, before any work, where it would otherwise fail every row."""
+    try:
+        # A setting that all rows share is checked first. The empty row then costs nothing.
+        model.generate([[]], errors="return", **settings)
+    except kvfork.InputError as error:
+        raise WrongCallError(in_flags(str(error), settings)) from None
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    settings["stop"] = list(settings["stop"]) or None
+    settings["ignore_eos"] = settings["ignore_eos"] or None
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _count(flag: str, meaning: str) -> Decorator:
+    return click.option(flag, type=int, metavar="N", help=meaning)
+
+
+def _number(flag: str, meaning: str) -> Decorator:
+    return click.option(flag, type=float, metavar="X", help=meaning)
+
+
+generation_options = bundle(
+    "settings",
+    _given,
+    _count("--max-new-tokens", "The most tokens to generate.  [default: 256]"),
+    _count("--min-new-tokens", "Hold back the end token for this many."),
+    _number("--temperature", "Sample. Without it, the likeliest token is taken."),
+    _count("--top-k", "Sample among this many likeliest tokens."),
+    _number("--top-p", "Sample among the likeliest tokens with this much probability."),
+    _number("--min-p", "Sample among tokens with this share of the best's probability."),
+    _count("--seed", "Make sampling repeatable."),
+    _number("--repetition-penalty", "Above 1, against tokens of the prompt and the output."),
+    _number("--presence-penalty", "Above 0, against tokens that are in the output."),
+    _number("--frequency-penalty", "The same, for each time that they are in it."),
+    click.option("--stop", metavar="TEXT", multiple=True, help="End here. May be repeated."),
+    click.option("--ignore-eos", is_flag=True, help="Go on after an end token."),
+    _count("--top-logprobs", "Report this many likeliest tokens at each step."),
+)

@@ -1,0 +1,64 @@
+"""Which model to load, and how."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import click
+
+import kvfork
+from kvfork.cli.failures import WrongCallError, in_flags
+from kvfork.cli.options.bundle import Decorator, bundle
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: str
+    revision: str | None
+    adapter: str | None
+    dtype: str
+    device: str
+    threads: int | None
+    memory: str | None
+
+    def load(self, **store: Any) -> kvfork.Model:
+        try:
+            return kvfork.load(**asdict(self), **store)
+        except kvfork.InputError as error:
+            raise WrongCallError(in_flags(str(error), [*asdict(self), *store])) from None
+
+
+def model_options(default: str = DEFAULT_MODEL) -> Decorator:
+    return bundle(
+        "loader",
+        ModelOptions,
+        click.option(
+            "-m",
+            "--model",
+            default=default,
+            show_default=bool(default),
+            metavar="MODEL",
+            help="A Hugging Face id, or a folder.",
+        ),
+        click.option("--revision", metavar="NAME", help="A branch, tag or commit of the model."),
+        click.option(
+            "--adapter", metavar="ADAPTER", help="A PEFT LoRA to merge: a folder or an id."
+        ),
+        click.option(
+            "--dtype",
+            default="auto",
+            metavar="TYPE",
+            help="float32 or bfloat16. By default, as the model was saved.",
+        ),
+        click.option(
+            "--device", default="auto", metavar="DEVICE", help="Where to compute, as in cpu."
+        ),
+        click.option(
+            "--threads",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="By default, one for each core.",
+        ),
+        click.option("--memory", metavar="SIZE", help="The budget for the cache, as in 4GB."),
+    )

@@ -1,0 +1,25 @@
+"""Rows in and results out, for every command that works through a file.
+
+A command describes its rows with a `Schema`, reads them with `open_table`, and gives each row's
+results to the writer that `open_writer` makes for a `Destination`.
+"""
+
+from kvfork.cli.tables.formats import ERROR, Record
+from kvfork.cli.tables.reader import FORMATS, count_rows, open_table
+from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table
+from kvfork.cli.tables.writer import Destination, open_writer, output_columns
+
+__all__ = [
+    "ERROR",
+    "FORMATS",
+    "Destination",
+    "ReadOptions",
+    "Record",
+    "Row",
+    "Schema",
+    "Table",
+    "count_rows",
+    "open_table",
+    "open_writer",
+    "output_columns",
+]

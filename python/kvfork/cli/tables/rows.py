@@ -1,0 +1,56 @@
+"""What a row is, whichever format it came in."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+ID = "id"
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The fields that a command reads."""
+
+    # What the text may be called. Rows carry it under the first of these names.
+    text_names: tuple[str, ...]
+    # The other fields that a JSON row may have.
+    fields: frozenset[str] = frozenset()
+
+    @property
+    def text(self) -> str:
+        return self.text_names[0]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user has said about a file. Whatever is None is worked out from the file."""
+
+    format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    header_line: int | None = None  # 0 when there is no header.
+    # The column that holds each field, as in {"context": "Lead-in"}.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    keep: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    fields: Mapping[str, Any] = field(default_factory=dict)  # For the command.
+    kept: Mapping[str, Any] = field(default_factory=dict)  # Passed through to the results.
+    problem: str | None = None  # Why the row cannot be run.
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    format: str
+    kept_names: tuple[str, ...]  # Every name that a row's `kept` may have.
+    rows: Iterator[Row]
+
+
+def folded(name: str) -> str:
+    """A name as it is compared: "Max new tokens " is max_new_tokens."""
+    return "_".join(name.casefold().replace("-", " ").split())

@@ -1,0 +1,130 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from kvfork.cli.failures import CommandError, WrongCallError
+from kvfork.cli.tables import ReadOptions, Schema, count_rows, open_table
+
+SCHEMA = Schema(("prompt", "text"), frozenset({"seed", "context"}))
+PROMPTS = ["Owls hunt", 'Zoë said "1,5 kg"; no more']
+OBJECTS = [{"id": "007", "prompt": PROMPTS[0]}, {"id": "008", "prompt": PROMPTS[1]}]
+QUOTED = '"Zoë said ""1,5 kg""; no more"'
+BODY = f"007,Owls hunt\n008,{QUOTED}\n"
+
+SAVED_FORMS = {
+    "plain.csv": f"id,prompt\n{BODY}",
+    "text-column.csv": f"id,text\n{BODY}",
+    "excel.csv": f"\ufeffID;Prompt \r\n007;Owls hunt\r\n;\r\n008;{QUOTED}\r\n;\r\n",
+    "hint.csv": f"sep=|\nid|prompt\n007|Owls hunt\n008|{QUOTED}",
+    "tabs.tsv": f"id\tprompt\n007\tOwls hunt\n008\t{PROMPTS[1]}\n",
+    "padded.csv": f"id, prompt\n007, Owls hunt\n008, {QUOTED}\n",
+    "spare-columns.csv": f"id,prompt,,\n007,Owls hunt,,\n008,{QUOTED},,\n",
+    "title.csv": f'"Survey, spring",\n,\nid,prompt\n{BODY}',
+    "comment.csv": f"# exported, today\nid,prompt\n{BODY}",
+    "table.txt": f"id,prompt\n{BODY}",
+    "lines.jsonl": "\n\n".join(map(json.dumps, OBJECTS)),
+    "no-suffix": "\n".join(map(json.dumps, OBJECTS)),
+    "one-line.json": json.dumps(OBJECTS),
+    "indented.json": json.dumps(OBJECTS, indent=2),
+    "indented.jsonl": "\n".join(json.dumps(each, indent=2) for each in OBJECTS),
+}
+
+
+def read(name, text, **options):
+    Path(name).write_bytes(text.encode())
+    with open_table(name, SCHEMA, ReadOptions(**options)) as table:
+        return list(table.rows)
+
+
+def prompts(rows):
+    return [row.fields["prompt"] for row in rows if not row.problem]
+
+
+def bad_lines(rows):
+    return [row.line for row in rows if row.problem]
+
+
+@pytest.mark.parametrize("name", SAVED_FORMS)
+def test_the_same_rows_come_from_every_saved_form(name):
+    rows = read(name, SAVED_FORMS[name])
+    assert [row.fields for row in rows] == [{"prompt": prompt} for prompt in PROMPTS]
+    assert [row.kept for row in rows] == [{"id": "007"}, {"id": "008"}]
+    assert count_rows(name, SCHEMA, ReadOptions()) == 2
+
+
+def test_lines_of_prose_are_never_split_into_columns():
+    rows = read("a.txt", "One, two, three \n\n  Four; five\n")
+    assert [(row.line, row.fields["prompt"]) for row in rows] == [
+        (1, "One, two, three"),
+        (3, "  Four; five"),
+    ]
+
+
+def test_a_table_of_one_column_needs_no_name_for_it_and_no_quotes():
+    assert prompts(read("a.csv", "Sentence\nYes, please\nNo\n")) == ["Yes, please", "No"]
+    assert prompts(read("a.csv", "Owls hunt\nSnow falls\n")) == ["Owls hunt", "Snow falls"]
+
+
+def test_a_cell_may_span_lines_and_later_rows_keep_their_line_numbers():
+    rows = read("a.csv", 'id,prompt\n1,"a\nb"\n2,c\n')
+    assert [(row.line, row.fields["prompt"]) for row in rows] == [(2, "a\nb"), (4, "c")]
+
+
+@pytest.mark.parametrize("header", ["first,second", "prompt,text"])
+def test_an_ambiguous_table_names_the_flag_that_settles_it(header):
+    text = f"{header}\nleft,right\n"
+    with pytest.raises(WrongCallError, match="--text-column"):
+        read("a.csv", text)
+    other, chosen = header.split(",")
+    (row,) = read("a.csv", text, columns={"prompt": chosen.upper()})
+    assert (row.fields, row.kept) == ({"prompt": "right"}, {other: "left"})
+
+
+def test_flags_override_what_is_guessed():
+    text = "notes\nmore notes\nx:y:z\n1:2:3\n"
+    columns = {"prompt": "z", "context": "y"}
+    (row,) = read("a.txt", text, separator=":", header_line=3, columns=columns, drop=("x",))
+    assert (row.fields, row.kept) == ({"prompt": "3", "context": "2"}, {})
+    assert prompts(read("a.csv", "a,b\nc,d\n", header_line=0, columns={"prompt": "2"})) == [
+        "b",
+        "d",
+    ]
+    assert prompts(read("a.csv", "id,prompt\n", format="lines")) == ["id,prompt"]
+
+
+def test_columns_with_one_name_are_refused():
+    with pytest.raises(CommandError, match="two columns named"):
+        read("a.csv", "prompt,note,Note\na,b,c\n")
+
+
+def test_a_bad_csv_row_spoils_only_itself():
+    rows = read("a.csv", 'id,prompt\n1,a\n2,too,many\n3,\n4,"left open\n5,b\n')
+    assert (prompts(rows), bad_lines(rows)) == (["a", "b"], [3, 4, 5])
+
+
+def test_a_bad_json_row_spoils_only_itself():
+    lines = [
+        '{"prompt": "a"}',
+        '{"prompt": "open',
+        "7",
+        '{"seed": 1, "seed": 2}',
+        "[" * 5000,
+        '"b"',
+    ]
+    rows = read("a.jsonl", "\n".join(lines))
+    assert (prompts(rows), bad_lines(rows)) == (["a", "b"], [2, 3, 4, 5])
+
+
+def test_an_array_that_was_cut_short_ends_in_an_error():
+    rows = read("a.json", '[\n{"prompt": "a"},\n')
+    assert prompts(rows) == ["a"]
+    assert "cut short" in rows[-1].problem
+
+
+def test_an_unknown_field_gets_one_warning_unless_it_is_kept(capsys):
+    text = '{"prompt": "a", "seed": 3, "group": [1], "colour": "red"}\n' * 3
+    row = read("a.jsonl", text, keep=("group",))[0]
+    assert (row.fields, row.kept) == ({"prompt": "a", "seed": 3}, {"group": [1]})
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "'colour' is ignored" in warning
