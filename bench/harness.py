@@ -77,6 +77,7 @@ def generate(
         prefix=prefix,
         max_new_tokens=list(work.new_tokens),
         ignore_eos=True,
+        draft=False,
         progress=False,
         **settings,
     )
@@ -90,7 +91,7 @@ def generate(
 def branch(model: kvfork.Model, work: Branching, top: int = 1) -> None:
     text = random_text(work.positions, model.vocab_size)
     candidates = random_texts([work.candidates] * work.positions, model.vocab_size)
-    ids, _ = model.branch(text, candidates).next_top(top)
+    ids, _ = model.branch(text, candidates, progress=False).next_top(top)
     if ids.shape != (work.positions * work.candidates, top):
         raise WrongWork("A candidate is missing from the result.")
 

@@ -58,7 +58,7 @@ def _branch_widely(harness: Harness) -> int:
 
 def _score_long_text(harness: Harness) -> tuple[int, int]:
     with harness.load(LLAMA_1B) as model:
-        model.score(random_text(8000, model.vocab_size))
+        model.score(random_text(8000, model.vocab_size), progress=False)
         return peak_memory(), model.stats().kv_bytes
 
 

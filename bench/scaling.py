@@ -68,7 +68,7 @@ def rows_part(harness: Harness) -> Iterator[Figure]:
     what = "`kvfork generate`, 100,000 rows over 10,000"
     basis = f"{long:.2f} s and {short:.2f} s"
     yield Figure("rows", f"{what}: time", long / short, _SLACK * 10, "{:.1f}", basis)
-    basis = f"{large / 1e6:.0f} MB and {small / 1e6:.0f} MB, with `--memory 32MB`"
+    basis = f"{large / 1e6:.0f} MB and {small / 1e6:.0f} MB"
     yield Figure("rows", f"{what}: peak memory", large / small, _SLACK, "{:.2f}", basis)
 
 
@@ -90,9 +90,8 @@ def _generate_from_file(harness: Harness, rows: int) -> tuple[float, int]:
                 record = {"id": row, "prompt": f"{row:06d} is next", "max_new_tokens": 4}
                 print(json.dumps(record), file=file)
 
-        # The cache grows to its budget by design, so both runs get one that they fill.
-        arguments = ["generate", source, "--output", results, "--memory", "32MB"]
-        arguments += ["--model", harness.model_source(TINY), "--threads", harness.threads]
+        arguments = ["generate", source, "--output", results, "--threads", harness.threads]
+        arguments += ["--model", harness.model_source(TINY)]
         start = time.perf_counter()
         try:
             main(list(map(str, arguments)))
