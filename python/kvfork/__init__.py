@@ -2,6 +2,7 @@
 
 from kvfork import _native
 from kvfork._generation.settings import GenerationSettings
+from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import (
     ContextOverflow,
@@ -15,13 +16,25 @@ from kvfork.errors import (
 from kvfork.loading import load
 from kvfork.model import Model
 from kvfork.prefix import Prefix
-from kvfork.results import Delta, Generation, ModelInfo, Stats, StoredPrefix, SystemInfo
+from kvfork.results import (
+    Choice,
+    Delta,
+    Generation,
+    ModelInfo,
+    Score,
+    Stats,
+    StoredPrefix,
+    SystemInfo,
+    WordSurprisal,
+)
 from kvfork.store import Store
 from kvfork.system import system_info
 
 __version__ = _native.version()
 
 __all__ = [
+    "Branches",
+    "Choice",
     "ContextOverflow",
     "Delta",
     "Document",
@@ -35,11 +48,13 @@ __all__ = [
     "OutOfMemory",
     "Prefix",
     "PrefixError",
+    "Score",
     "Stats",
     "Store",
     "StoreWarning",
     "StoredPrefix",
     "SystemInfo",
+    "WordSurprisal",
     "__version__",
     "load",
     "system_info",

@@ -12,15 +12,17 @@ from kvfork._generation.settings import GenerationSettings, PerRow
 from kvfork._layout import Layout
 from kvfork._origin import DocumentSource
 from kvfork._prompts import PromptText
-from kvfork._rows import Rows, Text, Texts, as_text
+from kvfork._rows import OnError, Rows, Text, Texts, as_text
+from kvfork._scoring.choose import choose
 from kvfork.errors import InputError
 from kvfork.prefix import Prefix
-from kvfork.results import Generation
+from kvfork.results import Choice, Generation
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 History: TypeAlias = Sequence[tuple[Text, Text | Generation]] | None
+Options: TypeAlias = Sequence[Text] | Sequence[Sequence[Text]]
 
 
 class Document:
@@ -87,6 +89,50 @@ class Document:
             self._engine, rows, {**settings, "n": n}, stops=layout.stops, new_turn=layout.is_chat
         )
         return call.run(lambda row, _: self._text(rows.items[row], earlier).encode(), stream=stream)
+
+    @overload
+    def choose(
+        self,
+        questions: str,
+        options: Options,
+        *,
+        history: History = None,
+        errors: OnError = "raise",
+        progress: bool | None = None,
+    ) -> Choice: ...
+    @overload
+    def choose(
+        self,
+        questions: Texts,
+        options: Options,
+        *,
+        history: History = None,
+        errors: OnError = "raise",
+        progress: bool | None = None,
+    ) -> Any: ...
+    def choose(
+        self,
+        questions: Texts,
+        options: Options,
+        *,
+        history: History = None,
+        errors: OnError = "raise",
+        progress: bool | None = None,
+    ) -> Any:
+        """Scores each option as the answer to one question, or to each of a list.
+
+        `options` is one list for all the questions, or a list for each.
+        """
+        rows, earlier = Rows.of_texts("questions", questions), _as_turns(history)
+        return choose(
+            self._engine,
+            self._layout,
+            rows,
+            lambda row: self._text(rows.items[row], earlier),
+            options,
+            errors,
+            progress,
+        )
 
     def tokenize(self, question: Text, *, history: History = None) -> list[int]:
         """Every token that the model sees before it answers this question."""

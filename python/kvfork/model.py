@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork import _documents, _hub, _prefixes
 from kvfork._arguments import as_choice, as_flag, as_path, as_token_ids, refuse
@@ -13,12 +13,16 @@ from kvfork._engine import Engine
 from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
 from kvfork._prompts import Prompt, PromptText, as_prefix
-from kvfork._rows import Array, Rows, Text, Texts, as_text, unpadded
+from kvfork._rows import Array, OnError, Rows, Text, Texts, as_text, unpadded
+from kvfork._scoring.branch import branch
+from kvfork._scoring.score import score
+from kvfork._scoring.surprisal import surprisal
 from kvfork._text.chat import Message
+from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import InputError
 from kvfork.prefix import Prefix
-from kvfork.results import Generation, ModelInfo, Stats
+from kvfork.results import Generation, ModelInfo, Score, Stats, WordSurprisal
 from kvfork.store import Store
 
 if TYPE_CHECKING:
@@ -40,6 +44,20 @@ class _GenerateOptions(GenerationSettings, total=False):
 class _ChatOptions(GenerationSettings, total=False):
     prefix: Prefixes
     template_args: TemplateArgs
+
+
+class _ScoreOptions(TypedDict, total=False):
+    context: Texts | Sequence[Text | None] | None
+    prefix: Prefixes
+    top_logprobs: PerRow[int]
+    window: PerRow[int]
+    stride: PerRow[int]
+    attention_mask: Texts | None
+    truncate: Literal["left"] | None
+    bos: bool | None
+    special_tokens: bool
+    errors: OnError
+    progress: bool | None
 
 
 class Model:
@@ -183,7 +201,7 @@ class Model:
             text = unpadded(as_text("the prompt", rows.items[row]), masks[row])
             placed = self._text(text, prefixes[row], bos, special_tokens)
             if truncate is None:
-                return placed.encode()
+                return placed.encode_whole(self.context_length)
             return placed.encode_to_fit(self.context_length, own.max_new_tokens)
 
         return Call(self._engine, rows, {**settings, "n": n}).run(prompt_of, stream=stream)
@@ -228,6 +246,100 @@ class Model:
         return Call(self._engine, rows, {**settings, "n": n}, new_turn=True).run(
             lambda row, _: self._chat(rows.items[row], prefixes[row], template_args).encode(),
             stream=stream,
+        )
+
+    # Scoring and branching
+
+    @overload
+    def score(self, texts: str, **options: Unpack[_ScoreOptions]) -> Score: ...
+    @overload
+    def score(
+        self, texts: list[str] | list[list[int]], **options: Unpack[_ScoreOptions]
+    ) -> list[Score]: ...
+    @overload
+    def score(self, texts: Texts, **options: Unpack[_ScoreOptions]) -> Any: ...
+    def score(
+        self,
+        texts: Texts,
+        *,
+        context: Texts | Sequence[Text | None] | None = None,
+        prefix: Prefixes = None,
+        top_logprobs: PerRow[int] = 0,
+        window: PerRow[int] = None,
+        stride: PerRow[int] = None,
+        attention_mask: Texts | None = None,
+        truncate: Literal["left"] | None = None,
+        bos: bool | None = None,
+        special_tokens: bool = False,
+        errors: OnError = "raise",
+        progress: bool | None = None,
+    ) -> Any:
+        """The log-probability of one text, or of each of a list, after `prefix` and `context`.
+
+        With `window`, a text of any length is scored in windows that start `stride` tokens apart.
+        """
+        return score(
+            self._engine,
+            texts,
+            context=context,
+            prefix=prefix,
+            top_logprobs=top_logprobs,
+            window=window,
+            stride=stride,
+            attention_mask=attention_mask,
+            truncate=truncate,
+            bos=bos,
+            special_tokens=special_tokens,
+            errors=errors,
+            progress=progress,
+        )
+
+    def surprisal(
+        self,
+        texts: str | Sequence[str] | Array,
+        *,
+        context: Texts | Sequence[Text | None] | None = None,
+        bos: bool = True,
+        window: int | None = None,
+        stride: int | None = None,
+        progress: bool | None = None,
+    ) -> list[WordSurprisal]:
+        """A record for each word of each text, in one flat list, ready for `pandas.DataFrame`."""
+        return surprisal(
+            self._engine,
+            texts,
+            context=context,
+            bos=bos,
+            window=window,
+            stride=stride,
+            progress=progress,
+        )
+
+    def branch(
+        self,
+        text: Text,
+        candidates: int | Sequence[Any] | Mapping[int, Any] | Array,
+        *,
+        allow: Collection[int] | Array | None = None,
+        prefix: Prefix | None = None,
+        bos: bool | None = None,
+        special_tokens: bool = False,
+        progress: bool | None = None,
+    ) -> Branches:
+        """Tries other tokens at each position of a text, which is computed once.
+
+        `candidates[t]` lists the options that follow tokens 0..t: ids, lists of ids or strings. A
+        count means the model's own likeliest. `allow` keeps only options made of those ids.
+        """
+        return branch(
+            self._engine,
+            text,
+            candidates,
+            allow=allow,
+            prefix=prefix,
+            bos=bos,
+            special_tokens=special_tokens,
+            progress=progress,
         )
 
     # Tokens

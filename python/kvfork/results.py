@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypedDict
 
 from kvfork.errors import Error
 
@@ -39,6 +39,56 @@ class Delta:
     token_ids: list[int]
     result: Generation | None = None
     """Set on the sample's last delta."""
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """How likely one text is. Its context, its prefix and a BOS that was added are not scored."""
+
+    logprob: float
+    """The sum of `logprobs`, less any NaN. A sum of nothing is NaN."""
+    token_ids: list[int]
+    offsets: list[tuple[int, int]] | None
+    """Each token's (start, end) in the text. None if the text was given as ids."""
+    logprobs: list[float]
+    """NaN for a first token with nothing before it."""
+    top_logprobs: list[list[tuple[int, float]]]
+    """For each token, the likeliest (id, log-probability) pairs. Empty unless asked for."""
+    is_greedy: bool
+    """Some token was scored, and each was the likeliest."""
+    merged: bool
+    """A token would have spanned the end of the context, so the text was tokenised alone."""
+    bos: bool
+    """What came before the text started with BOS."""
+    cached_tokens: int = field(compare=False)
+    truncated_tokens: int = 0
+    error: Error | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """Which option is the likeliest answer. `best` and `index` are None only with an `error`."""
+
+    best: str | list[int] | None
+    index: int | None
+    probabilities: list[float]
+    """Of each option, given that the answer is one of them. They sum to 1."""
+    logprobs: list[float]
+    """Of each option, in the model's raw distribution."""
+    error: Error | None = None
+
+
+class WordSurprisal(TypedDict):
+    """One word of one text. The figures are in bits."""
+
+    row: int
+    word_index: int
+    word: str
+    start: int
+    end: int
+    surprisal: float
+    corrected: float
+    entropy: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,106 @@
+"""One call of `Model.branch`."""
+
+from collections.abc import Set
+from dataclasses import replace
+from typing import Any
+
+from kvfork import _native
+from kvfork._arguments import as_count, as_token_ids, is_list, plain
+from kvfork._engine import Engine
+from kvfork._progress import ProgressBar
+from kvfork._prompts import Prompt, as_prefix
+from kvfork._rows import as_text
+from kvfork._scoring.candidates import CandidateReader, Candidates, check_ids
+from kvfork._scoring.context import Context
+from kvfork.branches import Branches, check_room
+from kvfork.errors import ContextOverflow, InputError
+
+
+def branch(
+    engine: Engine,
+    text: object,
+    candidates: object,
+    *,
+    allow: object,
+    prefix: object,
+    bos: bool | None,
+    special_tokens: bool,
+    progress: bool | None,
+) -> Branches:
+    context = Context(engine.tokenizer, "", as_prefix(prefix), bos, special_tokens)
+    placed = context.place(_as_one_text(text))
+    allowed, candidates, prompt = _as_allowed(engine, allow), plain(candidates), placed.whole()
+    # A BOS that was added counts as the text's first token.
+    added = placed.before.token_ids if placed.before.token_ids == [engine.tokenizer.bos_id] else []
+    ids, start = prompt.all_token_ids(), len(placed.before) - len(added)
+
+    with engine.working(progress, "Branching") as bar:
+        if type(candidates) is int:
+            count = as_count("candidates", candidates)
+            native, found = _try_likeliest(engine, prompt, start, count, allowed, bar)
+        else:
+            found = CandidateReader(engine, ids, start, placed.moved, allowed).read(candidates)
+            native = _try_given(engine, prompt, ids, found, bar)
+    offsets = None if placed.offsets is None else [(0, 0)] * len(added) + placed.offsets
+    return Branches(engine, native, found, ids[start:], offsets)
+
+
+def _try_given(
+    engine: Engine, prompt: Prompt, ids: list[int], found: Candidates, bar: ProgressBar
+) -> _native.Branches:
+    # A string that takes whitespace from the prefix starts inside it.
+    kept = min(prompt.kept, min(found.anchors, default=prompt.kept))
+    text = replace(prompt, token_ids=ids[kept:], kept=kept)
+    positions = [anchor - kept - 1 for anchor in found.anchors]
+    candidates = list(zip(positions, found.token_ids, strict=True))
+    return engine.native.branch(text.native(), candidates, bar.update)
+
+
+def _try_likeliest(
+    engine: Engine,
+    prompt: Prompt,
+    start: int,
+    count: int,
+    allowed: frozenset[int] | None,
+    bar: ProgressBar,
+) -> tuple[_native.Branches, Candidates]:
+    count = min(count, engine.info.vocab_size if allowed is None else len(allowed))
+    if count == 0:
+        return engine.native.branch(prompt.native(), []), Candidates()
+    if len(prompt) == engine.info.context_length:
+        raise ContextOverflow(
+            f"position {len(prompt) - start - 1}, option 0: the candidate would end at token "
+            f"{len(prompt) + 1}, but the model's context holds {len(prompt)}; shorten the text"
+        )
+    total = count * len(prompt.token_ids)
+    check_room(
+        f"the hidden states of {total:,} candidates",
+        total * engine.info.hidden_size,
+        "ask for fewer at each position, or narrow them with allow=",
+    )
+    among = None if allowed is None else _native.TokenSet(list(allowed))
+    native = engine.native.branch_likeliest(prompt.native(), count, among, bar.update)
+
+    found = Candidates()
+    shift = start - prompt.kept  # The seam may have tokenised the prefix's end again.
+    for row, (position, token_ids) in enumerate(native.candidates):
+        if position >= shift:
+            found.positions.append(position - shift)
+            found.options.append(row % count)
+            found.token_ids.append(token_ids)
+    return native, found
+
+
+def _as_one_text(text: object) -> str | list[int]:
+    items: Any = plain(text)
+    if isinstance(items, list | tuple) and any(isinstance(x, str) or is_list(x) for x in items[:1]):
+        raise InputError("branch takes one text, not a list of them; call it for each")
+    return as_text("the text", items)
+
+
+def _as_allowed(engine: Engine, allow: object) -> frozenset[int] | None:
+    if allow is None:
+        return None
+    ids = as_token_ids("allow", list(allow) if isinstance(allow, Set) else allow)
+    check_ids("an id in allow", ids, engine.info.vocab_size)
+    return frozenset(ids)

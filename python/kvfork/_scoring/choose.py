@@ -1,0 +1,95 @@
+"""One call of `Document.choose`: each option is scored where the answer would start."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from kvfork import _native
+from kvfork._arguments import as_choice, is_list, plain, refuse
+from kvfork._engine import Engine
+from kvfork._layout import Layout
+from kvfork._prompts import PromptText
+from kvfork._rows import OnError, Rows, as_text
+from kvfork._scoring.context import Lead, without_last_whitespace
+from kvfork._scoring.requests import Reading, read_rows, requests_for
+from kvfork._text.pieces import joined
+from kvfork.errors import ContextOverflow, Error, InputError
+from kvfork.results import Choice
+
+
+def choose(
+    engine: Engine,
+    layout: Layout,
+    rows: Rows,
+    question_of: Callable[[int], PromptText],
+    options: object,
+    errors: OnError,
+    progress: bool | None,
+) -> Choice | list[Choice]:
+    as_choice("errors", errors, "raise", "return")
+    listed = _options_by_row(rows, options)
+    gap = _gap_before_answers(layout) if engine.tokenizer.available else ""
+    checked: dict[int, list[str | list[int]]] = {}
+
+    def plan(row: int) -> list[list[_native.ScoreRequest]]:
+        # The question keeps its whitespace, so that its tokens are those that `ask` gives it.
+        question = Lead(engine.tokenizer, question_of(row))
+        checked[row] = _as_options(listed[row])
+        requests = []
+        for number, option in enumerate(checked[row]):
+            spaced = isinstance(option, str) and not option[0].isspace()
+            answer = question.place(joined([gap * spaced, option]))
+            if (length := len(answer.whole())) > engine.info.context_length + 1:
+                raise ContextOverflow(
+                    f"the document, the question and option {number} have {length} tokens, but "
+                    f"the model's context holds {engine.info.context_length}; shorten them"
+                )
+            requests.append(requests_for(engine, answer))
+        return requests
+
+    outcomes = read_rows(engine, rows, rows.try_map(plan, errors), errors, progress)
+    return rows.shape(
+        [
+            Choice(None, None, [], [], outcome)
+            if isinstance(outcome, Error)
+            else _chosen(checked[row], outcome)
+            for row, outcome in enumerate(outcomes)
+        ]
+    )
+
+
+def _options_by_row(rows: Rows, options: Any) -> list[Any]:
+    if not is_list(options := plain(options)):
+        refuse("options", options, 'a list such as ["Yes", "No"], or such a list for each question')
+    items = [plain(item) for item in options]
+    # A list of whole numbers is one option's token ids. Any other list is a question's options.
+    if any(is_list(item) and not all(isinstance(plain(x), int) for x in item) for item in items):
+        return rows.each("options", items)
+    return [items] * len(rows)
+
+
+def _as_options(given: Any) -> list[str | list[int]]:
+    if not is_list(given) or not (listed := list(given)):
+        refuse("options", given, "a list of one or more answers")
+    options = [as_text(f"option {number}", option) for number, option in enumerate(listed)]
+    for number, option in enumerate(options):
+        if not option:
+            raise InputError(f"option {number} is empty; give the text of an answer")
+    return options
+
+
+def _gap_before_answers(layout: Layout) -> str:
+    """The whitespace that the layout writes between the end of a question and its answer."""
+    answer = [_native.NO_TOKEN]
+    answered = layout.tail(["?", answer, "?"])
+    _, before_answer = without_last_whitespace(joined(answered[: answered.index(answer)]))
+    _, after_question = without_last_whitespace(joined(layout.tail(["?"])))
+    return before_answer[len(after_question) :]
+
+
+def _chosen(options: list[str | list[int]], readings: list[Reading]) -> Choice:
+    logprobs = [reading.total() for reading in readings]
+    index = logprobs.index(max(logprobs))
+    weights = [math.exp(logprob - logprobs[index]) for logprob in logprobs]
+    total = math.fsum(weights)
+    return Choice(options[index], index, [weight / total for weight in weights], logprobs)

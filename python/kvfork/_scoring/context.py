@@ -1,0 +1,166 @@
+"""The seam rule: how a text that is to be scored is joined to what comes before it.
+
+Whitespace that ends the context moves to the text, and the context then keeps its own tokens. So
+every text after one context is predicted from the same tokens, and their scores are comparable.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kvfork._arguments import as_flag
+from kvfork._prompts import Prompt, PromptText
+from kvfork._scoring.spans import Span, spans_of
+from kvfork._text.pieces import Piece, joined
+from kvfork._text.seam import Seam
+from kvfork._text.tokenizer import Tokenizer
+from kvfork.errors import ContextOverflow
+from kvfork.prefix import Prefix
+
+# Whitespace changes only the tokens beside it, so this much of a long prefix is usually enough.
+_NEAR_CHARACTERS = 256
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A text's tokens, and those that come before them."""
+
+    before: Prompt
+    token_ids: list[int]
+    offsets: list[Span] | None = None
+    """None for a text of token ids."""
+    merged: bool = False
+    moved: str = ""
+    """The whitespace that the text took from its context."""
+
+    def whole(self) -> Prompt:
+        return replace(self.before, token_ids=self.before.token_ids + self.token_ids)
+
+
+class Context:
+    """A prefix and a context, tokenised once for any number of texts."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        context: str | list[int],
+        prefix: Prefix | None,
+        bos: bool | None,
+        special_tokens: bool = False,
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._special_tokens = as_flag("special_tokens", special_tokens)
+        self._given = PromptText.of(tokenizer, context, prefix, bos, special_tokens)
+
+    def place(self, text: str | list[int], limit: int | None = None) -> Placed:
+        """With `limit`, the context loses its oldest tokens until all fit in that many."""
+        is_string = isinstance(text, str)
+        lead = self._trimmed if is_string and text else self._untrimmed
+        pieces = self._pieces(lead.moved + text) if isinstance(text, str) else joined([text])
+        placed = lead.place(pieces)
+        if is_string:
+            spans = spans_of(self._tokenizer, pieces, len(placed.token_ids), lead.at_start)
+            shift = len(lead.moved)
+            placed = replace(
+                placed, offsets=[(max(a - shift, 0), max(b - shift, 0)) for a, b in spans]
+            )
+        if limit is None or len(placed.whole()) <= limit:
+            return placed
+        return replace(placed, before=lead.cut_to_fit(limit, len(placed.token_ids)))
+
+    def _pieces(self, text: str) -> list[Piece]:
+        return self._tokenizer.split(text) if self._special_tokens else joined([text])
+
+    @cached_property
+    def _untrimmed(self) -> "Lead":
+        return Lead(self._tokenizer, self._given)
+
+    @cached_property
+    def _trimmed(self) -> "Lead":
+        pieces, moved = without_last_whitespace(self._given.pieces)
+        own = PromptText(self._tokenizer, pieces, self._given.prefix, self._given.bos)
+        return Lead(self._tokenizer, own, moved, trim_prefix=not pieces)
+
+
+class Lead:
+    """What comes before a text, with tokens that no text can change."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, own: PromptText, moved: str = "", *, trim_prefix: bool = False
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._own = own
+        self.moved = moved
+        self.at_start = own.at_start and not own.pieces
+        self._pieces = joined([*(own.prefix._origin.pieces if own.prefix else []), *own.pieces])
+        self._prompt = (
+            own.encode() if own.pieces else own.encode_alone() if own.prefix else Prompt([])
+        )
+        if trim_prefix and own.prefix:
+            self._pieces, whitespace = without_last_whitespace(self._pieces)
+            if whitespace:
+                self._prompt = _trimmed_prefix(tokenizer, own.prefix, self._pieces, whitespace)
+                self.moved, self.at_start = whitespace + moved, not self._pieces
+
+    def place(self, pieces: list[Piece]) -> Placed:
+        own = self._own
+        if own.at_start and not own.pieces:
+            # Only the text can say whether BOS is due.
+            prompt = PromptText(self._tokenizer, pieces, own.prefix, own.bos).encode_alone()
+            ids = self._tokenizer.encode(pieces, at_start=True)
+            bos = prompt.token_ids[: len(prompt.token_ids) - len(ids)]
+            return Placed(replace(prompt, token_ids=bos), ids, moved=self.moved)
+        if self.at_start:
+            ids, merged = self._tokenizer.encode(pieces, at_start=True), False
+        else:
+            ids, merged = after_seam(self._tokenizer, self._seam, len(self._prompt), pieces)
+        return Placed(self._prompt, ids, merged=merged, moved=self.moved)
+
+    def cut_to_fit(self, limit: int, text_tokens: int) -> Prompt:
+        try:
+            if self._own.pieces:
+                return self._own.encode_to_fit(limit, text_tokens)
+        except ContextOverflow:
+            pass
+        raise ContextOverflow(
+            f"truncating cannot help: it shortens only the context, and the text's {text_tokens} "
+            f"tokens, with any prefix and BOS, fill the model's {limit - 1} positions; pass window="
+        )
+
+    @cached_property
+    def _seam(self) -> Seam:
+        return Seam(self._tokenizer, self._pieces, self._prompt.all_token_ids())
+
+
+def after_seam(
+    tokenizer: Tokenizer, seam: Seam, length: int, pieces: list[Piece]
+) -> tuple[list[int], bool]:
+    """The tokens of `pieces` after a seam's `length`, and whether one would have spanned it."""
+    kept, token_ids = seam.join(pieces)
+    if kept == length and (token_ids or not pieces):
+        return token_ids, False
+    return tokenizer.encode(pieces, at_start=False), True
+
+
+def without_last_whitespace(pieces: list[Piece]) -> tuple[list[Piece], str]:
+    if not pieces or not isinstance(last := pieces[-1], str):
+        return pieces, ""
+    kept = last.rstrip()
+    return joined([*pieces[:-1], kept]), last[len(kept) :]
+
+
+def _trimmed_prefix(
+    tokenizer: Tokenizer, prefix: Prefix, pieces: list[Piece], whitespace: str
+) -> Prompt:
+    """The tokens of `pieces`, forked from a prefix whose text has `whitespace` after them."""
+    last, held = pieces[-1] if pieces else "", prefix.token_ids
+    near: list[Piece] = [last[-_NEAR_CHARACTERS:]] if isinstance(last, str) else pieces
+    for end in (joined(near), pieces):
+        short = tokenizer.encode(end, at_start=True)
+        long = tokenizer.encode(joined([*end, whitespace]), at_start=True)
+        same = next(
+            (i for i, (a, b) in enumerate(zip(short, long, strict=False)) if a != b), len(short)
+        )
+        kept = len(held) - len(long[same:])
+        if same > 0 and held[kept - 1 :] == long[same - 1 :]:
+            break
+    return Prompt(short[same:], prefix, kept)

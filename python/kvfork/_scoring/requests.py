@@ -1,0 +1,134 @@
+"""Turns placed texts into the engine's requests, a window each, and gathers the answers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kvfork import _native
+from kvfork._arguments import as_count
+from kvfork._engine import Engine
+from kvfork._rows import OnError, Rows
+from kvfork._scoring.context import Placed
+from kvfork.errors import ContextOverflow, Error, InputError
+
+
+@dataclass(frozen=True)
+class Windows:
+    size: int
+    """The most tokens that a prediction sees after the prefix, BOS included."""
+    stride: int
+
+    @classmethod
+    def of(cls, window: object, stride: object) -> "Windows | None":
+        if window is None:
+            if stride is not None:
+                raise InputError("stride is given without window; give both, or neither")
+            return None
+        size = as_count("window", window, least=1)
+        return cls(
+            size, max(size // 2, 1) if stride is None else as_count("stride", stride, 1, size)
+        )
+
+
+@dataclass
+class Reading:
+    """What the model made of one text, over all its windows. The fields are `_native.Score`'s."""
+
+    logprobs: list[float] = field(default_factory=list)
+    is_greedy: list[bool] = field(default_factory=list)
+    top_logprobs: list[list[tuple[int, float]]] = field(default_factory=list)
+    log_masses: list[float] = field(default_factory=list)
+    entropies: list[float] = field(default_factory=list)
+    cached_tokens: int = 0
+
+    def add(self, window: _native.Score) -> None:
+        window.raise_error()
+        # There is only one math.nan, and so lists that hold it can be equal.
+        self.logprobs += [math.nan if math.isnan(value) else value for value in window.logprobs]
+        self.is_greedy += window.is_greedy
+        self.top_logprobs += window.top_logprobs
+        self.log_masses += window.log_masses
+        self.entropies += window.entropies
+        self.cached_tokens += window.cached_tokens
+
+    def total(self) -> float:
+        known = [value for value in self.logprobs if not math.isnan(value)]
+        return math.fsum(known) if known else math.nan
+
+
+def requests_for(
+    engine: Engine,
+    text: Placed,
+    windows: Windows | None = None,
+    *,
+    after_last: bool = False,
+    **asked: Any,
+) -> list[_native.ScoreRequest]:
+    """Checked requests that between them score each of the text's tokens once."""
+    prompt, limit = text.whole(), engine.info.context_length
+    ids, done = prompt.token_ids, len(text.before.token_ids)
+    length = len(ids) + after_last  # The last of these is only predicted, so takes no position.
+    if windows is None:
+        if prompt.kept + length - 1 > limit:
+            raise ContextOverflow(
+                f"the text has {len(prompt)} tokens with all that comes before it, but the model's "
+                f"context holds {limit}; shorten it, or score it in parts with window="
+            )
+        windows = Windows(length + 1, length + 1)
+    elif prompt.kept + windows.size > limit:
+        after = f" after a prefix of {prompt.kept} tokens" if prompt.kept else ""
+        raise ContextOverflow(
+            f"window is {windows.size}{after}, but the model's context holds {limit}; lower it"
+        )
+
+    opening = ids[:1] if ids[:1] == [engine.tokenizer.bos_id] else []
+    requests = []
+    for passed in range(0, length + 1, windows.stride):
+        end = min(passed + windows.size + 1, length)
+        if end <= done and end < length:
+            continue  # It is all context.
+        part = replace(prompt, token_ids=opening + ids[len(opening) + passed : end])
+        request = _native.ScoreRequest(
+            part.native(), first=done - passed, after_last=end > len(ids), **asked
+        )
+        engine.native.check(request)
+        requests.append(request)
+        done = end
+        if done == length:
+            break
+    return requests
+
+
+def read_rows(
+    engine: Engine,
+    rows: Rows,
+    planned: Sequence[list[list[_native.ScoreRequest]] | Error],
+    errors: OnError,
+    progress: bool | None,
+) -> list[list[Reading] | Error]:
+    """Runs the requests of every text of every row together. A refused row keeps its error."""
+    requests = [
+        request
+        for texts in planned
+        if isinstance(texts, list)
+        for text in texts
+        for request in text
+    ]
+    with engine.working(progress, "Scoring") as bar:
+        answers = iter(engine.native.score(requests, bar.update))
+    grouped = [
+        texts if isinstance(texts, Error) else [[next(answers) for _ in text] for text in texts]
+        for texts in planned
+    ]
+
+    def gather(row: int) -> list[Reading]:
+        if isinstance(texts := grouped[row], Error):
+            raise texts
+        readings = [Reading() for _ in texts]
+        for reading, windows in zip(readings, texts, strict=True):
+            for window in windows:
+                reading.add(window)
+        return readings
+
+    return rows.try_map(gather, errors)

@@ -1,0 +1,34 @@
+"""Which characters of a string each of its tokens stands for."""
+
+from typing import TypeAlias
+
+from kvfork._text.pieces import Piece, Special
+from kvfork._text.tokenizer import Tokenizer
+
+Span: TypeAlias = tuple[int, int]
+
+
+def spans_of(tokenizer: Tokenizer, pieces: list[Piece], count: int, at_start: bool) -> list[Span]:
+    """The (start, end) of each of the `count` tokens of a string's pieces.
+
+    They leave no gap: a token covers the whitespace before it. Tokens that are parts of one
+    character share its span.
+    """
+    spans: list[Span] = []
+    position = 0
+    for i, piece in enumerate(pieces):
+        if isinstance(piece, Special):
+            spans.append((position, position + len(piece.spelling)))
+            position += len(piece.spelling)
+        elif isinstance(piece, str):
+            kept = tokenizer._unswallowed(pieces, i, piece)
+            spacer = "" if at_start and i == 0 else tokenizer._spacer
+            found = tokenizer.require().encode(spacer + kept, add_special_tokens=False).offsets
+            shift = position + piece.find(kept) - len(spacer)
+            spans += [(start + shift, end + shift) for start, end in found[bool(spacer) :]]
+            position += len(piece)
+
+    # In place, a text may start with more or fewer tokens than it does alone.
+    spans = ([(0, 0)] * count + spans)[len(spans) :]
+    ends_before = [0, *(end for _, end in spans)]
+    return [(min(start, edge), end) for (start, end), edge in zip(spans, ends_before, strict=False)]

@@ -1,0 +1,130 @@
+"""Word surprisals, with the correction of Pimentel and Meister (2024).
+
+A tokenizer hangs the space on the next word, so a word's own tokens do not say that it has ended.
+The correction moves the probability of "a boundary comes next" from each word to the one before.
+"""
+
+import math
+import re
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+from kvfork import _native
+from kvfork._arguments import as_flag, as_string
+from kvfork._engine import Engine
+from kvfork._rows import Rows
+from kvfork._scoring.context import Placed
+from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
+from kvfork._scoring.score import contexts_of
+from kvfork._text.tokenizer import Tokenizer
+from kvfork.errors import Error, InputError
+from kvfork.results import WordSurprisal
+
+_WORD = re.compile(r"\S+")
+_BITS_PER_NAT = 1 / math.log(2)
+
+
+@dataclass(frozen=True)
+class _Vocabulary:
+    spaced: frozenset[int]
+    """The tokens that start with whitespace."""
+    boundaries: _native.TokenSet
+    """Those, and the end tokens: what can follow a whole word."""
+    unspaced: _native.TokenSet
+    """What can open a text whose first word has no space before it."""
+
+
+_vocabularies: WeakKeyDictionary[Tokenizer, _Vocabulary] = WeakKeyDictionary()
+
+
+def surprisal(
+    engine: Engine,
+    texts: object,
+    *,
+    context: object,
+    bos: bool,
+    window: object,
+    stride: object,
+    progress: bool | None,
+) -> list[WordSurprisal]:
+    engine.tokenizer.require()
+    if as_flag("bos", bos) and engine.tokenizer.bos_id is None:
+        raise InputError("this model has no start token; pass bos=False, and perhaps a context")
+    rows, windows = Rows.of_texts("texts", texts), Windows.of(window, stride)
+    context_of, vocabulary = contexts_of(engine, rows, context, None, bos), _vocabulary(engine)
+    placed: dict[int, Placed] = {}
+
+    def plan(row: int) -> list[list[_native.ScoreRequest]]:
+        words = as_string("the text", rows.items[row]).rstrip()
+        text = placed[row] = context_of(row).place(words)
+        if not words:
+            return []
+        mass_of = vocabulary.boundaries
+        asked = [
+            requests_for(engine, text, windows, after_last=True, mass_of=mass_of, entropy=True)
+        ]
+        if bos and len(text.before) == 1:
+            start = replace(text, token_ids=[])
+            asked.append(requests_for(engine, start, after_last=True, mass_of=vocabulary.unspaced))
+        return asked
+
+    records = []
+    for row, readings in enumerate(read_rows(engine, rows, rows.map(plan), "raise", progress)):
+        if readings and not isinstance(readings, Error):
+            corrections = _corrections(placed[row].token_ids, readings, vocabulary.spaced)
+            records += _records(row, rows.items[row], placed[row], readings[0], corrections)
+    return records
+
+
+def _corrections(ids: list[int], readings: list[Reading], spaced: frozenset[int]) -> list[float]:
+    """Before each token and after the last: the log-probability that passes to the word before.
+
+    Nothing passes where the whitespace is inside a token, such as one for a stop and a newline.
+    """
+    masses = readings[0].log_masses
+    passed = [mass if token in spaced else 0.0 for token, mass in zip(ids, masses, strict=False)]
+    if len(readings) > 1 and ids and ids[0] not in spaced:
+        passed[0] = readings[1].log_masses[0]
+    return [*passed, masses[-1]]
+
+
+def _records(
+    row: int, text: str, placed: Placed, reading: Reading, corrections: list[float]
+) -> list[WordSurprisal]:
+    words = list(_WORD.finditer(text))
+    # A token counts towards the first word that has not ended where the token starts.
+    ends = [word.end() for word in words]
+    owners = [bisect_right(ends, start) for start, _ in placed.offsets or []]
+    records, first = [], 0
+    for index, word in enumerate(words):
+        end = bisect_right(owners, index)
+        # A word that lies wholly in a token of the word before has no figures of its own.
+        logprob = math.fsum(reading.logprobs[first:end]) if first < end else math.nan
+        entropy = reading.entropies[first] if first < end else math.nan
+        records.append(
+            WordSurprisal(
+                row=row,
+                word_index=index,
+                word=word.group(),
+                start=word.start(),
+                end=word.end(),
+                surprisal=-logprob * _BITS_PER_NAT,
+                corrected=-(logprob + corrections[end] - corrections[first]) * _BITS_PER_NAT,
+                entropy=entropy * _BITS_PER_NAT,
+            )
+        )
+        first = end
+    return records
+
+
+def _vocabulary(engine: Engine) -> _Vocabulary:
+    tokenizer, ids = engine.tokenizer, range(engine.info.vocab_size)
+    if tokenizer not in _vocabularies:
+        spaced = frozenset(i for i in ids if tokenizer.decode([i], at_start=False)[:1].isspace())
+        _vocabularies[tokenizer] = _Vocabulary(
+            spaced,
+            _native.TokenSet([*spaced, *engine.info.end_tokens]),
+            _native.TokenSet([i for i in ids if i not in spaced]),
+        )
+    return _vocabularies[tokenizer]

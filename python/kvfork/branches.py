@@ -1,0 +1,135 @@
+"""What `Model.branch` found: a row for each candidate, with logits made when they are asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from kvfork import _native
+from kvfork._arguments import as_count, as_token_ids, is_list, plain, refuse
+from kvfork._engine import Engine
+from kvfork._rows import Array
+from kvfork._scoring.candidates import Candidates, check_ids
+from kvfork.errors import OutOfMemory
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Selection: TypeAlias = Sequence[int] | slice | Array | None
+TokenIds: TypeAlias = Sequence[int] | Array | None
+
+
+class Branches:
+    """The candidates in order of position, and then of option.
+
+    It holds their hidden states and nothing of the cache. The `next_` methods need the model open.
+    """
+
+    index: NDArray[np.int64]
+    """(position, option) of each candidate, [n, 2]."""
+    token_ids: list[list[int]]
+    logprob: NDArray[np.float32]
+    """log p(candidate | the text up to its position), [n]. Read-only."""
+    hidden: NDArray[np.float32]
+    """The final normalised state after each candidate, [n, hidden_size]. Read-only."""
+    merged: NDArray[np.bool_]
+    """Whether a string would have merged with the text before it, and was tokenised alone, [n]."""
+    text_token_ids: list[int]
+    """What positions count: the text's tokens, with any BOS and without the prefix."""
+    offsets: list[tuple[int, int]] | None
+    """The span of each of those in the text. None if the text was given as ids."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        native: _native.Branches,
+        found: Candidates,
+        text_token_ids: list[int],
+        offsets: list[tuple[int, int]] | None,
+    ) -> None:
+        import numpy as np  # It is slow to import, and most calls do without it.
+
+        self._engine = engine
+        self._native = native
+        # The engine's first rows may be for positions that are not the text's.
+        self._first = len(native) - len(found.token_ids)
+        self.index = np.array([found.positions, found.options], dtype=np.int64).T.copy()
+        self.token_ids = found.token_ids
+        self.logprob = native.logprobs[self._first :]
+        self.hidden = native.hidden(engine.info)[self._first :]
+        self.merged = np.zeros(len(self), dtype=np.bool_)
+        self.merged[found.merged_rows] = True
+        self.text_token_ids = text_token_ids
+        self.offsets = offsets
+
+    def __len__(self) -> int:
+        return len(self._native) - self._first
+
+    def next_logits(
+        self, rows: Selection = None, tokens: TokenIds = None, *, progress: bool | None = None
+    ) -> NDArray[np.float32]:
+        """The logits after each candidate, [rows, tokens]. Only those asked for are computed.
+
+        `rows` is row numbers, a slice or a mask. `tokens` is ids, or else the whole vocabulary.
+        """
+        return self._next_scores(rows, tokens, False, progress)
+
+    def next_logprobs(
+        self, rows: Selection = None, tokens: TokenIds = None, *, progress: bool | None = None
+    ) -> NDArray[np.float32]:
+        """`next_logits`, normalised over the whole vocabulary."""
+        return self._next_scores(rows, tokens, True, progress)
+
+    def next_top(
+        self, k: int, *, progress: bool | None = None
+    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """The ids and log-probabilities of the likeliest next tokens, each [n, k]."""
+        k = as_count("k", k, most=self._engine.info.vocab_size)
+        # The engine's pairs, and then the two arrays.
+        check_room(f"the {k:,} likeliest of {len(self):,} rows", 4 * len(self) * k, "lower k")
+        with self._engine.working(progress, "Projecting") as bar:
+            ids, logprobs = self._native.next_top(k, bar.update)
+        return ids[self._first :], logprobs[self._first :]
+
+    def __repr__(self) -> str:
+        return f"<kvfork.Branches: {len(self)} candidates in {len(self.text_token_ids)} tokens>"
+
+    def _next_scores(
+        self, rows: Selection, tokens: TokenIds, normalised: bool, progress: bool | None
+    ) -> NDArray[np.float32]:
+        info, numbers = self._engine.info, self._native_rows(rows)
+        ids = None if tokens is None else as_token_ids("tokens", tokens)
+        check_ids("an id in tokens", ids or [], info.vocab_size)
+        width = info.vocab_size if ids is None else len(ids)
+        check_room(
+            f"{len(numbers):,} rows of {width:,} logits",
+            len(numbers) * width,
+            "ask for some at a time with rows= or tokens=, or for the likeliest with next_top",
+        )
+        with self._engine.working(progress, "Projecting") as bar:
+            return self._native.next_scores(info, numbers, ids, normalised, bar.update)
+
+    def _native_rows(self, rows: Selection) -> list[int]:
+        numbers, given = range(self._first, len(self._native)), plain(rows)
+        if given is None or isinstance(given, slice):
+            return list(numbers[given or slice(None)])
+        listed = [plain(row) for row in given] if is_list(given) else [given]
+        kinds = set(map(type, listed))
+        if kinds == {bool} and len(listed) == len(numbers):
+            return [number for number, wanted in zip(numbers, listed, strict=True) if wanted]
+        if not kinds <= {int}:
+            refuse("rows", given, f"row numbers, a slice, or a mask of {len(numbers)} flags")
+        for row in listed:
+            if not -len(numbers) <= row < len(numbers):
+                refuse("a row", row, f"one of the {len(numbers)} candidates, counted from 0")
+        return [numbers[row] for row in listed]
+
+
+def check_room(what: str, numbers: int, way_out: str) -> None:
+    """Refuses a result of this many 32-bit numbers before any of it is computed."""
+    needed, free = 4 * numbers, _native.free_memory()
+    if needed > free:
+        raise OutOfMemory(
+            f"{what} take {needed / 1e9:,.2f} GB, but {free / 1e9:,.2f} GB is free; {way_out}"
+        )
