@@ -82,6 +82,17 @@ class PromptText:
         token_ids = self._added_bos() + self._tokenizer.encode(self.pieces, at_start=self.at_start)
         return Prompt(token_ids, self.prefix, len(self.prefix) if self.prefix else 0)
 
+    def encode_whole(self, context_length: int) -> Prompt:
+        """For a call that can truncate, and so has a better way out to offer than the engine."""
+        prompt = self.encode()
+        if len(prompt) > context_length:
+            raise ContextOverflow(
+                f"the text has {len(prompt)} tokens{' with its prefix' if self.prefix else ''}, "
+                f"but the model's context holds {context_length}; shorten it, or drop its oldest "
+                'tokens with truncate="left"'
+            )
+        return prompt
+
     def encode_to_fit(self, context_length: int, new_tokens: int) -> Prompt:
         """Drops the text's oldest tokens, but not BOS, until there is room for `new_tokens`."""
         prompt = self.encode()

@@ -128,7 +128,7 @@ def test_what_is_neither_a_text_nor_a_list_is_refused(gpt2, prompts):
 
 
 def test_a_row_past_the_context_is_named_with_its_length_and_the_limit(gpt2):
-    with pytest.raises(kvfork.ContextOverflow, match=r"Row 8: .*1,?140.*1,?024"):
+    with pytest.raises(kvfork.ContextOverflow, match=r'Row 8: .*1140.*1024.*truncate="left"'):
         gpt2.generate([ids(length) for length in LENGTHS], **BRIEF)
     with pytest.raises(kvfork.ContextOverflow, match=r"1,?140.*1,?024"):
         gpt2.generate(ids(140), prefix=gpt2.prefix(ids(1000)))

@@ -133,6 +133,7 @@ def test_every_setting_may_differ_by_row(gpt2):
         ({"top_logprobs": 10**6}, "top_logprobs"),
         ({"prefix": "a text"}, r"must be a Prefix, such as model.prefix\(text\)"),
         ({"errors": "ignore"}, "errors is 'ignore'"),
+        ({"progress": "yes", "stream": True}, "progress is 'yes'"),
         ({"truncate": "right"}, "truncate is 'right'"),
         ({"temprature": 1}, "did you mean temperature"),
         ({"do_sample": True}, "give a temperature"),

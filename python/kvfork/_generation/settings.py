@@ -71,7 +71,8 @@ class CallSettings:
 
     def __init__(self, given: Mapping[str, Any], rows: Rows) -> None:
         values = dict(given)
-        self.progress: bool | None = values.pop("progress", None)
+        progress = values.pop("progress", None)
+        self.progress = None if progress is None else as_flag("progress", progress)
         self.errors: OnError = values.pop("errors", "raise")
         as_choice("errors", self.errors, "raise", "return")
 
