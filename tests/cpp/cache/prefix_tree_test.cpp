@@ -1,0 +1,214 @@
+#include "cache/prefix_tree.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <random>
+#include <set>
+#include <vector>
+
+#include "base/arithmetic.h"
+
+namespace kvfork {
+namespace {
+
+using Tokens = std::vector<Token>;
+
+Tokens run_of(Token token, std::size_t count, Tokens before = {}) {
+  before.insert(before.end(), count, token);
+  return before;
+}
+
+Lease store(PrefixTree& tree, const Tokens& tokens) {
+  Lease lease;
+  tree.follow(lease, tokens);
+  tree.claim(lease, tokens, tokens.size() - lease.length());
+  tree.commit();
+  return lease;
+}
+
+std::size_t cached(PrefixTree& tree, const Tokens& tokens) {
+  Lease lease;
+  tree.follow(lease, tokens);
+  return lease.length();
+}
+
+TEST(PrefixTree, OneSequenceGoesOnInPlaceAndTheNextInACopy) {
+  PrefixTree tree(8);
+  const Tokens stem = run_of(1, kPageTokens + 5);
+  const Lease held = store(tree, stem);
+  const Lease first = store(tree, run_of(2, 3, stem));
+  EXPECT_EQ(first.pages()[1], held.pages()[1]);
+
+  const Tokens other = run_of(3, 3, stem);
+  Lease second;
+  tree.follow(second, other);
+  const PrefixTree::Claim claim = tree.claim(second, other, 3);
+  ASSERT_TRUE(claim.copy);
+  EXPECT_EQ(claim.copy->from, held.pages()[1]);
+  EXPECT_EQ(claim.copy->to, second.pages()[1]);
+  EXPECT_EQ(second.pages()[0], held.pages()[0]);
+  EXPECT_EQ(tree.used_pages(), 3U);
+  tree.commit();
+}
+
+TEST(PrefixTree, EvictsTheLeastRecentlyUsedLeafFirst) {
+  PrefixTree tree(4);
+  const Tokens older = run_of(1, 2 * kPageTokens);
+  const Tokens newer = run_of(2, 2 * kPageTokens);
+  store(tree, newer);
+  store(tree, older);
+  store(tree, newer);
+  store(tree, {3});
+  EXPECT_EQ(cached(tree, older), kPageTokens);
+  EXPECT_EQ(cached(tree, newer), 2 * kPageTokens);
+}
+
+TEST(PrefixTree, WithNoPageLeftOverwritesOnlySlotsThatNoLeaseCovers) {
+  PrefixTree tree(1);
+  const Lease held = store(tree, {1, 2});
+  store(tree, {1, 2, 3});
+  EXPECT_EQ(store(tree, {1, 9}).length(), 1U);
+  EXPECT_EQ(store(tree, {1, 2, 4}).length(), 3U);
+  EXPECT_EQ(cached(tree, {1, 2, 3}), 2U);
+}
+
+TEST(PrefixTree, RetreatKeepsWhatAnotherLeaseNeeds) {
+  PrefixTree tree(4);
+  const Tokens tokens = run_of(1, 2 * kPageTokens + 5);
+  Lease lease = store(tree, tokens);
+  const Lease other = store(tree, run_of(1, kPageTokens + 3));
+  tree.retreat(lease, 4);
+  EXPECT_EQ(lease.length(), 4U);
+  EXPECT_EQ(cached(tree, tokens), kPageTokens + 3);
+  EXPECT_EQ(tree.used_pages(), 2U);
+}
+
+// Plays the backend's part. A slot's state is a hash of every token up to it, so a lease is right
+// only if each of its slots was written for that very sequence, and has not been overwritten.
+class Simulation {
+ public:
+  Simulation(std::uint32_t seed, std::size_t capacity)
+      : random_(seed), tree_(capacity), pages_(capacity) {}
+
+  void step() {
+    const bool will_fail = below(6) == 0;
+    std::vector<Row*> planned;
+    for (Row& row : rows_) {
+      if (below(2) == 0) continue;
+      planned.push_back(&row);
+      advance(row, will_fail);
+    }
+    if (will_fail) {
+      for (Row* row : planned) row->lease.reset();
+      tree_.roll_back();
+    } else {
+      tree_.commit();
+    }
+    for (Row& row : rows_) change(row);
+    if (below(30) == 0) {
+      const std::vector<PageId> idle = tree_.clear();
+      for (const PageId page : idle) pages_[page] = {};
+      EXPECT_TRUE(std::ranges::is_sorted(idle));
+      EXPECT_EQ(tree_.used_pages(), tree_.leased_pages());
+    }
+    check();
+  }
+
+  void finish() {
+    for (Row& row : rows_) row.lease.reset();
+    tree_.clear();
+    EXPECT_EQ(tree_.used_pages(), 0U);
+  }
+
+ private:
+  struct Row {
+    Tokens tokens;
+    Lease lease;
+  };
+
+  std::size_t below(std::size_t bound) { return random_() % bound; }
+
+  static std::vector<std::uint64_t> states_of(const Tokens& tokens) {
+    std::vector<std::uint64_t> states(tokens.size());
+    std::uint64_t state = 1;
+    std::ranges::transform(tokens, states.begin(),
+                           [&](Token token) { return state = state * 1'000'003 + token + 1; });
+    return states;
+  }
+
+  std::uint64_t& slot(const Lease& lease, std::size_t position) {
+    return pages_.at(lease.pages()[position / kPageTokens])[position % kPageTokens];
+  }
+
+  void advance(Row& row, bool will_fail) {
+    tree_.follow(row.lease, row.tokens);
+    const std::size_t start = row.lease.length();
+    // Whatever another lease covers is in the tree, and must have been found.
+    for (const Row& other : rows_) {
+      const auto shared = std::ranges::mismatch(row.tokens, other.tokens).in1 - row.tokens.begin();
+      EXPECT_GE(start, std::min<std::size_t>(shared, other.lease.length()));
+    }
+
+    const std::size_t wanted = std::min(below(80), row.tokens.size() - start);
+    const PrefixTree::Claim claim = tree_.claim(row.lease, row.tokens, wanted);
+    EXPECT_EQ(row.lease.length(), start + claim.count);
+    EXPECT_TRUE(claim.count == wanted || tree_.available_pages() == 0);
+    if (claim.copy) pages_.at(claim.copy->to) = pages_.at(claim.copy->from);
+    const std::vector<std::uint64_t> states = states_of(row.tokens);
+    for (std::size_t at = start; at < start + claim.count; ++at) {
+      slot(row.lease, at) = will_fail ? 0 : states[at];
+    }
+  }
+
+  // Between steps a row may back up, or start again as a variant of another.
+  void change(Row& row) {
+    if (below(8) == 0) {
+      tree_.retreat(row.lease, below(row.lease.length() + 1));
+      row.tokens.resize(row.lease.length());
+    } else if (below(6) == 0) {
+      row.lease.reset();
+      row.tokens = Tokens(rows_[below(rows_.size())].tokens);
+      row.tokens.resize(below(row.tokens.size() + 1));
+    }
+    for (std::size_t more = row.tokens.size() < 150 ? below(30) : 0; more > 0; --more) {
+      row.tokens.push_back(below(10) == 0 ? 1 : 0);
+    }
+  }
+
+  void check() {
+    std::set<PageId> leased;
+    for (const Row& row : rows_) {
+      leased.insert(row.lease.pages().begin(), row.lease.pages().end());
+      ASSERT_EQ(row.lease.pages().size(), ceil_div(row.lease.length(), kPageTokens));
+      const std::vector<std::uint64_t> states = states_of(row.tokens);
+      std::size_t right = 0;
+      while (right < row.lease.length() && slot(row.lease, right) == states[right]) ++right;
+      ASSERT_EQ(right, row.lease.length());
+    }
+    EXPECT_EQ(tree_.leased_pages(), leased.size());
+    EXPECT_LE(leased.size(), tree_.used_pages());
+    EXPECT_LE(tree_.used_pages(), tree_.capacity());
+  }
+
+  std::mt19937 random_;
+  PrefixTree tree_;
+  std::vector<std::array<std::uint64_t, kPageTokens>> pages_;
+  std::array<Row, 6> rows_;
+};
+
+TEST(PrefixTree, EveryLeaseReadsItsOwnSequencesStates) {
+  for (std::uint32_t seed = 0; seed < 60; ++seed) {
+    Simulation simulation(seed, /*capacity=*/1 + seed / 2);
+    for (int step = 0; step < 300; ++step) {
+      simulation.step();
+      ASSERT_FALSE(HasFailure()) << "Seed " << seed << ", step " << step;
+    }
+    simulation.finish();
+  }
+}
+
+}  // namespace
+}  // namespace kvfork
