@@ -1,0 +1,180 @@
+// Model folders with random weights, small enough to run thousands of tokens in milliseconds.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/text.h"
+#include "kvfork/kvfork.h"
+#include "support/safetensors_writer.h"
+#include "support/temp_folder.h"
+
+namespace kvfork::testing {
+
+// A test may change the settings and the tensors before it calls write().
+class TinyModel {
+ public:
+  static constexpr Token kVocabSize = 83;
+  static constexpr Token kEndToken = 0;
+  static constexpr std::size_t kContextLength = 768;
+
+  struct Tensor {
+    std::vector<std::size_t> shape;
+    std::vector<float> values;
+  };
+
+  // No width is a multiple of 16.
+  static TinyModel gpt2() {
+    constexpr std::size_t kWidth = 36;
+    constexpr std::size_t kInner = 52;
+    TinyModel model("gpt2");
+    model.set({{"n_embd", kWidth}, {"n_inner", kInner}, {"n_head", 3}, {"n_layer", kLayers}});
+    model.set({{"n_positions", kContextLength}});
+    model.add("transformer.wte.weight", {kVocabSize, kWidth}, 0.5F);
+    model.add("transformer.wpe.weight", {kContextLength, kWidth}, 0.3F);
+    const auto norm = [&](const std::string& name) {
+      model.add(name + ".weight", {kWidth}, 0.1F, 1);
+      model.add(name + ".bias", {kWidth}, 0.1F);
+    };
+    const auto conv1d = [&](const std::string& name, std::size_t in, std::size_t out) {
+      model.add(name + ".weight", {in, out}, spread_for(in));
+      model.add(name + ".bias", {out}, 0.1F);
+    };
+    for (std::size_t layer = 0; layer < kLayers; ++layer) {
+      const std::string at = concat("transformer.h.", layer, ".");
+      norm(at + "ln_1");
+      conv1d(at + "attn.c_attn", kWidth, 3 * kWidth);
+      conv1d(at + "attn.c_proj", kWidth, kWidth);
+      norm(at + "ln_2");
+      conv1d(at + "mlp.c_fc", kWidth, kInner);
+      conv1d(at + "mlp.c_proj", kInner, kWidth);
+    }
+    norm("transformer.ln_f");
+    return model;
+  }
+
+  // Two query heads share each key head, and no width is a multiple of 16.
+  static TinyModel llama() { return llama_shaped("llama", 40, 4, 2); }
+
+  // Its window ends within a page.
+  static TinyModel mistral() {
+    TinyModel model = llama_shaped("mistral", 64, 2, 1);
+    model.set({{"sliding_window", 77}});
+    return model;
+  }
+
+  void write(const std::filesystem::path& folder) const {
+    std::filesystem::create_directories(folder);
+    std::string json;
+    for (const auto& [key, value] : config) {
+      json += concat(json.empty() ? "{" : ", ", "\"", key, "\": ", value);
+    }
+    write_file(folder / "config.json", json + "}");
+    SafetensorsWriter writer;
+    for (const auto& [name, tensor] : tensors) writer.add(name, tensor.shape, tensor.values);
+    writer.write(folder / "model.safetensors");
+  }
+
+  std::map<std::string, std::string> config;  // The values are JSON.
+  std::map<std::string, Tensor> tensors;
+
+ private:
+  static constexpr std::size_t kLayers = 2;
+
+  explicit TinyModel(const std::string& type) {
+    config["model_type"] = concat("\"", type, "\"");
+    set({{"vocab_size", kVocabSize}, {"eos_token_id", kEndToken}});
+  }
+
+  static TinyModel llama_shaped(const std::string& type, std::size_t width, std::size_t heads,
+                                std::size_t kv_heads) {
+    constexpr std::size_t kInner = 56;
+    TinyModel model(type);
+    model.set({{"hidden_size", width},
+               {"intermediate_size", kInner},
+               {"num_attention_heads", heads},
+               {"num_key_value_heads", kv_heads},
+               {"num_hidden_layers", kLayers},
+               {"max_position_embeddings", kContextLength}});
+    const auto norm = [&](const std::string& name) {
+      model.add(name + ".weight", {width}, 0.1F, 1);
+    };
+    const auto linear = [&](const std::string& name, std::size_t in, std::size_t out) {
+      model.add(name + ".weight", {out, in}, spread_for(in));
+    };
+    model.add("model.embed_tokens.weight", {kVocabSize, width}, 1);
+    for (std::size_t layer = 0; layer < kLayers; ++layer) {
+      const std::string at = concat("model.layers.", layer, ".");
+      norm(at + "input_layernorm");
+      linear(at + "self_attn.q_proj", width, width);
+      linear(at + "self_attn.k_proj", width, width / heads * kv_heads);
+      linear(at + "self_attn.v_proj", width, width / heads * kv_heads);
+      linear(at + "self_attn.o_proj", width, width);
+      norm(at + "post_attention_layernorm");
+      linear(at + "mlp.gate_proj", width, kInner);
+      linear(at + "mlp.up_proj", width, kInner);
+      linear(at + "mlp.down_proj", kInner, width);
+    }
+    norm("model.norm");
+    linear("lm_head", width, kVocabSize);
+    return model;
+  }
+
+  // Keeps a product's outputs about as large as its inputs.
+  static float spread_for(std::size_t inputs) { return 2 / std::sqrt(static_cast<float>(inputs)); }
+
+  void set(const std::map<std::string, std::size_t>& sizes) {
+    for (const auto& [key, size] : sizes) config[key] = std::to_string(size);
+  }
+
+  void add(const std::string& name, std::vector<std::size_t> shape, float spread, float mean = 0) {
+    std::vector<float> values(shape.size() == 1 ? shape[0] : shape[0] * shape[1]);
+    std::uniform_real_distribution<float> draw(mean - spread, mean + spread);
+    std::ranges::generate(values, [&] { return draw(random_); });
+    tensors[name] = {std::move(shape), std::move(values)};
+  }
+
+  std::mt19937 random_{1};
+};
+
+// None of them is the end token.
+inline std::vector<Token> random_tokens(std::size_t count, std::uint32_t seed) {
+  std::mt19937 random(seed);
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens)
+    token = 1 + static_cast<Token>(random() % (TinyModel::kVocabSize - 1));
+  return tokens;
+}
+
+inline std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// What one page of the cache takes of the memory budget. The model must hold nothing.
+inline std::size_t page_bytes(Model& model) {
+  const Prefix one_token = model.prefix({.tokens = {1}});
+  return model.stats().held_kv_bytes;
+}
+
+inline std::vector<float> hidden_of(const Prefix& prefix, const ModelInfo& info) {
+  std::vector<float> hidden(prefix.size() * info.hidden_size);
+  prefix.copy_hidden(hidden);
+  return hidden;
+}
+
+inline std::vector<float> keys_values_of(const Prefix& prefix, const ModelInfo& info) {
+  std::vector<float> states(2 * info.layers * info.kv_heads * prefix.size() * info.head_dim);
+  prefix.copy_keys_values(states);
+  return states;
+}
+
+}  // namespace kvfork::testing
