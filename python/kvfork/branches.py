@@ -130,6 +130,8 @@ def check_room(what: str, numbers: int, way_out: str) -> None:
     """Refuses a result of this many 32-bit numbers before any of it is computed."""
     needed, free = 4 * numbers, _native.free_memory()
     if needed > free:
-        raise OutOfMemory(
-            f"{what} take {needed / 1e9:,.2f} GB, but {free / 1e9:,.2f} GB is free; {way_out}"
-        )
+        raise OutOfMemory(f"{what} take {_size(needed)}, but {_size(free)} is free; {way_out}")
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"
