@@ -25,15 +25,16 @@ demo: build ## Ask a small model about a contract
 
 test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	scripts/require.sh chromium
 	$(BIN)/pytest
 
 oracle: build .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
 	.venv-oracle/bin/python -m pytest tests/oracle
 
-bench: build-bench ## Measure speed and memory; PARTS="read ask16" picks some
+bench: build-bench .venv/.has-server ## Measure speed and memory; PARTS="read ask16" picks some
 	$(BIN)/python -m bench --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings $(PARTS)
 
-lint: build-all .venv/.has-lint ## Check format, style and types
+lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style and types
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check

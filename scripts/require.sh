@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: require.sh [compiler] [python] [googletest]
+# Usage: require.sh [compiler] [python] [googletest] [chromium]
 # Installs those that are missing with the system's package manager, or says what to install.
 set -euo pipefail
 
@@ -7,6 +7,7 @@ compiles() { "${CXX:-c++}" -std=c++20 -fsyntax-only -x c++ - <<<"$1"; }
 
 has_compiler() { compiles '#include <span>'; }
 has_googletest() { compiles '#include <gmock/gmock.h>'; }
+has_chromium() { command -v chromium >/dev/null || command -v chromium-browser >/dev/null; }
 has_python() {
   "${PYTHON:-python3}" - <<'PYTHON'
 import ensurepip, pathlib, sys, sysconfig
@@ -45,6 +46,7 @@ for name in "$@"; do
       'python3-venv python3-dev' 'python3-devel' ;;
     googletest) require googletest 'GoogleTest with GoogleMock' \
       'libgtest-dev libgmock-dev' 'gtest-devel gmock-devel' ;;
+    chromium) require chromium 'the Chromium browser' 'chromium' 'chromium' ;;
     *) echo "require.sh: no such requirement: $name" >&2; exit 2 ;;
   esac
 done
