@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from pathlib import Path
 from typing import Any
 
 import click
@@ -19,6 +20,7 @@ class _Commands(click.Group):
     """Turns what is no fault of the program into a line on stderr and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        _replace_closed_streams()
         status = failures.FAILED
         try:
             with warnings.catch_warnings():
@@ -42,6 +44,13 @@ class _Commands(click.Group):
         except MemoryError:
             terminal.report("out of memory: use a smaller model, or a smaller --memory")
         raise click.exceptions.Exit(status)
+
+
+def _replace_closed_streams() -> None:
+    """Python has None for a stream that was closed at the start, as by `2>&-`."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
 
 
 def _abandon_stdout() -> None:

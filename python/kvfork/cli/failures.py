@@ -2,7 +2,10 @@
 
 import re
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import kvfork
 
 FAILED = 1
 WRONG_CALL = 2
@@ -28,12 +31,22 @@ class WrongCallError(CommandError):
     status = WRONG_CALL
 
 
+@contextmanager
+def naming(path: str | None) -> Iterator[None]:
+    """Says which file's text the library has refused, as a command may have several."""
+    try:
+        yield
+    except kvfork.InputError as error:
+        raise CommandError(f"{path}: {in_flags(str(error))}") from None
+
+
 def in_flags(message: str, flags: Iterable[str] = ()) -> str:
     """Rewords the library's advice for the command line: truncate="left" is --truncate left.
 
     The arguments named in `flags` came from the command line, and are spelled as they are there.
     """
     message = _KEYWORD.sub(lambda match: f"{_flag(match[1])} {match[2] or ''}".rstrip(), message)
+    message = re.sub(r"\b([Rr]aise) memory\b", r"\1 --memory", message)
     for name in flags:
         # A name without an underscore may also be a plain word, except as the message's subject.
         pattern = rf"\b{name}\b" if "_" in name else rf"^{name}(?= is )"

@@ -116,7 +116,8 @@ def test_a_model_cannot_send_control_codes_to_the_terminal(ask, monkeypatch):
         (["missing.txt", "Why?"], 1, "missing.txt: No such file"),
         ([".", "Why?"], 1, "Is a directory"),
         (["report.pdf", "Why?"], 1, "report.pdf is a PDF"),
-        (["long.txt", "Why?"], 1, "4096"),
+        (["long.txt", "Why?"], 1, "long.txt: "),
+        (["lease.txt", "Why?", "--memory", "1kB"], 1, "--memory"),
         (["-"], 2, "give the questions as arguments"),
         (["lease.txt", "Why?", "--store", "here", "--no-store"], 2, "not both"),
         (["lease.txt", "Why?", "--temperature", -1], 2, "--temperature"),
@@ -128,5 +129,5 @@ def test_a_mistake_is_one_line_that_names_it(ask, arguments, status, message):
     Path("long.txt").write_text(tiny_models.prose(5000))
     outcome = ask(*arguments, status=status)
     (line,) = outcome.err.splitlines()
-    assert message in line.replace("4,096", "4096")
+    assert message in line
     assert outcome.out == ""

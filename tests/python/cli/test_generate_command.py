@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import tiny_models
 
+import kvfork
+
 PROMPTS = ["The old ferry", tiny_models.prose(60), "Zoë said “tea”", "Why"]
 
 
@@ -41,7 +43,7 @@ def test_rows_may_come_from_standard_input(generate, gpt2):
 
 def test_a_rows_settings_replace_the_flags(generate, gpt2):
     name = write_rows(
-        {"prompt": "Owls", "max_new_tokens": 40},
+        {"prompt": "Owls", "max_new_tokens": 40.0},
         {"prompt": "Owls", "seed": 2, "top_k": 5},
         {"prompt": [65, 66], "logit_bias": {"70": 100}, "temperature": None},
         {"prompt": "Owls", "allow": [120], "stop": "xx"},
@@ -90,7 +92,7 @@ def test_a_long_row_and_a_malformed_row_cost_only_themselves(generate, gpt2):
     assert too_long.startswith("line 17: ")
     assert "1100" in too_long.replace(",", "")
     assert "1024" in too_long.replace(",", "")
-    assert "--truncate left" in too_long
+    assert too_long.count("--truncate left") == 1
     assert malformed.startswith("line 30: this is not valid JSON")
     assert too_long in outcome.err
     assert "2 of 50 rows failed" in outcome.err
@@ -142,6 +144,19 @@ def test_a_learned_prefix_comes_first(generate, gpt2):
     outcome = generate("-", "--learned-prefix", folder, stdin="Owls")
     expected = gpt2.generate("Owls", prefix=gpt2.load_learned_prefix(folder), max_new_tokens=4)
     assert_equal(outcome.records, [expected])
+
+
+def test_finished_rows_do_not_pile_up_in_the_cache(generate, monkeypatch):
+    monkeypatch.setattr("kvfork.cli.batch._SPARE_CACHE_BYTES", 0)
+    at_the_end = []
+    close = kvfork.Model.close
+    monkeypatch.setattr(
+        kvfork.Model, "close", lambda model: (at_the_end.append(model.stats()), close(model))
+    )
+    for count in (1, 200):
+        generate(write_rows(*({"prompt": [row] * 20} for row in range(count))), "--batch-size", 4)
+    one_row, many_rows = (stats.kv_bytes for stats in at_the_end)
+    assert many_rows < 50 * one_row
 
 
 def test_a_tables_other_columns_pass_through_to_csv(generate, gpt2):

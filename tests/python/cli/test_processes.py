@@ -116,6 +116,12 @@ def test_a_full_disk_is_one_line_of_error(start_generate):
     assert process.returncode == 1
 
 
+def test_a_closed_stderr_costs_no_result(start_generate):
+    process = start_generate("-", stderr=None, preexec_fn=lambda: os.close(2))
+    assert process.communicate(b'{"prompt": "Owls", "odd": 1}\n', PATIENCE)[0].count(b"\n") == 1
+    assert process.returncode == 0
+
+
 def test_a_terminal_gets_a_progress_bar(start_generate, terminal):
     user, program = terminal
     Path("rows.txt").write_text("Owls\n" * 7)
@@ -124,11 +130,12 @@ def test_a_terminal_gets_a_progress_bar(start_generate, terminal):
     assert process.communicate(timeout=PATIENCE)[0].count(b"\n") == 7
 
 
-def test_the_prompt_loop_outlives_an_interrupted_answer(spawn, terminal, llama_folder):
+def test_the_prompt_loop_outlives_an_interrupted_answer(spawn, terminal):
     user, program = terminal
     Path("lease.txt").write_text(tiny_models.prose(20))
-    flags = ("--model", llama_folder, "--threads", 1, "--max-new-tokens", 4000, "--ignore-eos")
-    # Nobody reads its answer, which is longer than a terminal holds, so it cannot end by itself.
+    # An answer this long cannot end before the interrupt.
+    folder = tiny_models.write_llama(Path("model"), max_position_embeddings=131072)
+    flags = ("--model", folder, "--threads", 1, "--max-new-tokens", 100000, "--ignore-eos")
     process = spawn("ask", "lease.txt", *flags, stdin=program, stdout=program, stderr=program)
     read_until(user, b"> ")
     os.write(user, b"Who pays?\n")

@@ -78,7 +78,8 @@ def ask(
         if isinstance(source, Path):
             read = model.load_document(source, on_mismatch=on_mismatch)
         else:
-            read = model.read(source, instructions=instructions)
+            with failures.naming(document):
+                read = model.read(source, instructions=instructions)
         _describe_reading(read.prefix, time.monotonic() - started)
 
         answer = partial(show_answers, read, settings=settings, as_json=as_json)

@@ -97,20 +97,12 @@ class _RowRunner:
 
         settings = {**self.settings, **own, "prefix": self.prefix, "progress": False}
         if messages is None:
-            result = self._continue(prompt, self.prompt_settings | settings)
+            result = self.model.generate(prompt, **(self.prompt_settings | settings))
         else:
             result = self.model.chat(messages, **settings)
         if isinstance(result, list):
             return [{"sample": i, **generations.as_record(each)} for i, each in enumerate(result)]
         return [generations.as_record(result)]
-
-    def _continue(self, prompt: Any, settings: dict[str, Any]) -> Any:
-        try:
-            return self.model.generate(prompt, **settings)
-        except kvfork.ContextOverflow as error:
-            if "truncate" in settings:
-                raise
-            raise kvfork.ContextOverflow(f"{error} --truncate left drops its start.") from None
 
 
 def _check_one_text(prompt: Any, messages: Any) -> None:

@@ -9,7 +9,7 @@ import click
 
 import kvfork
 from kvfork.cli.batch import BatchOptions
-from kvfork.cli.failures import WrongCallError
+from kvfork.cli.failures import WrongCallError, naming
 from kvfork.cli.options.bundle import bundle
 from kvfork.cli.text_files import STDIN, read_text_or_saved
 
@@ -40,7 +40,10 @@ class PrefixOptions:
         learned = None
         if self.learned_prefix is not None:
             learned = model.load_learned_prefix(self.learned_prefix)
-        return learned if source is None else model.prefix(source, prefix=learned, **text_options)
+        if source is None:
+            return learned
+        with naming(self.prefix_file):
+            return model.prefix(source, prefix=learned, **text_options)
 
 
 def prefix_identity(prefix: kvfork.Prefix | None) -> list[int] | str | None:

@@ -102,7 +102,7 @@ class _FieldSorter:
             if field is None:
                 self._warn_unless_kept(name, source.number)
             elif value is not None:  # Tables exported as JSON have null for "not set".
-                fields[field] = value
+                fields[field] = _whole_if_exact(value)
         kept = {kept: values[name] for name, kept in self._kept.items() if name in values}
         return Row(source.number, fields, kept)
 
@@ -126,6 +126,12 @@ class _FieldSorter:
             if self._warnings <= _MAX_WARNINGS
             else f"{self._name} has more fields that are ignored"
         )
+
+
+def _whole_if_exact(value: Any) -> Any:
+    """pandas writes 20 as 20.0 once a column has a gap in it."""
+    exact = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if exact else value
 
 
 def _is_too_deep(text: str) -> bool:
