@@ -3,6 +3,7 @@
 import pytest
 from reference import assert_greedy_matches, greedy, their_generate
 from texts import prose, prose_ids
+from transformers import AutoTokenizer
 
 import kvfork
 
@@ -48,9 +49,8 @@ def test_it_can_be_cut_on_request(gpt2, prompts):
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_a_padded_batch_from_a_tokenizer_matches_the_bare_rows(gpt2, side, monkeypatch):
-    tokenizer = gpt2.tokenizer
-    monkeypatch.setattr(tokenizer, "pad_token", tokenizer.eos_token)
+def test_a_padded_batch_from_a_tokenizer_matches_the_bare_rows(gpt2, side):
+    tokenizer = AutoTokenizer.from_pretrained(gpt2.source, pad_token="<|endoftext|>")
     # The pad token is also the end token, and a real one must not be taken for padding.
     texts = ["Why?", prose(3), f"{tokenizer.eos_token}The boat{tokenizer.eos_token}"]
     batch = tokenizer(texts, padding=True, padding_side=side, return_tensors="pt")

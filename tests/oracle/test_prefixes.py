@@ -15,7 +15,7 @@ QUESTIONS = [random_ids(length, seed=length) for length in (1, 9)]
 
 
 def their_cache(model, rows, **inputs):
-    return model(torch.as_tensor(rows), logits_to_keep=1, use_cache=True, **inputs).past_key_values
+    return model(torch.as_tensor(rows), logits_to_keep=1, use_cache=True, **inputs).cache
 
 
 def assert_stands_for(pair, prefix, text):
@@ -48,7 +48,7 @@ def test_an_exported_cache_equals_theirs_and_works_there(twins, name):
 
     cache = DynamicCache([tuple(map(torch.tensor, layer)) for layer in layers])
     question = QUESTIONS[1]
-    after_ours = logits(pair.theirs, question, len(question), past_key_values=cache)
+    after_ours = logits(pair.theirs, question, len(question), cache=cache)
     after_text = logits(pair.theirs, TEXT + question, len(question))
     assert_close(after_ours.log_softmax(-1), after_text.log_softmax(-1))
 
@@ -72,7 +72,7 @@ def test_a_bfloat16_cache_is_imported_exactly(twins):
     with pair.ours.import_prefix(narrow) as prefix:
         result = greedy(pair.ours, QUESTIONS[1], prefix=prefix)
     cache = DynamicCache([(keys.float(), values.float()) for keys, values in narrow])
-    assert_greedy_matches(result, pair.theirs, QUESTIONS[1], past_key_values=cache)
+    assert_greedy_matches(result, pair.theirs, QUESTIONS[1], cache=cache)
 
 
 @pytest.mark.parametrize("name", ["small-gpt2", "llama3.2"])
