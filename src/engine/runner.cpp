@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "kvfork/error.h"
 
@@ -130,9 +131,10 @@ std::vector<Task*> Runner::draft() {
 
 std::vector<Runner::Failure> Runner::run(const Plan& plan) {
   batch_.clear();
-  std::vector<Failure> failures = import_states(plan);
-  if (!failures.empty()) return failures;
+  std::vector<Failure> failures;
   try {
+    failures = import_states(plan);
+    if (!failures.empty()) return failures;
     const std::vector<Task*> owners = build_batch(plan);
     for (const std::size_t strand :
          batch_.rows() > 0 ? forward_.run(batch_) : std::vector<std::size_t>()) {
@@ -235,6 +237,16 @@ bool Runner::refuse_starved(Task& task) {
   if (std::ranges::any_of(holds_, is_brief)) return false;
 
   task.lease.reset();
+  // A row that went on in a copy of its prefix's last page may just fit in that page itself.
+  const std::size_t own_pages =
+      ceil_div(task.size(), kPageTokens) - ceil_div(task.stem_length, kPageTokens);
+  if (task.stem_hold && own_pages <= tree_.available_pages() &&
+      !std::exchange(task.has_restarted_, true)) {
+    scheduler_.roll_back();
+    tree_.clear();
+    return true;
+  }
+
   const std::size_t page = model_->page_bytes;
   end(task,
       std::make_exception_ptr(OutOfMemory(concat(

@@ -78,6 +78,7 @@ class Task : public Sequence {
 
   bool has_news_ = false;
   bool is_parked_ = false;
+  bool has_restarted_ = false;  // On an emptied cache, for want of one page.
   std::size_t drafted_ = 0;
   std::size_t reported_progress_ = 0;
 };

@@ -20,6 +20,13 @@
 #include "kvfork/kvfork.h"
 #include "support/tiny_model.h"
 
+#ifdef __SANITIZE_THREAD__
+// The sanitizer cannot see the atomic count of an exception's owners, which is inside libstdc++.
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "race:std::__exception_ptr::exception_ptr::_M_release";
+}
+#endif
+
 namespace kvfork::testing {
 namespace {
 
@@ -262,6 +269,18 @@ TEST_F(EngineTest, ABudgetThatIsTooSmallIsNamed) {
 
   held.release();
   EXPECT_EQ(model.prefix({random_tokens(4 * kPageTokens, 2)}).size(), 4 * kPageTokens);
+}
+
+TEST_F(EngineTest, AQuestionThatFitsOnAColdCacheFitsOnAWarmOne) {
+  Model model = load_with_pages(3);
+  const std::vector<Token> text = random_tokens(40, 1);
+  const Prefix document = model.prefix({text});
+  std::vector<GenerationRequest> questions;
+  for (Token first = 1; first <= 3; ++first) {
+    questions.push_back(continuing({{first}, document}, 3 * kPageTokens - text.size()));
+  }
+  const std::vector<Generation> answers = model.generate(questions);
+  expect_as_alone(answers[2], continuing({joined(text, {3})}, answers[0].tokens.size()));
 }
 
 TEST_F(EngineTest, CancellingOneRowLeavesTheTextThatAnotherShares) {
