@@ -7,6 +7,7 @@ from kvfork import _prefixes
 from kvfork._arguments import as_string, refuse
 from kvfork._engine import Engine
 from kvfork._origin import DocumentSource
+from kvfork._progress import Progress
 from kvfork._rows import as_text
 from kvfork._text.chat import as_template_args
 from kvfork.document import Document
@@ -14,7 +15,7 @@ from kvfork.errors import InputError, PrefixError
 
 
 def read(
-    engine: Engine, text: object, instructions: object, template_args: object, progress: bool | None
+    engine: Engine, text: object, instructions: object, template_args: object, progress: Progress
 ) -> Document:
     content = as_text("the document", text)
     if not (content.strip() if isinstance(content, str) else content):
@@ -34,7 +35,7 @@ def read(
     return Document(_prefixes.from_document(engine, source, progress), source)
 
 
-def load(engine: Engine, file: Path, recompute: bool, progress: bool | None) -> Document:
+def load(engine: Engine, file: Path, recompute: bool, progress: Progress) -> Document:
     prefix = _prefixes.from_file(engine, file, recompute, progress)
     source = prefix._origin.document
     if source is None:

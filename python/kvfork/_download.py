@@ -11,6 +11,7 @@ from huggingface_hub.utils.tqdm import (
     enable_progress_bars,
 )
 
+from kvfork._progress import Progress
 from kvfork.errors import Error, ModelError
 
 _LISTING_TIMEOUT_SECONDS = 30
@@ -19,11 +20,13 @@ _LISTING_TIMEOUT_SECONDS = 30
 class Download:
     """Files of one commit. Within `with`, any failure becomes a ModelError with the way out."""
 
-    def __init__(self, name: str, revision: str, progress: bool | None) -> None:
+    def __init__(self, name: str, revision: str, progress: Progress) -> None:
         self._name = name
         self._revision = revision
         self._commit = revision
-        quiet = not (sys.stderr and sys.stderr.isatty()) if progress is None else not progress
+        quiet = (
+            not (sys.stderr and sys.stderr.isatty()) if progress is None else progress is not True
+        )
         self._hides_bars = quiet and not are_progress_bars_disabled()
 
     def list_files(self) -> set[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from kvfork import _native
-from kvfork._progress import ProgressBar
+from kvfork._progress import Progress, ProgressBar
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import StoreWarning
@@ -31,7 +31,7 @@ class Engine:
         return ModelInfo(**values)
 
     @contextmanager
-    def working(self, progress: bool | None, label: str) -> Iterator[ProgressBar]:
+    def working(self, progress: Progress, label: str) -> Iterator[ProgressBar]:
         """Surrounds any call that may take long or touch the store."""
         try:
             with ProgressBar(progress, label, "tok") as bar:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kvfork._arguments import as_path, as_string
+from kvfork._progress import Progress
 from kvfork._text.files import read_json
 from kvfork.errors import InputError, ModelError
 
@@ -26,7 +27,7 @@ _SETTINGS = [
 _OLD_TOKENIZER = ["vocab.json", "merges.txt"]
 
 
-def find_model(source: object, revision: str | None, progress: bool | None) -> tuple[Path, str]:
+def find_model(source: object, revision: str | None, progress: Progress) -> tuple[Path, str]:
     """The folder, and what to call the model."""
     if folder := _local_folder("model", source):
         if revision is not None:
@@ -38,7 +39,7 @@ def find_model(source: object, revision: str | None, progress: bool | None) -> t
     return repository.snapshot(_has_model, _fetch_model, progress), repository.name
 
 
-def find_adapter(source: object, progress: bool | None) -> Path:
+def find_adapter(source: object, progress: Progress) -> Path:
     return _local_folder("adapter", source) or _Repository(str(source), None).snapshot(
         lambda folder: _has(folder, _ADAPTER), _fetch_adapter, progress
     )
@@ -122,7 +123,7 @@ class _Repository:
         self,
         is_whole: Callable[[Path], bool],
         fetch_all: Callable[[str, Collection[str], _Fetch], Path],
-        progress: bool | None,
+        progress: Progress,
     ) -> Path:
         """A whole copy in the cache is used as it is: a warm start never waits on the network."""
         cached = self._cached()

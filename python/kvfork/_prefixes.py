@@ -8,6 +8,7 @@ from kvfork import _native
 from kvfork._engine import Engine
 from kvfork._layout import Layout
 from kvfork._origin import DocumentSource, Origin
+from kvfork._progress import Progress
 from kvfork._prompts import PromptText
 from kvfork._text.pieces import Piece, Special, joined
 from kvfork._text.tokenizer import Tokenizer
@@ -16,7 +17,7 @@ from kvfork.prefix import Prefix
 
 
 def from_text(
-    engine: Engine, text: PromptText, progress: bool | None, document: DocumentSource | None = None
+    engine: Engine, text: PromptText, progress: Progress, document: DocumentSource | None = None
 ) -> Prefix:
     prompt = text.encode()
     earlier = text.prefix._origin if text.prefix and not text.at_start else Origin([], text.bos)
@@ -28,7 +29,7 @@ def from_text(
     return Prefix(engine, native, origin)
 
 
-def from_document(engine: Engine, source: DocumentSource, progress: bool | None) -> Prefix:
+def from_document(engine: Engine, source: DocumentSource, progress: Progress) -> Prefix:
     layout = Layout(engine.tokenizer, engine.chat_template, source)
     # A chat template writes its own BOS.
     text = PromptText(engine.tokenizer, layout.head(), bos=False if layout.is_chat else None)
@@ -36,7 +37,7 @@ def from_document(engine: Engine, source: DocumentSource, progress: bool | None)
 
 
 def from_embeddings(
-    engine: Engine, embeddings: Any, after: Prefix | None, progress: bool | None
+    engine: Engine, embeddings: Any, after: Prefix | None, progress: Progress
 ) -> Prefix:
     from kvfork._tensors import as_embeddings
 
@@ -68,7 +69,7 @@ def from_adapter(engine: Engine, folder: Path) -> Prefix:
     return Prefix(engine, native, origin)
 
 
-def from_file(engine: Engine, file: Path, recompute: bool, progress: bool | None) -> Prefix:
+def from_file(engine: Engine, file: Path, recompute: bool, progress: Progress) -> Prefix:
     try:
         with engine.working(progress, "Loading") as bar:
             native = engine.native.load_prefix(file, bar.update)
@@ -79,7 +80,7 @@ def from_file(engine: Engine, file: Path, recompute: bool, progress: bool | None
     return Prefix(engine, native, Origin.from_annotation(native.annotation, native.tokens, file))
 
 
-def recomputed(engine: Engine, file: Path, progress: bool | None) -> Prefix:
+def recomputed(engine: Engine, file: Path, progress: Progress) -> Prefix:
     """Goes back to the saved text, not to its ids: the tokenizer may be another, too."""
     saved = _native.inspect_prefix_file(file)
     origin = Origin.from_annotation(saved.annotation, saved.tokens, file)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from kvfork import _native
 from kvfork._arguments import as_count, as_token_ids, is_list, plain, refuse
 from kvfork._engine import Engine
+from kvfork._progress import Progress
 from kvfork._rows import Array
 from kvfork._scoring.candidates import Candidates, check_ids
 from kvfork.errors import OutOfMemory
@@ -67,7 +68,7 @@ class Branches:
         return len(self._native) - self._first
 
     def next_logits(
-        self, rows: Selection = None, tokens: TokenIds = None, *, progress: bool | None = None
+        self, rows: Selection = None, tokens: TokenIds = None, *, progress: Progress = None
     ) -> NDArray[np.float32]:
         """The logits after each candidate, [rows, tokens]. Only those asked for are computed.
 
@@ -76,13 +77,13 @@ class Branches:
         return self._next_scores(rows, tokens, False, progress)
 
     def next_logprobs(
-        self, rows: Selection = None, tokens: TokenIds = None, *, progress: bool | None = None
+        self, rows: Selection = None, tokens: TokenIds = None, *, progress: Progress = None
     ) -> NDArray[np.float32]:
         """`next_logits`, normalised over the whole vocabulary."""
         return self._next_scores(rows, tokens, True, progress)
 
     def next_top(
-        self, k: int, *, progress: bool | None = None
+        self, k: int, *, progress: Progress = None
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """The ids and log-probabilities of the likeliest next tokens, each [n, k]."""
         k = as_count("k", k, most=self._engine.info.vocab_size)
@@ -96,7 +97,7 @@ class Branches:
         return f"<kvfork.Branches: {len(self)} candidates in {len(self.text_token_ids)} tokens>"
 
     def _next_scores(
-        self, rows: Selection, tokens: TokenIds, normalised: bool, progress: bool | None
+        self, rows: Selection, tokens: TokenIds, normalised: bool, progress: Progress
     ) -> NDArray[np.float32]:
         info, numbers = self._engine.info, self._native_rows(rows)
         ids = None if tokens is None else as_token_ids("tokens", tokens)

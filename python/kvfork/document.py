@@ -11,6 +11,7 @@ from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow
 from kvfork._layout import Layout
 from kvfork._origin import DocumentSource
+from kvfork._progress import Progress
 from kvfork._prompts import PromptText
 from kvfork._rows import OnError, Rows, Text, Texts, as_text
 from kvfork._scoring.choose import choose
@@ -98,7 +99,7 @@ class Document:
         *,
         history: History = None,
         errors: OnError = "raise",
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Choice: ...
     @overload
     def choose(
@@ -108,7 +109,7 @@ class Document:
         *,
         history: History = None,
         errors: OnError = "raise",
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Any: ...
     def choose(
         self,
@@ -117,7 +118,7 @@ class Document:
         *,
         history: History = None,
         errors: OnError = "raise",
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Any:
         """Scores each option as the answer to one question, or to each of a list.
 
@@ -138,7 +139,7 @@ class Document:
         """Every token that the model sees before it answers this question."""
         return self._text(question, _as_turns(history)).encode().all_token_ids()
 
-    def save(self, path: str | os.PathLike[str], *, progress: bool | None = None) -> None:
+    def save(self, path: str | os.PathLike[str], *, progress: Progress = None) -> None:
         """Writes it for `Model.load_document`, with its text and instructions."""
         self._prefix.save(path, progress=progress)
 

@@ -7,7 +7,7 @@ from typing import Any
 from kvfork import _hub, _native
 from kvfork._arguments import as_bytes, as_count, as_string
 from kvfork._engine import Engine
-from kvfork._progress import ProgressBar
+from kvfork._progress import Progress, ProgressBar
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.files import TokenizerFiles, read_json
 from kvfork._text.tokenizer import Tokenizer
@@ -26,12 +26,12 @@ def load(
     store_limit: int | str = "20GB",
     adapter: str | os.PathLike[str] | None = None,
     revision: str | None = None,
-    progress: bool | None = None,
+    progress: Progress = None,
 ) -> Model:
     """Loads a Hugging Face id, or a folder as `save_pretrained` writes it.
 
     Args:
-        dtype: "float32" or "bfloat16". "auto" follows the checkpoint.
+        dtype: "float32", "bfloat16" or "int8". "auto" follows the checkpoint.
         threads: By default, the cores that this process may use.
         memory: The budget for cached keys, values and hidden states, in bytes or such as "4GB".
         store: A folder where `read` and `prefix` keep their work; True for the user's cache folder.

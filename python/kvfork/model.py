@@ -12,6 +12,7 @@ from kvfork._arguments import as_choice, as_flag, as_path, as_token_ids, refuse
 from kvfork._engine import Engine
 from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
+from kvfork._progress import Progress
 from kvfork._prompts import Prompt, PromptText, as_prefix
 from kvfork._rows import Array, OnError, Rows, Text, Texts, as_text, unpadded
 from kvfork._scoring.branch import branch
@@ -57,7 +58,7 @@ class _ScoreOptions(TypedDict, total=False):
     bos: bool | None
     special_tokens: bool
     errors: OnError
-    progress: bool | None
+    progress: Progress
 
 
 class Model:
@@ -79,7 +80,7 @@ class Model:
         *,
         instructions: str | None = None,
         template_args: TemplateArgs = None,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Document:
         """Computes a text once, laid out for questions, or finds it in the cache or the store."""
         return _documents.read(self._engine, text, instructions, template_args, progress)
@@ -89,7 +90,7 @@ class Model:
         path: str | os.PathLike[str],
         *,
         on_mismatch: OnMismatch = "error",
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Document:
         """Opens what `Document.save` wrote. "recompute" rebuilds one that another model made."""
         file = as_path("path", path)
@@ -105,7 +106,7 @@ class Model:
         prefix: Prefix | None = None,
         bos: bool | None = None,
         special_tokens: bool = False,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Prefix:
         """Computes and holds a text, or input vectors [n, hidden_size], after `prefix` if given."""
         if (text is None) == (embeddings is None):
@@ -122,14 +123,14 @@ class Model:
         path: str | os.PathLike[str],
         *,
         on_mismatch: OnMismatch = "error",
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Prefix:
         """Opens what `Prefix.save` wrote. "recompute" rebuilds one that another model made."""
         file = as_path("path", path)
         return _prefixes.from_file(self._engine, file, _recomputes(on_mismatch), progress)
 
     def load_learned_prefix(
-        self, path_or_id: str | os.PathLike[str], *, progress: bool | None = None
+        self, path_or_id: str | os.PathLike[str], *, progress: Progress = None
     ) -> Prefix:
         """Holds the virtual tokens of a PEFT prefix-tuning or prompt-tuning adapter."""
         return _prefixes.from_adapter(self._engine, _hub.find_adapter(path_or_id, progress))
@@ -272,7 +273,7 @@ class Model:
         bos: bool | None = None,
         special_tokens: bool = False,
         errors: OnError = "raise",
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Any:
         """The log-probability of one text, or of each of a list, after `prefix` and `context`.
 
@@ -302,7 +303,7 @@ class Model:
         bos: bool = True,
         window: int | None = None,
         stride: int | None = None,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> list[WordSurprisal]:
         """A record for each word of each text, in one flat list, ready for `pandas.DataFrame`."""
         return surprisal(
@@ -324,7 +325,7 @@ class Model:
         prefix: Prefix | None = None,
         bos: bool | None = None,
         special_tokens: bool = False,
-        progress: bool | None = None,
+        progress: Progress = None,
     ) -> Branches:
         """Tries other tokens at each position of a text, which is computed once.
 

@@ -11,6 +11,7 @@ from kvfork import _native
 from kvfork._arguments import as_path
 from kvfork._engine import Engine
 from kvfork._origin import Origin
+from kvfork._progress import Progress
 from kvfork._text.seam import Seam
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Prefix:
             layers = self._native.keys_values(self._engine.info)
         return [(keys[None], values[None]) for keys, values in layers]
 
-    def save(self, path: str | os.PathLike[str], *, progress: bool | None = None) -> None:
+    def save(self, path: str | os.PathLike[str], *, progress: Progress = None) -> None:
         """Writes it for `Model.load_prefix`. After a crash, `path` is the old file or the new."""
         with self._engine.working(progress, "Saving") as bar:
             self._native.save(as_path("path", path), bar.update)

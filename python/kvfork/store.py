@@ -11,7 +11,7 @@ from pathlib import Path
 from kvfork import _native
 from kvfork._arguments import as_path
 from kvfork._origin import Origin
-from kvfork._progress import ProgressBar
+from kvfork._progress import Progress, ProgressBar
 from kvfork.errors import InputError, PrefixError
 from kvfork.results import StoredPrefix
 
@@ -42,7 +42,7 @@ class Store:
             raise InputError(f"{path} is not in the store {self._folder}; give a name from list()")
         return _native.remove_from_store(self._folder, path.name)
 
-    def verify(self, *, progress: bool | None = None) -> builtins.list[StoredPrefix]:
+    def verify(self, *, progress: Progress = None) -> builtins.list[StoredPrefix]:
         """The same as `list`, but every byte is checked, so `problem` tells of any damage."""
         entries = self.list()
         done, total = 0, sum(entry.nbytes for entry in entries)

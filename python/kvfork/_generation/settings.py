@@ -17,6 +17,7 @@ from kvfork._arguments import (
     plain,
     refuse,
 )
+from kvfork._progress import Progress, as_progress
 from kvfork._rows import Array, OnError, Rows
 from kvfork.errors import InputError
 
@@ -47,7 +48,7 @@ class GenerationSettings(TypedDict, total=False):
     top_logprobs: PerRow[int]
     draft: PerRow[bool]
     errors: OnError
-    progress: bool | None
+    progress: Progress
 
 
 class UnknownKeyword(InputError, TypeError):
@@ -71,8 +72,7 @@ class CallSettings:
 
     def __init__(self, given: Mapping[str, Any], rows: Rows) -> None:
         values = dict(given)
-        progress = values.pop("progress", None)
-        self.progress = None if progress is None else as_flag("progress", progress)
+        self.progress = as_progress(values.pop("progress", None))
         self.errors: OnError = values.pop("errors", "raise")
         as_choice("errors", self.errors, "raise", "return")
 

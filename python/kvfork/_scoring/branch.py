@@ -7,7 +7,7 @@ from typing import Any
 from kvfork import _native
 from kvfork._arguments import as_count, as_token_ids, is_list, plain
 from kvfork._engine import Engine
-from kvfork._progress import ProgressBar
+from kvfork._progress import Progress, ProgressBar
 from kvfork._prompts import Prompt, as_prefix
 from kvfork._rows import as_text
 from kvfork._scoring.candidates import CandidateReader, Candidates, check_ids
@@ -25,7 +25,7 @@ def branch(
     prefix: object,
     bos: bool | None,
     special_tokens: bool,
-    progress: bool | None,
+    progress: Progress,
 ) -> Branches:
     context = Context(engine.tokenizer, "", as_prefix(prefix), bos, special_tokens)
     placed = context.place(_as_one_text(text))

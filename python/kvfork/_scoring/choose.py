@@ -8,6 +8,7 @@ from kvfork import _native
 from kvfork._arguments import as_choice, is_list, plain, refuse
 from kvfork._engine import Engine
 from kvfork._layout import Layout
+from kvfork._progress import Progress
 from kvfork._prompts import PromptText
 from kvfork._rows import OnError, Rows, as_text
 from kvfork._scoring.context import Lead, without_last_whitespace
@@ -24,7 +25,7 @@ def choose(
     question_of: Callable[[int], PromptText],
     options: object,
     errors: OnError,
-    progress: bool | None,
+    progress: Progress,
 ) -> Choice | list[Choice]:
     as_choice("errors", errors, "raise", "return")
     listed = _options_by_row(rows, options)

@@ -8,6 +8,7 @@ from typing import Any
 from kvfork import _native
 from kvfork._arguments import as_count
 from kvfork._engine import Engine
+from kvfork._progress import Progress
 from kvfork._rows import OnError, Rows
 from kvfork._scoring.context import Placed
 from kvfork.errors import ContextOverflow, Error, InputError
@@ -105,7 +106,7 @@ def read_rows(
     rows: Rows,
     planned: Sequence[list[list[_native.ScoreRequest]] | Error],
     errors: OnError,
-    progress: bool | None,
+    progress: Progress,
 ) -> list[list[Reading] | Error]:
     """Runs the requests of every text of every row together. A refused row keeps its error."""
     requests = [

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from kvfork import _native
 from kvfork._arguments import as_choice, as_count
 from kvfork._engine import Engine
+from kvfork._progress import Progress
 from kvfork._prompts import as_prefix
 from kvfork._rows import OnError, Rows, as_text, unpadded
 from kvfork._scoring.context import Context, Placed
@@ -57,7 +58,7 @@ def score(
     bos: bool | None,
     special_tokens: bool,
     errors: OnError,
-    progress: bool | None,
+    progress: Progress,
 ) -> Score | list[Score]:
     as_choice("truncate", truncate, None, "left")
     as_choice("errors", errors, "raise", "return")

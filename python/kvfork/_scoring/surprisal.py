@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from kvfork import _native
 from kvfork._arguments import as_flag, as_string
 from kvfork._engine import Engine
+from kvfork._progress import Progress
 from kvfork._rows import Rows
 from kvfork._scoring.context import Placed
 from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
@@ -46,7 +47,7 @@ def surprisal(
     bos: bool,
     window: object,
     stride: object,
-    progress: bool | None,
+    progress: Progress,
 ) -> list[WordSurprisal]:
     engine.tokenizer.require()
     if as_flag("bos", bos) and engine.tokenizer.bos_id is None:
