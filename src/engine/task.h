@@ -71,11 +71,10 @@ class Task : public Sequence {
   // The final state of a position that the lease covers.
   HeadRow::Cached hidden_at(std::size_t position) const;
 
-  std::size_t seen_ = 0;  // The most that has been cached at any time.
-
  private:
   friend class Runner;
 
+  std::size_t seen_ = 0;  // The most that has been cached at any time.
   bool has_news_ = false;
   bool is_parked_ = false;
   bool has_restarted_ = false;  // On an emptied cache, for want of one page.

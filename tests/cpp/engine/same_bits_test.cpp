@@ -324,7 +324,7 @@ class Schedule {
   // Room for what is held, and for any one row beside it.
   std::size_t least_pages(bool has_store) const {
     const auto is_held = [&](const Stem& stem) {
-      return stem.form != Stem::Form::kInPrompt && !(has_store && stem.form == Stem::Form::kHeld);
+      return stem.form == Stem::Form::kHeld ? !has_store : stem.form != Stem::Form::kInPrompt;
     };
     std::size_t held = 0;
     std::size_t own = 0;
@@ -420,7 +420,7 @@ class SameBits : public ::testing::TestWithParam<std::tuple<std::string, std::st
     TinyModel::llama().write(models_ / "llama");
     TinyModel::mistral().write(models_ / "mistral");
   }
-  ~SameBits() override { setenv("KVFORK_ISA", outer_isa_.c_str(), 1); }
+  void TearDown() override { setenv("KVFORK_ISA", outer_isa_.c_str(), 1); }
 
   static const std::string& isa() { return std::get<0>(GetParam()); }
   static const std::string& dtype() { return std::get<1>(GetParam()); }
@@ -477,11 +477,10 @@ TEST_P(SameBits, ATokenIsAsLikelyGeneratedAsScoredOrTried) {
                                                .sampling = {.temperature = 1, .seed = 1}}})[0];
     const Prompt whole = {joined(prompt, output.tokens)};
     const auto last = static_cast<std::ptrdiff_t>(length) - 1;
-    std::vector<Candidate> candidates;
-    for (const Token token : output.tokens) {
-      candidates.push_back({last + std::ssize(candidates), {token}});
+    std::vector<Candidate> candidates(kOutput + 1, {last, output.tokens});
+    for (std::size_t i = 0; i < kOutput; ++i) {
+      candidates[i] = {last + static_cast<std::ptrdiff_t>(i), {output.tokens[i]}};
     }
-    candidates.push_back({last, output.tokens});
 
     // The last candidate's are those of all the others together.
     std::vector<float> logprobs = output.logprobs;
