@@ -18,7 +18,7 @@
 namespace kvfork {
 
 struct ModelOptions {
-  // "float32", "bfloat16", or "auto", which follows the checkpoint.
+  // "float32", "bfloat16", "int8", or "auto", which follows the checkpoint and never quantises.
   std::string dtype = "auto";
   std::string device = "auto";
   // Unset: the cores that this process may use.

@@ -11,7 +11,7 @@
 namespace kvfork {
 
 // The number format of the products' inputs. Sums, norms, softmax and logits are always float32.
-enum class Precision : std::uint8_t { kFloat32, kBFloat16 };
+enum class Precision : std::uint8_t { kFloat32, kBFloat16, kInt8 };
 
 // What a projection does with its sums, after the bias.
 enum class Output : std::uint8_t {
@@ -30,6 +30,7 @@ struct MatrixSource {
   Output output = Output::kPlain;
   // A table that is only ever looked up keeps the checkpoint's precision.
   bool lookup_only = false;
+  bool is_head = false;
 };
 
 // A backend's own data. Each is of use only to the backend that made it.

@@ -28,9 +28,17 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
+std::optional<Precision> precision_named(const std::string& dtype) {
+  if (dtype == "float32") return Precision::kFloat32;
+  if (dtype == "bfloat16") return Precision::kBFloat16;
+  if (dtype == "int8") return Precision::kInt8;
+  return std::nullopt;
+}
+
 void check_options(const fs::path& folder, const ModelOptions& options) {
-  if (options.dtype != "auto" && options.dtype != "float32" && options.dtype != "bfloat16") {
-    throw InputError(concat("dtype is \"", options.dtype, "\". Choose auto, float32 or bfloat16."));
+  if (options.dtype != "auto" && !precision_named(options.dtype)) {
+    throw InputError(
+        concat("dtype is \"", options.dtype, "\". Choose auto, float32, bfloat16 or int8."));
   }
   if (options.device != "auto" && options.device != "cpu") {
     throw InputError(concat("device is \"", options.device, "\", but this build of kvfork runs on ",
@@ -63,7 +71,7 @@ std::string resolve_dtype(const std::string& asked, Element weights) {
 }
 
 void check_weights_fit(const Checkpoint& checkpoint, Element weights, const std::string& dtype) {
-  const std::size_t width = dtype == "float32" ? size_of(weights) : 2;
+  const std::size_t width = dtype == "float32" ? size_of(weights) : dtype == "int8" ? 1 : 2;
   const std::size_t bytes = checkpoint.bytes() / size_of(weights) * width;
   if (bytes > memory_limit()) {
     throw OutOfMemory(concat("The weights take ", format_bytes(bytes), " in ", dtype, ", and this ",
@@ -128,9 +136,8 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
   std::optional<Lora> lora;
   if (options.adapter) lora.emplace(*options.adapter);
 
-  backend =
-      make_cpu_backend(kernels, dtype == "float32" ? Precision::kFloat32 : Precision::kBFloat16,
-                       options.threads ? *options.threads : usable_cores(), profile);
+  backend = make_cpu_backend(kernels, *precision_named(dtype),
+                             options.threads ? *options.threads : usable_cores(), profile);
   Loader loader(config, checkpoint, lora ? &*lora : nullptr, *backend, watcher);
   transformer = family.build(loader);
   if (lora) lora->check_all_merged();
@@ -144,7 +151,8 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
       .settings = hash64(family.name, loader.settings_hash()),
       .tokenizer = tokenizer_hash(folder),
       .isa = backend->isa(),
-      .numerics = backend->numerics()};
+      .numerics = backend->numerics(),
+      .products = dtype == name_of(backend->state_element()) ? "" : dtype};
 
   page_bytes = backend->page_bytes(provenance.shape);
   page_count = count_pages(options.memory, backend->free_bytes(), page_bytes);

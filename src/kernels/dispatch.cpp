@@ -18,7 +18,9 @@ std::vector<const Kernels*> supported() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
-  if (avx512 && __builtin_cpu_supports("avx512bf16")) paths.push_back(&kAvx512Bf16Kernels);
+  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  if (vnni && __builtin_cpu_supports("avx512bf16")) paths.push_back(&kAvx512Bf16Kernels);
+  if (vnni) paths.push_back(&kAvx512VnniKernels);
   if (avx512) paths.push_back(&kAvx512Kernels);
   if (avx2) paths.push_back(&kAvx2Kernels);
 #endif

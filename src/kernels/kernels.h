@@ -47,7 +47,7 @@ struct FinishBlock {
 
 // What one query head sees of one segment.
 struct SegmentView {
-  // The row's pages, from the segment's first on. Those past the segment are only prefetched.
+  // The row's pages, from the segment's first on. Those outside the segment are only prefetched.
   const std::byte* const* pages = nullptr;
   std::size_t page_count = 0;
   // Visible positions, counted from the segment's start. None if begin == end.
@@ -56,6 +56,7 @@ struct SegmentView {
   // From this page of the segment on, the row reads consecutive slices in scratch memory instead.
   std::size_t own_page = kSegmentPages;
   const std::byte* own_slices = nullptr;
+  std::size_t earlier_pages = 0;  // How many lie before `pages`.
 };
 
 // Softmax attention, not yet normalised, for a tile of query heads.
@@ -72,6 +73,9 @@ struct AttentionTile {
   float scale = 1;
   const SegmentView* views = nullptr;  // [rows]
   std::size_t slice_offset = 0;        // Of this layer and head, in every page.
+  // Tiles that go through the same pages in turn each prefetch their share of the next ones.
+  std::size_t turn = 0;
+  std::size_t turns = 1;
 };
 
 // The routines that depend on the number format of a product's inputs.
@@ -83,8 +87,27 @@ struct PrecisionKernels {
   void (*pack_row)(const float* row, std::size_t depth, Line* out, std::size_t rows);
   // In bfloat16 the weights must be bfloat16 too.
   void (*multiply)(const ProductBlock& block, Element weights);
+  // Rounds one token's key and value, each [head_dim], into a slot of a slice.
+  void (*store)(const float* key, const float* value, std::size_t head_dim, std::byte* slice,
+                std::size_t slot);
   // Attends to one segment from an empty state. Rows that see the same page share its products.
   void (*attend)(const AttentionTile& tile, const AttentionState& out);
+};
+
+// Products of 8-bit integers. Both sides are first rotated along the depth, which leaves the
+// product as it is and spreads outliers over their neighbours. No scale spans rows. Attention is in
+// bfloat16.
+struct Int8Kernels {
+  std::size_t max_tile_rows;
+  // Added to each stored weight, for instructions that take one side unsigned.
+  std::uint8_t weight_offset;
+  // Rotates and quantises one row, of activations or of weights. A non-finite x makes its scale
+  // NaN.
+  void (*pack_row)(const float* row, std::size_t depth, Line* out, std::size_t rows);
+  // Undoes the rotation of kRotationWidth values, in place.
+  void (*unrotate)(float* x);
+  // The block starts at a group, and its depth is padded.
+  void (*multiply)(const ProductBlock& block);
 };
 
 struct Kernels {
@@ -92,11 +115,16 @@ struct Kernels {
   std::size_t max_tile_rows;
   PrecisionKernels float32;
   PrecisionKernels bfloat16;
+  Int8Kernels int8;
 
   void (*finish)(const FinishBlock& block);
   // Folds the state of the next segment into `total`.
   void (*merge)(const AttentionState& total, const AttentionState& next, std::size_t rows,
                 std::size_t head_dim);
+
+  // Writes one row's weighted values over their mass, [head_dim].
+  void (*conclude)(const AttentionState& total, std::size_t rows, std::size_t row,
+                   std::size_t head_dim, float* out);
 
   // `bias` is null in an RMS norm, which keeps the mean. It and the next two may work in place.
   void (*norm)(const float* x, std::size_t width, const float* weight, const float* bias,
@@ -110,11 +138,14 @@ struct Kernels {
 
   // The greatest of x; minus infinity if count is 0. A NaN may or may not be noticed.
   float (*max)(const float* x, std::size_t count);
+  // Whether every x is below 2^127 in size, and so stays finite in bfloat16.
+  bool (*in_range)(const float* x, std::size_t count);
   float (*dot)(const float* x, const float* y, std::size_t count);
 
   // For measuring the ceilings: runs independent multiply-adds on registers and returns how many.
   std::uint64_t (*spin_float32)(std::size_t rounds);
   std::uint64_t (*spin_bfloat16)(std::size_t rounds);
+  std::uint64_t (*spin_int8)(std::size_t rounds);
 };
 
 }  // namespace kvfork::kernels

@@ -6,6 +6,11 @@
 // Sums      [panel][rows] Lines. So attention's scores are already an operand of the next product.
 // Slice     One page's keys and then values, for one layer and head. Both are weights: the keys
 //           with a column per token, and the values with a column per dimension.
+//
+// In int8 the depth is padded to a multiple of kRotationWidth and cut into groups, the last one
+// short. A group of a panel is [depth / 4][kLanes][4] bytes, then a Line of each column's scale. A
+// group of an operand is a header Line a row (its scale, then the integer that its sums start
+// from), then [depth / 64][rows] Lines.
 #pragma once
 
 #include <cstddef>
@@ -25,6 +30,9 @@ inline constexpr std::size_t kSegmentPages = kSegmentTokens / kPageTokens;
 inline constexpr std::size_t kMaxTileRows = 12;
 using kvfork::kMaxHeadDim;
 
+inline constexpr std::size_t kRotationWidth = 64;
+inline constexpr std::size_t kGroupDepth = 256;
+
 // One cache line: kLanes floats, or twice as many bfloat16s.
 struct alignas(64) Line {
   float lanes[kLanes];
@@ -37,6 +45,14 @@ constexpr std::size_t panel_index(Element type, std::size_t depth, std::size_t k
   const std::size_t lane = column % kLanes;
   if (type == Element::kBFloat16) return panel + (k / 2 * kLanes + lane) * 2 + k % 2;
   return panel + k * kLanes + lane;
+}
+
+// The Lines of one int8 operand row, and of one int8 panel.
+constexpr std::size_t int8_row_lines(std::size_t depth) {
+  return ceil_div(depth, kRotationWidth) + ceil_div(depth, kGroupDepth);
+}
+constexpr std::size_t int8_panel_lines(std::size_t depth) {
+  return round_up(depth, kRotationWidth) / 4 + ceil_div(depth, kGroupDepth);
 }
 
 constexpr std::size_t slice_key_bytes(Element type, std::size_t head_dim) {

@@ -108,12 +108,13 @@ void Loader::vocabulary(Transformer& transformer, const std::string& embeddings,
                     (!has_both || checkpoint_->equal(input, output));
   if (tied) {
     const bool only_head = checkpoint_->has(output) && !has_both;
-    transformer.head =
-        backend_->pack({.parts = {tensor(only_head ? output : input, {rows, width})}});
+    transformer.head = backend_->pack(
+        {.parts = {tensor(only_head ? output : input, {rows, width})}, .is_head = true});
     transformer.embeddings = transformer.head;
   } else {
     transformer.embeddings = table(embeddings, rows, width);
-    transformer.head = linear({{"lm_head", rows}}, width, Output::kPlain);
+    const Module head = {"lm_head", rows};
+    transformer.head = pack({&head, 1}, width, {.is_head = true});
   }
 }
 

@@ -22,7 +22,7 @@ inline constexpr std::size_t kFileBlockTokens = 32;
 // What made a prefix's states.
 struct Provenance {
   std::string model;  // For people to read; never compared.
-  // States are of use only where these four agree, and the dtype, which is StateShape::element.
+  // States are of use only where these four agree, and dtype().
   StateShape shape;
   std::uint64_t weights = 0;
   std::uint64_t settings = 0;
@@ -30,7 +30,10 @@ struct Provenance {
   // They have the bits that this process would compute only where these two agree as well.
   std::string isa;
   std::uint32_t numerics = 0;
+  // The products' number format, where it is not that of the keys. Otherwise empty.
+  std::string products;
 
+  std::string dtype() const;
   // One hash of the weights, settings and tokenizer.
   std::string fingerprint() const;
   // What keeps `other`'s states from serving here, in words such as "weights". Empty if nothing.

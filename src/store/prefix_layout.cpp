@@ -89,10 +89,12 @@ const TensorEntry& find_tensor(const SafetensorsHeader& container, std::string_v
   return *found;
 }
 
-const std::string& find_text(const SafetensorsHeader& container, std::string_view key) {
+const std::string& find_text(const SafetensorsHeader& container, std::string_view key,
+                             const std::string* fallback = nullptr) {
   for (const auto& [name, text] : container.metadata) {
     if (name == key) return text;
   }
+  if (fallback != nullptr) return *fallback;
   throw FormatError(concat("its metadata has no \"", key, "\""));
 }
 
@@ -111,6 +113,7 @@ Provenance decode_provenance(const SafetensorsHeader& container) {
   const TensorEntry& keys = find_tensor(container, "keys", 4);
   const std::optional<Element> element = element_of(keys.dtype);
   if (!element) throw FormatError("its keys are of an unknown dtype");
+  const std::string absent;
   return {.model = find_text(container, "model"),
           .shape = {.layers = keys.shape[1],
                     .kv_heads = keys.shape[2],
@@ -121,7 +124,8 @@ Provenance decode_provenance(const SafetensorsHeader& container) {
           .settings = find_number<std::uint64_t>(container, "settings", 16),
           .tokenizer = find_number<std::uint64_t>(container, "tokenizer", 16),
           .isa = find_text(container, "isa"),
-          .numerics = find_number<std::uint32_t>(container, "numerics")};
+          .numerics = find_number<std::uint32_t>(container, "numerics"),
+          .products = find_text(container, "products", &absent)};
 }
 
 // A block's share of one tensor.
@@ -305,6 +309,8 @@ std::string PrefixLayout::encode_header(std::uint64_t checksum) const {
                         {"reproducible", header_.reproducible ? "true" : "false"},
                         {"first_hidden", std::to_string(header_.first_hidden)},
                         {"stored_as", stored_as_}};
+  if (!provenance.products.empty())
+    container.metadata.emplace_back("products", provenance.products);
   return container.encode();
 }
 

@@ -5,6 +5,10 @@
 
 namespace kvfork {
 
+std::string Provenance::dtype() const {
+  return products.empty() ? std::string(name_of(shape.element)) : products;
+}
+
 std::string Provenance::fingerprint() const {
   const std::array parts{weights, settings, tokenizer};
   return to_hex(hash64(std::as_bytes(std::span(parts))));
@@ -17,7 +21,8 @@ std::vector<std::string> Provenance::differences(const Provenance& other) const 
   if (weights != other.weights) words.emplace_back("weights");
   if (settings != other.settings) words.emplace_back("settings");
   if (tokenizer != other.tokenizer) words.emplace_back("tokenizer");
-  if (shape.element != other.shape.element) words.emplace_back("dtype");
+  if (shape.element != other.shape.element || products != other.products)
+    words.emplace_back("dtype");
   if (shape != sizes) words.emplace_back("shape");
   return words;
 }

@@ -27,7 +27,7 @@ PrefixFileInfo describe(const PrefixFile& file) {
   PrefixFileInfo info = describe(file.path(), file.status());
   info.model = header.provenance.model;
   info.fingerprint = header.provenance.fingerprint();
-  info.dtype = name_of(header.provenance.shape.element);
+  info.dtype = header.provenance.dtype();
   info.isa = header.provenance.isa;
   info.tokens = header.tokens;
   info.annotation = header.annotation;

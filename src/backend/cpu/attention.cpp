@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <limits>
 #include <utility>
 
 namespace kvfork::cpu {
@@ -51,11 +50,11 @@ class SharedAttention::Task {
 
   void pack_queries() {
     workspace_.queries.reserve(tiles() * query_lines());
-    for_queries([&](std::size_t tile, std::size_t lane, std::size_t row, std::size_t offset) {
-      std::array<float, kernels::kMaxHeadDim> query;
-      std::copy_n(qkv_[row] + offset, head_dim_, query.data());
-      owner_.keys_->encode(query.data(), row, attention_, attention_.query_norm.get());
-      owner_.context_.precision.pack_row(query.data(), head_dim_, queries(tile) + lane,
+    for_queries(qkv_, [&](std::size_t tile, std::size_t lane, std::size_t row, std::size_t offset) {
+      std::array<float, kernels::kMaxHeadDim> scratch;
+      const float* query = owner_.keys_->encode(qkv_[row] + offset, row, attention_,
+                                                attention_.query_norm.get(), scratch.data());
+      owner_.context_.precision.pack_row(query, head_dim_, queries(tile) + lane,
                                          tiling_.height(tile));
     });
   }
@@ -67,8 +66,9 @@ class SharedAttention::Task {
     const Strand* assembled = nullptr;
     std::size_t fan_index = tile * tiling_.tile_rows % fan_;
     for (std::size_t lane = 0; lane < height; ++lane) {
-      views[lane] = view_of(*row, segment);
-      if (row->strand->is_loose() && views[lane].begin < views[lane].end) {
+      const bool is_new_row = lane == 0 || fan_index == 0;
+      views[lane] = is_new_row ? view_of(*row, segment) : views[lane - 1];
+      if (is_new_row && row->strand->is_loose() && views[lane].begin < views[lane].end) {
         if (std::exchange(assembled, row->strand) == row->strand) {
           views[lane].own_page = views[lane - 1].own_page;
           views[lane].own_slices = views[lane - 1].own_slices;
@@ -86,37 +86,38 @@ class SharedAttention::Task {
                                       .head_dim = head_dim_,
                                       .scale = attention_.scale,
                                       .views = views.data(),
-                                      .slice_offset = slice_offset_},
+                                      .slice_offset = slice_offset_,
+                                      .turn = tile,
+                                      .turns = tiles()},
                                      state_at(out));
   }
 
-  void clear_totals() {
-    const std::size_t lines = tiles() * state_lines(head_dim_);
-    std::fill_n(workspace_.states.reserve(lines + state_lines(head_dim_)), lines, Line{});
-    for (std::size_t tile = 0; tile < tiles(); ++tile) {
-      std::ranges::fill(state_at(state(tile)).peak->lanes, -std::numeric_limits<float>::infinity());
-    }
+  // A tile's state lies at `states + tile * state_lines()`.
+  void fold(std::size_t tile, Line* totals, Line* next) const {
+    owner_.context_.kernels.merge(state_at(totals + tile * state_lines(head_dim_)), state_at(next),
+                                  tiling_.height(tile), head_dim_);
   }
 
-  // Valid after clear_totals().
-  Line* spare_state() const { return state(tiles()); }
-
-  void fold(std::size_t tile, Line* next) {
-    owner_.context_.kernels.merge(state_at(state(tile)), state_at(next), tiling_.height(tile),
-                                  head_dim_);
-  }
-
-  void write(Rows& out) const {
-    for_queries([&](std::size_t tile, std::size_t lane, std::size_t row, std::size_t offset) {
-      const AttentionState total = state_at(state(tile));
-      const float scale = 1 / total.mass->lanes[lane];
-      for (std::size_t dim = 0; dim < head_dim_; dim += kLanes) {
-        Line line = total.weighted[dim / kLanes * tiling_.height(tile) + lane];
-        // A masked slot adds a zero of either sign. Adding +0 settles it.
-        for (float& x : line.lanes) x = x * scale + 0.0F;
-        std::copy_n(line.lanes, std::min(kLanes, head_dim_ - dim), out[row] + offset + dim);
-      }
+  void write(Line* totals, Rows& out) const {
+    for_queries(out, [&](std::size_t tile, std::size_t lane, std::size_t row, std::size_t offset) {
+      owner_.context_.kernels.conclude(state_at(totals + tile * state_lines(head_dim_)),
+                                       tiling_.height(tile), lane, head_dim_, out[row] + offset);
     });
+  }
+
+  void run(Rows& out) {
+    const std::size_t lines = state_lines(head_dim_);
+    Line* const totals = workspace_.states.reserve((tiles() + 1) * lines);
+    Line* const next = totals + tiles() * lines;
+    pack_queries();
+    for (std::size_t tile = 0; tile < tiles(); ++tile) attend(0, tile, totals + tile * lines);
+    for (std::size_t segment = 1; segment < segments(); ++segment) {
+      for (std::size_t tile = 0; tile < tiles(); ++tile) {
+        attend(segment, tile, next);
+        fold(tile, totals, next);
+      }
+    }
+    write(totals, out);
   }
 
  private:
@@ -125,20 +126,21 @@ class SharedAttention::Task {
            tiling_.tile_rows;
   }
   Line* queries(std::size_t tile) const { return workspace_.queries.data() + tile * query_lines(); }
-  Line* state(std::size_t tile) const {
-    return workspace_.states.data() + tile * state_lines(head_dim_);
-  }
   const AttentionPlan::Row* first_row(std::size_t tile) const {
     return &owner_.plan_.rows()[group_.first + tile * tiling_.tile_rows / fan_];
   }
 
   // Calls visit(tile, lane, the batch's row, the query head's offset in that row).
   template <typename Visit>
-  void for_queries(const Visit& visit) const {
+  void for_queries(const Rows& touched, const Visit& visit) const {
     std::size_t tile = 0;
     std::size_t lane = 0;
     for (std::size_t i = 0; i < group_.count; ++i) {
       const std::size_t row = owner_.plan_.rows()[group_.first + i].row;
+      if (i + Rows::kRowsAhead < group_.count) {
+        touched.prefetch(owner_.plan_.rows()[group_.first + i + Rows::kRowsAhead].row,
+                         head_ * fan_ * head_dim_, fan_ * head_dim_);
+      }
       for (std::size_t head = head_ * fan_; head < (head_ + 1) * fan_; ++head) {
         visit(tile, lane, row, head * head_dim_);
         if (++lane == tiling_.tile_rows) {
@@ -161,7 +163,8 @@ class SharedAttention::Task {
     return {.pages = row.pages + page,
             .page_count = row.strand->pages.size() - page,
             .begin = within(begin),
-            .end = within(end)};
+            .end = within(end),
+            .earlier_pages = page};
   }
 
   // Gives a loose strand the slices that it would have had as a cached sequence: a copy of the one
@@ -236,18 +239,14 @@ void SharedAttention::run(const Rows& qkv, const Attention& attention, Rows& out
 }
 
 void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Rows& out) {
-  const std::size_t tasks = plan_.groups().size() * pages_->shape().kv_heads;
-  context_.pool.run(tasks, [&](std::size_t index, std::size_t thread) {
-    Task task(*this, qkv, attention, index, thread);
-    task.pack_queries();
-    task.clear_totals();
-    for (std::size_t segment = 0; segment < task.segments(); ++segment) {
-      for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
-        task.attend(segment, tile, task.spare_state());
-        task.fold(tile, task.spare_state());
-      }
+  const std::size_t heads = pages_->shape().kv_heads;
+  const std::size_t tasks = plan_.groups().size() * heads;
+  // When tasks are many, a thread takes several heads in a row, and each prefetches for the next.
+  const std::size_t run = std::clamp<std::size_t>(tasks / (8 * context_.pool.size()), 1, heads);
+  context_.pool.run(ceil_div(tasks, run), [&](std::size_t index, std::size_t thread) {
+    for (std::size_t task = index * run; task < std::min(tasks, (index + 1) * run); ++task) {
+      Task(*this, qkv, attention, task, thread).run(out);
     }
-    task.write(out);
   });
 }
 
@@ -275,13 +274,12 @@ void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention
   });
   context_.pool.run(tasks, [&](std::size_t index, std::size_t thread) {
     Task task(*this, qkv, attention, index, thread);
-    task.clear_totals();
-    for (std::size_t segment = 0; segment < task.segments(); ++segment) {
+    for (std::size_t segment = 1; segment < task.segments(); ++segment) {
       for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
-        task.fold(tile, state(index, segment, tile));
+        task.fold(tile, state(index, 0, 0), state(index, segment, tile));
       }
     }
-    task.write(out);
+    task.write(state(index, 0, 0), out);
   });
 }
 

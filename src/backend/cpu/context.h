@@ -16,7 +16,7 @@ namespace kvfork::cpu {
 
 struct Context {
   const kernels::Kernels& kernels;
-  const kernels::PrecisionKernels& precision;
+  const kernels::PrecisionKernels& precision;  // In int8, that of attention alone.
   ThreadPool& pool;
   Profile& profile;
 
@@ -58,6 +58,14 @@ class Rows final : public Activations {
   std::size_t stride() const { return stride_; }
   float* operator[](std::size_t row) { return floats_.data() + row * stride_; }
   const float* operator[](std::size_t row) const { return floats_.data() + row * stride_; }
+
+  // For passes that take one head from each row in turn, which the processor does not foresee.
+  void prefetch(std::size_t row, std::size_t first, std::size_t count) const {
+    for (std::size_t at = first; at < first + count && row < rows_; at += kernels::kLanes) {
+      __builtin_prefetch((*this)[row] + at);
+    }
+  }
+  static constexpr std::size_t kRowsAhead = 6;
 
  private:
   Scratch<float> floats_;

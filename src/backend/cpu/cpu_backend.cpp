@@ -43,14 +43,16 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {
-    auto matrix = std::make_unique<PackedMatrix>(source, precision_, pool_);
+    auto matrix = precision_ == Precision::kInt8 && !source.lookup_only
+                      ? pack_int8(source, context_)
+                      : pack_floats(source, precision_, context_);
     weight_bytes_ += matrix->bytes();
     return matrix;
   }
 
   std::unique_ptr<const Matrix> select(const Matrix& matrix,
                                        std::span<const Token> outputs) override {
-    return std::make_unique<PackedMatrix>(own(matrix), outputs);
+    return own(matrix).select(outputs);
   }
 
   std::unique_ptr<const Norm> make_norm(std::vector<float> weight, std::vector<float> bias,

@@ -44,8 +44,11 @@ std::vector<Reduced> Head::run(const PackedMatrix& matrix, std::span<const HeadR
 
     const Profile::Zone reducing(context_.profile, Profile::Part::kSampling);
     context_.pool.run(logits_.rows(), [&](std::size_t row, std::size_t thread) {
-      results[first + row] =
-          reducers_[thread].reduce({logits_[row], logits_.width()}, rows[first + row].reduction);
+      const std::span<float> logits(logits_[row], logits_.width());
+      if (const float shared = matrix.shared_logit(hidden_[row]); shared != 0) {
+        for (float& logit : logits) logit += shared;
+      }
+      results[first + row] = reducers_[thread].reduce(logits, rows[first + row].reduction);
     });
   }
   return results;

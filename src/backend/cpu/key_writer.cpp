@@ -2,17 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
 #include <cstring>
+#include <utility>
 
 namespace kvfork::cpu {
-namespace {
-
-const std::byte* as_bytes(const float* vector) {
-  return reinterpret_cast<const std::byte*>(vector);
-}
-
-}  // namespace
 
 void KeyWriter::begin(const Batch& batch) {
   batch_ = &batch;
@@ -46,22 +39,17 @@ void KeyWriter::prepare_angles(const std::vector<float>& frequencies) {
   }
 }
 
-void KeyWriter::encode(float* head, std::size_t row, const Attention& attention,
-                       const Norm* norm) const {
-  if (norm != nullptr) static_cast<const NormWeights*>(norm)->apply(context_.kernels, head, head);
+const float* KeyWriter::encode(const float* head, std::size_t row, const Attention& attention,
+                               const Norm* norm, float* out) const {
+  if (norm != nullptr) {
+    static_cast<const NormWeights*>(norm)->apply(context_.kernels, std::exchange(head, out), out);
+  }
   if (attention.frequencies) {
     const std::size_t head_dim = pages_->shape().head_dim;
-    context_.kernels.rotate(head, head_dim, angles_[row], angles_[row] + head_dim / 2, head);
+    context_.kernels.rotate(std::exchange(head, out), head_dim, angles_[row],
+                            angles_[row] + head_dim / 2, out);
   }
-}
-
-bool KeyWriter::narrow(float* vector) const {
-  const StateShape& shape = pages_->shape();
-  if (shape.element == Element::kFloat32) return all_finite(vector, shape.element, shape.head_dim);
-  std::uint16_t rounded[kernels::kMaxHeadDim];
-  convert(vector, Element::kFloat32, rounded, shape.element, shape.head_dim);
-  std::memcpy(vector, rounded, shape.head_dim * sizeof rounded[0]);
-  return all_finite(rounded, shape.element, shape.head_dim);
+  return head;
 }
 
 void KeyWriter::write(Rows& qkv, const Attention& attention) {
@@ -78,6 +66,8 @@ void KeyWriter::write(Rows& qkv, const Attention& attention) {
 }
 
 void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t head) {
+  const kernels::Kernels& kernels = context_.kernels;
+  const std::size_t head_dim = pages_->shape().head_dim;
   const std::size_t offset = pages_->slice_offset(attention.layer, head);
   for (std::size_t index = 0; index < batch_->strands.size(); ++index) {
     const Strand& strand = batch_->strands[index];
@@ -86,26 +76,30 @@ void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t he
                   pages_->bytes(strand.copy->from) + offset, pages_->layout().bytes());
     }
     for (std::size_t i = 0; i < strand.count; ++i) {
+      qkv.prefetch(strand.row + i + Rows::kRowsAhead, key_offset(attention, head), head_dim);
+      qkv.prefetch(strand.row + i + Rows::kRowsAhead, value_offset(attention, head), head_dim);
       float* key = qkv[strand.row + i] + key_offset(attention, head);
       float* value = qkv[strand.row + i] + value_offset(attention, head);
-      encode(key, strand.row + i, attention, attention.key_norm.get());
-      if (!narrow(key) || !narrow(value)) {
+      encode(key, strand.row + i, attention, attention.key_norm.get(), key);
+      if (!kernels.in_range(key, head_dim) || !kernels.in_range(value, head_dim)) {
         failed_[index] = true;
-        std::fill_n(key, pages_->shape().head_dim, 0.0F);
-        std::fill_n(value, pages_->shape().head_dim, 0.0F);
+        std::fill_n(key, head_dim, 0.0F);
+        std::fill_n(value, head_dim, 0.0F);
       }
       if (strand.is_loose()) continue;
       const std::size_t position = strand.position + i;
-      pages_->layout().put(pages_->bytes(strand.pages[position / kPageTokens]) + offset,
-                           position % kPageTokens, as_bytes(key), as_bytes(value));
+      context_.precision.store(key, value, head_dim,
+                               pages_->bytes(strand.pages[position / kPageTokens]) + offset,
+                               position % kPageTokens);
     }
   }
 }
 
 void KeyWriter::put_loose(const float* qkv_row, const Attention& attention, std::size_t head,
                           std::byte* slice, std::size_t slot) const {
-  pages_->layout().put(slice, slot, as_bytes(qkv_row + key_offset(attention, head)),
-                       as_bytes(qkv_row + value_offset(attention, head)));
+  context_.precision.store(qkv_row + key_offset(attention, head),
+                           qkv_row + value_offset(attention, head), pages_->shape().head_dim, slice,
+                           slot);
 }
 
 void KeyWriter::write_hidden(const Rows& hidden) {
@@ -118,7 +112,7 @@ void KeyWriter::write_hidden(const Rows& hidden) {
     }
     for (std::size_t i = 0; i < strand.count; ++i) {
       const float* row = hidden[strand.row + i];
-      if (!all_finite(row, Element::kFloat32, width)) failed_[index] = true;
+      if (!context_.kernels.in_range(row, width)) failed_[index] = true;
       const std::size_t position = strand.position + i;
       std::copy_n(row, width,
                   strand.is_loose() ? strand.loose_hidden

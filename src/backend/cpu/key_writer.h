@@ -19,15 +19,17 @@ class KeyWriter {
   void begin(const Batch& batch);
 
   // Makes the batch's page copies and stores every row's key and value, or zeros if either is not
-  // finite. Those of loose rows stay in `qkv`, already in the pages' element type.
+  // finite. Those of loose rows stay in `qkv`.
   void write(Rows& qkv, const Attention& attention);
   // The same for final hidden states.
   void write_hidden(const Rows& hidden);
   // The strands that met a non-finite number since begin().
   std::vector<std::size_t> failed_strands() const;
 
-  // Applies a head's norm, if any, and RoPE, if any, in place. Valid after write().
-  void encode(float* head, std::size_t row, const Attention& attention, const Norm* norm) const;
+  // Applies a head's norm and RoPE. Returns `out`, or `head` itself if there is neither. Valid
+  // after write().
+  const float* encode(const float* head, std::size_t row, const Attention& attention,
+                      const Norm* norm, float* out) const;
   // Puts a loose row's key and value in a slice of scratch memory.
   void put_loose(const float* qkv_row, const Attention& attention, std::size_t head,
                  std::byte* slice, std::size_t slot) const;
@@ -35,8 +37,6 @@ class KeyWriter {
  private:
   void prepare_angles(const std::vector<float>& frequencies);
   void write_head(Rows& qkv, const Attention& attention, std::size_t head);
-  // Rounds in place, to the front of the vector. Says whether the result is finite.
-  bool narrow(float* vector) const;
   std::size_t key_offset(const Attention& attention, std::size_t head) const;
   std::size_t value_offset(const Attention& attention, std::size_t head) const;
 

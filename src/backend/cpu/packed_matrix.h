@@ -1,64 +1,96 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "backend/operands.h"
+#include "backend/cpu/context.h"
 #include "base/memory.h"
-#include "base/thread_pool.h"
-#include "kernels/layout.h"
 #include "kvfork/types.h"
 
 namespace kvfork::cpu {
 
-// Weights in the panels of kernels/layout.h, never wider than the checkpoint has them.
-class PackedMatrix final : public Matrix {
+// Weights in the panels of kernels/layout.h. Each number format says how they and the activations
+// are packed and multiplied. A source is read a few rows at a time, so no second copy of it exists.
+class PackedMatrix : public Matrix {
  public:
-  // Reads the source a few rows at a time, so that no second copy of it exists.
-  PackedMatrix(const MatrixSource& source, Precision precision, ThreadPool& pool);
-  // Some columns of a plain matrix without a bias.
-  PackedMatrix(const PackedMatrix& whole, std::span<const Token> columns);
+  struct Shape {
+    explicit Shape(const MatrixSource& source);
+    Shape(std::size_t input_count, std::size_t output_count)
+        : inputs(input_count), outputs(output_count) {}
 
-  Element element() const { return element_; }
-  Output output() const { return output_; }
-  std::size_t inputs() const { return inputs_; }
-  // The width of the result: for SwiGLU, that of one part.
-  std::size_t outputs() const { return outputs_; }
+    std::size_t inputs = 0;
+    std::size_t outputs = 0;  // The width of the result: for SwiGLU, that of one part.
+    Output output = Output::kPlain;
+  };
+
+  Output output() const { return shape_.output; }
+  std::size_t inputs() const { return shape_.inputs; }
+  std::size_t outputs() const { return shape_.outputs; }
   std::size_t bytes() const { return weights_.size(); }
-
-  std::size_t depth() const { return round_up(inputs_, 2); }
-  std::size_t panels() const { return ceil_div(outputs_, kernels::kLanes) * panels_per_output(); }
-  std::size_t panels_per_output() const { return output_ == Output::kSwiGlu ? 2 : 1; }
-  std::size_t panel_bytes() const { return depth() * kernels::kLanes * size_of(element_); }
-  // The weights of a panel from an even depth on.
-  const std::byte* at(std::size_t panel, std::size_t k) const {
-    return weights_.data() + panel * panel_bytes() + k * kernels::kLanes * size_of(element_);
-  }
+  std::size_t panels_per_output() const { return output() == Output::kSwiGlu ? 2 : 1; }
+  std::size_t panels() const { return ceil_div(outputs(), kernels::kLanes) * panels_per_output(); }
   const float* bias(std::size_t panel) const {
     return bias_.empty() ? nullptr : bias_.data() + panel * kernels::kLanes;
   }
 
+  virtual std::size_t max_tile_rows() const = 0;
+  // The Lines that this many inputs take in one row of an operand.
+  virtual std::size_t operand_lines(std::size_t depth) const = 0;
+  virtual void pack_row(const float* row, std::size_t depth, kernels::Line* out,
+                        std::size_t rows) const = 0;
+  // Fills in the block's weights, from a panel and an input on, and multiplies. The input is a
+  // multiple of kGroupDepth.
+  virtual void multiply(kernels::ProductBlock block, std::size_t panel,
+                        std::size_t input) const = 0;
+  // What a head's product lacks, the same for each of a row's logits.
+  virtual float shared_logit(const float* /*hidden*/) const { return 0; }
+
   // One output's weights, [inputs]: the embedding of a token or a position.
-  void copy_column(std::size_t column, float* out) const;
+  virtual void copy_column(std::size_t column, float* out) const = 0;
+  // Some outputs of a plain matrix without a bias.
+  virtual std::unique_ptr<PackedMatrix> select(std::span<const Token> columns) const = 0;
+
+ protected:
+  PackedMatrix(const Shape& shape, std::size_t panel_bytes);
+
+  // Takes the bias, and calls pack(part, the outputs of the parts before it) for each part.
+  template <typename Pack>
+  void take_parts(const MatrixSource& source, const Pack& pack) {
+    if (!source.bias.empty()) bias_.resize(panels() * kernels::kLanes);
+    std::size_t earlier = 0;
+    for (const auto& part : source.parts) {
+      pack(*part, earlier);
+      const std::size_t width = source.transposed ? part->columns() : part->rows();
+      for (std::size_t column = 0; column < width && !bias_.empty(); ++column) {
+        bias_[place(earlier, column)] = source.bias[earlier + column];
+      }
+      earlier += width;
+    }
+  }
+  // The column of a part's output.
+  std::size_t place(std::size_t earlier, std::size_t output) const;
+
+  // A panel is a stack of lines, in each of which a column owns one word. This is its first.
+  std::byte* first_word(std::size_t column, std::size_t word_bytes) const {
+    return weights_.data() + column / kernels::kLanes * panel_bytes_ +
+           column % kernels::kLanes * word_bytes;
+  }
+  std::size_t panel_bytes() const { return panel_bytes_; }
+  void copy_columns(const PackedMatrix& whole, std::span<const Token> columns,
+                    std::size_t word_bytes);
 
  private:
-  // Where output `column` of a part lies, given how many outputs the earlier parts have.
-  std::size_t place(std::size_t earlier, std::size_t column) const;
-  void pack_part(const TensorSource& part, bool transposed, std::size_t earlier, ThreadPool& pool);
-  template <typename Word>
-  void put_columns(const std::byte* rows, std::size_t count, std::size_t earlier,
-                   std::size_t first);
-  template <typename Word>
-  void put_depths(const std::byte* rows, std::size_t count, std::size_t width, std::size_t earlier,
-                  std::size_t first);
-
-  Element element_;
-  Output output_;
-  std::size_t inputs_;
-  std::size_t outputs_ = 0;
+  Shape shape_;
+  std::size_t panel_bytes_;
   Memory weights_;
   std::vector<float> bias_;  // In the panels' order.
 };
+
+// In float32, float16 or bfloat16: never wider than the checkpoint has them.
+std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, Precision precision,
+                                          const Context& context);
+std::unique_ptr<PackedMatrix> pack_int8(const MatrixSource& source, const Context& context);
 
 }  // namespace kvfork::cpu

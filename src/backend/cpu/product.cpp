@@ -10,7 +10,7 @@ using kernels::Line;
 
 // A block's slab of the operand and its sums stay in the second-level cache.
 constexpr std::size_t kBlockRows = 132;
-constexpr std::size_t kSlabBytesPerRow = 4096;
+constexpr std::size_t kSlabLines = 64 * kBlockRows;
 constexpr std::size_t kBlockSumLines = 2048;
 // The widest tile spans this many panels.
 constexpr std::size_t kStripPanels = 4;
@@ -35,7 +35,7 @@ kernels::Epilogue epilogue_of(Output output) {
 Product::Product(const Context& context) : context_(context), workspaces_(context.pool.size()) {}
 
 void Product::run(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix, Rows& out) {
-  pack(in, norm);
+  pack(in, norm, matrix);
   plan(matrix);
   out.reshape(in.rows(), matrix.outputs());
   context_.pool.run(blocks_.size(), [&](std::size_t task, std::size_t thread) {
@@ -43,23 +43,19 @@ void Product::run(const Rows& in, const NormWeights* norm, const PackedMatrix& m
   });
 }
 
-std::size_t Product::tile_stride() const {
-  return slab_depth_ / context_.precision.line_depth * tiling_.tile_rows;
-}
-
 Line* Product::operand_tile(std::size_t k, std::size_t tile) const {
-  return operand_.data() + (k / slab_depth_ * tiling_.tiles + tile) * tile_stride();
+  return operand_.data() + (k / slab_depth_ * tiling_.tiles + tile) * tile_stride_;
 }
 
-void Product::pack(const Rows& in, const NormWeights* norm) {
+void Product::pack(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix) {
   const std::size_t depth = in.width();
-  tiling_ = Tiling(in.rows(), context_.kernels.max_tile_rows);
+  tiling_ = Tiling(in.rows(), matrix.max_tile_rows());
   // A few rows fit the cache at any depth, and whole panels stream best.
-  const std::size_t row_bytes = depth * sizeof(Line) / context_.precision.line_depth;
   const std::size_t slabs =
-      ceil_div(row_bytes * std::min(in.rows(), kBlockRows), kSlabBytesPerRow * kBlockRows);
-  slab_depth_ = round_up(ceil_div(depth, slabs), kernels::kOperandDepthStep);
-  operand_.reserve(slabs * tiling_.tiles * tile_stride());
+      ceil_div(matrix.operand_lines(depth) * std::min(in.rows(), kBlockRows), kSlabLines);
+  slab_depth_ = round_up(ceil_div(depth, slabs), kernels::kGroupDepth);
+  tile_stride_ = matrix.operand_lines(std::min(slab_depth_, depth)) * tiling_.tile_rows;
+  operand_.reserve(slabs * tiling_.tiles * tile_stride_);
 
   context_.for_rows(in.rows(), depth, [&](std::size_t first, std::size_t end, std::size_t thread) {
     for (std::size_t row = first; row < end; ++row) {
@@ -71,9 +67,8 @@ void Product::pack(const Rows& in, const NormWeights* norm) {
       }
       const std::size_t tile = row / tiling_.tile_rows;
       for (std::size_t k = 0; k < depth; k += slab_depth_) {
-        context_.precision.pack_row(x + k, std::min(slab_depth_, depth - k),
-                                    operand_tile(k, tile) + row % tiling_.tile_rows,
-                                    tiling_.height(tile));
+        matrix.pack_row(x + k, std::min(slab_depth_, depth - k),
+                        operand_tile(k, tile) + row % tiling_.tile_rows, tiling_.height(tile));
       }
     }
   });
@@ -107,18 +102,16 @@ void Product::multiply(const Block& block, const PackedMatrix& matrix, Workspace
   const std::size_t row = block.tile * tiling_.tile_rows;
   const std::size_t rows = std::min(block.tiles * tiling_.tile_rows, tiling_.rows - row);
   Line* sums = workspace.sums.reserve(rows * block.panels);
-  for (std::size_t k = 0; k < matrix.depth(); k += slab_depth_) {
-    context_.precision.multiply({.operand = operand_tile(k, block.tile),
-                                 .rows = rows,
-                                 .tile_rows = tiling_.tile_rows,
-                                 .tile_stride = tile_stride(),
-                                 .depth = std::min(slab_depth_, matrix.depth() - k),
-                                 .weights = matrix.at(block.panel, k),
-                                 .panels = block.panels,
-                                 .panel_bytes = matrix.panel_bytes(),
-                                 .sums = sums,
-                                 .resume = k > 0},
-                                matrix.element());
+  for (std::size_t k = 0; k < matrix.inputs(); k += slab_depth_) {
+    matrix.multiply({.operand = operand_tile(k, block.tile),
+                     .rows = rows,
+                     .tile_rows = tiling_.tile_rows,
+                     .tile_stride = tile_stride_,
+                     .depth = std::min(slab_depth_, matrix.inputs() - k),
+                     .panels = block.panels,
+                     .sums = sums,
+                     .resume = k > 0},
+                    block.panel, k);
   }
   context_.kernels.finish({.sums = sums,
                            .rows = rows,

@@ -47,15 +47,15 @@ class Product {
     std::size_t panels = 0;
   };
 
-  void pack(const Rows& in, const NormWeights* norm);
+  void pack(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix);
   void plan(const PackedMatrix& matrix);
   void multiply(const Block& block, const PackedMatrix& matrix, Workspace& workspace, Rows& out);
   kernels::Line* operand_tile(std::size_t k, std::size_t tile) const;
-  std::size_t tile_stride() const;
 
   Context context_;
   Tiling tiling_;
   std::size_t slab_depth_ = 0;
+  std::size_t tile_stride_ = 0;
   Scratch<kernels::Line> operand_;  // [slabs of the depth][tiles]
   std::vector<Block> blocks_;
   std::vector<Workspace> workspaces_;

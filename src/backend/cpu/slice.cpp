@@ -1,5 +1,6 @@
 #include "backend/cpu/slice.h"
 
+#include <algorithm>
 #include <cstring>
 #include <type_traits>
 
@@ -20,19 +21,13 @@ void for_pieces(std::size_t head_dim, std::size_t slot, MoveKey move_key, MoveVa
   }
 
   const std::size_t values = kernels::slice_key_bytes(kElement, head_dim);
-  const auto move_dims = [&](std::size_t first, auto count) {
+  for (std::size_t first = 0; first < head_dim; first += kLanes) {
     const std::size_t line = values + panel_index(kElement, kPageTokens, slot, first) * kSize;
-#pragma GCC unroll 16
-    for (std::size_t lane = 0; lane < count; ++lane) {
+    for (std::size_t lane = 0; lane < std::min(kLanes, head_dim - first); ++lane) {
       move_value(std::integral_constant<std::size_t, kSize>(), line + lane * 4,
                  (first + lane) * kSize);
     }
-  };
-  std::size_t dim = 0;
-  for (; dim + kLanes <= head_dim; dim += kLanes) {
-    move_dims(dim, std::integral_constant<std::size_t, kLanes>());
   }
-  move_dims(dim, head_dim - dim);
 }
 
 template <typename MoveKey, typename MoveValue>

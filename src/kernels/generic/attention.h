@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "kernels/generic/simd.h"
 #include "kernels/generic/tile.h"
@@ -17,49 +18,11 @@ template <typename Isa, typename Precision>
 class AttentionKernel {
  public:
   static void attend(const AttentionTile& tile, const AttentionState& out) {
-    // [kSegmentTokens / kLanes][rows]; softmax turns them into the second product's operand in
-    // place.
-    Line scores[kSegmentTokens / kLanes * Isa::kMaxRows];
-    const std::size_t key_panel_bytes = tile.head_dim / Weights::kStepDepth * Weights::kStepBytes;
-    const std::size_t key_bytes = kPagePanels * key_panel_bytes;
-    const std::size_t value_panels = (tile.head_dim + kLanes - 1) / kLanes;
-
-    Run runs[kSegmentPages * Isa::kMaxRows];
-    const Run* const runs_end = find_runs(tile, runs);
-
-    // Each half prefetches for the next: keys for their values, values for the next segment's keys.
-    for (const Run* run = runs; run != runs_end; ++run) {
-      Kernel::run({.operand = tile.queries + run->row,
-                   .operand_rows = tile.rows,
-                   .weights = run->slice,
-                   .panel_bytes = key_panel_bytes,
-                   .depth = tile.head_dim,
-                   .sums = scores + run->page * kPagePanels * tile.rows + run->row,
-                   .sums_rows = tile.rows,
-                   .resume = false,
-                   .ahead = run->slice + key_bytes,
-                   .ahead_step = Weights::kStepBytes},
-                  run->rows, kPagePanels);
-    }
-
-    *out.peak = *out.mass = Line{};
-    for (std::size_t row = 0; row < tile.rows; ++row) softmax(tile, row, scores + row, out);
-    for (std::size_t i = 0; i < value_panels * tile.rows; ++i) out.weighted[i] = Line{};
-
-    for (const Run* run = runs; run != runs_end; ++run) {
-      Kernel::run(
-          {.operand = scores + run->page * kPageTokens / Operand::kLineDepth * tile.rows + run->row,
-           .operand_rows = tile.rows,
-           .weights = run->slice + key_bytes,
-           .panel_bytes = kPageTokens / Weights::kStepDepth * Weights::kStepBytes,
-           .depth = kPageTokens,
-           .sums = out.weighted + run->row,
-           .sums_rows = tile.rows,
-           .resume = true,
-           .ahead = run->upcoming,
-           .ahead_step = Weights::kStepBytes},
-          run->rows, value_panels);
-    }
+    AttentionKernel kernel(tile);
+    kernel.find_runs();
+    kernel.score();
+    kernel.softmax(out);
+    kernel.weigh(out);
   }
 
  private:
@@ -69,107 +32,229 @@ class AttentionKernel {
   using Weights = typename Precision::Weights;
   using Kernel = TileKernel<Isa, Weights>;
   static constexpr std::size_t kPagePanels = kPageTokens / kLanes;
+  static constexpr std::size_t kValuePanelBytes =
+      kPageTokens / Weights::kStepDepth * Weights::kStepBytes;
 
-  // Neighbouring rows that read the same page.
+  // Neighbouring rows, and the consecutive pages that they all read.
   struct Run {
-    std::size_t page;  // Within the segment.
     std::size_t row;
     std::size_t rows;
-    const std::byte* slice;
-    const std::byte* upcoming;
+    std::size_t page;  // Within the segment.
+    std::size_t pages;
+    Piece slices[kSegmentPages];  // Each with the slice to prefetch in its stead.
   };
 
-  static const std::byte* slice_of(const AttentionTile& tile, const SegmentView& view,
-                                   std::size_t page) {
-    if (page < view.own_page) return view.pages[page] + tile.slice_offset;
-    const std::size_t depth = tile.head_dim + (tile.head_dim + kLanes - 1) / kLanes * kLanes;
-    const std::size_t bytes = kPagePanels * depth / Weights::kStepDepth * Weights::kStepBytes;
-    return view.own_slices + (page - view.own_page) * bytes;
+  explicit AttentionKernel(const AttentionTile& tile)
+      : tile_(tile),
+        key_panel_bytes_(tile.head_dim / Weights::kStepDepth * Weights::kStepBytes),
+        value_panels_((tile.head_dim + kLanes - 1) / kLanes),
+        slice_bytes_(kPagePanels * key_panel_bytes_ + value_panels_ * kValuePanelBytes) {}
+
+  static std::size_t first_page(const SegmentView& view) { return view.begin / kPageTokens; }
+  static std::size_t end_page(const SegmentView& view) {
+    return view.begin < view.end ? (view.end + kPageTokens - 1) / kPageTokens : 0;
   }
 
-  // Lists the runs in page order, which is the order of the values' chain.
-  static Run* find_runs(const AttentionTile& tile, Run* runs) {
-    for (std::size_t page = 0; page < kSegmentPages; ++page) {
-      const std::byte* previous = nullptr;
-      for (std::size_t row = 0; row < tile.rows; ++row) {
-        const SegmentView& view = tile.views[row];
-        const bool sees = view.begin < (page + 1) * kPageTokens && view.end > page * kPageTokens &&
-                          view.begin < view.end;
-        const std::byte* const slice = sees ? slice_of(tile, view, page) : nullptr;
-        if (sees && slice == previous) {
-          ++runs[-1].rows;
-        } else if (sees) {
-          const std::size_t next = page + kSegmentPages;
-          *runs++ = {page, row, 1, slice,
-                     next < view.page_count ? view.pages[next] + tile.slice_offset : slice};
-        }
-        previous = slice;
+  // Null if the row sees nothing of that page.
+  const std::byte* slice_of(const SegmentView& view, std::size_t page) const {
+    if (page < first_page(view) || page >= end_page(view)) return nullptr;
+    if (page < view.own_page) return view.pages[page] + tile_.slice_offset;
+    return view.own_slices + (page - view.own_page) * slice_bytes_;
+  }
+
+  // What the row reads next in this page's place: in the next segment, or else in the next head.
+  const std::byte* upcoming(const SegmentView& view, std::size_t page) const {
+    if (page >= view.own_page) return view.own_slices;
+    const std::size_t next = page + kSegmentPages;
+    if (next < view.page_count) return view.pages[next] + tile_.slice_offset;
+    return (view.pages - view.earlier_pages)[page] + tile_.slice_offset + slice_bytes_;
+  }
+
+  static bool read_alike(const SegmentView& a, const SegmentView& b) {
+    const std::size_t end = end_page(a);
+    if (end != end_page(b) || first_page(a) != first_page(b) || a.own_slices != b.own_slices)
+      return false;
+    return a.pages == b.pages ||
+           (end == kSegmentPages && a.own_slices == nullptr &&
+            __builtin_memcmp(a.pages, b.pages, kSegmentPages * sizeof *a.pages) == 0);
+  }
+
+  // A row's runs come in page order, which is the order of the values' chain.
+  void find_runs() {
+    // Bands of rows that read the same pages throughout.
+    std::size_t starts[Isa::kMaxRows + 1];
+    std::size_t bands = 0;
+    std::size_t end = 0;
+    const SegmentView* const views = tile_.views;
+    for (std::size_t row = 0; row < tile_.rows; ++row) {
+      const SegmentView& view = views[row];
+      if (row == 0 || !read_alike(view, views[row - 1])) {
+        starts[bands++] = row;
+        end = end_page(view) > end ? end_page(view) : end;
       }
     }
-    return runs;
+    starts[bands] = tile_.rows;
+
+    Run* latest[Isa::kMaxRows] = {};  // That starts at each band.
+    for (std::size_t page = 0; page < end; ++page) {
+      for (std::size_t band = 0, next = 1; band < bands; band = next++) {
+        const SegmentView& view = views[starts[band]];
+        const std::byte* const slice = slice_of(view, page);
+        if (slice == nullptr) continue;
+        while (next < bands && slice_of(views[starts[next]], page) == slice) ++next;
+        const std::size_t rows = starts[next] - starts[band];
+        Run*& run = latest[band];
+        if (run == nullptr || run->rows != rows || run->page + run->pages != page) {
+          run = &runs_[run_count_++];
+          run->row = starts[band];
+          run->rows = rows;
+          run->page = page;
+          run->pages = 0;
+        }
+        run->slices[run->pages++] = {.weights = slice, .ahead = upcoming(view, page)};
+      }
+    }
   }
 
-  static void softmax(const AttentionTile& tile, std::size_t row, Line* scores,
-                      const AttentionState& out) {
-    const SegmentView view = tile.views[row];
-    const std::size_t rows = tile.rows;
-    out.peak->lanes[row] = kMinusInfinity;
-    if (view.begin >= view.end) return;
+  // Pages that the whole tile reads are taken to be read by the other tiles too.
+  std::size_t ahead_step(const Run& run) const {
+    const auto turns = static_cast<unsigned>(run.rows == tile_.rows ? tile_.turns : 1);
+    return (static_cast<unsigned>(Weights::kStepBytes) + turns - 1) / turns;
+  }
+  std::size_t ahead_start(const Run& run, std::size_t depth) const {
+    return run.rows == tile_.rows ? tile_.turn * ahead_step(run) * (depth / Weights::kStepDepth)
+                                  : 0;
+  }
 
-    const auto score = [=](std::size_t at) {
-      return scores[at / kLanes * rows].lanes + at % kLanes;
+  void score() {
+    for (const Run* run = runs_; run != runs_ + run_count_; ++run) {
+      const std::size_t start = ahead_start(*run, tile_.head_dim);
+      Piece keys[kSegmentPages];
+      for (std::size_t i = 0; i < run->pages; ++i) {
+        keys[i] = {.weights = run->slices[i].weights, .ahead = run->slices[i].ahead + start};
+      }
+      Kernel::run({.operand = tile_.queries + run->row,
+                   .operand_rows = tile_.rows,
+                   .pieces = keys,
+                   .piece_count = run->pages,
+                   .piece_depth = tile_.head_dim,
+                   .offset = 0,
+                   .panel_bytes = key_panel_bytes_,
+                   .ahead_step = ahead_step(*run),
+                   .sums = scores_ + run->page * kPagePanels * tile_.rows + run->row,
+                   .sums_rows = tile_.rows,
+                   .resume = false,
+                   .piece_sums = kPagePanels * tile_.rows},
+                  run->rows, kPagePanels);
+    }
+  }
+
+  // Calls visit(position, an array of vectors of scores) over the pages that the row sees.
+  template <typename Visit>
+  [[gnu::always_inline]] void for_scores(std::size_t row, Visit visit) const {
+    const std::size_t rows = tile_.rows;
+    const std::size_t end = end_page(tile_.views[row]);
+    std::size_t page = first_page(tile_.views[row]);
+    const auto sweep = [&]<std::size_t kPages>() {
+      for (; page + kPages <= end; page += kPages) {
+        const Line* const lines = scores_ + page * kPagePanels * rows + row;
+        Floats x[kPages * kPageTokens / V::kWidth];
+#pragma GCC unroll 8
+        for (std::size_t at = 0; at < kPages * kPageTokens; at += V::kWidth) {
+          x[at / V::kWidth] = V::load(lines[at / kLanes * rows].lanes + at % kLanes);
+        }
+        visit(page * kPageTokens, x);
+      }
     };
-    const std::size_t first = view.begin / kPageTokens * kPageTokens;
-    const std::size_t last = (view.end + kPageTokens - 1) / kPageTokens * kPageTokens;
-    // Replaced, not added to: the other slots of a page belong to other rows.
-    for (std::size_t at = first; at < view.begin; ++at) *score(at) = kMinusInfinity;
-    for (std::size_t at = view.end; at < last; ++at) *score(at) = kMinusInfinity;
-
-    Floats peaks = V::splat(kMinusInfinity);
-    for (std::size_t at = first; at < last; at += 2 * V::kWidth) {
-      peaks = V::max(peaks, V::max(V::load(score(at)), V::load(score(at + V::kWidth))));
-    }
-    const float peak = V::max_lanes(peaks);
-    const float scale = tile.scale;
-
-    Floats mass{};
-    for (std::size_t at = first; at < last; at += 2 * V::kWidth) {
-      const Floats low = V::exp((V::load(score(at)) - peak) * scale);
-      const Floats high = V::exp((V::load(score(at + V::kWidth)) - peak) * scale);
-      mass += low + high;
-      Operand::put(scores, rows, at, low, high);
-    }
-    out.peak->lanes[row] = peak * scale;
-    out.mass->lanes[row] = V::sum_lanes(mass);
+    if constexpr (V::kWidth == kLanes) sweep.template operator()<4>();
+    sweep.template operator()<1>();
   }
+
+  // Replaced, not added to: the other slots of a page belong to other rows.
+  void mask(std::size_t row, std::size_t page) {
+    const SegmentView& view = tile_.views[row];
+    for (std::size_t at = page * kPageTokens; at < (page + 1) * kPageTokens; at += V::kWidth) {
+      float* const scores = scores_[at / kLanes * tile_.rows + row].lanes + at % kLanes;
+      const auto offsets = V::lane_numbers() + static_cast<std::uint32_t>(at - view.begin);
+      V::store(scores,
+               offsets < view.end - view.begin ? V::load(scores) : V::splat(kMinusInfinity));
+    }
+  }
+
+  // Turns the scores, in place, into the operand of the second product. Each pass covers every row,
+  // so that one row's latencies overlap with the next one's work.
+  void softmax(const AttentionState& out) {
+    const std::size_t rows = tile_.rows;
+    Floats partial[Isa::kMaxRows];
+    for (std::size_t row = 0; row < rows; ++row) {
+      const SegmentView& view = tile_.views[row];
+      if (view.begin < view.end && view.begin % kPageTokens != 0) mask(row, first_page(view));
+      if (view.begin < view.end && view.end % kPageTokens != 0) mask(row, end_page(view) - 1);
+      Floats peak = V::splat(kMinusInfinity);
+      for_scores(row, [&]<std::size_t kCount>(std::size_t, Floats(&x)[kCount]) {
+#pragma GCC unroll 4
+        for (std::size_t i = 0; i < kCount; i += 2) peak = V::max(peak, V::max(x[i], x[i + 1]));
+      });
+      partial[row] = peak;
+    }
+    Line peaks = {};
+    for (std::size_t row = 0; row < rows; ++row) peaks.lanes[row] = V::max_lanes(partial[row]);
+
+    const Floats to_base_two = V::splat(tile_.scale * 0x1.715476p0F);
+    const Floats floor = -127.0F / to_base_two;
+    for (std::size_t row = 0; row < rows; ++row) {
+      const Floats peak = V::splat(peaks.lanes[row]);
+      Floats mass{};
+      for_scores(row, [&]<std::size_t kCount>(std::size_t at, Floats(&x)[kCount]) {
+#pragma GCC unroll 8
+        for (Floats& score : x) score -= peak;
+        V::exp2_scaled(x, to_base_two, floor);
+#pragma GCC unroll 4
+        for (std::size_t i = 0; i < kCount; i += 2) {
+          mass += x[i] + x[i + 1];
+          Operand::put(scores_ + row, rows, at + i * V::kWidth, x[i], x[i + 1]);
+        }
+      });
+      partial[row] = mass;
+    }
+    *out.peak = *out.mass = Line{};
+    for (std::size_t row = 0; row < rows; ++row) {
+      out.peak->lanes[row] = peaks.lanes[row] * tile_.scale;
+      out.mass->lanes[row] = V::sum_lanes(partial[row]);
+    }
+  }
+
+  void weigh(const AttentionState& out) {
+    const bool starts_whole = run_count_ > 0 && runs_[0].rows == tile_.rows;
+    for (std::size_t i = 0; i < value_panels_ * tile_.rows && !starts_whole; ++i) {
+      out.weighted[i] = Line{};
+    }
+    for (Run* run = runs_; run != runs_ + run_count_; ++run) {
+      const std::size_t start = ahead_start(*run, kPageTokens);
+      for (std::size_t i = 0; i < run->pages; ++i) run->slices[i].ahead += start;
+      const std::size_t line = run->page * kPageTokens / Operand::kLineDepth;
+      Kernel::run({.operand = scores_ + line * tile_.rows + run->row,
+                   .operand_rows = tile_.rows,
+                   .pieces = run->slices,
+                   .piece_count = run->pages,
+                   .piece_depth = kPageTokens,
+                   .offset = kPagePanels * key_panel_bytes_,
+                   .panel_bytes = kValuePanelBytes,
+                   .ahead_step = ahead_step(*run),
+                   .sums = out.weighted + run->row,
+                   .sums_rows = tile_.rows,
+                   .resume = run != runs_ || !starts_whole},
+                  run->rows, value_panels_);
+    }
+  }
+
+  Line scores_[kSegmentTokens / kLanes * Isa::kMaxRows];  // [kSegmentTokens / kLanes][rows]
+  Run runs_[kSegmentPages * Isa::kMaxRows];
+  std::size_t run_count_ = 0;
+  const AttentionTile tile_;
+  std::size_t key_panel_bytes_;
+  std::size_t value_panels_;
+  std::size_t slice_bytes_;
 };
-
-template <typename Isa>
-void merge_attention(const AttentionState& total, const AttentionState& next, std::size_t rows,
-                     std::size_t head_dim) {
-  using V = Simd<Isa>;
-  Line peak;
-  Line keep;
-  Line add;
-  for (std::size_t lane = 0; lane < kLanes; lane += V::kWidth) {
-    const auto before = V::load(total.peak->lanes + lane);
-    const auto after = V::load(next.peak->lanes + lane);
-    V::store(peak.lanes + lane, V::max(before, after));
-    V::store(keep.lanes + lane, V::exp(before - V::max(before, after)));
-    V::store(add.lanes + lane, V::exp(after - V::max(before, after)));
-  }
-  for (std::size_t row = 0; row < rows; ++row) {
-    if (next.mass->lanes[row] == 0) continue;  // The row sees nothing of that segment.
-    total.peak->lanes[row] = peak.lanes[row];
-    total.mass->lanes[row] =
-        total.mass->lanes[row] * keep.lanes[row] + next.mass->lanes[row] * add.lanes[row];
-    for (std::size_t dim = 0; dim < head_dim; dim += V::kWidth) {
-      const std::size_t line = dim / kLanes * rows + row;
-      float* sum = total.weighted[line].lanes + dim % kLanes;
-      V::store(sum, Isa::fma(V::load(sum), V::splat(keep.lanes[row]),
-                             V::load(next.weighted[line].lanes + dim % kLanes) * add.lanes[row]));
-    }
-  }
-}
 
 }  // namespace kvfork::kernels

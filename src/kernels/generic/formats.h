@@ -5,6 +5,7 @@
 //   kTerms                   the instructions that a step chains on each accumulator
 //   weights(step, part, t)   term t's weights, for one vector's worth of a panel's columns
 //   word(t)                  which of the step's 32-bit operand words goes with term t
+//   kIsGrouped               whether the sums are integers, scaled after each group of the depth
 #pragma once
 
 #include <cstddef>
@@ -54,6 +55,8 @@ struct Float32Weights {
   static constexpr std::size_t kStepDepth = 1;
   static constexpr std::size_t kStepBytes = kLanes * 4;
   static constexpr std::size_t kTerms = 1;
+  static constexpr std::size_t kMaxRows = Isa::kMaxRows;
+  static constexpr bool kIsGrouped = false;
 
   static constexpr std::size_t word(std::size_t /*term*/) { return 0; }
   static Floats weights(const std::byte* step, std::size_t part, std::size_t /*term*/) {
@@ -95,11 +98,23 @@ struct PairedBFloat16Weights : Float32Weights<Isa> {
   static Floats accumulate(Floats x, Floats w, Floats sum) { return Isa::dot_pairs(x, w, sum); }
 };
 
+// Quads of int8, and their int32 sums, travel in the lanes of a Floats, as bits.
+template <typename Isa>
+struct Int8Weights : Float32Weights<Isa> {
+  using Floats = typename Isa::Floats;
+  static constexpr std::size_t kStepDepth = 4;
+  static constexpr std::size_t kMaxRows = Isa::kMaxInt8Rows;
+  static constexpr bool kIsGrouped = true;
+
+  static Floats accumulate(Floats x, Floats w, Floats sum) { return Isa::dot_quads(x, w, sum); }
+};
+
 // A precision pairs an operand with the format of its own weights, keys and values.
 template <typename Isa>
 struct Float32Precision {
   using Operand = FloatOperand<Isa, false>;
   using Weights = Float32Weights<Isa>;
+  static constexpr bool kIsNarrow = false;
 };
 
 template <typename Isa>
@@ -108,6 +123,7 @@ struct BFloat16Precision {
       std::conditional_t<Isa::kMultipliesPairs, PairOperand<Isa>, FloatOperand<Isa, true>>;
   using Weights = std::conditional_t<Isa::kMultipliesPairs, PairedBFloat16Weights<Isa>,
                                      WidenedBFloat16Weights<Isa>>;
+  static constexpr bool kIsNarrow = true;
 };
 
 }  // namespace kvfork::kernels

@@ -36,6 +36,8 @@ class ProductKernels {
     multiply<typename BFloat16Precision<Isa>::Weights>(block);
   }
 
+  static void multiply_int8(const ProductBlock& block) { multiply<Int8Weights<Isa>>(block); }
+
   static void finish(const FinishBlock& block) {
     switch (block.epilogue) {
       case Epilogue::kStore:
@@ -66,7 +68,9 @@ class ProductKernels {
     const std::size_t tiles = (block.rows + block.tile_rows - 1) / block.tile_rows;
     const std::size_t strip = Kernel::max_panels(block.tile_rows);
     const std::size_t ahead_step = (Weights::kStepBytes + tiles - 1) / tiles;
-    const std::size_t share = block.depth / Weights::kStepDepth * ahead_step;
+    const std::size_t scales =
+        Weights::kIsGrouped ? (block.depth + kGroupDepth - 1) / kGroupDepth : 0;
+    const std::size_t share = (block.depth / Weights::kStepDepth + scales) * ahead_step;
     const std::size_t distance = tiles == 1 ? kStreamAheadBytes : strip * block.panel_bytes;
 
     for (std::size_t panel = 0; panel < block.panels; panel += strip) {
@@ -75,16 +79,18 @@ class ProductKernels {
       for (std::size_t tile = 0; tile < tiles; ++tile) {
         const std::size_t row = tile * block.tile_rows;
         const std::size_t rows = tile + 1 < tiles ? block.tile_rows : block.rows - row;
+        const Piece piece = {.weights = weights, .ahead = weights + distance + tile * share};
         Kernel::run({.operand = block.operand + tile * block.tile_stride,
                      .operand_rows = rows,
-                     .weights = weights,
+                     .pieces = &piece,
+                     .piece_count = 1,
+                     .piece_depth = block.depth,
+                     .offset = 0,
                      .panel_bytes = block.panel_bytes,
-                     .depth = block.depth,
+                     .ahead_step = ahead_step,
                      .sums = block.sums + panel * block.rows + row,
                      .sums_rows = block.rows,
-                     .resume = block.resume,
-                     .ahead = weights + distance + tile * share,
-                     .ahead_step = ahead_step},
+                     .resume = block.resume},
                     rows, panels);
       }
     }
@@ -124,6 +130,7 @@ class ProductKernels {
           const Floats sum = V::load(block.sums[panel * block.rows + row].lanes + lane);
           return block.bias != nullptr ? sum + V::load(block.bias + panel * kLanes + lane) : sum;
         };
+        __builtin_prefetch(out + 2 * block.out_stride + column, 1);
         Floats x = input(0);
         if constexpr (kEpilogue == Epilogue::kAdd) x += V::load(out + column);
         if constexpr (kEpilogue == Epilogue::kGeluTanh) x = gelu_tanh(x);

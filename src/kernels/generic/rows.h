@@ -65,6 +65,16 @@ struct RowKernels {
     return V::max_lanes(peaks);
   }
 
+  static bool in_range(const float* x, std::size_t count) {
+    Floats faults{};
+    for (std::size_t i = 0; i < count; i += V::kWidth) {
+      // Doubling overflows whatever is near the limit, and zero times an infinity is a NaN.
+      const Floats twice = V::load(x, i, count) * 2.0F;
+      faults += twice * 0.0F;
+    }
+    return V::sum_lanes(faults) == 0;
+  }
+
   static float dot(const float* x, const float* y, std::size_t count) {
     Floats sum{};
     for (std::size_t i = 0; i < count; i += V::kWidth) {

@@ -18,12 +18,22 @@ template <typename Isa>
 struct Simd {
   using Floats = typename Isa::Floats;
   using Words = typename Isa::Words;
+  using Integers = decltype(Floats{} < Floats{});
   static constexpr std::size_t kWidth = sizeof(Floats) / sizeof(float);
 
   static Floats splat(float x) { return x - Floats{}; }
   static Words bits(Floats x) { return __builtin_bit_cast(Words, x); }
   static Floats from_bits(Words x) { return __builtin_bit_cast(Floats, x); }
+  static Floats from_integers(Words x) {
+    return __builtin_convertvector(__builtin_bit_cast(Integers, x), Floats);
+  }
   static Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+  static Words lane_numbers() {
+    return []<std::size_t... kLane>(std::index_sequence<kLane...>) {
+      return Words{kLane...};
+    }(std::make_index_sequence<kWidth>());
+  }
 
   static Floats load(const void* from) {
     Floats x;
@@ -79,20 +89,49 @@ struct Simd {
     return x < -87.0F ? Floats{} : p * from_bits(bits(shifted) << 23);
   }
 
+  // Replaces each x <= 0 by 2^(x * scale), within about 3 ulp, given floor = -127 / scale. That is
+  // exactly 1 at 0 and exactly 0 from the floor down, and a NaN stays one. The vectors go through
+  // each step together, as one chain alone is too long for the processor to look past.
+  template <std::size_t kCount>
+  [[gnu::always_inline]] static void exp2_scaled(Floats (&x)[kCount], Floats scale, Floats floor) {
+    constexpr float kShifter = 0x1.8p23F + 127;
+    Floats shifted[kCount];
+    Floats p[kCount];
+    const auto each = [](auto step) {
+      [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+        (step(kIndex), ...);
+      }(std::make_index_sequence<kCount>());
+    };
+    each([&](std::size_t i) { x[i] = max(floor, x[i]); });
+    each([&](std::size_t i) { shifted[i] = Isa::fma(x[i], scale, splat(kShifter)); });
+    each([&](std::size_t i) { x[i] = Isa::fma(x[i], scale, kShifter - shifted[i]); });
+    // The minimax polynomial for |x| <= 1/2.
+    each([&](std::size_t i) {
+      p[i] = Isa::fma(x[i], splat(0.00132647273F), splat(0.00967151299F));
+    });
+    each([&](std::size_t i) { p[i] = Isa::fma(x[i], p[i], splat(0.0555073358F)); });
+    each([&](std::size_t i) { p[i] = Isa::fma(x[i], p[i], splat(0.240222424F)); });
+    each([&](std::size_t i) { p[i] = Isa::fma(x[i], p[i], splat(0.693147004F)); });
+    each([&](std::size_t i) { p[i] = Isa::fma(x[i], p[i], splat(1)); });
+    each([&](std::size_t i) { x[i] = p[i] * from_bits(bits(shifted[i]) << 23); });
+  }
+
+  // Swaps each lane with the one `kDistance` away.
+  template <std::size_t kDistance>
+  static Floats swap(Floats x) {
+    return [x]<std::size_t... kLane>(std::index_sequence<kLane...>) {
+      return __builtin_shufflevector(x, x, (kLane ^ kDistance)...);
+    }(std::make_index_sequence<kWidth>());
+  }
+
  private:
   template <std::size_t kDistance = kWidth / 2, typename Combine>
   static float fold(Floats x, Combine combine) {
     if constexpr (kDistance == 0) {
       return x[0];
     } else {
-      return fold<kDistance / 2>(combine(x, swap<kDistance>(x, std::make_index_sequence<kWidth>())),
-                                 combine);
+      return fold<kDistance / 2>(combine(x, swap<kDistance>(x)), combine);
     }
-  }
-
-  template <std::size_t kDistance, std::size_t... kLane>
-  static Floats swap(Floats x, std::index_sequence<kLane...> /*lanes*/) {
-    return __builtin_shufflevector(x, x, (kLane ^ kDistance)...);
   }
 };
 

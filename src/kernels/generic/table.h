@@ -1,18 +1,22 @@
 // Builds the table of one instruction set. An `Isa` supplies:
 //
-//   Floats, Words             vector types of float and uint32, kLanes wide or a divisor of that
+//   Floats, Words, Halves     vectors of float, uint32 and uint16, kLanes wide or a divisor of that
 //   kMaxRows, kAccumulators   the tallest tile, and the registers that its sums may take
 //   fma, broadcast, load_float16
 //   kMultipliesPairs          and, if so, to_pairs and dot_pairs
+//   dot_quads, store_low_bytes, kMaxInt8Rows, kInt8WeightOffset
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 #include "kernels/generic/attention.h"
+#include "kernels/generic/attention_state.h"
 #include "kernels/generic/formats.h"
 #include "kernels/generic/product.h"
+#include "kernels/generic/quantise.h"
 #include "kernels/generic/rows.h"
+#include "kernels/generic/store.h"
 #include "kernels/kernels.h"
 
 namespace kvfork::kernels {
@@ -28,7 +32,8 @@ std::uint64_t spin(std::size_t rounds) {
   for (auto& sum : sums) sum = V::splat(unknown);
   for (std::size_t round = 0; round < rounds; ++round) {
 #pragma GCC unroll 32
-    for (auto& sum : sums) sum = Weights::accumulate(x, w, sum);
+    // Where a product is several instructions, it must depend on the sum, or it would be hoisted.
+    for (auto& sum : sums) sum = Weights::accumulate(x, Weights::kIsGrouped ? sum : w, sum);
   }
   for (const auto& sum : sums) unknown = V::sum_lanes(sum);
   return rounds * Isa::kAccumulators * V::kWidth * (Weights::kStepDepth / Weights::kTerms);
@@ -39,6 +44,7 @@ consteval PrecisionKernels make_precision(void (*multiply)(const ProductBlock&, 
   return {.line_depth = Precision::Operand::kLineDepth,
           .pack_row = &ProductKernels<Isa>::template pack_row<typename Precision::Operand>,
           .multiply = multiply,
+          .store = &store_token<Isa, Precision>,
           .attend = &AttentionKernel<Isa, Precision>::attend};
 }
 
@@ -51,15 +57,23 @@ consteval Kernels make_kernels(const char* name) {
           .max_tile_rows = Isa::kMaxRows,
           .float32 = make_precision<Isa, Float32Precision<Isa>>(&Product::multiply_float32),
           .bfloat16 = make_precision<Isa, BFloat16Precision<Isa>>(&Product::multiply_bfloat16),
+          .int8 = {.max_tile_rows = Isa::kMaxInt8Rows,
+                   .weight_offset = Isa::kInt8WeightOffset,
+                   .pack_row = &Quantiser<Isa>::pack_row,
+                   .unrotate = &Quantiser<Isa>::unrotate,
+                   .multiply = &Product::multiply_int8},
           .finish = &Product::finish,
           .merge = &merge_attention<Isa>,
+          .conclude = &conclude_attention<Isa>,
           .norm = &Rows::norm,
           .rotate = &Rows::rotate,
           .exp_sum = &Rows::exp_sum,
           .max = &Rows::max,
+          .in_range = &Rows::in_range,
           .dot = &Rows::dot,
           .spin_float32 = &spin<Isa, Float32Weights<Isa>>,
-          .spin_bfloat16 = &spin<Isa, typename BFloat16Precision<Isa>::Weights>};
+          .spin_bfloat16 = &spin<Isa, typename BFloat16Precision<Isa>::Weights>,
+          .spin_int8 = &spin<Isa, Int8Weights<Isa>>};
 }
 
 }  // namespace kvfork::kernels

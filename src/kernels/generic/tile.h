@@ -12,18 +12,28 @@
 
 namespace kvfork::kernels {
 
+// A stretch of the depth whose weights are contiguous.
+struct Piece {
+  const std::byte* weights;
+  // Each step prefetches one line a panel from here, and moves on by Tile::ahead_step bytes.
+  const std::byte* ahead;
+};
+
 struct Tile {
   const Line* operand;       // The first of the rows to multiply,
   std::size_t operand_rows;  // in an operand tile of this many.
-  const std::byte* weights;
+  const Piece* pieces;
+  std::size_t piece_count;
+  std::size_t piece_depth;  // Whole operand lines, if there are several pieces.
+  std::size_t offset;       // Of the first panel, in every piece.
   std::size_t panel_bytes;
-  std::size_t depth;
+  std::size_t ahead_step;
   Line* sums;
   std::size_t sums_rows;
   bool resume;
-  // Each step prefetches one line a panel from here, and moves on by `ahead_step` bytes.
-  const std::byte* ahead;
-  std::size_t ahead_step;
+  // If not 0, each piece is a product of its own with the whole operand, and its sums lie this many
+  // lines after the last one's.
+  std::size_t piece_sums = 0;
 };
 
 template <typename Isa, typename Weights>
@@ -32,13 +42,13 @@ class TileKernel {
   // The widest tile of this many rows whose sums stay in registers.
   static constexpr std::size_t max_panels(std::size_t rows) {
     std::size_t panels = kMaxWeightVectors / kParts;
-    while (panels > 1 && rows * panels * kParts > Isa::kAccumulators) panels /= 2;
+    while (panels > 1 && rows * panels * kParts > kAccumulators) panels /= 2;
     return panels;
   }
 
-  // Multiplies up to Isa::kMaxRows rows by any number of panels.
-  static void run(Tile tile, std::size_t rows, std::size_t panels) {
-    with_rows(tile, rows, panels, std::make_index_sequence<Isa::kMaxRows>());
+  // Multiplies up to Weights::kMaxRows rows by any number of panels.
+  static void run(Tile&& tile, std::size_t rows, std::size_t panels) {
+    with_rows(tile, rows, panels, std::make_index_sequence<Weights::kMaxRows>());
   }
 
  private:
@@ -46,6 +56,8 @@ class TileKernel {
   using Floats = typename V::Floats;
   static constexpr std::size_t kParts = kLanes / V::kWidth;  // Vectors a panel.
   static constexpr std::size_t kMaxWeightVectors = 4;
+  static constexpr std::size_t kAccumulators =
+      Isa::kAccumulators * Weights::kMaxRows / Isa::kMaxRows;
   static constexpr std::size_t kLineSteps = kLanes / Weights::kTerms;
 
   template <std::size_t... kIndex>
@@ -59,9 +71,12 @@ class TileKernel {
   template <std::size_t kRows, std::size_t kPanels>
   static void sweep(Tile& tile, std::size_t panels) {
     for (; panels >= kPanels; panels -= kPanels) {
-      multiply<kRows, kPanels * kParts>(tile);
-      tile.weights += kPanels * tile.panel_bytes;
-      tile.ahead += kPanels * tile.panel_bytes;
+      if constexpr (Weights::kIsGrouped) {
+        multiply_groups<kRows, kPanels * kParts>(tile);
+      } else {
+        multiply<kRows, kPanels * kParts>(tile);
+      }
+      tile.offset += kPanels * tile.panel_bytes;
       tile.sums += kPanels * tile.sums_rows;
     }
     if constexpr (kPanels > 1) sweep<kRows, kPanels / 2>(tile, panels);
@@ -69,23 +84,82 @@ class TileKernel {
 
   template <std::size_t kRows, std::size_t kVectors>
   [[gnu::noinline]] static void multiply(const Tile& tile) {
-    Line* const out = tile.sums;
-    const std::size_t out_rows = tile.sums_rows;
-    const auto sum_at = [=](std::size_t row, std::size_t v) {
-      return out[v / kParts * out_rows + row].lanes + v % kParts * V::kWidth;
-    };
-
-    Floats sums[kRows][kVectors];
-#pragma GCC unroll 32
-    for (std::size_t i = 0; i < kRows * kVectors; ++i) {
-      sums[i / kVectors][i % kVectors] =
-          tile.resume ? V::load(sum_at(i / kVectors, i % kVectors)) : Floats{};
+    const Piece* piece = tile.pieces;
+    const Piece* const end = piece + tile.piece_count;
+    for (Line* out = tile.sums; piece != end; out += tile.piece_sums) {
+      Floats sums[kRows][kVectors] = {};
+      if (tile.resume)
+        for_sums(sums, out, tile.sums_rows,
+                 [](Floats& sum, float* at, auto...) { sum = V::load(at); });
+      const Line* line = tile.operand;
+      do {
+        Piece at = {piece->weights + tile.offset, piece->ahead + tile.offset};
+        accumulate(sums, line, at, tile.piece_depth, tile);
+      } while (++piece != end && tile.piece_sums == 0);
+      for_sums(sums, out, tile.sums_rows,
+               [](Floats& sum, float* at, auto...) { V::store(at, sum); });
     }
+  }
 
+  // The integer sums of each group are exact. Their scaled values form the chain, kept in memory.
+  template <std::size_t kRows, std::size_t kVectors>
+  [[gnu::noinline]] static void multiply_groups(const Tile& arguments) {
+    const Tile tile = arguments;  // The stores below cannot alias a copy.
+    Floats sums[kRows][kVectors];
+    if (!tile.resume) {
+      for_sums(sums, tile.sums, tile.sums_rows,
+               [](Floats&, float* at, auto...) { V::store(at, Floats{}); });
+    }
     const Line* line = tile.operand;
-    const std::byte* weights = tile.weights;
-    const std::byte* ahead = tile.ahead;
-    for (std::size_t left = tile.depth / Weights::kStepDepth; left > 0; line += tile.operand_rows) {
+    Piece at = {tile.pieces->weights + tile.offset, tile.pieces->ahead + tile.offset};
+    for (std::size_t left = tile.piece_depth; left > 0;) {
+      const Line* const headers = line;
+      line += tile.operand_rows;
+#pragma GCC unroll 32
+      for (std::size_t i = 0; i < kRows * kVectors; ++i) {
+        sums[i / kVectors][i % kVectors] = Isa::broadcast(headers[i / kVectors].lanes + 1);
+      }
+      const std::size_t depth = left < kGroupDepth ? left : kGroupDepth;
+      accumulate(sums, line, at, depth, tile);
+      left -= depth;
+
+      Floats scales[kVectors];
+#pragma GCC unroll 4
+      for (std::size_t v = 0; v < kVectors; ++v) {
+        scales[v] = Weights::weights(at.weights + v / kParts * tile.panel_bytes, v % kParts, 0);
+        __builtin_prefetch(at.ahead + v / kParts * tile.panel_bytes, 0, 2);
+      }
+      for_sums(sums, tile.sums, tile.sums_rows,
+               [&](Floats sum, float* total, std::size_t row, std::size_t v) {
+                 const Floats scale = scales[v] * Isa::broadcast(headers[row].lanes);
+                 V::store(total, Isa::fma(V::from_integers(V::bits(sum)), scale, V::load(total)));
+               });
+      at = {at.weights + sizeof(Line), at.ahead + tile.ahead_step};
+    }
+  }
+
+  // Calls visit(sum, its place in `out`, its row, its vector).
+  template <std::size_t kRows, std::size_t kVectors, typename Visit>
+  [[gnu::always_inline]] static void for_sums(Floats (&sums)[kRows][kVectors], Line* out,
+                                              std::size_t out_rows, Visit visit) {
+#pragma GCC unroll 4
+    for (std::size_t v = 0; v < kVectors; ++v) {
+      Line* panel = out + v / kParts * out_rows;
+      asm("" : "+r"(panel));  // Or the compiler keeps an address for every sum.
+#pragma GCC unroll 12
+      for (std::size_t row = 0; row < kRows; ++row) {
+        visit(sums[row][v], panel[row].lanes + v % kParts * V::kWidth, row, v);
+      }
+    }
+  }
+
+  // Moves `line` and `at` past what it reads.
+  template <std::size_t kRows, std::size_t kVectors>
+  [[gnu::always_inline]] static void accumulate(Floats (&sums)[kRows][kVectors], const Line*& line,
+                                                Piece& at, std::size_t depth, const Tile& tile) {
+    auto& [weights, ahead] = at;
+    std::size_t left = depth / Weights::kStepDepth;
+    do {
       const std::size_t steps = left < kLineSteps ? left : kLineSteps;
       left -= steps;
       const float* words = line->lanes;
@@ -97,12 +171,8 @@ class TileKernel {
         weights += Weights::kStepBytes;
         ahead += tile.ahead_step;
       } while (words != end);
-    }
-
-#pragma GCC unroll 32
-    for (std::size_t i = 0; i < kRows * kVectors; ++i) {
-      V::store(sum_at(i / kVectors, i % kVectors), sums[i / kVectors][i % kVectors]);
-    }
+      line += tile.operand_rows;
+    } while (left > 0);
   }
 
   template <std::size_t kRows, std::size_t kVectors>

@@ -49,7 +49,7 @@ def model_options(default: str = DEFAULT_MODEL) -> Decorator:
             "--dtype",
             default="auto",
             metavar="TYPE",
-            help="float32 or bfloat16. By default, as the model was saved.",
+            help="float32, bfloat16 or int8. By default, as the model was saved.",
         ),
         click.option(
             "--device", default="auto", metavar="DEVICE", help="Where to compute, as in cpu."

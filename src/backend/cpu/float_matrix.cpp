@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+#include "backend/cpu/packed_matrix.h"
+#include "backend/cpu/row_reader.h"
+
+namespace kvfork::cpu {
+namespace {
+
+using kernels::kLanes;
+using kernels::panel_index;
+
+class FloatMatrix final : public PackedMatrix {
+ public:
+  FloatMatrix(const Shape& shape, Element element, const Context& context)
+      : PackedMatrix(shape, round_up(shape.inputs, 2) * kLanes * size_of(element)),
+        element_(element),
+        context_(context) {}
+
+  void fill(const MatrixSource& source) {
+    take_parts(source, [&](const TensorSource& part, std::size_t earlier) {
+      const std::size_t run = RowReader::task_rows(part);
+      context_.pool.run(ceil_div(part.rows(), run), [&](std::size_t task, std::size_t /*thread*/) {
+        pack_rows(part, source.transposed, earlier, task * run,
+                  std::min(part.rows(), (task + 1) * run));
+      });
+    });
+  }
+
+  std::size_t max_tile_rows() const override { return context_.kernels.max_tile_rows; }
+
+  std::size_t operand_lines(std::size_t depth) const override {
+    return round_up(depth, kernels::kOperandDepthStep) / context_.precision.line_depth;
+  }
+
+  void pack_row(const float* row, std::size_t depth, kernels::Line* out,
+                std::size_t rows) const override {
+    context_.precision.pack_row(row, depth, out, rows);
+  }
+
+  void multiply(kernels::ProductBlock block, std::size_t panel, std::size_t input) const override {
+    block.depth = round_up(block.depth, 2);
+    block.weights = first_word(panel * kLanes, 0) + input * kLanes * size_of(element_);
+    block.panel_bytes = panel_bytes();
+    context_.precision.multiply(block, element_);
+  }
+
+  void copy_column(std::size_t column, float* out) const override {
+    if (element_ == Element::kFloat32) {
+      gather<Element::kFloat32, float>(column, out, std::identity());
+    } else if (element_ == Element::kFloat16) {
+      gather<Element::kFloat16, std::uint16_t>(column, out, from_float16);
+    } else {
+      gather<Element::kBFloat16, std::uint16_t>(column, out, from_bfloat16);
+    }
+  }
+
+  std::unique_ptr<PackedMatrix> select(std::span<const Token> columns) const override {
+    auto selected =
+        std::make_unique<FloatMatrix>(Shape(inputs(), columns.size()), element_, context_);
+    selected->copy_columns(*this, columns, element_ == Element::kFloat16 ? 2 : 4);
+    return selected;
+  }
+
+ private:
+  std::size_t depth() const { return round_up(inputs(), 2); }
+
+  template <Element kElement, typename Stored, typename Widen>
+  void gather(std::size_t column, float* out, Widen widen) const {
+    const auto* stored = reinterpret_cast<const Stored*>(first_word(0, 0));
+    for (std::size_t k = 0; k < inputs(); ++k) {
+      out[k] = widen(stored[panel_index(kElement, depth(), k, column)]);
+    }
+  }
+
+  void pack_rows(const TensorSource& part, bool transposed, std::size_t earlier, std::size_t first,
+                 std::size_t end) {
+    RowReader reader(part, element_);
+    for (std::size_t count = 0; first < end; first += count) {
+      count = std::min(RowReader::block_rows(part), end - first);
+      const std::byte* rows = reader.read(first, count);
+      if (transposed && element_ == Element::kFloat32) {
+        put_depths<std::uint32_t>(rows, count, part.columns(), earlier, first);
+      } else if (transposed) {
+        put_depths<std::uint16_t>(rows, count, part.columns(), earlier, first);
+      } else if (element_ == Element::kFloat16) {
+        put_columns<2>(rows, count, earlier, first);
+      } else {
+        put_columns<4>(rows, count, earlier, first);
+      }
+    }
+  }
+
+  // Each source row becomes a column. Its word is one element, or a pair of bfloat16s.
+  template <std::size_t kWordBytes>
+  void put_columns(const std::byte* rows, std::size_t count, std::size_t earlier,
+                   std::size_t first) {
+    const std::size_t row_bytes = inputs() * size_of(element_);
+    const std::size_t words = row_bytes / kWordBytes;
+    constexpr std::size_t kChunk =
+        128;  // Lines that stay in the first-level cache while they fill.
+    for (std::size_t begin = 0; begin <= words; begin += kChunk) {
+      const std::size_t end = std::min(words, begin + kChunk);
+      for (std::size_t row = 0; row < count; ++row) {
+        const std::byte* from = rows + row * row_bytes;
+        std::byte* to = first_word(place(earlier, first + row), kWordBytes);
+        for (std::size_t word = begin; word < end; ++word) {
+          std::memcpy(to + word * kLanes * kWordBytes, from + word * kWordBytes, kWordBytes);
+        }
+        if (end == words && row_bytes % kWordBytes != 0) {  // Half a pair.
+          std::memcpy(to + words * kLanes * kWordBytes, from + words * kWordBytes, 2);
+        }
+      }
+    }
+  }
+
+  // Each source row is one depth of every column.
+  template <typename Stored>
+  void put_depths(const std::byte* rows, std::size_t count, std::size_t width, std::size_t earlier,
+                  std::size_t first) {
+    const auto* from = reinterpret_cast<const Stored*>(rows);
+    auto* to = reinterpret_cast<Stored*>(first_word(0, 0));
+    for (std::size_t output = 0; output < width; ++output) {
+      const std::size_t column = place(earlier, output);
+      for (std::size_t k = 0; k < count; ++k) {
+        to[panel_index(element_, depth(), first + k, column)] = from[k * width + output];
+      }
+    }
+  }
+
+  Element element_;
+  Context context_;
+};
+
+Element stored_element(const MatrixSource& source, Precision precision) {
+  if (precision != Precision::kFloat32 && !source.lookup_only) return Element::kBFloat16;
+  const Element first = source.parts.front()->element();
+  const auto agrees = [&](const auto& part) { return part->element() == first; };
+  return std::ranges::all_of(source.parts, agrees) ? first : Element::kFloat32;
+}
+
+}  // namespace
+
+std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, Precision precision,
+                                          const Context& context) {
+  auto matrix = std::make_unique<FloatMatrix>(PackedMatrix::Shape(source),
+                                              stored_element(source, precision), context);
+  matrix->fill(source);
+  return matrix;
+}
+
+}  // namespace kvfork::cpu
