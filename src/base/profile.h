@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 namespace kvfork {
 
@@ -42,6 +44,13 @@ class Profile {
   void enable() { enabled_ = true; }
   bool enabled() const { return enabled_; }
 
+  // The thread pool says how many tasks each job has: no more threads than that can work on it.
+  void count_job(std::size_t tasks) {
+    if (enabled_) most_tasks_ = std::max(most_tasks_, tasks);
+  }
+  // Of any one job since the last call.
+  std::size_t take_most_tasks() { return std::exchange(most_tasks_, 0); }
+
   // A small table of seconds and shares.
   std::string report() const;
 
@@ -56,6 +65,7 @@ class Profile {
   Part current_ = Part::kOutside;
   Clock::time_point since_ = Clock::now();
   std::array<std::chrono::duration<double>, kParts> spent_{};
+  std::size_t most_tasks_ = 0;
 };
 
 }  // namespace kvfork

@@ -145,6 +145,7 @@ void ThreadPool::forget_parents_crew() {
 
 void ThreadPool::run(const Job& job) {
   const FloatMode mode;
+  profile_->count_job(job.count);
   if (job.count <= 1 || threads_ == 1) {
     for (std::size_t index = 0; index < job.count; ++index) job.call(job.task, index, 0);
     return;
