@@ -58,7 +58,7 @@ Memory::~Memory() {
 void Memory::discard(std::size_t offset, std::size_t bytes) {
   const std::size_t first = round_up(offset, system_page_bytes());
   const std::size_t end = (offset + bytes) / system_page_bytes() * system_page_bytes();
-  if (first < end) madvise(data_ + first, end - first, MADV_DONTNEED);
+  if (first < end) madvise(data_ + first, end - first, MADV_FREE);
 }
 
 }  // namespace kvfork

@@ -18,7 +18,8 @@ class Memory {
   std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }
 
-  // Hands the whole system pages of a range back. They read as zeros afterwards.
+  // Lets the system take the whole pages of a range when it wants memory. Until each is next
+  // written, it may turn to zeros. Reusing one that was not taken costs no page fault.
   void discard(std::size_t offset, std::size_t bytes);
 
  private:

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <system_error>
 #include <thread>
 #include <tuple>
@@ -42,13 +43,36 @@ bool spin(const Condition& condition) {
   return false;
 }
 
+// A range of task numbers that shrinks from both ends.
+class alignas(64) Stretch {
+ public:
+  void assign(std::uint64_t first, std::uint64_t end) {
+    bounds_.store(first | end << 32, std::memory_order_relaxed);
+  }
+
+  std::optional<std::size_t> take(bool from_front) {
+    for (std::uint64_t bounds = bounds_.load(std::memory_order_relaxed);;) {
+      const std::uint64_t first = bounds & 0xFFFFFFFF;
+      const std::uint64_t end = bounds >> 32;
+      if (first == end) return std::nullopt;
+      if (bounds_.compare_exchange_weak(bounds, from_front ? bounds + 1 : first | (end - 1) << 32,
+                                        std::memory_order_relaxed)) {
+        return from_front ? first : end - 1;
+      }
+    }
+  }
+
+ private:
+  std::atomic<std::uint64_t> bounds_ = 0;
+};
+
 }  // namespace
 
 // A job ends when its tasks have, not when every worker has seen it. So a worker that the system
 // has put aside holds nobody up.
 class ThreadPool::Crew {
  public:
-  explicit Crew(std::size_t threads) {
+  explicit Crew(std::size_t threads) : stretches_(threads) {
     try {
       for (std::size_t thread = 1; thread < threads; ++thread) {
         workers_.emplace_back([this, thread] { serve(thread); });
@@ -71,6 +95,10 @@ class ThreadPool::Crew {
 
   void run(const Job& job, Profile& profile) {
     job_ = job;
+    const std::size_t threads = stretches_.size();
+    for (std::size_t thread = 0; thread < threads && job.order == Order::kStretches; ++thread) {
+      stretches_[thread].assign(job.count * thread / threads, job.count * (thread + 1) / threads);
+    }
     unfinished_.store(job.count, std::memory_order_relaxed);
     unclaimed_ = static_cast<std::int64_t>(job.count);
     if (sleepers_ > 0) {
@@ -93,13 +121,21 @@ class ThreadPool::Crew {
     std::size_t finished = 0;
     for (std::int64_t left = 0; (left = unclaimed_.fetch_sub(1)) > 0; ++finished) {
       try {
-        job_.call(job_.task, job_.count - left, thread);
+        job_.call(job_.task, job_.order == Order::kAscending ? job_.count - left : pick(thread),
+                  thread);
       } catch (...) {
         const std::scoped_lock lock(mutex_);
         if (!error_) error_ = std::current_exception();
       }
     }
     if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
+  }
+
+  // The thread has claimed a task, so some stretch still has one.
+  std::size_t pick(std::size_t thread) {
+    for (std::size_t other = thread;; other = (other + 1) % stretches_.size()) {
+      if (const auto index = stretches_[other].take(/*from_front=*/other == thread)) return *index;
+    }
   }
 
   void serve(std::size_t thread) {
@@ -123,6 +159,7 @@ class ThreadPool::Crew {
   alignas(64) std::atomic<std::int64_t> unclaimed_ = 0;
   alignas(64) std::atomic<std::size_t> unfinished_ = 0;
   alignas(64) Job job_;
+  std::vector<Stretch> stretches_;
   std::atomic<int> sleepers_ = 0;
   const unsigned fork_depth_ = fork_depth();
 

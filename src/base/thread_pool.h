@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "base/profile.h"
@@ -12,16 +13,24 @@ namespace kvfork {
 // would hang. One thread at a time may call run().
 class ThreadPool {
  public:
+  enum class Order : std::uint8_t {
+    kAscending,  // For tasks of unequal sizes, the largest first.
+    // Each thread walks a stretch of its own, and then takes from the far ends of the others'. For
+    // equal tasks, where one leaves in the cache what the next one needs.
+    kStretches,
+  };
+
   ThreadPool(std::size_t threads, Profile& profile);
   ~ThreadPool();
 
   std::size_t size() const { return threads_; }
 
-  // Calls task(index, thread) for every index below `count`, roughly in order, with thread below
+  // Calls task(index, thread) for every index below `count`, with thread below
   // size(). If tasks throw, the first exception reaches the caller after all have ended.
   template <typename Task>
-  void run(std::size_t count, const Task& task) {
+  void run(std::size_t count, const Task& task, Order order = Order::kAscending) {
     run({.count = count,
+         .order = order,
          .task = &task,
          .call = [](const void* self, std::size_t index, std::size_t thread) {
            (*static_cast<const Task*>(self))(index, thread);
@@ -31,6 +40,7 @@ class ThreadPool {
  private:
   struct Job {
     std::size_t count = 0;
+    Order order = Order::kAscending;
     const void* task = nullptr;
     void (*call)(const void* task, std::size_t index, std::size_t thread) = nullptr;
   };

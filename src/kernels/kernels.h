@@ -24,6 +24,8 @@ struct ProductBlock {
 
   Line* sums = nullptr;  // [panels][rows]
   bool resume = false;   // Whether each chain goes on from `sums`, rather than from zero.
+  // The panels that the thread expects to multiply next, to prefetch. Null is the following ones.
+  const std::byte* next = nullptr;
 };
 
 // What happens to a product's sums, after the bias.

@@ -24,9 +24,12 @@ struct Context {
   template <typename Body>
   void for_rows(std::size_t rows, std::size_t width, const Body& body) const {
     const std::size_t step = ceil_div(16'384, width);
-    pool.run(ceil_div(rows, step), [&](std::size_t task, std::size_t thread) {
-      body(task * step, std::min(rows, (task + 1) * step), thread);
-    });
+    pool.run(
+        ceil_div(rows, step),
+        [&](std::size_t task, std::size_t thread) {
+          body(task * step, std::min(rows, (task + 1) * step), thread);
+        },
+        ThreadPool::Order::kStretches);
   }
 };
 

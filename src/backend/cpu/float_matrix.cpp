@@ -40,9 +40,12 @@ class FloatMatrix final : public PackedMatrix {
     context_.precision.pack_row(row, depth, out, rows);
   }
 
-  void multiply(kernels::ProductBlock block, std::size_t panel, std::size_t input) const override {
+  const std::byte* at(std::size_t panel, std::size_t input) const override {
+    return first_word(panel * kLanes, 0) + input * kLanes * size_of(element_);
+  }
+
+  void multiply(kernels::ProductBlock block) const override {
     block.depth = round_up(block.depth, 2);
-    block.weights = first_word(panel * kLanes, 0) + input * kLanes * size_of(element_);
     block.panel_bytes = panel_bytes();
     context_.precision.multiply(block, element_);
   }

@@ -63,9 +63,12 @@ class Int8Matrix final : public PackedMatrix {
     context_.kernels.int8.pack_row(row, depth, out, rows);
   }
 
-  void multiply(kernels::ProductBlock block, std::size_t panel, std::size_t input) const override {
+  const std::byte* at(std::size_t panel, std::size_t input) const override {
+    return group_of(panel * kLanes, input);
+  }
+
+  void multiply(kernels::ProductBlock block) const override {
     block.depth = round_up(block.depth, kRotationWidth);
-    block.weights = group_of(panel * kLanes, input);
     block.panel_bytes = panel_bytes();
     context_.kernels.int8.multiply(block);
   }

@@ -40,10 +40,10 @@ class PackedMatrix : public Matrix {
   virtual std::size_t operand_lines(std::size_t depth) const = 0;
   virtual void pack_row(const float* row, std::size_t depth, kernels::Line* out,
                         std::size_t rows) const = 0;
-  // Fills in the block's weights, from a panel and an input on, and multiplies. The input is a
-  // multiple of kGroupDepth.
-  virtual void multiply(kernels::ProductBlock block, std::size_t panel,
-                        std::size_t input) const = 0;
+  // The weights of a panel from an input on, which is a multiple of kGroupDepth.
+  virtual const std::byte* at(std::size_t panel, std::size_t input) const = 0;
+  // Pads the block's depth, fills in its panel_bytes, and multiplies.
+  virtual void multiply(kernels::ProductBlock block) const = 0;
   // What a head's product lacks, the same for each of a row's logits.
   virtual float shared_logit(const float* /*hidden*/) const { return 0; }
 

@@ -8,12 +8,14 @@ namespace {
 using kernels::kLanes;
 using kernels::Line;
 
-// A block's slab of the operand and its sums stay in the second-level cache.
+// A block's slab of the operand, its sums and two strips of weights stay in the second-level cache.
 constexpr std::size_t kBlockRows = 132;
-constexpr std::size_t kSlabLines = 64 * kBlockRows;
+constexpr std::size_t kSlabLines = 64;  // A row.
 constexpr std::size_t kBlockSumLines = 2048;
 // The widest tile spans this many panels.
 constexpr std::size_t kStripPanels = 4;
+// Enough that the threads end together.
+constexpr std::size_t kTasksPerThread = 24;
 
 kernels::Epilogue epilogue_of(Output output) {
   switch (output) {
@@ -38,9 +40,12 @@ void Product::run(const Rows& in, const NormWeights* norm, const PackedMatrix& m
   pack(in, norm, matrix);
   plan(matrix);
   out.reshape(in.rows(), matrix.outputs());
-  context_.pool.run(blocks_.size(), [&](std::size_t task, std::size_t thread) {
-    multiply(blocks_[task], matrix, workspaces_[thread], out);
-  });
+  context_.pool.run(
+      blocks_.size(),
+      [&](std::size_t task, std::size_t thread) {
+        multiply(blocks_[task], matrix, workspaces_[thread], out);
+      },
+      ThreadPool::Order::kStretches);
 }
 
 Line* Product::operand_tile(std::size_t k, std::size_t tile) const {
@@ -50,9 +55,9 @@ Line* Product::operand_tile(std::size_t k, std::size_t tile) const {
 void Product::pack(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix) {
   const std::size_t depth = in.width();
   tiling_ = Tiling(in.rows(), matrix.max_tile_rows());
-  // A few rows fit the cache at any depth, and whole panels stream best.
+  // A lone tile uses each weight once, and streams best down whole panels.
   const std::size_t slabs =
-      ceil_div(matrix.operand_lines(depth) * std::min(in.rows(), kBlockRows), kSlabLines);
+      tiling_.tiles == 1 ? 1 : ceil_div(matrix.operand_lines(depth), kSlabLines);
   slab_depth_ = round_up(ceil_div(depth, slabs), kernels::kGroupDepth);
   tile_stride_ = matrix.operand_lines(std::min(slab_depth_, depth)) * tiling_.tile_rows;
   operand_.reserve(slabs * tiling_.tiles * tile_stride_);
@@ -74,25 +79,26 @@ void Product::pack(const Rows& in, const NormWeights* norm, const PackedMatrix& 
   });
 }
 
-// Blocks start large, for long streams of weights, and shrink so that the threads end together.
 void Product::plan(const PackedMatrix& matrix) {
   const std::size_t threads = context_.pool.size();
   const std::size_t row_blocks = ceil_div(tiling_.tiles, kBlockRows / tiling_.tile_rows);
   const std::size_t block_tiles = ceil_div(tiling_.tiles, row_blocks);
-  const std::size_t widest = kBlockSumLines / (block_tiles * tiling_.tile_rows);
+  const std::size_t all = matrix.panels() * ceil_div(tiling_.tiles, block_tiles);
 
-  std::size_t left = matrix.panels() * ceil_div(tiling_.tiles, block_tiles);
-  std::size_t grain = kStripPanels;
-  while (grain > matrix.panels_per_output() && left / grain < 2 * threads) grain /= 2;
+  // Whole strips, unless that would leave threads idle.
+  std::size_t grain = tiling_.tiles == 1 ? kStripPanels : kStripPanels / 2;
+  while (grain > matrix.panels_per_output() && all / grain < 2 * threads) grain /= 2;
+  const std::size_t widest = kBlockSumLines / (block_tiles * tiling_.tile_rows);
+  const std::size_t width =
+      round_up(std::min(widest, ceil_div(all, kTasksPerThread * threads)), grain);
 
   blocks_.clear();
   for (std::size_t tile = 0; tile < tiling_.tiles; tile += block_tiles) {
-    for (std::size_t panel = 0; panel < matrix.panels();) {
-      const std::size_t share = round_up(std::min(widest, ceil_div(left, 2 * threads)), grain);
-      const std::size_t panels = std::min(share, matrix.panels() - panel);
-      blocks_.push_back({tile, std::min(block_tiles, tiling_.tiles - tile), panel, panels});
-      panel += panels;
-      left -= panels;
+    for (std::size_t panel = 0; panel < matrix.panels(); panel += width) {
+      blocks_.push_back({.tile = tile,
+                         .tiles = std::min(block_tiles, tiling_.tiles - tile),
+                         .panel = panel,
+                         .panels = std::min(width, matrix.panels() - panel)});
     }
   }
 }
@@ -103,15 +109,18 @@ void Product::multiply(const Block& block, const PackedMatrix& matrix, Workspace
   const std::size_t rows = std::min(block.tiles * tiling_.tile_rows, tiling_.rows - row);
   Line* sums = workspace.sums.reserve(rows * block.panels);
   for (std::size_t k = 0; k < matrix.inputs(); k += slab_depth_) {
+    const bool is_last = k + slab_depth_ >= matrix.inputs();
     matrix.multiply({.operand = operand_tile(k, block.tile),
                      .rows = rows,
                      .tile_rows = tiling_.tile_rows,
                      .tile_stride = tile_stride_,
                      .depth = std::min(slab_depth_, matrix.inputs() - k),
+                     .weights = matrix.at(block.panel, k),
                      .panels = block.panels,
                      .sums = sums,
-                     .resume = k > 0},
-                    block.panel, k);
+                     .resume = k > 0,
+                     .next = is_last ? matrix.at((block.panel + block.panels) % matrix.panels(), 0)
+                                     : matrix.at(block.panel, k + slab_depth_)});
   }
   context_.kernels.finish({.sums = sums,
                            .rows = rows,

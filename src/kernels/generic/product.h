@@ -71,15 +71,17 @@ class ProductKernels {
     const std::size_t scales =
         Weights::kIsGrouped ? (block.depth + kGroupDepth - 1) / kGroupDepth : 0;
     const std::size_t share = (block.depth / Weights::kStepDepth + scales) * ahead_step;
-    const std::size_t distance = tiles == 1 ? kStreamAheadBytes : strip * block.panel_bytes;
 
     for (std::size_t panel = 0; panel < block.panels; panel += strip) {
       const std::byte* weights = block.weights + panel * block.panel_bytes;
       const std::size_t panels = block.panels - panel < strip ? block.panels - panel : strip;
+      const std::byte* ahead = weights + panels * block.panel_bytes;
+      if (panel + panels == block.panels && block.next != nullptr) ahead = block.next;
+      if (tiles == 1) ahead = weights + kStreamAheadBytes;
       for (std::size_t tile = 0; tile < tiles; ++tile) {
         const std::size_t row = tile * block.tile_rows;
         const std::size_t rows = tile + 1 < tiles ? block.tile_rows : block.rows - row;
-        const Piece piece = {.weights = weights, .ahead = weights + distance + tile * share};
+        const Piece piece = {.weights = weights, .ahead = ahead + tile * share};
         Kernel::run({.operand = block.operand + tile * block.tile_stride,
                      .operand_rows = rows,
                      .pieces = &piece,
