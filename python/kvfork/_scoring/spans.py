@@ -23,7 +23,7 @@ def spans_of(tokenizer: Tokenizer, pieces: list[Piece], count: int, at_start: bo
         elif isinstance(piece, str):
             kept = tokenizer._unswallowed(pieces, i, piece)
             spacer = "" if at_start and i == 0 else tokenizer._spacer
-            found = tokenizer.require().encode(spacer + kept, add_special_tokens=False).offsets
+            found = tokenizer.encoding(spacer + kept).offsets
             shift = position + piece.find(kept) - len(spacer)
             spans += [(start + shift, end + shift) for start, end in found[bool(spacer) :]]
             position += len(piece)

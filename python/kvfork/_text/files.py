@@ -38,6 +38,9 @@ class TokenizerFiles:
                 # Left over from training, these would cut long texts in silence.
                 backend.no_truncation()
                 backend.no_padding()
+                # Its cache of words is kept per thread, at 3 MB each by default.
+                if resize_cache := getattr(backend.model, "_resize_cache", None):
+                    resize_cache(256)
         except Exception as error:  # The tokenizers package raises nothing narrower.
             raise ModelError(
                 f"Cannot read the tokenizer in {self.folder}: {error}. Download or save it again."

@@ -12,6 +12,9 @@ from kvfork.errors import InputError
 
 # Marks a spelling as plain text. It is a lone surrogate, which no caller's string may hold.
 _ESCAPE = "\udfff"
+# Only the backend's batch call lets other threads run. It starts a pool of its own, which is worth
+# it from this many characters.
+_LONG_TEXT = 100_000
 
 
 class Tokenizer:
@@ -81,6 +84,12 @@ class Tokenizer:
                 ids += piece
         return ids
 
+    def encoding(self, text: str) -> tokenizers.Encoding:
+        """The backend's own result, without BOS."""
+        if len(text) < _LONG_TEXT:
+            return self.require().encode(text, add_special_tokens=False)
+        return self.require().encode_batch([text], add_special_tokens=False)[0]
+
     def decode(self, ids: Sequence[int], *, at_start: bool, skip_special: bool = False) -> str:
         """Ids past the tokenizer's own, which pad many a model's vocabulary, have no text."""
         backend = self.require()
@@ -91,7 +100,7 @@ class Tokenizer:
 
     def _encode_string(self, text: str, at_start: bool) -> list[int]:
         spaced = text if at_start else self._spacer + text
-        ids: list[int] = self.require().encode(spaced, add_special_tokens=False).ids
+        ids: list[int] = self.encoding(spaced).ids
         return ids if at_start else ids[1:]
 
     def _unswallowed(self, pieces: Sequence[Piece], i: int, text: str) -> str:
