@@ -11,8 +11,6 @@
 #include <thread>
 #include <vector>
 
-#include "base/arithmetic.h"
-
 namespace kvfork {
 namespace {
 
@@ -65,11 +63,11 @@ std::size_t usable_cores() {
   std::size_t cores = cores_by_affinity();
   for (const fs::path& group : control_groups()) {
     if (const auto limit = positive_numbers(group / "cpu.max", 2); !limit.empty()) {
-      cores = std::min(cores, ceil_div(limit[0], limit[1]));
+      cores = std::min(cores, limit[0] / limit[1]);
     }
     const auto quota = positive_numbers(group / "cpu.cfs_quota_us", 1);
     const auto period = positive_numbers(group / "cpu.cfs_period_us", 1);
-    if (!quota.empty() && !period.empty()) cores = std::min(cores, ceil_div(quota[0], period[0]));
+    if (!quota.empty() && !period.empty()) cores = std::min(cores, quota[0] / period[0]);
   }
   return std::max<std::size_t>(cores, 1);
 }

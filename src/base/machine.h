@@ -5,7 +5,7 @@
 
 namespace kvfork {
 
-// By affinity and by CPU quota. At least 1.
+// By affinity, and by CPU quota rounded down: a throttled thread holds up the others. At least 1.
 std::size_t usable_cores();
 
 // The most memory that the process could ever have.

@@ -17,7 +17,7 @@
 namespace kvfork::cpu {
 namespace {
 
-constexpr std::uint32_t kNumerics = 1;
+constexpr std::uint32_t kNumerics = 2;
 
 const PackedMatrix& own(const Matrix& matrix) { return static_cast<const PackedMatrix&>(matrix); }
 const Rows& own(const Activations& activations) { return static_cast<const Rows&>(activations); }

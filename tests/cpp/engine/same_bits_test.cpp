@@ -23,7 +23,7 @@
 namespace kvfork::testing {
 namespace {
 
-const std::vector<std::string> kDtypes = {"float32", "bfloat16"};
+const std::vector<std::string> kDtypes = {"float32", "bfloat16", "int8"};
 
 using Bits = std::vector<std::uint32_t>;
 
