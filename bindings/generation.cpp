@@ -1,11 +1,22 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 
 #include "bindings.h"
 
 namespace kvfork::bindings {
 namespace {
+
+struct SharedMask {
+  explicit SharedMask(const nb::bytes& bytes) {
+    std::vector<std::uint32_t> copy(bytes.size() / sizeof(std::uint32_t));
+    if (!copy.empty()) std::memcpy(copy.data(), bytes.data(), std::span(copy).size_bytes());
+    words = std::make_shared<const std::vector<std::uint32_t>>(std::move(copy));
+  }
+
+  TokenMask words;
+};
 
 void make_request(GenerationRequest* self, const Prompt& prompt, std::size_t max_new_tokens,
                   std::size_t min_new_tokens, bool ignore_eos, std::size_t top_logprobs,
@@ -13,7 +24,7 @@ void make_request(GenerationRequest* self, const Prompt& prompt, std::size_t max
                   float presence_penalty, float frequency_penalty,
                   std::optional<std::vector<Token>> allow, float temperature, int top_k,
                   double top_p, double min_p, std::optional<std::uint64_t> seed,
-                  std::uint32_t sample, bool draft) {
+                  std::uint32_t sample, bool draft, const SharedMask* mask, bool in_parts) {
   new (self) GenerationRequest{.prompt = prompt,
                                .max_new_tokens = max_new_tokens,
                                .min_new_tokens = min_new_tokens,
@@ -30,7 +41,9 @@ void make_request(GenerationRequest* self, const Prompt& prompt, std::size_t max
                                             .min_p = min_p,
                                             .seed = seed,
                                             .sample = sample},
-                               .draft = draft};
+                               .draft = draft,
+                               .mask = mask != nullptr ? mask->words : nullptr,
+                               .in_parts = in_parts};
 }
 
 std::optional<std::string> finish_reason(const Generation& part) {
@@ -54,6 +67,8 @@ std::vector<Generation> poll(GenerationStream& stream, double seconds) {
 }  // namespace
 
 void bind_generation(nb::module_& module) {
+  nb::class_<SharedMask>(module, "TokenMask").def(nb::init<const nb::bytes&>(), "words"_a);
+
   const GenerationRequest defaults;
   const Sampling& sampling = defaults.sampling;
   nb::class_<GenerationRequest>(module, "GenerationRequest")
@@ -66,7 +81,8 @@ void bind_generation(nb::module_& module) {
            "frequency_penalty"_a = sampling.frequency_penalty, "allow"_a = nb::none(),
            "temperature"_a = sampling.temperature, "top_k"_a = sampling.top_k,
            "top_p"_a = sampling.top_p, "min_p"_a = sampling.min_p, "seed"_a = nb::none(),
-           "sample"_a = sampling.sample, "draft"_a = defaults.draft);
+           "sample"_a = sampling.sample, "draft"_a = defaults.draft, "mask"_a = nb::none(),
+           "in_parts"_a = defaults.in_parts);
 
   nb::class_<Generation>(module, "Generation")
       .def_ro("row", &Generation::row)
@@ -86,6 +102,13 @@ void bind_generation(nb::module_& module) {
                      const Progress progress = self.progress();
                      return std::pair(progress.done, progress.total);
                    })
+      .def_prop_ro("generated_tokens", &GenerationStream::generated_tokens)
+      .def(
+          "guide",
+          [](GenerationStream& self, std::size_t row, const SharedMask& mask) {
+            self.guide(row, mask.words);
+          },
+          "row"_a, "mask"_a)
       .def("cancel_row", nb::overload_cast<std::size_t>(&GenerationStream::cancel), "row"_a)
       .def("cancel", nb::overload_cast<>(&GenerationStream::cancel));
 }

@@ -123,6 +123,7 @@ void bind_model(nb::module_& module) {
            "device"_a = defaults.device, "threads"_a = nb::none(), "memory"_a = nb::none(),
            "store"_a = nb::none(), "store_limit"_a = defaults.store_limit, "adapter"_a = nb::none(),
            "name"_a = nb::none(), "watcher"_a = nb::none())
+      .def("partition", &Model::partition, "name"_a, no_gil)
       .def("prefix", prefix, "prompt"_a, "annotation"_a = "", "watcher"_a = nb::none())
       .def("prefix_from_embeddings", prefix_from_embeddings, "embeddings"_a, "after"_a = nb::none(),
            "watcher"_a = nb::none(), "annotation"_a = "")

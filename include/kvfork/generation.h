@@ -14,6 +14,10 @@
 
 namespace kvfork {
 
+// Token t may be drawn if bit t % 32 of word t / 32 is set. It has a word for every 32 tokens of
+// the vocabulary, rounded up.
+using TokenMask = std::shared_ptr<const std::vector<std::uint32_t>>;
+
 struct GenerationRequest {
   Prompt prompt;
   // A row also ends when the context is full.
@@ -27,6 +31,12 @@ struct GenerationRequest {
   Sampling sampling;
   // Guesses tokens from the row's own text and checks several a step. It changes only the time.
   bool draft = true;
+  // If set, the row is guided: this limits its first token, and GenerationStream::guide() each
+  // later one. Log-probabilities stay those of the raw distribution.
+  TokenMask mask;
+  // If false, the row comes as one part when it ends: it neither wakes its reader before that, nor
+  // waits for it. A guided row always comes in parts.
+  bool in_parts = true;
 };
 
 enum class FinishReason : std::uint8_t { kStop, kLength, kCancelled, kError };
@@ -59,6 +69,13 @@ class GenerationStream {
   bool done() const;
   // Prompt tokens that are in the cache, of all the rows' prompt tokens. Prefixes do not count.
   Progress progress() const;
+  // How many tokens all the rows have drawn, polled or not.
+  std::size_t generated_tokens() const;
+
+  // Gives a guided row the mask for the token after the one that was last polled. Meanwhile that
+  // one goes through the layers, so a prompt mask costs no time. A row whose mask is late waits,
+  // while the others run. Throws if the row has its mask already.
+  void guide(std::size_t row, TokenMask mask);
 
   // A cancelled row stops within a step, and ends with kCancelled unless it had already ended.
   void cancel(std::size_t row);

@@ -77,6 +77,12 @@ class Model {
   Model& operator=(Model&&) noexcept;
   ~Model();
 
+  // A view with a cache and stored files of its own, so that nothing computed under one name is
+  // reused under another, or by the model itself. Its prefixes are refused elsewhere. Everything
+  // else is the one model's, stats(), clear_cache() and close() too. The model stays open while a
+  // view lives. `name` is not empty, and means the same on any view.
+  Model partition(const std::string& name) const;
+
   // Computes a prompt, or finds it in the cache or the store, and holds it.
   Prefix prefix(const Prompt& prompt, std::string annotation = {}, const Watcher& watcher = {});
   // The same for input vectors, [n, hidden_size].
@@ -128,7 +134,9 @@ class Model {
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  explicit Model(std::shared_ptr<State> state);
+
+  std::shared_ptr<State> state_;
 };
 
 // The code paths that this processor can run, the fastest first.

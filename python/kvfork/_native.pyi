@@ -48,6 +48,10 @@ class Prompt:
         self, tokens: Sequence[int], prefix: Prefix | None = None, prefix_length: int | None = None
     ) -> None: ...
 
+class TokenMask:
+    def __init__(self, words: bytes) -> None:
+        """A bit for each token, in whole little-endian 32-bit words."""
+
 class GenerationRequest:
     def __init__(
         self,
@@ -69,6 +73,8 @@ class GenerationRequest:
         seed: int | None = None,
         sample: int = 0,
         draft: bool = True,
+        mask: TokenMask | None = None,
+        in_parts: bool = True,
     ) -> None: ...
 
 class Generation:
@@ -94,6 +100,9 @@ class GenerationStream:
     def done(self) -> bool: ...
     @property
     def progress(self) -> tuple[int, int]: ...
+    @property
+    def generated_tokens(self) -> int: ...
+    def guide(self, row: int, mask: TokenMask) -> None: ...
     def cancel_row(self, row: int) -> None: ...
     def cancel(self) -> None: ...
 
@@ -212,6 +221,7 @@ class Model:
         name: str | None = None,
         watcher: _Watcher = None,
     ) -> None: ...
+    def partition(self, name: str) -> Model: ...
     def prefix(self, prompt: Prompt, annotation: str = "", watcher: _Watcher = None) -> Prefix: ...
     def prefix_from_embeddings(
         self,

@@ -12,6 +12,7 @@ void Lease::reset() {
 
 void Lease::swap(Lease& other) noexcept {
   std::swap(tree_, other.tree_);
+  std::swap(partition_, other.partition_);
   std::swap(last_, other.last_);
   std::swap(length_, other.length_);
   std::swap(pages_, other.pages_);
@@ -43,6 +44,10 @@ void PrefixTree::unpin(Extent extent) {
   const auto [node, length] = extent;
   --node->pins_by_length[length];
   if (--node->pins == 0) idle_.splice(idle_.end(), leased_, node->self);
+}
+
+PrefixTree::Node& PrefixTree::last_node(const Lease& lease) {
+  return lease.length_ == 0 ? roots_[lease.partition_] : *lease.last_;
 }
 
 PrefixTree::Extent PrefixTree::last_extent(const Lease& lease) {
@@ -87,9 +92,7 @@ PrefixTree::Extent PrefixTree::best_child(const Node& parent, std::span<const To
 void PrefixTree::follow(Lease& lease, std::span<const Token> tokens) {
   while (lease.length_ < tokens.size()) {
     const std::size_t slot = lease.length_ % kPageTokens;
-    const Node& parent = lease.length_ == 0 ? root_
-                         : slot == 0        ? *lease.last_
-                                            : *lease.last_->parent;
+    const Node& parent = slot == 0 ? last_node(lease) : *lease.last_->parent;
     const auto rest = tokens.subspan(lease.length_ - slot);
     const Extent match = best_child(parent, rest.first(std::min(rest.size(), kPageTokens)));
     if (match.second <= slot) return;
@@ -120,7 +123,7 @@ PrefixTree::Claim PrefixTree::claim(Lease& lease, std::span<const Token> tokens,
 // left.
 PrefixTree::Node* PrefixTree::writable_node(Lease& lease, Claim& claim) {
   const std::size_t slot = lease.length_ % kPageTokens;
-  if (slot == 0) return add_child(lease.length_ == 0 ? root_ : *lease.last_);
+  if (slot == 0) return add_child(last_node(lease));
 
   Node* const node = lease.last_;
   if (node->size == slot) return node;
@@ -169,7 +172,7 @@ void PrefixTree::commit() {
   for (const Extent& source : copy_sources_) {
     unpin(source);
     // If its ancestors went idle before it, they must follow it again.
-    for (Node* node = source.first->parent; node != &root_ && node->pins == 0;
+    for (Node* node = source.first->parent; node->parent != nullptr && node->pins == 0;
          node = node->parent) {
       idle_.splice(idle_.end(), idle_, node->self);
     }

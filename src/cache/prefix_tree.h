@@ -2,6 +2,7 @@
 //
 // A radix tree with one page a node. Only full nodes have children. Two sequences that part within
 // a page are siblings with a common start: one went on in place, and the other in a copy.
+// Each partition has a root of its own: partitions compete for pages, and share none.
 #pragma once
 
 #include <array>
@@ -11,6 +12,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -24,11 +26,12 @@ class PrefixTree {
   struct Node;
 
  public:
-  // A path from the root, whose slots can be neither evicted nor overwritten while it lives. It
+  // A path from a root, whose slots can be neither evicted nor overwritten while it lives. It
   // must not outlive the tree.
   class Lease {
    public:
     Lease() = default;
+    explicit Lease(std::size_t partition) : partition_(partition) {}
     Lease(Lease&& other) noexcept { swap(other); }
     Lease& operator=(Lease&& other) noexcept {
       swap(other);
@@ -45,6 +48,7 @@ class PrefixTree {
     void swap(Lease& other) noexcept;
 
     PrefixTree* tree_ = nullptr;
+    std::size_t partition_ = 0;
     Node* last_ = nullptr;
     std::size_t length_ = 0;
     std::vector<PageId> pages_;
@@ -95,7 +99,7 @@ class PrefixTree {
   };
 
   struct Node {
-    Node* parent = nullptr;
+    Node* parent = nullptr;  // Null in a root.
     std::multiset<Node*, ByTokens> children;
     std::multiset<Node*, ByTokens>::iterator among_siblings;
     std::list<Node>::iterator self;  // In leased_ or idle_.
@@ -115,6 +119,7 @@ class PrefixTree {
 
   void pin(Extent extent);
   void unpin(Extent extent);
+  Node& last_node(const Lease& lease);
   static Extent last_extent(const Lease& lease);
   void push(Lease& lease, Extent extent);
   void pop(Lease& lease);
@@ -128,7 +133,7 @@ class PrefixTree {
   void erase(Node& node);
 
   PagePool pool_;
-  Node root_;
+  std::unordered_map<std::size_t, Node> roots_;  // By partition.
   std::list<Node> leased_;
   // The least recently used first. A lease lets go of its leaf first, so the front has no children.
   std::list<Node> idle_;

@@ -9,27 +9,38 @@
 
 namespace kvfork {
 
+Engine::Core::Core(const std::shared_ptr<LoadedModel>& loaded)
+    : info(loaded->info),
+      provenance(loaded->provenance),
+      page_bytes(loaded->page_bytes),
+      page_count(loaded->page_count),
+      model(loaded),
+      loop(std::make_unique<Runner>(loaded)) {}
+
 Engine::Engine(const std::shared_ptr<LoadedModel>& model, const ModelOptions& options)
-    : info_(model->info),
-      provenance_(model->provenance),
-      page_bytes_(model->page_bytes),
-      page_count_(model->page_count),
-      model_(model),
-      loop_(std::make_unique<Runner>(model)) {
+    : core_(std::make_shared<Core>(model)) {
   if (!options.store) return;
-  store_ = std::make_unique<PrefixStore>(*options.store, options.store_limit, provenance_,
-                                         [this](std::string warning) {
-                                           const auto lock = loop_.lock();
-                                           warnings_.push_back(std::move(warning));
+  store_ = std::make_shared<PrefixStore>(*options.store, options.store_limit, provenance(),
+                                         [core = core_.get()](std::string warning) {
+                                           const auto lock = core->loop.lock();
+                                           core->warnings.push_back(std::move(warning));
                                          });
 }
 
+Engine::Engine(const Engine& other, const std::string& partition) : core_(other.core_) {
+  if (partition.empty()) throw InputError("The partition's name is empty. Give it one.");
+  loop().check_open();
+  if (other.store_) store_ = other.store_->partition(partition);
+  const auto lock = loop().lock();
+  partition_ = core_->partitions.try_emplace(partition, core_->partitions.size() + 1).first->second;
+}
+
 void Engine::run(const std::shared_ptr<Call>& call, const Watcher& watcher) {
-  loop_.submit(call);
+  loop().submit(call);
   try {
     for (bool is_over = false; !is_over;) {
-      auto lock = loop_.lock();
-      is_over = loop_.wait_for(lock, kWatchInterval, [&] { return call->unfinished == 0; });
+      auto lock = loop().lock();
+      is_over = loop().wait_for(lock, kWatchInterval, [&] { return call->unfinished == 0; });
       const Progress progress = call->progress;
       lock.unlock();
       if (watcher) watcher(progress);
@@ -41,16 +52,16 @@ void Engine::run(const std::shared_ptr<Call>& call, const Watcher& watcher) {
 }
 
 void Engine::cancel(const std::shared_ptr<Call>& call) {
-  loop_.post([call](Runner& runner) {
+  loop().post([call](Runner& runner) {
     for (const auto& task : call->tasks) runner.cancel(*task);
   });
 }
 
 void Engine::export_states(std::span<const PageId> pages, std::size_t first, std::size_t count,
                            TokenStates& out) const {
-  const std::shared_ptr<const LoadedModel> model = model_.lock();
-  loop_.check_open();
-  out.resize(provenance_.shape, count);
+  const std::shared_ptr<const LoadedModel> model = core_->model.lock();
+  loop().check_open();
+  out.resize(provenance().shape, count);
   for (std::size_t at = 0; at < count;) {
     const std::size_t slot = (first + at) % kPageTokens;
     const std::size_t run = std::min(kPageTokens - slot, count - at);
@@ -60,7 +71,7 @@ void Engine::export_states(std::span<const PageId> pages, std::size_t first, std
 }
 
 Token Engine::new_private_id() {
-  const std::int64_t id = --last_private_id_;
+  const std::int64_t id = --core_->last_private_id;
   if (id < std::numeric_limits<Token>::min()) {
     throw Error("This model has imported two billion prefixes, its limit. Load it again.");
   }
@@ -68,8 +79,8 @@ Token Engine::new_private_id() {
 }
 
 std::vector<std::string> Engine::take_warnings() {
-  const auto lock = loop_.lock();
-  return std::exchange(warnings_, {});
+  const auto lock = loop().lock();
+  return std::exchange(core_->warnings, {});
 }
 
 }  // namespace kvfork

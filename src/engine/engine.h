@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -20,17 +21,21 @@ namespace kvfork {
 inline constexpr std::chrono::milliseconds kWatchInterval{50};
 
 // What a model shares with its prefixes, streams and branches, which may outlive it. Closing frees
-// the weights and the cache, and leaves this shell. Any thread may use it.
+// the weights and the cache, and leaves this shell. Any thread may use it. Each view of a partition
+// has an engine of its own, around the one core.
 class Engine {
  public:
   Engine(const std::shared_ptr<LoadedModel>& model, const ModelOptions& options);
+  Engine(const Engine& other, const std::string& partition);
 
-  const ModelInfo& info() const { return info_; }
-  const Provenance& provenance() const { return provenance_; }
-  std::size_t page_bytes() const { return page_bytes_; }
-  std::size_t page_count() const { return page_count_; }
-  StepLoop& loop() { return loop_; }
-  PrefixStore* store() { return store_.get(); }  // Null if there is none.
+  const ModelInfo& info() const { return core_->info; }
+  const Provenance& provenance() const { return core_->provenance; }
+  std::size_t page_bytes() const { return core_->page_bytes; }
+  std::size_t page_count() const { return core_->page_count; }
+  StepLoop& loop() const { return core_->loop; }
+  bool has_model_of(const Engine& other) const { return core_ == other.core_; }
+  std::size_t partition() const { return partition_; }                  // 0 is the model's own.
+  const std::shared_ptr<PrefixStore>& store() const { return store_; }  // Null if there is none.
 
   // Submits the call and waits for its end. If the watcher throws, the call is cancelled.
   void run(const std::shared_ptr<Call>& call, const Watcher& watcher);
@@ -40,7 +45,7 @@ class Engine {
   void export_states(std::span<const PageId> pages, std::size_t first, std::size_t count,
                      TokenStates& out) const;
 
-  std::uint64_t new_hold_id() { return ++holds_made_; }
+  std::uint64_t new_hold_id() { return ++core_->holds_made; }
   // An id that no token and no other prefix has. In the tree it stands for states that plain tokens
   // would not reproduce, so that they never answer for plain tokens.
   Token new_private_id();
@@ -48,16 +53,25 @@ class Engine {
   std::vector<std::string> take_warnings();
 
  private:
-  ModelInfo info_;
-  Provenance provenance_;
-  std::size_t page_bytes_;
-  std::size_t page_count_;
-  std::weak_ptr<const LoadedModel> model_;
-  std::atomic<std::uint64_t> holds_made_ = 0;
-  std::atomic<std::int64_t> last_private_id_ = kNoToken;
-  std::vector<std::string> warnings_;  // Guarded by the loop's mutex.
-  std::unique_ptr<PrefixStore> store_;
-  StepLoop loop_;
+  struct Core {
+    explicit Core(const std::shared_ptr<LoadedModel>& loaded);
+
+    ModelInfo info;
+    Provenance provenance;
+    std::size_t page_bytes;
+    std::size_t page_count;
+    std::weak_ptr<const LoadedModel> model;
+    std::atomic<std::uint64_t> holds_made = 0;
+    std::atomic<std::int64_t> last_private_id = kNoToken;
+    // The loop's mutex guards these two.
+    std::vector<std::string> warnings;
+    std::unordered_map<std::string, std::size_t> partitions;
+    StepLoop loop;
+  };
+
+  std::shared_ptr<Core> core_;
+  std::size_t partition_ = 0;
+  std::shared_ptr<PrefixStore> store_;
 };
 
 // Keeps a lease in the runner for as long as it lives.

@@ -11,6 +11,17 @@
 #include "sampler/keyed_random.h"
 
 namespace kvfork {
+namespace {
+
+GenerationTask& task_at(const Call& call, std::size_t row) {
+  if (row >= call.tasks.size()) {
+    throw InputError(
+        concat("There is no row ", row, ": the stream has ", call.tasks.size(), " rows."));
+  }
+  return static_cast<GenerationTask&>(*call.tasks[row]);
+}
+
+}  // namespace
 
 GenerationStream::State::State(std::shared_ptr<Engine> owner,
                                const std::vector<GenerationRequest>& requests)
@@ -63,12 +74,25 @@ Progress GenerationStream::progress() const {
   return state_->call->progress;
 }
 
-void GenerationStream::cancel(std::size_t row) {
-  if (const std::size_t rows = state_->call->tasks.size(); row >= rows) {
-    throw InputError(concat("Row ", row, " cannot be cancelled: the stream has ", rows, " rows."));
+std::size_t GenerationStream::generated_tokens() const {
+  const auto lock = state_->engine->loop().lock();
+  return state_->call->generated_tokens;
+}
+
+void GenerationStream::guide(std::size_t row, TokenMask mask) {
+  StepLoop& loop = state_->engine->loop();
+  GenerationTask& task = task_at(*state_->call, row);
+  {
+    const auto lock = loop.lock();
+    task.guide(std::move(mask));
   }
+  loop.post([owner = state_->call, &task](Runner& runner) { runner.resume(task); });
+}
+
+void GenerationStream::cancel(std::size_t row) {
+  Task& task = task_at(*state_->call, row);
   state_->engine->loop().post(
-      [call = state_->call, row](Runner& runner) { runner.cancel(*call->tasks[row]); });
+      [owner = state_->call, &task](Runner& runner) { runner.cancel(task); });
 }
 
 void GenerationStream::cancel() { state_->engine->cancel(state_->call); }

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "kvfork/error.h"
 #include "sampler/settings.h"
 
 namespace kvfork {
@@ -40,9 +41,15 @@ GenerationTask::GenerationTask(Engine& engine, const GenerationRequest& request,
 
 GenerationTask::GenerationTask(Engine& engine, const GenerationRequest& request, std::size_t row,
                                std::uint64_t fresh_seed, const CheckedPrompt& prompt)
-    : decoder_(make_decoder(engine.info(), request, prompt, fresh_seed)), sure_(prompt.size()) {
+    : decoder_(make_decoder(engine.info(), request, prompt, fresh_seed)),
+      sure_(prompt.size()),
+      in_parts_(request.in_parts || request.mask) {
   prompt.start(*this, prompt.size());
-  if (request.draft) drafter_.emplace();
+  if (request.mask) {
+    masks_.emplace(engine.info().vocab_size, request.mask);
+  } else if (request.draft) {
+    drafter_.emplace();
+  }
   unread_.row = row;
   fresh_.finish_reason = decoder_.ending({});
   if (fresh_.finish_reason) return;
@@ -57,11 +64,20 @@ std::span<const Token> GenerationTask::output(std::size_t length) const {
 void GenerationTask::add_probe(std::size_t index, Batch& batch) {
   const std::size_t length = probes[index].anchor;
   const auto prompt = std::span(tokens).subspan(stem_length, prompt_length - stem_length);
+  head_row_ = batch.head_rows.size();
   batch.head_rows.push_back({hidden_at(length - 1), decoder_.ask(prompt, output(length))});
 }
 
+void GenerationTask::amend_probes(Batch& batch) {
+  if (!masks_) return;
+  const std::span<const std::uint32_t> mask = masks_->peek();
+  is_blocked = mask.empty();
+  if (std::optional<Draw>& draw = batch.head_rows[head_row_].reduction.draw) draw->mask = mask;
+}
+
 void GenerationTask::take_probe(std::size_t /*index*/, std::span<const Reduced> answers) {
-  if (is_off_the_guess_) return;
+  if (is_off_the_guess_ || is_blocked) return;
+  if (masks_) masks_->use_up();
   const Reduced& answer = answers.front();
   check_answer(answer);
   fresh_.tokens.push_back(answer.drawn.token);
@@ -89,6 +105,7 @@ std::size_t GenerationTask::draft(std::size_t limit) {
 }
 
 std::size_t GenerationTask::settle(PrefixTree& tree) {
+  if (is_blocked) next_probe = 0;
   const bool has_drawn = next_probe > 0;
   if (std::exchange(guessed_, 0) == 0 && !has_drawn) return 0;
   if (drafter_ && has_drawn && probes.size() > 1) drafter_->learn(accepted_);
@@ -106,6 +123,7 @@ std::size_t GenerationTask::settle(PrefixTree& tree) {
 
 bool GenerationTask::publish() {
   if (fresh_.tokens.empty() && !has_ended) return false;
+  owner->generated_tokens += fresh_.tokens.size();
   move_to_end(fresh_.tokens, unread_.tokens);
   move_to_end(fresh_.logprobs, unread_.logprobs);
   move_to_end(fresh_.top_logprobs, unread_.top_logprobs);
@@ -116,6 +134,7 @@ bool GenerationTask::publish() {
                             : was_cancelled ? FinishReason::kCancelled
                                             : fresh_.finish_reason;
   }
+  if (!in_parts_ && !has_ended) return false;
   if (!std::exchange(is_in_news_, true)) owner->news.push_back(this);
   return is_far_ahead();
 }
@@ -124,7 +143,13 @@ bool GenerationTask::is_far_ahead() const { return unread_.tokens.size() >= kMax
 
 Generation GenerationTask::take_unread() {
   is_in_news_ = false;
+  if (masks_ && !unread_.tokens.empty()) masks_->open();
   return std::exchange(unread_, {.row = unread_.row});
+}
+
+void GenerationTask::guide(TokenMask mask) {
+  if (!masks_) throw InputError("The row is not guided. Give its request a first mask.");
+  masks_->put(std::move(mask));
 }
 
 }  // namespace kvfork

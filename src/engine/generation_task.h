@@ -6,6 +6,7 @@
 
 #include "decode/decoder.h"
 #include "decode/drafter.h"
+#include "engine/mask_slot.h"
 #include "engine/prompt.h"
 #include "engine/task.h"
 #include "kvfork/generation.h"
@@ -14,6 +15,9 @@ namespace kvfork {
 
 // A row that draws a token after its last one, and after each token that it has guessed. A guess
 // counts only if it equals the draw before it, so drafting cannot change the output.
+//
+// A guided row takes its turn without knowing whether its mask will come in time for the head. If
+// not, it drops the draw, and is blocked with its last token computed.
 class GenerationTask final : public Task {
  public:
   // Throws if the request is wrong. `fresh_seed` serves if it has none.
@@ -21,6 +25,7 @@ class GenerationTask final : public Task {
                  std::uint64_t fresh_seed);
 
   void add_probe(std::size_t index, Batch& batch) override;
+  void amend_probes(Batch& batch) override;
   void take_probe(std::size_t index, std::span<const Reduced> answers) override;
   std::size_t draft(std::size_t limit) override;
   void stop_drafting() override { drafter_.reset(); }
@@ -30,6 +35,7 @@ class GenerationTask final : public Task {
   // Under the loop's mutex.
   bool is_far_ahead() const;
   Generation take_unread();
+  void guide(TokenMask mask);
 
  private:
   GenerationTask(Engine& engine, const GenerationRequest& request, std::size_t row,
@@ -44,6 +50,10 @@ class GenerationTask final : public Task {
   std::size_t guessed_ = 0;
   std::size_t accepted_ = 0;
   bool is_off_the_guess_ = false;  // The step's remaining answers follow a wrong token.
+
+  std::optional<MaskSlot> masks_;  // Set if the row is guided.
+  std::size_t head_row_ = 0;       // Its last in this step's batch.
+  bool in_parts_;
 
   Generation fresh_;   // Since the last publish().
   Generation unread_;  // Guarded by the loop's mutex, as is the next.

@@ -16,22 +16,32 @@
 namespace kvfork {
 
 struct Model::State {
-  explicit State(std::shared_ptr<Engine> made) : engine(std::move(made)) {}
+  explicit State(std::shared_ptr<Engine> made, std::shared_ptr<State> viewed = nullptr)
+      : engine(std::move(made)), whole(std::move(viewed)) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  ~State() { engine->loop().close(); }
+  ~State() {
+    if (!whole) engine->loop().close();
+  }
 
   std::shared_ptr<Engine> engine;
+  std::shared_ptr<State> whole;  // Set in a view, which keeps the model open.
 };
 
 Model::Model(const std::filesystem::path& folder, const ModelOptions& options,
              const Watcher& watcher)
-    : state_(std::make_unique<State>(std::make_shared<Engine>(
+    : state_(std::make_shared<State>(std::make_shared<Engine>(
           std::make_shared<LoadedModel>(folder, options, watcher), options))) {}
 
+Model::Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
 Model::Model(Model&&) noexcept = default;
 Model& Model::operator=(Model&&) noexcept = default;
 Model::~Model() = default;
+
+Model Model::partition(const std::string& name) const {
+  return Model(std::make_shared<State>(std::make_shared<Engine>(*state_->engine, name),
+                                       state_->whole ? state_->whole : state_));
+}
 
 Prefix Model::prefix(const Prompt& prompt, std::string annotation, const Watcher& watcher) {
   return PrefixMaker(state_->engine, std::move(annotation), watcher).from_tokens(prompt);
@@ -70,7 +80,12 @@ GenerationStream Model::start(const std::vector<GenerationRequest>& requests) {
 
 std::vector<Generation> Model::generate(const std::vector<GenerationRequest>& requests,
                                         const Watcher& watcher) {
-  GenerationStream stream = start(requests);
+  std::vector<GenerationRequest> whole = requests;
+  for_each_row(whole.size(), [&](std::size_t row) {
+    if (whole[row].mask) throw InputError("A row with a mask needs a stream. Use start().");
+    whole[row].in_parts = false;
+  });
+  GenerationStream stream = start(whole);
   return collect(stream, requests.size(), watcher);
 }
 

@@ -69,12 +69,12 @@ Prefix PrefixMaker::from_tokens(const Prompt& prompt) {
   auto task = std::make_unique<Task>();
   checked.start(*task, checked.size());
 
-  PrefixStore* const store = lineage->is_reproducible() ? engine_->store() : nullptr;
-  if (store == nullptr) return Prefix(hold(std::move(task), lineage));
+  const std::shared_ptr<PrefixStore>& store = engine_->store();
+  if (!store || !lineage->is_reproducible()) return Prefix(hold(std::move(task), lineage));
 
   if (auto match = store->find(lineage->tokens)) {
     task->importable = match->length;
-    task->source = stored_states(*store, lineage, std::move(match));
+    task->source = stored_states(store, lineage, std::move(match));
   }
   task->hold_is_brief = true;
   auto state = hold(std::move(task), lineage);
@@ -189,6 +189,7 @@ std::shared_ptr<Prefix::State> PrefixMaker::import(Lineage lineage, StateSource 
   const Prompt nothing;
   CheckedPrompt(*engine_, nothing).check_fits(lineage.keys.size());
   auto task = std::make_unique<Task>();
+  task->lease = Lease(engine_->partition());
   task->tokens = lineage.keys;
   task->prompt_length = task->reach = task->importable = task->size();
   task->source = std::move(source);

@@ -16,11 +16,16 @@ CheckedPrompt::CheckedPrompt(Engine& engine, const Prompt& prompt)
   check_token_ids(tokens_, engine.info().vocab_size, "the text");
   if (prompt.prefix) {
     const Prefix::State& state = *prompt.prefix->state();
-    if (state.engine.get() != &engine) {
+    if (!state.engine->has_model_of(engine)) {
       throw PrefixError(
           PrefixError::Kind::kUnusable,
           "The prefix belongs to another model. Make it with this one, or save it and "
           "load it here.");
+    }
+    if (state.engine->partition() != engine.partition()) {
+      throw PrefixError(
+          PrefixError::Kind::kUnusable,
+          "The prefix belongs to another partition of the model. Make it in this one.");
     }
     const auto lock = engine.loop().lock();
     if (state.is_released) {
@@ -78,6 +83,7 @@ void CheckedPrompt::check_predicts(std::size_t length) const {
 }
 
 void CheckedPrompt::start(Task& task, std::size_t length) const {
+  task.lease = Lease(engine_->partition());
   task.prompt_length = task.reach = length;
   task.stem_length = std::min(stem_length_, length);
   task.tokens.assign(tokens_.data(), tokens_.data() + (length - task.stem_length));
@@ -86,21 +92,22 @@ void CheckedPrompt::start(Task& task, std::size_t length) const {
   task.stem_hold = hold_;
   if (!hold_) {
     task.importable = task.stem_length;
-    task.source = stored_states(*engine_->store(), stem_);
+    task.source = stored_states(engine_->store(), stem_);
   }
 }
 
-StateSource stored_states(PrefixStore& store, std::shared_ptr<const Lineage> lineage,
+StateSource stored_states(std::shared_ptr<PrefixStore> store,
+                          std::shared_ptr<const Lineage> lineage,
                           std::optional<PrefixStore::Match> match) {
-  return [&store, lineage = std::move(lineage), match = std::move(match)](
+  return [store = std::move(store), lineage = std::move(lineage), match = std::move(match)](
              std::size_t first, std::size_t count, TokenStates& out) mutable {
-    if (!match) match = store.find(lineage->tokens);
+    if (!match) match = store->find(lineage->tokens);
     if (!match || first + count > match->length) return false;
     try {
       match->file->read(first, count, out);
       return true;
     } catch (const PrefixError& error) {
-      store.discard(*match->file, error.what());
+      store->discard(*match->file, error.what());
       return false;
     }
   };

@@ -39,7 +39,7 @@ struct Prefix::State {
 // A checked prompt, which keeps its prefix alive.
 class CheckedPrompt {
  public:
-  // Throws unless the prefix is this model's and unreleased, and the ids are in the vocabulary.
+  // Throws unless the prefix is this partition's and unreleased, and the ids are in the vocabulary.
   CheckedPrompt(Engine& engine, const Prompt& prompt);
 
   std::size_t size() const { return stem_length_ + tokens_.size(); }
@@ -65,7 +65,8 @@ class CheckedPrompt {
 
 // Reads the states of `tokens` from a file of the store. If `match` is empty, the file is looked
 // for when it is first needed. Whatever goes wrong, the states are computed instead.
-StateSource stored_states(PrefixStore& store, std::shared_ptr<const Lineage> lineage,
+StateSource stored_states(std::shared_ptr<PrefixStore> store,
+                          std::shared_ptr<const Lineage> lineage,
                           std::optional<PrefixStore::Match> match = {});
 
 }  // namespace kvfork

@@ -69,6 +69,7 @@ void Runner::cancel(Task& task) {
 }
 
 void Runner::resume(Task& task) {
+  task.is_blocked = false;
   if (!task.has_ended && std::exchange(task.is_parked_, false)) scheduler_.add(task);
 }
 
@@ -91,6 +92,7 @@ void Runner::release_brief_holds() {
 bool Runner::step() {
   const Profile::Zone zone(model_->profile, Profile::Part::kScheduling);
   const auto started = std::chrono::steady_clock::now();
+  park_long_blocked(started);
   const std::vector<Task*> drafting = draft();
   const StepLimits limits = {.work = kStepSeconds * work_per_second_};
   const Plan plan = scheduler_.plan(limits);
@@ -144,6 +146,9 @@ std::vector<Runner::Failure> Runner::run(const Plan& plan) {
       failures.push_back({&task, task.drafted_ > 0 ? nullptr : not_finite(batch_.strands[strand])});
     }
     if (failures.empty()) {
+      for (const Turn& turn : plan.turns) {
+        if (turn.probes > 0) task_of(turn).amend_probes(batch_);
+      }
       answers_ = model_->backend->head(*model_->transformer.head, batch_.head_rows);
     }
   } catch (...) {
@@ -217,6 +222,7 @@ void Runner::commit(const Plan& plan) {
       }
     }
     settle(task, &turn);
+    if (task.is_blocked) task.blocked_since_ = std::chrono::steady_clock::now();
     report(task);
     if (error || !task.has_work()) end(task, error);
   }
@@ -230,6 +236,20 @@ void Runner::settle(Task& task, const Turn* turn) {
   stats_.drafted_tokens += drafted;
   stats_.accepted_tokens += accepted;
   stats_.computed_tokens -= std::min(turn->tokens, reached - task.lease.length());
+}
+
+void Runner::park(Task& task) {
+  scheduler_.remove(task);
+  task.lease.reset();
+  task.is_parked_ = true;
+}
+
+void Runner::park_long_blocked(std::chrono::steady_clock::time_point now) {
+  const std::vector<Sequence*>& running = scheduler_.running();
+  for (std::size_t i = running.size(); i-- > 0;) {
+    Task& task = static_cast<Task&>(*running[i]);
+    if (task.is_blocked && now - task.blocked_since_ >= kPatience) park(task);
+  }
 }
 
 bool Runner::refuse_starved(Task& task) {
@@ -284,11 +304,7 @@ std::vector<std::shared_ptr<Call>> Runner::publish() {
     Call& call = *task->owner;
     const std::size_t done = task->progress().done;
     call.progress.done += done - std::exchange(task->reported_progress_, done);
-    if (task->publish() && !task->has_ended) {
-      scheduler_.remove(*task);
-      task->lease.reset();
-      task->is_parked_ = true;
-    }
+    if (task->publish() && !task->has_ended) park(*task);
     if (task->has_ended && --call.unfinished == 0) over.push_back(calls_.extract(&call).mapped());
   }
   news_.clear();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -12,6 +13,9 @@
 #include "scheduler/scheduler.h"
 
 namespace kvfork {
+
+// How long a blocked row keeps its place and its pages, before it is parked.
+inline constexpr std::chrono::milliseconds kPatience{200};
 
 // Runs steps: plan, run, commit. It owns the cache and the scheduler, and is used by one thread.
 class Runner {
@@ -33,6 +37,8 @@ class Runner {
 
   // Returns false if it has nothing to do until it is told something.
   bool step();
+  // If so, it needs another step after kPatience, even if it is told nothing.
+  bool has_blocked_rows() const { return scheduler_.has_blocked(); }
   // Under the loop's mutex: shows callers what has happened. Returns the calls that are over, which
   // the loop drops once it has let go of the mutex.
   std::vector<std::shared_ptr<Call>> publish();
@@ -59,6 +65,9 @@ class Runner {
   std::vector<Task*> build_batch(const Plan& plan);
   void commit(const Plan& plan);
   void settle(Task& task, const Turn* turn);
+  // Until it is resumed. What it has computed stays in the cache, as long as there is room.
+  void park(Task& task);
+  void park_long_blocked(std::chrono::steady_clock::time_point now);
   bool refuse_starved(Task& task);
   void end(Task& task, std::exception_ptr error);
   void report(Task& task);

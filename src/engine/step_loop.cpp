@@ -90,7 +90,11 @@ void StepLoop::call(const Command& command) {
 bool StepLoop::wait_for(std::unique_lock<std::mutex>& lock, std::chrono::milliseconds timeout,
                         const std::function<bool()>& condition) {
   if (!is_closed_) ensure_thread();
-  return to_callers_.wait_for(lock, timeout, condition);
+  Waiter waiter = {.condition = &condition};
+  waiters_.push_back(&waiter);
+  const bool is_met = waiter.woken.wait_for(lock, timeout, condition);
+  std::erase(waiters_, &waiter);
+  return is_met;
 }
 
 void StepLoop::check_open() const {
@@ -126,7 +130,10 @@ void StepLoop::serve() {
     std::unique_lock lock(mutex_);
     is_busy_ = false;
     if (is_paused_) to_callers_.notify_all();
-    to_loop_.wait(lock, [&] { return !is_paused_ && (has_work || is_closed_ || !queue_.empty()); });
+    const auto is_needed = [&] { return has_work || is_closed_ || !queue_.empty(); };
+    if (runner_->has_blocked_rows() && !to_loop_.wait_for(lock, kPatience, is_needed))
+      has_work = true;
+    to_loop_.wait(lock, [&] { return !is_paused_ && is_needed(); });
     is_busy_ = true;
     is_last = is_closed_;
     std::vector<Entry> entries = std::exchange(queue_, {});
@@ -151,11 +158,11 @@ void StepLoop::serve() {
 void StepLoop::publish() {
   if (!runner_->has_news()) return;
   std::vector<std::shared_ptr<Call>> over;  // Outlives the lock.
-  {
-    const std::scoped_lock lock(mutex_);
-    over = runner_->publish();
+  const std::scoped_lock lock(mutex_);
+  over = runner_->publish();
+  for (Waiter* waiter : waiters_) {
+    if ((*waiter->condition)()) waiter->woken.notify_one();
   }
-  to_callers_.notify_all();
 }
 
 // Every mutex is held across the fork, so the child finds each loop between two steps.
@@ -184,6 +191,7 @@ void StepLoop::after_fork_in_child() {
     std::ignore = loop->thread_.release();
     std::construct_at(&loop->to_loop_);
     std::construct_at(&loop->to_callers_);
+    loop->waiters_.clear();
     std::erase_if(loop->queue_, [](const Entry& entry) { return entry.is_awaited; });
     loop->queue_.push_back({[](Runner& runner) {
       runner.fail_all(std::make_exception_ptr(

@@ -33,6 +33,7 @@ class StepLoop {
 
   // Holds the mutex that guards what the runner publishes.
   std::unique_lock<std::mutex> lock() const { return std::unique_lock(mutex_); }
+  // Sleeps until something published makes `condition` true. The loop's thread calls it too.
   bool wait_for(std::unique_lock<std::mutex>& lock, std::chrono::milliseconds timeout,
                 const std::function<bool()>& condition);
 
@@ -44,6 +45,12 @@ class StepLoop {
   struct Entry {
     Command command;
     bool is_awaited = false;  // It refers to a waiting thread's stack.
+  };
+
+  // On the stack of a thread in wait_for(), so a forked child has only to forget it.
+  struct Waiter {
+    const std::function<bool()>* condition = nullptr;
+    std::condition_variable woken;
   };
 
   static void before_fork();
@@ -60,6 +67,7 @@ class StepLoop {
   mutable std::mutex mutex_;
   std::condition_variable to_loop_;
   std::condition_variable to_callers_;
+  std::vector<Waiter*> waiters_;
   std::vector<Entry> queue_;
   bool is_busy_ = false;  // The thread is using the runner.
   bool is_paused_ = false;

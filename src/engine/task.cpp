@@ -34,7 +34,8 @@ void check_answer(const Reduced& answer) {
     throw ModelError("The model's logits are not finite. Check its weights and any prefix.");
   }
   if (answer.status == Reduced::Status::kNothingToDraw) {
-    throw InputError("allow, logit_bias and min_new_tokens together ban every token. Loosen one.");
+    throw InputError(
+        "allow, logit_bias, min_new_tokens and any grammar together ban every token. Loosen one.");
   }
 }
 

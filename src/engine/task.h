@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -35,6 +36,8 @@ class Task : public Sequence {
   // Adds the probe's loose rows and its head rows, and later takes the answers to the latter. What
   // take_probe() throws fails the task.
   virtual void add_probe(std::size_t /*index*/, Batch& /*batch*/) {}
+  // Between the layers and the head: the last moment to change what its head rows ask.
+  virtual void amend_probes(Batch& /*batch*/) {}
   virtual void take_probe(std::size_t /*index*/, std::span<const Reduced> /*answers*/) {}
 
   // May append up to `limit` guessed tokens, with their probes, and returns how many.
@@ -77,6 +80,7 @@ class Task : public Sequence {
   std::size_t seen_ = 0;  // The most that has been cached at any time.
   bool has_news_ = false;
   bool is_parked_ = false;
+  std::chrono::steady_clock::time_point blocked_since_;
   bool has_restarted_ = false;  // On an emptied cache, for want of one page.
   std::size_t drafted_ = 0;
   std::size_t reported_progress_ = 0;
@@ -87,6 +91,7 @@ struct Call {
   std::vector<std::unique_ptr<Task>> tasks;
   std::size_t unfinished = 0;
   Progress progress;
+  std::size_t generated_tokens = 0;
   std::vector<Task*> news;  // Generating rows with something unread.
 };
 

@@ -1,6 +1,7 @@
 #include "sampler/penalties.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <utility>
 
@@ -21,12 +22,28 @@ bool counts_output(const Sampling& sampling) {
   return sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
 }
 
+// Most words of a mask are empty or full.
+void apply_mask(std::span<const std::uint32_t> mask, std::span<float> scores) {
+  constexpr std::size_t kBits = 32;
+  for (std::size_t word = 0; word < mask.size(); ++word) {
+    const auto own = scores.subspan(word * kBits, std::min(kBits, scores.size() - word * kBits));
+    if (mask[word] == 0) {
+      std::ranges::fill(own, kBanned);
+      continue;
+    }
+    for (std::uint32_t banned = ~mask[word]; banned != 0; banned &= banned - 1) {
+      const auto bit = static_cast<std::size_t>(std::countr_zero(banned));
+      if (bit < own.size()) own[bit] = kBanned;
+    }
+  }
+}
+
 }  // namespace
 
 bool Penalties::apply_to(const Draw& draw) {
   const Sampling& sampling = *draw.sampling;
   return !sampling.logit_bias.empty() || sampling.repetition_penalty != 1 ||
-         counts_output(sampling) || sampling.allow || !draw.banned.empty();
+         counts_output(sampling) || sampling.allow || !draw.banned.empty() || !draw.mask.empty();
 }
 
 std::span<const float> Penalties::apply(std::span<const float> logits, const Draw& draw) {
@@ -38,6 +55,7 @@ std::span<const float> Penalties::apply(std::span<const float> logits, const Dra
     scores_.assign(logits.begin(), logits.end());
   }
   for (const Token token : draw.banned) scores_[token] = kBanned;
+  apply_mask(draw.mask, scores_);
 
   for (const auto& [token, bias] : sampling.logit_bias) {
     if (bias == kBanned) scores_[token] = kBanned;

@@ -20,6 +20,7 @@ struct Draw {
   std::span<const Token> output;
   std::span<const Token> banned;
   std::uint64_t key = 0;  // From draw_key(). With output.size(), it decides the random number.
+  std::span<const std::uint32_t> mask;  // The words of a TokenMask. Empty allows every token.
 };
 
 // Spans must outlive the step. Every id in them is in the vocabulary.

@@ -39,7 +39,7 @@ class Scheduler::Step {
     for (std::size_t i = 0; i < running.size() && has_room(); ++i) {
       advance(*running[i], /*is_urgent=*/false);
     }
-    if (plan_.turns.empty()) plan_.starved = stuck();
+    if (plan_.turns.empty() && !scheduler_.has_blocked()) plan_.starved = stuck();
     return std::move(plan_);
   }
 
@@ -64,6 +64,7 @@ class Scheduler::Step {
   // Gives the sequence its turn, if it has had none. Says whether that covered all its work.
   bool advance(Sequence& sequence, bool is_urgent) {
     if (sequence.planned_in_ == scheduler_.step_) return false;
+    if (sequence.is_blocked && !sequence.in_queue_) return false;
     PrefixTree& tree = *scheduler_.tree_;
     tree.follow(sequence.lease, sequence.tokens);
     Turn turn{.sequence = &sequence,
@@ -192,6 +193,8 @@ void Scheduler::roll_back() {
   while (!running_.empty()) preempt(*running_.back());
   tree_->roll_back();
 }
+
+bool Scheduler::has_blocked() const { return std::ranges::any_of(running_, &Sequence::is_blocked); }
 
 void Scheduler::enqueue(Sequence& sequence, bool first) {
   auto [entry, is_new] = queue_of_.try_emplace(sequence.call);

@@ -67,6 +67,7 @@ class Scheduler {
   void roll_back();
 
   const std::vector<Sequence*>& running() const { return running_; }
+  bool has_blocked() const;  // Among those.
 
  private:
   struct Queue {

@@ -35,6 +35,9 @@ class Sequence {
   std::vector<Probe> probes;   // By ascending anchor.
   std::size_t next_probe = 0;
   std::uint64_t call = 0;  // Calls take turns.
+  // It keeps its place and its pages, but has no turn unless it was preempted. Others may wait for
+  // those, so its owner must soon clear this or remove it.
+  bool is_blocked = false;
 
   // Empty while the sequence waits.
   Lease lease;

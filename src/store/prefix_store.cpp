@@ -42,8 +42,13 @@ struct PrefixStore::Data {
   fs::path folder;
   std::uint64_t limit = 0;
   Provenance provenance;
+  std::string partition;
   Warn warn;
   std::array<std::atomic<std::uint64_t>, 1024> warned{};  // The hashes of recent faults.
+
+  StoreName name_of(std::span<const Token> tokens) const {
+    return StoreName::of(provenance, tokens, partition);
+  }
 
   void warn_once(const std::string& fault, std::string message) {
     const std::uint64_t hash = hash64(fault);
@@ -76,7 +81,7 @@ struct PrefixStore::Data {
   bool holds_what_its_name_says(const PrefixFile& file) const {
     const PrefixHeader& header = file.header();
     return header.reproducible && provenance.same_bits(header.provenance) &&
-           StoreName::of(provenance, header.tokens).text == file.path().filename().native();
+           name_of(header.tokens).text == file.path().filename().native();
   }
 
   // Gives nothing for a file that cannot serve.
@@ -96,7 +101,7 @@ struct PrefixStore::Data {
 
   // This provenance's files that may share tokens, each with how many: the best first.
   std::vector<std::pair<std::size_t, StoreEntry>> rank(std::span<const Token> tokens) const try {
-    const std::string maker = StoreName::of(provenance, {}).maker;
+    const std::string maker = name_of({}).maker;
     std::vector<std::pair<std::size_t, StoreEntry>> ranked;
     for (StoreEntry& entry : scan_store(folder)) {
       const std::size_t shared = entry.name.maker == maker ? guess_shared(entry, tokens) : 0;
@@ -143,7 +148,7 @@ struct PrefixStore::Data {
     // Files that the newest one continues go first, since it holds all their states.
     std::ranges::stable_partition(entries, [&](const StoreEntry& entry) {
       return entry.name.tokens >= tokens.size() ||
-             entry.name.text != StoreName::of(provenance, tokens.first(entry.name.tokens)).text;
+             entry.name.text != name_of(tokens.first(entry.name.tokens)).text;
     });
     for (; total > limit && !entries.empty(); entries.pop_back()) {
       const StoreEntry& entry = entries.back();
@@ -169,6 +174,13 @@ PrefixStore::PrefixStore(fs::path folder, std::uint64_t limit, Provenance proven
 
 PrefixStore::~PrefixStore() = default;
 
+std::unique_ptr<PrefixStore> PrefixStore::partition(std::string name) const {
+  auto view =
+      std::make_unique<PrefixStore>(data_->folder, data_->limit, data_->provenance, data_->warn);
+  view->data_->partition = std::move(name);
+  return view;
+}
+
 std::optional<PrefixStore::Match> PrefixStore::find(std::span<const Token> tokens) {
   for (const auto& [guess, entry] : data_->rank(tokens)) {
     std::shared_ptr<const PrefixFile> file = data_->open(entry);
@@ -183,7 +195,7 @@ std::optional<PrefixStore::Match> PrefixStore::find(std::span<const Token> token
 
 std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const StateReader& states) {
   if (!header.reproducible || !data_->provenance.same_bits(header.provenance)) return std::nullopt;
-  const fs::path path = data_->folder / StoreName::of(header.provenance, header.tokens).text;
+  const fs::path path = data_->folder / data_->name_of(header.tokens).text;
   bool kept = false;
   try {
     kept = data_->keep(path, header, states);

@@ -29,6 +29,10 @@ class PrefixStore {
   PrefixStore(std::filesystem::path folder, std::uint64_t limit, Provenance provenance, Warn warn);
   ~PrefixStore();
 
+  // The same folder under the same limit, with file names of its own: neither view finds what the
+  // other has put.
+  std::unique_ptr<PrefixStore> partition(std::string name) const;
+
   // The file with this provenance's bits that shares the most leading tokens, if any shares one.
   // It is marked as used, unless the match is the smaller part of both the file and `tokens`.
   std::optional<Match> find(std::span<const Token> tokens);

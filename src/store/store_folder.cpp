@@ -34,8 +34,10 @@ StoreName spell(const std::string& hash, std::size_t tokens, std::string maker) 
 
 }  // namespace
 
-StoreName StoreName::of(const Provenance& provenance, std::span<const Token> tokens) {
-  const std::uint64_t maker = hash_maker(provenance);
+StoreName StoreName::of(const Provenance& provenance, std::span<const Token> tokens,
+                        std::string_view partition) {
+  std::uint64_t maker = hash_maker(provenance);
+  if (!partition.empty()) maker = hash64(partition, maker);
   return spell(to_hex(hash64(std::as_bytes(tokens), maker)), tokens.size(),
                to_hex(maker).substr(0, kMakerDigits));
 }

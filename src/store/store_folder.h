@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/file.h"
@@ -17,13 +18,15 @@
 namespace kvfork {
 
 // "<hash of the tokens>-<their number>-<maker>-<check>.kvf". The maker stands for the format and
-// for all that decides the bits. The check keeps a user's names from passing for the store's.
+// for all that decides the bits, and for the partition. The check keeps a user's names from passing
+// for the store's.
 struct StoreName {
   std::string text;
   std::size_t tokens = 0;
   std::string maker;
 
-  static StoreName of(const Provenance& provenance, std::span<const Token> tokens);
+  static StoreName of(const Provenance& provenance, std::span<const Token> tokens,
+                      std::string_view partition = {});
   static std::optional<StoreName> parse(const std::string& text);
 };
 
