@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from kvfork import _native
+from kvfork._generation.grammar import Vocabulary
 from kvfork._progress import Progress, ProgressBar
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.tokenizer import Tokenizer
@@ -23,6 +24,7 @@ class Engine:
     tokenizer: Tokenizer
     chat_template: ChatTemplate
     sliding_window: int | None
+    vocabulary: Vocabulary
 
     def describe(self) -> ModelInfo:
         own = {"name": self.name, "end_token_ids": self.info.end_tokens}

@@ -7,6 +7,7 @@ from typing import Any
 from kvfork import _hub, _native
 from kvfork._arguments import as_bytes, as_count, as_string
 from kvfork._engine import Engine
+from kvfork._generation.grammar import Vocabulary
 from kvfork._progress import Progress, ProgressBar
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.files import TokenizerFiles, read_json
@@ -69,7 +70,8 @@ def _assemble(name: str, native: _native.Model, folder: Path) -> Engine:
     named_bos = files.named_tokens().get("bos_token") if backend else None
     tokenizer = Tokenizer(backend, named_bos or config.get("bos_token_id"))
     template = ChatTemplate(files, tokenizer)
-    return Engine(name, native, native.info, tokenizer, template, _sliding_window(config))
+    info, window = native.info, _sliding_window(config)
+    return Engine(name, native, info, tokenizer, template, window, Vocabulary(tokenizer, info))
 
 
 def _sliding_window(config: dict[str, Any]) -> int | None:

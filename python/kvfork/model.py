@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork import _documents, _hub, _prefixes
-from kvfork._arguments import as_choice, as_flag, as_path, as_token_ids, refuse
+from kvfork._arguments import as_choice, as_flag, as_path, as_string, as_token_ids, refuse
 from kvfork._engine import Engine
 from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
@@ -384,6 +384,15 @@ class Model:
     def store(self) -> Store | None:
         """Where `read` and `prefix` keep their work, if `load` was given a store."""
         return self._store
+
+    def partition(self, name: str) -> Model:
+        """A view of this model that reuses only what was computed under the same name.
+
+        Its prefixes and documents are refused elsewhere. Everything else is the one model's:
+        weights, threads, memory, `store`, `stats`, `clear_cache` and `close`.
+        """
+        native = self._engine.native.partition(as_string("name", name))
+        return Model(replace(self._engine, native=native), self._store)
 
     def info(self) -> ModelInfo:
         return self._engine.describe()

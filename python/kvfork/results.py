@@ -39,6 +39,8 @@ class Delta:
     token_ids: list[int]
     result: Generation | None = None
     """Set on the sample's last delta."""
+    logprobs: list[float] = field(default_factory=list)
+    top_logprobs: list[list[tuple[int, float]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
+from copy import copy
 from typing import Any, TypeAlias
 
 from kvfork import _native
 from kvfork._arguments import as_flag
 from kvfork._engine import Engine
+from kvfork._generation.grammar import Grammar, Guide
 from kvfork._generation.sample import Sample, refused
 from kvfork._generation.settings import CallSettings, RowSettings
 from kvfork._prompts import Prompt
@@ -30,13 +32,17 @@ class Call:
         stops: tuple[str, ...] = (),
         new_turn: bool = False,
     ) -> None:
-        """`stops` are added to every row's. With `new_turn`, the output is a text of its own."""
+        """`stops` are added to every row's, and with `new_turn` the output is a text of its own.
+
+        Neither applies to a row with a grammar, whose text must stay just as it was matched.
+        """
         self._engine = engine
         self._rows = rows
         self._settings = CallSettings(settings, rows)
         self._stops = stops
         self._new_turn = new_turn
         self._end_tokens = frozenset(engine.info.end_tokens)
+        self._guides: dict[tuple[Grammar, bool], Guide] = {}  # At their start, to be copied.
         self._requests: list[_native.GenerationRequest] = []
         # By request number, until they end, with the most tokens that each may make.
         self._running: dict[int, tuple[Sample, int]] = {}
@@ -46,11 +52,14 @@ class Call:
         as_flag("stream", stream)
         if self._rows and not self._settings.vary_by_row:
             # A bad setting is then the call's fault, not a row's.
-            probe = _native.GenerationRequest(
-                _native.Prompt([0]), **self._settings.of_row(0).native
+            shared = self._settings.of_row(0)
+            self._engine.native.check(
+                _native.GenerationRequest(_native.Prompt([0]), **shared.native)
             )
-            self._engine.native.check(probe)
-        outcomes = self._rows.try_map(lambda row: self._add(row, prompt_of), self._settings.errors)
+            self._guide(shared)
+        outcomes = self._rows.try_map(
+            lambda row: self._add(row, prompt_of, stream), self._settings.errors
+        )
         refusals = [
             refused(row, number, error)
             for row, error in enumerate(outcomes)
@@ -62,21 +71,40 @@ class Call:
         deltas = self._deltas(self._engine.native.start(requests), refusals, stream)
         return deltas if stream else self._collect(deltas)
 
-    def _add(self, row: int, prompt_of: Callable[[int, RowSettings], Prompt]) -> None:
+    def _add(
+        self, row: int, prompt_of: Callable[[int, RowSettings], Prompt], streaming: bool
+    ) -> None:
         settings, tokenizer = self._settings.of_row(row), self._engine.tokenizer
         if settings.stop:
             tokenizer.require()
         prompt = prompt_of(row, settings)
         native_prompt = prompt.native()
         end_tokens = frozenset() if settings.native.get("ignore_eos") else self._end_tokens
+        guide = self._guide(settings)
+        stops = () if guide else settings.stop + self._stops
+        at_start = self._new_turn and not guide
         for number in range(settings.n or 1):
-            request = _native.GenerationRequest(native_prompt, sample=number, **settings.native)
+            request = _native.GenerationRequest(
+                native_prompt,
+                sample=number,
+                mask=guide.first_mask if guide else None,
+                in_parts=streaming or bool(stops),
+                **settings.native,
+            )
             if number == 0:
                 self._engine.native.check(request)
-            text = Detokenizer(tokenizer, at_start=self._new_turn) if tokenizer.available else None
-            sample = Sample(row, number, prompt, text, settings.stop + self._stops, end_tokens)
+            text = Detokenizer(tokenizer, at_start=at_start) if tokenizer.available else None
+            sample = Sample(row, number, prompt, text, stops, end_tokens, copy(guide))
             self._running[len(self._requests)] = sample, settings.max_new_tokens
             self._requests.append(request)
+
+    def _guide(self, settings: RowSettings) -> Guide | None:
+        if settings.grammar is None:
+            return None
+        key = settings.grammar, bool(settings.native.get("ignore_eos"))
+        if key not in self._guides:
+            self._guides[key] = Guide(self._engine.vocabulary, key[0], ignore_eos=key[1])
+        return self._guides[key]
 
     def _deltas(
         self, native: _native.GenerationStream, refusals: list[Delta], streaming: bool
@@ -84,14 +112,15 @@ class Call:
         try:
             with self._engine.working(self._settings.progress, "Generating") as bar:
                 yield from refusals
-                made, most = 0, sum(limit for _, limit in self._running.values())
+                most = sum(limit for _, limit in self._running.values())
                 while self._running:
                     for part in native.poll(_POLL_SECONDS):
                         if part.row not in self._running:
                             continue
                         sample, limit = self._running[part.row]
+                        if (mask := sample.mask_after(part)) is not None:
+                            native.guide(part.row, mask)
                         delta = sample.add(part)
-                        made += len(delta.token_ids)
                         if delta.result is not None:
                             most -= limit - len(sample)
                             self._end(native, part, delta.index, delta.result)
@@ -101,7 +130,8 @@ class Call:
                             yield delta
                     if bar.enabled:
                         read, to_read = native.progress
-                        bar.update(read + made, to_read + most)
+                        made = native.generated_tokens  # With any past a stop string.
+                        bar.update(read + made, to_read + max(made, most))
         finally:
             native.cancel()
 

@@ -3,6 +3,7 @@
 from collections.abc import Set
 
 from kvfork import _native
+from kvfork._generation.grammar import Guide
 from kvfork._prompts import Prompt
 from kvfork._text.incremental import Detokenizer, StopScanner
 from kvfork.errors import Error
@@ -21,6 +22,7 @@ class Sample:
         detokenizer: Detokenizer | None,
         stops: tuple[str, ...],
         end_tokens: Set[int],
+        guide: Guide | None,
     ) -> None:
         self._index = index
         self._number = number
@@ -29,6 +31,9 @@ class Sample:
         self._detokenizer = detokenizer
         self._scanner = StopScanner(stops)
         self._end_tokens = end_tokens
+        self._guide = guide
+        self._is_complete = False  # By its grammar.
+        self._grammar_error: Error | None = None
         self._texts: list[str] = []
         self._token_ids: list[int] = []
         self._logprobs: list[float] = []
@@ -37,15 +42,31 @@ class Sample:
     def __len__(self) -> int:
         return len(self._token_ids)
 
+    def mask_after(self, part: _native.Generation) -> _native.TokenMask | None:
+        """What the engine waits for, if the row has a grammar and goes on. Call before `add`."""
+        if self._guide is None or not part.tokens:
+            return None
+        try:
+            mask = self._guide.after(part.tokens[0])  # The engine makes one for each mask.
+        except Error as error:
+            self._grammar_error = error.with_traceback(None)
+            return None
+        self._is_complete = mask is None
+        return mask
+
     def add(self, part: _native.Generation) -> Delta:
-        token_ids, ended = part.tokens, part.finish_reason
-        text, used = self._read(token_ids, last=ended is not None)
+        token_ids = part.tokens
+        ended = bool(part.finish_reason or self._is_complete or self._grammar_error)
+        text, used = self._read(token_ids, last=ended)
+        logprobs, top_logprobs = part.logprobs[:used], part.top_logprobs[:used]
         self._texts.append(text)
         self._token_ids += token_ids[:used]
-        self._logprobs += part.logprobs[:used]
-        self._top_logprobs += part.top_logprobs[:used]
+        self._logprobs += logprobs
+        self._top_logprobs += top_logprobs
         result = self._result(part) if ended or self._scanner.stopped else None
-        return Delta(self._index, self._number, text, token_ids[:used], result)
+        return Delta(
+            self._index, self._number, text, token_ids[:used], result, logprobs, top_logprobs
+        )
 
     def _read(self, token_ids: list[int], *, last: bool) -> tuple[str, int]:
         """The text that is now certain, and how many tokens come before any stop has been met."""
@@ -63,8 +84,10 @@ class Sample:
 
     def _result(self, part: _native.Generation) -> Generation:
         reason: FinishReason = "stop"
-        error = None
-        if not self._scanner.stopped and part.finish_reason != "stop":
+        error = self._grammar_error
+        if error:
+            reason = "error"
+        elif not (self._scanner.stopped or self._is_complete or part.finish_reason == "stop"):
             error = None if part.finish_reason == "length" else _error_of(part)
             reason = "error" if error else "length"
         return Generation(

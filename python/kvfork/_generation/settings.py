@@ -17,6 +17,7 @@ from kvfork._arguments import (
     plain,
     refuse,
 )
+from kvfork._generation.grammar import Grammar, as_regex, as_schema
 from kvfork._progress import Progress, as_progress
 from kvfork._rows import Array, OnError, Rows
 from kvfork.errors import InputError
@@ -46,6 +47,8 @@ class GenerationSettings(TypedDict, total=False):
     stop: PerRow[str | Sequence[str]]
     ignore_eos: PerRow[bool]
     top_logprobs: PerRow[int]
+    json_schema: PerRow[Mapping[str, Any]]
+    regex: PerRow[str]
     draft: PerRow[bool]
     errors: OnError
     progress: Progress
@@ -61,6 +64,7 @@ class RowSettings:
     """Keywords of `_native.GenerationRequest`."""
     stop: tuple[str, ...]
     n: int | None
+    grammar: Grammar | None
 
     @property
     def max_new_tokens(self) -> int:
@@ -96,7 +100,16 @@ class CallSettings:
         for name, column in self._by_row.items():
             if column[row] is not None:
                 values[name] = _CONVERTERS[name](name, column[row])
-        return RowSettings(values, stop=values.pop("stop", ()), n=values.pop("n", None))
+        stop, n = values.pop("stop", ()), values.pop("n", None)
+        schema, regex = values.pop("json_schema", None), values.pop("regex", None)
+        if schema and regex:
+            raise InputError("json_schema and regex are both given; give one of the two")
+        if (grammar := schema or regex) and stop:
+            raise InputError(
+                f"stop is given with {grammar.setting}, and could cut the text before it is "
+                "valid; leave stop out"
+            )
+        return RowSettings(values, stop, n, grammar)
 
     def samples_of_row(self, row: int) -> int | None:
         """A row's `n`, even if the row is bad: its result keeps the shape that was asked for."""
@@ -155,6 +168,8 @@ _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
     "stop": _as_stops,
     "ignore_eos": as_flag,
     "top_logprobs": as_count,
+    "json_schema": as_schema,
+    "regex": as_regex,
     "draft": as_flag,
     "n": _as_samples,
 }

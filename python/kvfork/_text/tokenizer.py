@@ -49,6 +49,12 @@ class Tokenizer:
         """Without a tokenizer, token ids pass through and strings are refused."""
         return self._backend is not None
 
+    @property
+    def unused_id(self) -> int:
+        """A token of the backend's that is not the model's, and has no text."""
+        self.require()
+        return self._spacer_id
+
     def require(self) -> tokenizers.Tokenizer:
         if self._backend is None:
             raise InputError(

@@ -1,5 +1,6 @@
 """The settings of generation. Those that are not given are left to the library's defaults."""
 
+import json
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ import click
 import kvfork
 from kvfork.cli.failures import WrongCallError, in_flags
 from kvfork.cli.options.bundle import Decorator, bundle
+from kvfork.cli.text_files import read_text
 
 
 def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
@@ -21,7 +23,20 @@ def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
 def _given(**settings: Any) -> dict[str, Any]:
     settings["stop"] = list(settings["stop"]) or None
     settings["ignore_eos"] = settings["ignore_eos"] or None
+    if settings["json_schema"] is not None:
+        settings["json_schema"] = _read_schema(settings["json_schema"])
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def _read_schema(path: str) -> dict[str, Any]:
+    advice = 'give --json-schema a file such as {"type": "object"}'
+    try:
+        schema = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise WrongCallError(f"{path} is not JSON ({error}): {advice}") from None
+    if not isinstance(schema, dict):
+        raise WrongCallError(f"{path} does not hold a JSON object: {advice}")
+    return schema
 
 
 def _count(flag: str, meaning: str) -> Decorator:
@@ -47,5 +62,12 @@ generation_options = bundle(
     _number("--frequency-penalty", "The same, for each time that they are in it."),
     click.option("--stop", metavar="TEXT", multiple=True, help="End here. May be repeated."),
     click.option("--ignore-eos", is_flag=True, help="Go on after an end token."),
+    click.option(
+        "--json-schema",
+        type=click.Path(exists=True, dir_okay=False),
+        metavar="FILE",
+        help="Write only JSON that is valid under this schema.",
+    ),
+    click.option("--regex", metavar="PATTERN", help="Write only text that matches this in full."),
     _count("--top-logprobs", "Report this many likeliest tokens at each step."),
 )
