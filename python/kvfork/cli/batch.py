@@ -1,23 +1,23 @@
 """The frame of every command that works through a file: read, run, write, report."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import click
 
 import kvfork
 from kvfork.cli import failures, tables, terminal
-from kvfork.cli.in_order import map_in_order
+from kvfork.cli.jobs import Finished, Outcome, Prepare, run_rows
+from kvfork.cli.options.model import ModelOptions
 from kvfork.cli.tables import ERROR, Record, Row
 
-# Turns a row's fields into one result or more, or raises kvfork.Error. Called from many threads.
-Work = Callable[[Mapping[str, Any]], Sequence[Record]]
+Show: TypeAlias = Callable[[Row, Sequence[Record]], None]
+# Opens a second output, which is shown each row's records.
+View: TypeAlias = Callable[[kvfork.ModelInfo], AbstractContextManager[Show]]
 
 _MAX_REPORTS = 20
-_SPARE_CACHE_BYTES = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -42,50 +42,58 @@ class Batch:
         table: tables.Table,
         failure: Record,
         occasional: Sequence[str] = (),
+        numbered: bool = False,
     ) -> None:
         """`failure` is the result of a row that fails, and so names what every result has.
 
-        Some results may have the `occasional` names too.
+        Some results may have the `occasional` names too. With `numbered`, a record's "row" is
+        its row's place in the table.
         """
         self._options = options
         self._table = table
         self._failure = failure
+        self._numbered = numbered
         self._columns = tables.output_columns(table, (*occasional, *failure))
 
-    def run(self, model: kvfork.Model, work: Work, job: Any) -> None:
-        """`job` is all but the model and the row that decides a result; --resume compares it."""
+    def run(self, loader: ModelOptions, prepare: Prepare, view: View | None = None) -> None:
         options, table = self._options, self._table
-        total = None
-        if terminal.is_watched():
-            total = tables.count_rows(options.file, options.schema, options.reading)
-
-        job = [model.info().fingerprint, job]
-        with tables.open_writer(options.destination, table, self._columns, job) as writer:
-            rows, failed = writer.done_before.rows, writer.done_before.failed
-            if rows:
-                terminal.note(f"resuming after {terminal.counted(rows, 'row')}")
-            finished = map_in_order(partial(self._results, work), table.rows, options.batch_size)
-            with closing(finished), terminal.progress_bar("rows", total, rows) as bar:
-                for row, results in finished:
-                    writer.write(row, results)
-                    bar.update()
-                    rows += 1
-                    if rows % options.batch_size == 0:
-                        _trim_cache(model)
-                    if error := results[0][ERROR]:
-                        failed += 1
-                        if failed - writer.done_before.failed <= _MAX_REPORTS:
-                            terminal.report(f"{table.name}, {error}")
+        with ExitStack() as stack:
+            model = stack.enter_context(loader.load())
+            job, info = prepare(model), model.info()
+            identity = [info.fingerprint, job.identity]
+            writer = stack.enter_context(
+                tables.open_writer(options.destination, table, self._columns, identity)
+            )
+            outputs = [writer.write, *([stack.enter_context(view(info))] if view else [])]
+            finished = run_rows(model, job, table.rows, options.batch_size)
+            rows, failed = self._write(finished, outputs, writer.done_before)
         self._conclude(rows, failed)
 
-    def _results(self, work: Work, row: Row) -> Sequence[Record]:
-        problem = row.problem
-        if problem is None:
-            try:
-                return [{**result, ERROR: None} for result in work(row.fields)]
-            except kvfork.Error as error:
-                problem = failures.in_flags(str(error))
-        return [{**self._failure, ERROR: f"line {row.line}: {problem}"}]
+    def _write(self, finished: Finished, outputs: list[Show], done: tables.Done) -> tuple[int, int]:
+        """Returns how many rows the output now has, and how many of them failed."""
+        options, rows, failed, total = self._options, done.rows, done.failed, None
+        if rows:
+            terminal.note(f"resuming after {terminal.counted(rows, 'row')}")
+        if terminal.is_watched():
+            total = tables.count_rows(options.file, options.schema, options.reading)
+        with closing(finished), terminal.progress_bar("rows", total, rows) as bar:
+            for row, outcome in finished:
+                records = self._records(row, rows, outcome)
+                for output in outputs:
+                    output(row, records)
+                bar.update()
+                rows += 1
+                if error := records[0][ERROR]:
+                    failed += 1
+                    if failed - done.failed <= _MAX_REPORTS:
+                        terminal.report(f"{self._table.name}, {error}")
+        return rows, failed
+
+    def _records(self, row: Row, number: int, outcome: Outcome) -> list[Record]:
+        place = {"row": number} if self._numbered else {}
+        if isinstance(outcome, str):
+            return [{**self._failure, **place, ERROR: f"line {row.line}: {outcome}"}]
+        return [{**result, **place, ERROR: None} for result in outcome]
 
     def _conclude(self, rows: int, failed: int) -> None:
         path = self._options.destination.path
@@ -99,10 +107,3 @@ class Batch:
                 f"the field {ERROR!r} of each says why"
             )
             raise click.exceptions.Exit(failures.FAILED)
-
-
-def _trim_cache(model: kvfork.Model) -> None:
-    """Finished rows are seldom of use again, yet they would fill the whole memory budget."""
-    stats = model.stats()
-    if stats.kv_bytes - stats.held_kv_bytes > max(_SPARE_CACHE_BYTES, model.info().weight_bytes):
-        model.clear_cache()

@@ -14,8 +14,8 @@ INTERRUPTED = 128 + signal.SIGINT
 PIPE_CLOSED = 128 + signal.SIGPIPE
 
 _KEYWORD = re.compile(
-    r"\b(adapter|device|dtype|memory|on_mismatch|revision|store_limit|threads|truncate)"
-    r'=(?:"([\w:.]+)")?'
+    r"\b(adapter|device|dtype|memory|on_mismatch|revision|store_limit|stride|threads|truncate"
+    r'|window)=(?:"([\w:.]+)")?'
 )
 
 
@@ -40,6 +40,15 @@ def naming(path: str | None) -> Iterator[None]:
         raise CommandError(f"{path}: {in_flags(str(error))}") from None
 
 
+@contextmanager
+def blaming_flags(flags: Iterable[str]) -> Iterator[None]:
+    """For a trial of the flags, so that a bad one is refused once and does not fail every row."""
+    try:
+        yield
+    except kvfork.InputError as error:
+        raise WrongCallError(in_flags(str(error), flags)) from None
+
+
 def in_flags(message: str, flags: Iterable[str] = ()) -> str:
     """Rewords the library's advice for the command line: truncate="left" is --truncate left.
 
@@ -47,9 +56,10 @@ def in_flags(message: str, flags: Iterable[str] = ()) -> str:
     """
     message = _KEYWORD.sub(lambda match: f"{_flag(match[1])} {match[2] or ''}".rstrip(), message)
     message = re.sub(r"\b([Rr]aise) memory\b", r"\1 --memory", message)
+    message = message.replace("bos=True", "--bos").replace("bos=False", "--no-bos")
     for name in flags:
         # A name without an underscore may also be a plain word, except as the message's subject.
-        pattern = rf"\b{name}\b" if "_" in name else rf"^{name}(?= is )"
+        pattern = rf"\b{name}\b" if "_" in name else rf"^{name}(?= (is|must) )"
         message = re.sub(pattern, _flag(name), message)
     return message
 

@@ -84,6 +84,16 @@ class TextFile:
                 raise CommandError(f"{self.name}, line {line.number}: {line.problem}")
             yield line.text
 
+    def read(self) -> str:
+        text = io.StringIO()
+        for line in self.sound_lines():
+            text.write(line)
+            if text.tell() > MAX_CHARACTERS:
+                raise CommandError(
+                    f"{self.name} has more than {MAX_CHARACTERS:,} characters: give a part of it"
+                )
+        return text.getvalue()
+
     def _read_line(self) -> str:
         try:
             return self._text.readline(MAX_CHARACTERS + 1)
@@ -122,17 +132,11 @@ def open_text(path: str, encoding: str | None = None) -> Iterator[TextFile]:
 
 def read_text(path: str, encoding: str | None = None) -> str:
     """The whole of a file that has some text in it."""
-    text = io.StringIO()
     with open_text(path, encoding) as file:
-        for line in file.sound_lines():
-            text.write(line)
-            if text.tell() > MAX_CHARACTERS:
-                raise CommandError(
-                    f"{file.name} has more than {MAX_CHARACTERS:,} characters: give a part of it"
-                )
-    if not text.getvalue().strip():
+        text = file.read()
+    if not text.strip():
         raise CommandError(f"{file.name} has no text in it")
-    return text.getvalue()
+    return text
 
 
 def read_text_or_saved(path: str, encoding: str | None = None) -> str | Path:

@@ -48,6 +48,13 @@ def generate(run, gpt2_folder):
 
 
 @pytest.fixture
+def on_gpt2(run, gpt2_folder):
+    """Any command on the tiny GPT-2."""
+    common = ("--model", gpt2_folder, "--threads", 1)
+    return lambda command, *arguments, **options: run(command, *common, *arguments, **options)
+
+
+@pytest.fixture
 def ask(run, llama_folder):
     """`kvfork ask` on the tiny Llama, for 6 tokens."""
     common = ("--model", llama_folder, "--threads", 1, "--max-new-tokens", 6)

@@ -1,24 +1,13 @@
-import csv
 import json
 from pathlib import Path
 
 import pytest
 import tiny_models
+from row_files import read_csv, write_rows
 
 import kvfork
 
 PROMPTS = ["The old ferry", tiny_models.prose(60), "Zoë said “tea”", "Why"]
-
-
-def write_rows(*rows, name="rows.jsonl"):
-    lines = (row if isinstance(row, str) else json.dumps(row) for row in rows)
-    Path(name).write_text("\n".join(lines) + "\n", encoding="utf-8")
-    return name
-
-
-def read_csv(name):
-    with Path(name).open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def assert_equal(records, generations):
@@ -147,7 +136,7 @@ def test_a_learned_prefix_comes_first(generate, gpt2):
 
 
 def test_finished_rows_do_not_pile_up_in_the_cache(generate, monkeypatch):
-    monkeypatch.setattr("kvfork.cli.batch._SPARE_CACHE_BYTES", 0)
+    monkeypatch.setattr("kvfork.cli.jobs._SPARE_CACHE_BYTES", 0)
     at_the_end = []
     close = kvfork.Model.close
     monkeypatch.setattr(

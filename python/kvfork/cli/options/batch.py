@@ -39,9 +39,7 @@ encoding_option = click.option(
 )
 
 
-def batch_options(schema: tables.Schema, *column_fields: str) -> Decorator:
-    """Each of `column_fields`, such as "context", gets a flag that names its column in a table."""
-
+def batch_options(schema: tables.Schema) -> Decorator:
     def build(
         *,
         file: str,
@@ -52,7 +50,7 @@ def batch_options(schema: tables.Schema, *column_fields: str) -> Decorator:
         text_column: str | None,
         **reading: Any,
     ) -> BatchOptions:
-        columns = {field: reading.pop(f"{field}_column") for field in column_fields}
+        columns = {field: reading.pop(f"{field}_column") for field in schema.column_fields}
         columns[schema.text] = text_column
         named = {field: column for field, column in columns.items() if column is not None}
         return BatchOptions(
@@ -78,7 +76,7 @@ def batch_options(schema: tables.Schema, *column_fields: str) -> Decorator:
         click.option("--text-column", metavar="NAME", help="The column that holds the text."),
         *(
             click.option(f"--{field}-column", metavar="NAME", help=f"The column of the {field}.")
-            for field in column_fields
+            for field in schema.column_fields
         ),
         click.option(
             "--keep", metavar="NAME", multiple=True, help="Pass a field through. May be repeated."

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import kvfork
-from kvfork.cli.failures import WrongCallError, in_flags
+from kvfork.cli.failures import blaming_flags
 from kvfork.cli.options.bundle import Decorator, bundle
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -23,10 +23,8 @@ class ModelOptions:
     memory: str | None
 
     def load(self, **store: Any) -> kvfork.Model:
-        try:
+        with blaming_flags([*asdict(self), *store]):
             return kvfork.load(**asdict(self), **store)
-        except kvfork.InputError as error:
-            raise WrongCallError(in_flags(str(error), [*asdict(self), *store])) from None
 
 
 def model_options(default: str = DEFAULT_MODEL) -> Decorator:

@@ -32,18 +32,22 @@ class PrefixOptions:
         return source
 
     def load(
-        self, model: kvfork.Model, source: str | Path | None, **text_options: Any
-    ) -> kvfork.Prefix | None:
-        """The second half. `source` is what `read` returned."""
+        self, model: kvfork.Model, source: str | Path | None, tokens: dict[str, Any]
+    ) -> tuple[kvfork.Prefix | None, dict[str, Any]]:
+        """The second half. `source` is what `read` returned.
+
+        Also returns those of the `tokens` flags that are left for the rows: BOS precedes a text.
+        """
+        after_text = {name: value for name, value in tokens.items() if name != "bos"}
         if isinstance(source, Path):
-            return model.load_prefix(source, on_mismatch=self.on_mismatch)
+            return model.load_prefix(source, on_mismatch=self.on_mismatch), after_text
         learned = None
         if self.learned_prefix is not None:
             learned = model.load_learned_prefix(self.learned_prefix)
         if source is None:
-            return learned
+            return learned, tokens
         with naming(self.prefix_file):
-            return model.prefix(source, prefix=learned, **text_options)
+            return model.prefix(source, prefix=learned, **tokens), after_text
 
 
 def prefix_identity(prefix: kvfork.Prefix | None) -> list[int] | str | None:

@@ -6,18 +6,21 @@ results to the writer that `open_writer` makes for a `Destination`.
 
 from kvfork.cli.tables.formats import ERROR, Record
 from kvfork.cli.tables.reader import FORMATS, count_rows, open_table
+from kvfork.cli.tables.resume import Done
 from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table
-from kvfork.cli.tables.writer import Destination, open_writer, output_columns
+from kvfork.cli.tables.writer import Destination, check_output, open_writer, output_columns
 
 __all__ = [
     "ERROR",
     "FORMATS",
     "Destination",
+    "Done",
     "ReadOptions",
     "Record",
     "Row",
     "Schema",
     "Table",
+    "check_output",
     "count_rows",
     "open_table",
     "open_writer",

@@ -55,9 +55,12 @@ class _Columns:
         }
         for name, index in self.kept.items():
             if folded(name) in schema.fields and index not in asked_for:
+                way_out = "give the rows as JSON Lines"
+                if folded(name) in schema.column_fields:
+                    way_out = f"give --{folded(name)}-column {name!r}"
                 terminal.warn(
                     f"{table}: the column {name!r} only passes through; "
-                    "to set it for each row, give the rows as JSON Lines"
+                    f"to set it for each row, {way_out}"
                 )
 
     def row(self, record: Record) -> Row:

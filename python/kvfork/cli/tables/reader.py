@@ -14,7 +14,7 @@ from kvfork.cli.tables.json_rows import read_json
 from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table, folded
 from kvfork.cli.text_files import Line, TextFile, can_reread, open_text
 
-FORMATS = ("lines", "json", "csv")
+FORMATS = ("lines", "json", "csv", "whole")
 
 _SUFFIXES = {
     ".csv": "csv",
@@ -38,7 +38,9 @@ def open_table(path: str, schema: Schema, options: ReadOptions) -> Iterator[Tabl
         if form is None:
             form, head = _tell_format(file, lines, schema, options)
             lines = chain(head, lines)
-        read = {"lines": _read_lines, "json": read_json, "csv": read_csv}[form]
+        if form == "whole":
+            lines = iter([Line(1, file.read())])
+        read = {"json": read_json, "csv": read_csv}.get(form, _read_lines)
         yield read(file.name, lines, schema, options)
 
 

@@ -15,6 +15,8 @@ class Schema:
     text_names: tuple[str, ...]
     # The other fields that a JSON row may have.
     fields: frozenset[str] = frozenset()
+    # Those of them that get a flag, such as --context-column, to take them from a table.
+    column_fields: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:

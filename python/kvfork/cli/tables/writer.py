@@ -33,21 +33,27 @@ class Destination:
             if self.resume:
                 raise WrongCallError("--resume needs --output, the file to go on with")
             return
-        if self.path.suffix.lower() not in (".jsonl", ".csv"):
-            raise WrongCallError(f"--output {self.path}: the name must end in .jsonl or .csv")
-        if not self.path.parent.is_dir():
-            raise CommandError(f"--output {self.path}: there is no folder {self.path.parent}")
-        if self.path.exists():
-            status = self.path.stat()
-            if any(_is_same_file(status, each) for each in inputs):
-                raise WrongCallError(f"--output {self.path} is also an input: choose another name")
-            self.protect(status.st_size)
+        self.protect(check_output("--output", self.path, (".jsonl", ".csv"), inputs))
 
     def protect(self, size: int) -> None:
         if size and not (self.overwrite or self.resume):
             raise WrongCallError(
                 f"{self.path} exists: --resume goes on with it, and --overwrite replaces it"
             )
+
+
+def check_output(flag: str, path: Path, suffixes: Sequence[str], inputs: Sequence[str]) -> int:
+    """Refuses a path that must not be written. Returns the size of what is there."""
+    if path.suffix.lower() not in suffixes:
+        raise WrongCallError(f"{flag} {path}: the name must end in {' or '.join(suffixes)}")
+    if not path.parent.is_dir():
+        raise CommandError(f"{flag} {path}: there is no folder {path.parent}")
+    if not path.exists():
+        return 0
+    status = path.stat()
+    if any(_is_same_file(status, each) for each in inputs):
+        raise WrongCallError(f"{flag} {path} is also an input: choose another name")
+    return status.st_size
 
 
 class ResultWriter:

@@ -1,0 +1,130 @@
+"""`kvfork branch`: tries other tokens at each position of each row of a file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+import kvfork
+from kvfork.cli import failures, tables, terminal
+from kvfork.cli.batch import Batch, BatchOptions
+from kvfork.cli.fields import given, one_text, with_number_keys
+from kvfork.cli.jobs import Job
+from kvfork.cli.options.batch import batch_options
+from kvfork.cli.options.model import ModelOptions, model_options
+from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
+from kvfork.cli.options.text import token_options
+from kvfork.cli.text_files import read_text
+
+_SCHEMA = tables.Schema(
+    text_names=("text", "prompt"),
+    fields=frozenset({"candidates", "allow", "next_top", "bos", "special_tokens"}),
+)
+_FAILURE = dict.fromkeys(
+    ["index", "token_ids", "texts", "logprob", "merged", "next_top", "text_token_ids", "offsets"]
+)
+_NEEDS_CANDIDATES = "give --candidates, or JSON rows that have the field candidates"
+
+
+@click.command()
+@batch_options(_SCHEMA)
+@click.option(
+    "--candidates",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Try this many likeliest tokens at each position.",
+)
+@click.option(
+    "--allow-words",
+    type=click.Path(exists=True, dir_okay=False),
+    metavar="FILE",
+    help="Try only these words, one on each line.",
+)
+@click.option(
+    "--next-top",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Report this many likeliest tokens after each candidate.",
+)
+@prefix_options
+@token_options
+@model_options()
+def branch(
+    *,
+    rows: BatchOptions,
+    candidates: int | None,
+    allow_words: str | None,
+    next_top: int | None,
+    before: PrefixOptions,
+    tokens: dict[str, Any],
+    loader: ModelOptions,
+) -> None:
+    """Try other tokens at each position of each text in a file.
+
+    FILE has a text on each line, or is JSON Lines or a CSV table; - is standard input. A JSON row
+    may list options by position, as in {"text": "The cat", "candidates": {"0": [" dog", " owl"]}}.
+    """
+    source = before.read(rows)
+    words = None if allow_words is None else read_text(allow_words, rows.reading.encoding).split()
+
+    def prepare(model: kvfork.Model) -> Job:
+        prefix, row_tokens = before.load(model, source, tokens)
+        allow = None if words is None else _word_ids(model, words)
+        settings = row_tokens | given(candidates=candidates, allow=allow, next_top=next_top)
+        with failures.blaming_flags(settings):
+            _branch(model, None, {"text": [0], "candidates": 1, **settings})
+
+        def work(fields: Mapping[str, Any]) -> list[tables.Record]:
+            return [_branch(model, prefix, {**settings, **fields})]
+
+        return Job(work, ["branch", prefix_identity(prefix), settings])
+
+    with rows.open_table(before.prefix_file, allow_words) as table:
+        if candidates is None and table.format != "json":
+            raise failures.WrongCallError(f"there is nothing to try: {_NEEDS_CANDIDATES}")
+        Batch(rows, table, _FAILURE).run(loader, prepare)
+
+
+def _branch(
+    model: kvfork.Model, prefix: kvfork.Prefix | None, arguments: dict[str, Any]
+) -> tables.Record:
+    text = one_text("text", arguments.pop("text", None))
+    if "candidates" not in arguments:
+        raise kvfork.InputError(f"the row has nothing to try: {_NEEDS_CANDIDATES}")
+    candidates, k = with_number_keys(arguments.pop("candidates")), arguments.pop("next_top", None)
+    if k is not None and not (type(k) is int and 1 <= k <= model.vocab_size):
+        raise kvfork.InputError(f"next_top must be a whole number from 1 to {model.vocab_size}")
+
+    found = model.branch(text, candidates, prefix=prefix, progress=False, **arguments)
+    next_top = []
+    if k is not None:
+        ids, logprobs = (array.tolist() for array in found.next_top(k, progress=False))
+        next_top = [list(zip(*row, strict=True)) for row in zip(ids, logprobs, strict=True)]
+    return {
+        "index": found.index.tolist(),
+        "token_ids": found.token_ids,
+        # A text of ids may be for a model with no tokenizer.
+        "texts": list(map(model.detokenize, found.token_ids)) if isinstance(text, str) else None,
+        "logprob": found.logprob.tolist(),
+        "merged": found.merged.tolist(),
+        "next_top": next_top,
+        "text_token_ids": found.text_token_ids,
+        "offsets": found.offsets,
+    }
+
+
+def _word_ids(model: kvfork.Model, words: list[str]) -> list[int]:
+    """The token of each word that has one to itself in the middle of a sentence."""
+    lead = len(model.tokenize("a"))
+    spelled = {word: model.tokenize(f"a {word}")[lead:] for word in words}
+    longer = [word for word, ids in spelled.items() if len(ids) != 1]
+    if len(longer) == len(spelled):
+        raise failures.CommandError(
+            "no word of --allow-words is a single token: list them as the candidates of JSON rows"
+        )
+    if longer:
+        terminal.warn(
+            f"--allow-words: {len(longer):,} of {len(spelled):,} words, such as {longer[0]!r}, "
+            "take several tokens and are left out"
+        )
+    return sorted({ids[0] for ids in spelled.values() if len(ids) == 1})

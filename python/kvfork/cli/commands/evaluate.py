@@ -1,0 +1,16 @@
+"""`kvfork eval`: lm-evaluation-harness, with kvfork as its backend."""
+
+import click
+
+from kvfork.cli.failures import CommandError
+
+
+@click.command("eval", add_help_option=False, context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def evaluate(arguments: tuple[str, ...]) -> None:
+    """Run lm-evaluation-harness, which takes all the arguments."""
+    try:
+        from kvfork.integrations.lm_eval import main
+    except ImportError as error:  # It names the extra.
+        raise CommandError(str(error)) from None
+    main(arguments)

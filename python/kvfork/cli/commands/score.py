@@ -1,0 +1,72 @@
+"""`kvfork score`: how likely each row of a file is."""
+
+from collections.abc import Mapping
+from dataclasses import fields as attributes
+from typing import Any
+
+import click
+
+import kvfork
+from kvfork.cli import failures, tables
+from kvfork.cli.batch import Batch, BatchOptions
+from kvfork.cli.fields import given, one_text
+from kvfork.cli.jobs import Job
+from kvfork.cli.options.batch import batch_options
+from kvfork.cli.options.model import ModelOptions, model_options
+from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
+from kvfork.cli.options.text import token_options, truncate_option, window_options
+
+_SCHEMA = tables.Schema(
+    text_names=("text", "prompt"),
+    fields=frozenset(
+        {"context", "top_logprobs", "window", "stride", "truncate", "bos", "special_tokens"}
+    ),
+    column_fields=("context",),
+)
+_FAILURE = {each.name: None for each in attributes(kvfork.Score) if each.name != tables.ERROR}
+
+
+@click.command()
+@batch_options(_SCHEMA)
+@prefix_options
+@click.option("--top-logprobs", type=int, metavar="N", help="Report this many likeliest tokens.")
+@window_options
+@truncate_option
+@token_options
+@model_options()
+def score(
+    *,
+    rows: BatchOptions,
+    before: PrefixOptions,
+    top_logprobs: int | None,
+    windows: dict[str, Any],
+    truncate: str | None,
+    tokens: dict[str, Any],
+    loader: ModelOptions,
+) -> None:
+    """Give the log-probability of each text in a file.
+
+    FILE has a text on each line, or is JSON Lines or a CSV table; - is standard input. A row's
+    context comes first and is not scored, as in {"context": "We drank some", "text": " tea"}.
+    """
+    flags = windows | given(top_logprobs=top_logprobs, truncate=truncate)
+    source = before.read(rows)
+
+    def prepare(model: kvfork.Model) -> Job:
+        with failures.blaming_flags(flags | tokens):
+            model.score([0, 0], **flags, **tokens)
+        prefix, row_tokens = before.load(model, source, tokens)
+        settings = flags | row_tokens
+
+        def work(fields: Mapping[str, Any]) -> list[tables.Record]:
+            own = {**settings, **fields}
+            text = one_text("text", own.pop("text", None))
+            if "context" in own:
+                one_text("context", own["context"])
+            result = model.score(text, prefix=prefix, progress=False, **own)
+            return [{name: getattr(result, name) for name in _FAILURE}]
+
+        return Job(work, ["score", prefix_identity(prefix), settings])
+
+    with rows.open_table(before.prefix_file) as table:
+        Batch(rows, table, _FAILURE).run(loader, prepare)

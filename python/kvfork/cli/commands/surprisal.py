@@ -1,0 +1,75 @@
+"""`kvfork surprisal`: how unexpected each word of a file is."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+import kvfork
+from kvfork.cli import failures, tables
+from kvfork.cli.batch import Batch, BatchOptions
+from kvfork.cli.fields import one_text
+from kvfork.cli.jobs import Job
+from kvfork.cli.options.batch import batch_options
+from kvfork.cli.options.model import ModelOptions, model_options
+from kvfork.cli.options.text import window_options
+from kvfork.cli.surprisal_page import check_page, open_page
+
+_SCHEMA = tables.Schema(
+    text_names=("text", "prompt"),
+    fields=frozenset({"context", "bos", "window", "stride"}),
+    column_fields=("context",),
+)
+_FAILURE = dict.fromkeys(kvfork.WordSurprisal.__annotations__)
+
+
+@click.command()
+@batch_options(_SCHEMA)
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="OUT",
+    help="Also write a page that shades each word.",
+)
+@click.option("--bos/--no-bos", default=True, help="Start with BOS, as by default, or without.")
+@window_options
+@model_options()
+def surprisal(
+    *,
+    rows: BatchOptions,
+    html: Path | None,
+    bos: bool,
+    windows: dict[str, Any],
+    loader: ModelOptions,
+) -> None:
+    """Give the surprisal of each word in a file, in bits.
+
+    FILE has a text on each line, or is JSON Lines or a CSV table; - is standard input. With
+    --input-format whole, it is all one text.
+    """
+    settings = {"bos": bos, **windows}
+    if html is not None:
+        check_page(html, rows)
+
+    def prepare(model: kvfork.Model) -> Job:
+        with failures.blaming_flags(settings):
+            model.surprisal("a", **settings)
+
+        def work(fields: Mapping[str, Any]) -> Sequence[tables.Record]:
+            own = {**settings, **fields}
+            text = one_text("text", own.pop("text", None))
+            if not isinstance(text, str):
+                raise kvfork.InputError("token ids have no words; give the text as a string")
+            if "context" in own:
+                one_text("context", own["context"])
+            if not (words := model.surprisal(text, progress=False, **own)):
+                raise kvfork.InputError("the text has no words")
+            return words
+
+        return Job(work, ["surprisal", settings])
+
+    with rows.open_table() as table:
+        page = None if html is None else partial(open_page, html, table.name)
+        Batch(rows, table, _FAILURE, numbered=True).run(loader, prepare, page)
