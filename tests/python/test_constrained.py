@@ -44,6 +44,12 @@ def test_a_regex_matches_the_whole_text(model, regex):
         assert re.fullmatch(regex, sample.text)
 
 
+def test_text_that_spells_a_special_token_stays_text(llama):
+    text = f"{tiny_models.END_OF_TURN}a{tiny_models.BOS}"
+    result = llama.generate("So", json_schema={"const": text})
+    assert (json.loads(result.text), result.finish_reason) == (text, "stop")
+
+
 def test_chat_and_ask_take_a_grammar_and_a_plain_form_does_not_cut_it(gpt2, llama):
     assert llama.chat([{"role": "user", "content": "Hi"}], regex=" ok").text == " ok"
     document = gpt2.read(DOC)

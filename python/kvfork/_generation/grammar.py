@@ -56,7 +56,7 @@ class Vocabulary:
         self._mask_bytes = 4 * -(-info.vocab_size // 32)
         self._size = info.vocab_size
         self.end_tokens = sum(1 << token for token in set(info.end_tokens))
-        self.text_tokens = ((1 << info.vocab_size) - 1) & ~self.end_tokens
+        self._text_tokens = ((1 << info.vocab_size) - 1) & ~self.end_tokens
         self._built: LLTokenizer | None = None
         self._locks: dict[int, threading.Lock] = {}  # By process: a fork may copy one that is held.
 
@@ -79,13 +79,22 @@ class Vocabulary:
         )
         return made
 
+    def text_allowed_by(self, matcher: LLMatcher) -> int:
+        tokens = int.from_bytes(matcher.compute_bitmask(), "little")
+        built = self._built
+        # Where the grammar dictates text that spells a special token, the mask holds that token.
+        if built and tokens.bit_count() == 1 and built.is_special_token(tokens.bit_length() - 1):
+            dictated = matcher.compute_ff_bytes().decode(errors="ignore")
+            tokens = sum(1 << token for token in built.greedy_tokenize(dictated)[:1])
+        return tokens & self._text_tokens
+
     def _build(self, library: ModuleType) -> LLTokenizer:
         backend = self._tokenizer.require()
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._built is None:
                 # It insists on an end token. A model may have none, so it gets a stand-in.
                 end = self._tokenizer.unused_id
-                self.text_tokens &= ~(1 << end)
+                self._text_tokens &= ~(1 << end)
                 size = max(self._size, backend.get_vocab_size())
                 try:
                     self._built = library.LLTokenizer(backend.to_str(), size, end)
@@ -121,7 +130,7 @@ class Guide:
 
     def _next_mask(self) -> _native.TokenMask | None:
         matcher = self._matcher
-        tokens = int.from_bytes(matcher.compute_bitmask(), "little") & self._vocabulary.text_tokens
+        tokens = self._vocabulary.text_allowed_by(matcher)
         # A matcher never raises. One that has failed looks just like one that has finished.
         if matcher.is_error() and not matcher.get_error().startswith("NoExtensionBias"):
             raise _unusable(self._grammar, matcher.get_error())
