@@ -11,9 +11,14 @@ import click
 import kvfork
 from kvfork.cli import failures, terminal
 from kvfork.cli.commands.ask import ask
+from kvfork.cli.commands.branch import branch
+from kvfork.cli.commands.evaluate import evaluate
 from kvfork.cli.commands.generate import generate
 from kvfork.cli.commands.info import info
+from kvfork.cli.commands.score import score
+from kvfork.cli.commands.serve import serve
 from kvfork.cli.commands.store import store_commands
+from kvfork.cli.commands.surprisal import surprisal
 
 
 class _Commands(click.Group):
@@ -63,7 +68,7 @@ def _abandon_stdout() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[ask, generate, info, store_commands],
+    commands=[ask, branch, evaluate, generate, info, score, serve, store_commands, surprisal],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(kvfork.__version__, message="kvfork %(version)s")

@@ -1,0 +1,84 @@
+"""Who gets in."""
+
+import hashlib
+import hmac
+import ipaddress
+from collections.abc import Collection, Mapping
+from urllib.parse import urlsplit
+
+from kvfork.server.errors import Refusal
+
+NO_KEY = ""
+"""The name of the one tenant of a server without keys."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Access:
+    def __init__(
+        self, keys: Collection[str] = (), *, loopback: bool = True, hosts: Collection[str] = ()
+    ) -> None:
+        """`hosts` are the names under which a proxy in front offers the server."""
+        self._names = {_digest(key): _name_of(key) for key in keys}
+        self._loopback = loopback
+        self._hosts = {host.lower() for host in hosts}
+
+    @property
+    def tenant_names(self) -> list[str]:
+        return list(self._names.values()) or [NO_KEY]
+
+    def check_site(self, headers: Mapping[str, str]) -> None:
+        """Keeps out other sites' pages, which a browser lets reach this machine.
+
+        Such a page sends its own Origin or, if it has pointed its name here, its own Host.
+        """
+        host, origin = headers.get("host", ""), headers.get("origin")
+        name = _host_name(f"//{host}")
+        if self._loopback and not (is_loopback(name) or name in self._hosts):
+            raise _foreign("Host", host)
+        own = origin in (None, f"http://{host}", f"https://{host}")
+        if origin is not None and not own and _host_name(origin) not in self._hosts:
+            raise _foreign("Origin", origin)
+
+    def identify(self, headers: Mapping[str, str]) -> str:
+        """The name of the tenant whose key was sent."""
+        if not self._names:
+            return NO_KEY
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        sent = _digest(key.strip())
+        # Digests have one length, and all are compared, so the time tells nothing of any key.
+        found = [name for known, name in self._names.items() if hmac.compare_digest(known, sent)]
+        if scheme.lower() != "bearer" or not found:
+            message = "the API key is missing or wrong; send the header Authorization: Bearer KEY"
+            raise Refusal(message, status=401, code="invalid_api_key")
+        return found[0]
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()
+
+
+def _name_of(key: str) -> str:
+    """It shows in the store, so it is a slow hash. Stored documents are found by it: keep it."""
+    return hashlib.pbkdf2_hmac("sha256", key.encode(), b"kvfork tenant", 100_000, 16).hex()
+
+
+def _host_name(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _foreign(header: str, value: str) -> Refusal:
+    return Refusal(
+        f"the {header} header, {value[:100]!r}, is not this server's; behind a proxy, start it "
+        "with --allow-host and the public name",
+        status=403,
+        code=f"foreign_{header.lower()}",
+    )

@@ -1,0 +1,104 @@
+"""Every refusal, in OpenAI's shape."""
+
+import json
+import logging
+import re
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.responses import Response
+
+import kvfork
+
+log = logging.getLogger("kvfork.server")
+
+_KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class ErrorReply(BaseModel):
+    error: Problem
+
+
+class Refusal(Exception):
+    """OpenAI's clients retry 408, 409, 429 and 5xx, so bad input has none of those."""
+
+    def __init__(
+        self, message: str, param: str | None = None, *, status: int = 400, code: str | None = None
+    ) -> None:
+        self.status = status
+        kind = "server_error" if status >= 500 else _KINDS.get(status, "invalid_request_error")
+        # Written as ASCII, as the message may quote a lone surrogate.
+        problem = {"message": message, "type": kind, "param": param, "code": code}
+        self.json = json.dumps({"error": problem})
+
+    def response(self, headers: Mapping[str, str] | None = None) -> Response:
+        headers = headers or _HEADERS.get(self.status)
+        return Response(self.json, self.status, headers, "application/json")
+
+
+def check_limit(param: str, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        message = f"{param} asks for {count:,} {what}, but a request may have {limit:,}; split it"
+        raise Refusal(message, param, code="limit_exceeded")
+
+
+@contextmanager
+def blaming(text: str, body: BaseModel, **renamed: str) -> Iterator[None]:
+    """Turns the library's errors into refusals that name a field of `body`.
+
+    That is the first field that the message mentions, or else the one that holds the `text`.
+    `renamed` maps the library's keywords to the route's.
+    """
+    try:
+        yield
+    except kvfork.OutOfMemory as error:
+        raise Refusal(f"{text}: {error}", text, status=413, code="out_of_memory") from None
+    except kvfork.InputError as error:
+        message = re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), str(error))
+        message = re.sub(r'(\w+)=("\w+"|True)', lambda m: f'"{m[1]}": {m[2].lower()}', message)
+        if isinstance(error, kvfork.ContextOverflow):
+            raise Refusal(f"{text}: {message}", text, code="context_length_exceeded") from None
+        given = body.model_fields_set
+        words = (word + s for word in re.findall(r"\w+", message) for s in ("", "s"))
+        param = next((word for word in words if word in given), text)
+        named = message if message.startswith(param) else f"{param}: {message}"
+        raise Refusal(named, param) from None
+
+
+def of_invalid_body(faults: Sequence[Mapping[str, Any]]) -> Refusal:
+    """The first of pydantic's complaints."""
+    fault = faults[0]
+    path = fault["loc"][1:]
+    if fault["type"] == "json_invalid":
+        return Refusal(f"the body is not JSON: {fault['ctx']['error']} at character {path[0]}")
+    if not path:
+        return Refusal("the body must be a JSON object")
+    param = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path)[1:200]
+    if fault["type"] == "extra_forbidden":
+        message = f"{param} is not an option that this server implements; leave it out"
+        return Refusal(message, param, code="unsupported_parameter")
+    given = fault["input"]
+    value = f" is {json.dumps(given)[:30]}" if isinstance(given, int | float) else ""
+    return Refusal(f"{param}{value}: {fault['msg']}", param)
+
+
+def of_failure(error: Exception) -> Refusal:
+    """Logs a fault of the server's own, but not its message, which may quote a prompt."""
+    if isinstance(error, Refusal):
+        return error
+    where = "".join(traceback.format_tb(error.__traceback__))
+    log.error("%s in a request:\n%s", type(error).__name__, where)
+    if isinstance(error, kvfork.Error):
+        return Refusal(str(error), status=500)
+    return Refusal(f"the server failed with {type(error).__name__}; its log says where", status=500)

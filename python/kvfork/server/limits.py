@@ -1,0 +1,27 @@
+"""How much one request, or one key, may ask for. docs/serving.md states these."""
+
+from dataclasses import dataclass
+
+MAX_ROWS = 1024
+"""Prompts times samples, texts, or questions times options."""
+MAX_SAMPLES = 128
+MAX_CANDIDATES = 65_536
+MAX_TOP_LOGPROBS = 20
+MAX_REPLY_TOKENS = 1_048_576
+"""The tokens of one reply, where each alternative in `top_logprobs` counts as one."""
+MAX_STOPS = 32
+MAX_STOP_CHARACTERS = 256
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Those that the operator may change."""
+
+    body_bytes: int = 4_000_000
+    requests: int = 128
+    """In progress at once, for each key."""
+    documents: int = 1024
+    """For each key."""
+    stall_seconds: float = 60
+    """How long a client may take to send its body, or to make room for a stream's next event."""
+    shutdown_seconds: int = 300

@@ -1,0 +1,1 @@
+"""The routes, with the shapes of their requests and replies."""

@@ -1,0 +1,189 @@
+"""OpenAI's /v1/chat/completions."""
+
+import json
+from typing import Annotated, Any, ClassVar, Literal
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+import kvfork
+from kvfork.server.errors import Refusal, blaming
+from kvfork.server.fields import STREAMS, Body, Count, TopCount, check_reply_size, one_of
+from kvfork.server.jobs import Job, Threaded
+from kvfork.server.limits import MAX_REPLY_TOKENS
+from kvfork.server.routes.openai import RENAMED, Envelope, OpenAIRequest, Reply
+from kvfork.server.spelling import Speller
+
+router = APIRouter(tags=["OpenAI"])
+
+
+class TextPart(Body):
+    type: Literal["text"]
+    text: str
+
+
+class Function(Body):
+    name: str
+    arguments: str
+
+
+class ToolCall(Body):
+    id: str
+    type: Literal["function"]
+    function: Function
+
+    def for_template(self) -> dict[str, Any]:
+        """OpenAI sends the arguments as a string of JSON, but templates expect the data."""
+        try:
+            arguments = json.loads(self.function.arguments)
+        except (ValueError, RecursionError):
+            raise Refusal("messages: a tool call's arguments are not JSON", "messages") from None
+        return self.model_dump() | {
+            "function": {"name": self.function.name, "arguments": arguments}
+        }
+
+
+class Message(Body):
+    asks_for_nothing: ClassVar = {"annotations": []}
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[
+        str | Annotated[list[TextPart], Field(fail_fast=True)],
+        one_of('a string, or a list of {"type": "text"} parts; only text is supported'),
+    ] = ""
+    name: str | None = None
+    tool_calls: Annotated[list[ToolCall], Field(fail_fast=True)] | None = None
+    tool_call_id: str | None = None
+
+    def for_template(self) -> dict[str, Any]:
+        if "content" not in self.model_fields_set and self.role != "assistant":
+            raise Refusal(f"messages: a {self.role} message needs content", "messages")
+        message = self.model_dump(exclude_none=True, exclude={"tool_calls"})
+        if self.role == "developer":
+            message["role"] = "system"
+        if self.tool_calls:
+            message["tool_calls"] = [call.for_template() for call in self.tool_calls]
+        return message
+
+
+class ChatRequest(OpenAIRequest):
+    asks_for_nothing: ClassVar = {
+        "tools": [],
+        "tool_choice": "none",
+        "parallel_tool_calls": False,
+        "modalities": ["text"],
+        "store": False,
+    }
+
+    messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
+    max_completion_tokens: Count | None = None
+    max_tokens: Count | None = None
+    logprobs: bool = False
+    top_logprobs: TopCount = 0
+
+
+class TokenLogprob(BaseModel):
+    token: str
+    logprob: float
+    bytes: list[int] | None
+
+
+class ChosenToken(TokenLogprob):
+    top_logprobs: list[TokenLogprob]
+
+
+class ChatLogprobs(BaseModel):
+    content: list[ChosenToken]
+
+
+class ChatChoice(BaseModel):
+    index: int
+    message: dict[str, str]
+    logprobs: ChatLogprobs | None
+    finish_reason: str
+
+
+class ChunkChoice(BaseModel):
+    index: int
+    delta: dict[str, str]
+    logprobs: ChatLogprobs | None = None
+    finish_reason: str | None = None
+
+
+@router.post("/v1/chat/completions", response_model=Envelope[ChatChoice], responses=STREAMS)
+async def create_chat_completion(body: ChatRequest) -> Response:
+    """Writes the assistant's next turn."""
+    return Threaded(_chat, body)
+
+
+def _chat(job: Job, body: ChatRequest) -> BaseModel | None:
+    job.service.check_model(body.model)
+    if body.top_logprobs and not body.logprobs:
+        raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
+    if not job.model.has_chat_template:
+        raise Refusal("this model has no chat template; use /v1/completions", "model")
+    kind = "chat.completion.chunk" if body.stream else "chat.completion"
+    reply, ended = Reply(job, body, "chatcmpl", kind), {}
+
+    def logprobs(new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs | None:
+        return _logprobs(job.service.speller, new) if body.logprobs else None
+
+    with blaming("messages", body, **RENAMED):
+        deltas = job.model.chat(
+            [message.for_template() for message in body.messages],
+            max_new_tokens=_most_tokens(body, job.model.context_length),
+            top_logprobs=body.top_logprobs,
+            stream=True,
+            progress=job.progress,
+            **body.settings(),
+        )
+        for index in range(body.n if body.stream else 0):
+            reply.send(ChunkChoice(index=index, delta={"role": "assistant", "content": ""}))
+        for delta in job.measured(deltas):
+            index, result = delta.sample, delta.result
+            if body.stream and (delta.text or body.logprobs):
+                part = {"content": delta.text}
+                reply.send(ChunkChoice(index=index, delta=part, logprobs=logprobs(delta)))
+            if result is not None:
+                reply.count(0, result)
+                ended[index] = result
+                if body.stream:
+                    reason = result.finish_reason
+                    reply.send(ChunkChoice(index=index, delta={}, finish_reason=reason))
+    if body.stream:
+        reply.end_stream()
+        return None
+    return reply.whole(
+        ChatChoice(
+            index=index,
+            message={"role": "assistant", "content": result.text},
+            logprobs=logprobs(result),
+            finish_reason=result.finish_reason,
+        )
+        for index, result in sorted(ended.items())
+    )
+
+
+def _most_tokens(body: ChatRequest, context_length: int) -> int:
+    """By default, a turn may fill the context, or else the largest reply."""
+    given = {body.max_completion_tokens, body.max_tokens} - {None}
+    if len(given) > 1:
+        raise Refusal("max_tokens and max_completion_tokens differ; give one", "max_tokens")
+    if (most := next(iter(given), None)) is None:
+        return min(context_length, MAX_REPLY_TOKENS // (body.n * (1 + body.top_logprobs)))
+    param = "max_completion_tokens" if body.max_tokens is None else "max_tokens"
+    check_reply_size(param, body.n * min(most, context_length), body.top_logprobs)
+    return most
+
+
+def _logprobs(speller: Speller, new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs:
+    def entry(token: int, logprob: float) -> dict[str, Any]:
+        return {"token": speller.text(token), "logprob": logprob, "bytes": speller.utf8(token)}
+
+    tops = new.top_logprobs or [[]] * len(new.token_ids)
+    return ChatLogprobs(
+        content=[
+            ChosenToken(**entry(token, p), top_logprobs=[TokenLogprob(**entry(*x)) for x in top])
+            for token, p, top in zip(new.token_ids, new.logprobs, tops, strict=True)
+        ]
+    )

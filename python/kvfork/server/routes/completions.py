@@ -1,0 +1,207 @@
+"""OpenAI's /v1/completions."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from typing import ClassVar
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel
+
+import kvfork
+from kvfork.server.errors import Refusal, blaming
+from kvfork.server.fields import (
+    STREAMS,
+    Count,
+    Texts,
+    TopCount,
+    TopLogprobs,
+    Truncate,
+    as_rows,
+    check_reply_size,
+)
+from kvfork.server.jobs import Job, Threaded
+from kvfork.server.routes.openai import RENAMED, Envelope, OpenAIRequest, Reply
+from kvfork.server.spelling import Cursor, Speller
+
+router = APIRouter(tags=["OpenAI"])
+
+
+class CompletionRequest(OpenAIRequest):
+    asks_for_nothing: ClassVar = {"best_of": 1, "suffix": ""}
+
+    prompt: Texts
+    max_tokens: Count = 16
+    logprobs: TopCount | None = None
+    echo: bool = False
+    truncate: Truncate = None
+    special_tokens: bool = False
+
+
+class Logprobs(BaseModel):
+    tokens: list[str]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
+    text_offset: list[int]
+
+    def __add__(self, later: "Logprobs") -> "Logprobs":
+        return Logprobs(**{name: column + getattr(later, name) for name, column in self})
+
+
+class CompletionChoice(BaseModel):
+    index: int = 0
+    text: str
+    logprobs: Logprobs | None = None
+    finish_reason: str | None = None
+    truncated_tokens: int = 0
+
+
+@router.post("/v1/completions", response_model=Envelope[CompletionChoice], responses=STREAMS)
+async def create_completion(body: CompletionRequest) -> Response:
+    """Continues one prompt, or each of a list. With `echo`, it scores the prompt too."""
+    return Threaded(_complete, body)
+
+
+def _complete(job: Job, body: CompletionRequest) -> BaseModel | None:
+    job.service.check_model(body.model)
+    prompts, top = as_rows("prompt", body.prompt, body.n), body.logprobs or 0
+    most = min(body.max_tokens, job.model.context_length)
+    check_reply_size("max_tokens", len(prompts) * body.n * most, top)
+    reply = Reply(job, body, "cmpl", "text_completion")
+    with blaming("prompt", body, **RENAMED):
+        prompt_ids = _tokens_to_echo(job.model, body, prompts) if body.echo else []
+        deltas = job.model.generate(
+            prompts,
+            max_new_tokens=body.max_tokens,
+            top_logprobs=top,
+            truncate=body.truncate,
+            special_tokens=body.special_tokens,
+            stream=True,
+            progress=job.progress,
+            **body.settings(),
+        )
+        with closing(deltas):
+            echoes = _echoes(job, body, prompts, prompt_ids, reply) if body.echo else []
+            choices = _Choices(job.service.speller, body, echoes)
+            if body.stream:
+                job.begin_stream()
+                for index in range(len(echoes) * body.n):
+                    reply.send(echoes[index // body.n].model_copy(update={"index": index}))
+            ended = {}
+            for delta in job.measured(deltas):
+                index = delta.index * body.n + delta.sample
+                if delta.result is not None:
+                    reply.count(delta.index, delta.result)
+                    ended[index] = delta.result
+                if body.stream and (delta.text or delta.result or body.logprobs is not None):
+                    reply.send(choices.part(index, delta))
+    if body.stream:
+        reply.end_stream()
+        return None
+    return reply.whole(choices.whole(index, ended[index]) for index in sorted(ended))
+
+
+class _Choices:
+    def __init__(
+        self, speller: Speller, body: CompletionRequest, echoes: list[CompletionChoice]
+    ) -> None:
+        self._speller = speller
+        self._body = body
+        self._echoes = echoes
+        self._cursors: dict[int, Cursor] = {}
+
+    def part(self, index: int, new: kvfork.Delta | kvfork.Generation) -> CompletionChoice:
+        choice = CompletionChoice(index=index, text=new.text)
+        if (result := new.result if isinstance(new, kvfork.Delta) else new) is not None:
+            choice.finish_reason = result.finish_reason
+            choice.truncated_tokens = result.truncated_tokens
+        if self._body.logprobs is not None:
+            start = len(self._echoes[index // self._body.n].text) if self._echoes else 0
+            cursor = self._cursors.setdefault(index, Cursor(self._speller, start))
+            offsets = cursor.offsets(new.token_ids)
+            choice.logprobs = _logprobs(
+                self._speller, new.token_ids, new.logprobs, new.top_logprobs, offsets
+            )
+        return choice
+
+    def whole(self, index: int, result: kvfork.Generation) -> CompletionChoice:
+        choice = self.part(index, result)
+        if self._echoes:
+            echo = self._echoes[index // self._body.n]
+            choice.text = echo.text + choice.text
+            if echo.logprobs and choice.logprobs:
+                choice.logprobs = echo.logprobs + choice.logprobs
+        return choice
+
+
+def _tokens_to_echo(
+    model: kvfork.Model, body: CompletionRequest, prompts: Sequence[str | list[int]]
+) -> list[list[int]]:
+    if body.truncate:
+        raise Refusal("truncate cannot go with echo; shorten the prompt yourself", "truncate")
+    ids = [model.tokenize(prompt, special_tokens=body.special_tokens) for prompt in prompts]
+    check_reply_size("prompt", sum(map(len, ids)) * body.n, body.logprobs or 0)
+    # Harnesses drop the last entry as the generated one, and would lose the prompt's last instead.
+    if (longest := max(map(len, ids))) + bool(body.max_tokens) > model.context_length:
+        raise Refusal(
+            f"prompt has {longest} tokens and max_tokens is {body.max_tokens}, but the model's "
+            f"context holds {model.context_length}; shorten the prompt",
+            "prompt",
+            code="context_length_exceeded",
+        )
+    return ids
+
+
+def _echoes(
+    job: Job,
+    body: CompletionRequest,
+    prompts: Sequence[str | list[int]],
+    prompt_ids: list[list[int]],
+    reply: Reply,
+) -> list[CompletionChoice]:
+    """What each prompt's choices start with."""
+    model, speller = job.model, job.service.speller
+    echoes = [
+        CompletionChoice(text=text if isinstance(text, str) else model.detokenize(text))
+        for text in prompts
+    ]
+    if body.logprobs is None:
+        return echoes
+    scores = model.score(
+        prompts,
+        top_logprobs=body.logprobs,
+        special_tokens=body.special_tokens,
+        progress=job.progress,
+    )
+    for row, (ids, score) in enumerate(zip(prompt_ids, scores, strict=True)):
+        reply.count_cached(row, score.cached_tokens)
+        # A BOS that was added gets an entry, but has no probability and no place in the text.
+        added = len(ids) - len(score.token_ids)
+        spans = score.offsets
+        offsets = Cursor(speller).offsets(ids) if spans is None else [start for start, _ in spans]
+        echoes[row].logprobs = _logprobs(
+            speller,
+            ids,
+            [math.nan] * added + score.logprobs,
+            [[]] * added + score.top_logprobs if body.logprobs else [],
+            [0] * added + offsets,
+        )
+    return echoes
+
+
+def _logprobs(
+    speller: Speller, ids: list[int], values: list[float], tops: TopLogprobs, offsets: list[int]
+) -> Logprobs:
+    def alternatives(position: int) -> dict[str, float]:
+        # The likeliest come first, and keep their place when parts of characters print alike.
+        found: dict[str, float] = {}
+        for token, value in [*(tops[position] if tops else []), (ids[position], values[position])]:
+            found.setdefault(speller.text(token), value)
+        return found
+
+    return Logprobs(
+        tokens=[speller.text(token) for token in ids],
+        token_logprobs=[None if math.isnan(value) else value for value in values],
+        top_logprobs=[None if math.isnan(v) else alternatives(i) for i, v in enumerate(values)],
+        text_offset=offsets,
+    )

@@ -1,0 +1,226 @@
+"""Documents: read a text once, then ask it questions or have it choose."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from kvfork.server.errors import blaming
+from kvfork.server.fields import (
+    STREAMS,
+    Body,
+    Count,
+    Sampling,
+    Text,
+    Texts,
+    TopCount,
+    TopLogprobs,
+    as_rows,
+    check_reply_size,
+)
+from kvfork.server.jobs import Job, TheTenant, Threaded
+from kvfork.server.limits import MAX_ROWS
+from kvfork.server.shelf import Record
+
+router = APIRouter(tags=["Documents"])
+
+_PREVIEW_CHARACTERS = 80
+
+History = Annotated[
+    list[Annotated[list[Text], Field(min_length=2, max_length=2)]],
+    Field(description="Earlier [question, answer] pairs.", fail_fast=True),
+]
+
+
+class ReadRequest(Body):
+    text: Text
+    instructions: str | None = None
+    name: Annotated[str, Field(max_length=256)] | None = None
+    stream: bool = False
+
+
+class Reading(BaseModel):
+    object: Literal["document.progress"] = "document.progress"
+    done: int
+    total: int
+
+
+class DocumentSummary(BaseModel):
+    object: Literal["document"] = "document"
+    id: str
+    name: str | None
+    preview: str
+    tokens: int
+    created: int
+
+
+class ReadDocument(DocumentSummary):
+    cached_tokens: int
+
+
+class WholeDocument(DocumentSummary):
+    text: str | list[int]
+    instructions: str | None
+
+
+class DocumentList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[DocumentSummary]
+
+
+class Deletion(BaseModel):
+    id: str
+    deleted: bool = True
+
+
+class AskRequest(Sampling):
+    questions: Texts
+    history: History | None = None
+    max_new_tokens: Count = 256
+    min_new_tokens: Count = 0
+    top_logprobs: TopCount = 0
+    json_schema: dict[str, Any] | None = None
+
+
+class Generation(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    text: str
+    token_ids: list[int]
+    logprobs: list[float]
+    top_logprobs: TopLogprobs
+    finish_reason: str
+    prompt_tokens: int
+    cached_tokens: int
+
+
+class Answer(Generation):
+    index: int
+    sample: int
+
+
+class Answers(BaseModel):
+    data: list[Answer]
+
+
+class Delta(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    index: int
+    sample: int
+    text: str
+    token_ids: list[int]
+    logprobs: list[float]
+    top_logprobs: TopLogprobs
+    result: Generation | None
+
+
+class ChooseRequest(Body):
+    questions: Texts
+    options: Annotated[list[Text], Field(min_length=1, max_length=MAX_ROWS, fail_fast=True)]
+    history: History | None = None
+
+
+class Choice(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    best: str | list[int]
+    index: int
+    probabilities: list[float]
+    logprobs: list[float]
+
+
+class Choices(BaseModel):
+    data: list[Choice]
+
+
+@router.post("/v1/documents", response_model=ReadDocument, responses=STREAMS)
+async def read_document(body: ReadRequest) -> Response:
+    """Reads a text and keeps it. With `stream`, reports of progress come before the document."""
+    return Threaded(_read, body)
+
+
+@router.get("/v1/documents")
+async def list_documents(tenant: TheTenant) -> DocumentList:
+    """The newest first."""
+    return DocumentList(data=[DocumentSummary(**_summary(*x)) for x in tenant.shelf.records()])
+
+
+@router.get("/v1/documents/{document_id}")
+async def get_document(document_id: str, tenant: TheTenant) -> WholeDocument:
+    record = tenant.shelf.record(document_id)
+    summary = _summary(document_id, record)
+    return WholeDocument(**summary, text=record.text, instructions=record.instructions)
+
+
+@router.delete("/v1/documents/{document_id}", response_model=Deletion)
+async def delete_document(document_id: str) -> Response:
+    """Forgets a document, in the store too. Questions in flight run to their end."""
+    return Threaded(_delete, document_id)
+
+
+@router.post("/v1/documents/{document_id}/ask", response_model=Answers, responses=STREAMS)
+async def ask(document_id: str, body: AskRequest) -> Response:
+    """Answers one question, or each of a list. No question sees another."""
+    return Threaded(_ask, document_id, body)
+
+
+@router.post("/v1/documents/{document_id}/choose", response_model=Choices)
+async def choose(document_id: str, body: ChooseRequest) -> Response:
+    """Scores each option as the answer to one question, or to each of a list."""
+    return Threaded(_choose, document_id, body)
+
+
+def _read(job: Job, body: ReadRequest) -> BaseModel | None:
+    def report(done: int, total: int) -> None:
+        job.send(Reading(done=done, total=total))
+
+    with blaming("text", body):
+        progress = report if body.stream else job.progress
+        id, record, cached = job.shelf.add(body.text, body.instructions, body.name, progress)
+    document = ReadDocument(**_summary(id, record), cached_tokens=cached)
+    if not body.stream:
+        return document
+    job.send(document)
+    return None
+
+
+def _delete(job: Job, id: str) -> Deletion:
+    job.shelf.remove(id)
+    return Deletion(id=id)
+
+
+def _ask(job: Job, id: str, body: AskRequest) -> Answers | None:
+    questions = as_rows("questions", body.questions, body.n)
+    most = min(body.max_new_tokens, job.model.context_length)
+    check_reply_size("max_new_tokens", len(questions) * body.n * most, body.top_logprobs)
+    own = {"history", "max_new_tokens", "min_new_tokens", "top_logprobs", "json_schema"}
+    settings = body.settings() | body.model_dump(include=own, exclude_none=True)
+    answers = []
+    with blaming("questions", body):
+        document = job.shelf.open(id, job.progress)
+        deltas = document.ask(questions, stream=True, progress=job.progress, **settings)
+        if body.stream:
+            job.begin_stream()
+        for delta in job.measured(deltas):
+            if body.stream:
+                job.send(Delta.model_validate(delta))
+            elif delta.result is not None:
+                result = dict(Generation.model_validate(delta.result))
+                answers.append(Answer(index=delta.index, sample=delta.sample, **result))
+    return None if body.stream else Answers(data=sorted(answers, key=lambda a: (a.index, a.sample)))
+
+
+def _choose(job: Job, id: str, body: ChooseRequest) -> Choices:
+    questions = as_rows("questions", body.questions, len(body.options))
+    history: Any = body.history
+    with blaming("questions", body):
+        document = job.shelf.open(id, job.progress)
+        choices = document.choose(questions, body.options, history=history, progress=job.progress)
+    return Choices(data=choices)
+
+
+def _summary(id: str, record: Record) -> dict[str, Any]:
+    start = record.text[: 10 * _PREVIEW_CHARACTERS] if isinstance(record.text, str) else ""
+    preview = " ".join(start.split())[:_PREVIEW_CHARACTERS]
+    return {"id": id, "preview": preview} | record.model_dump(include={"name", "tokens", "created"})

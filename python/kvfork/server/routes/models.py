@@ -1,0 +1,101 @@
+"""The model, and its tokenizer under the paths that evaluation harnesses probe."""
+
+from contextlib import suppress
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel
+
+import kvfork
+from kvfork.server.errors import blaming
+from kvfork.server.fields import Body, TokenIds
+from kvfork.server.jobs import Job, Service, TheService, TheTenant, Threaded
+
+router = APIRouter(tags=["Model"])
+
+
+class ModelCard(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int
+    owned_by: str = "kvfork"
+    context_length: int
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelCard]
+
+
+class TokenizerInfo(BaseModel):
+    bos_token: str | None = None
+    eos_token: str | None = None
+
+
+class TokenizeRequest(Body):
+    model: str | None = None
+    prompt: str
+    add_special_tokens: bool = True
+    special_tokens: bool = True  # Harnesses find the end token's id by tokenising its spelling.
+
+
+class Tokens(BaseModel):
+    tokens: list[int]
+
+
+class DetokenizeRequest(Body):
+    model: str | None = None
+    tokens: TokenIds
+
+
+class Prompt(BaseModel):
+    prompt: str
+
+
+@router.get("/v1/models")
+async def list_models(service: TheService, tenant: TheTenant) -> ModelList:
+    return ModelList(data=[_card(service, tenant.model)])
+
+
+@router.get("/v1/models/{model:path}")
+async def get_model(model: str, service: TheService, tenant: TheTenant) -> ModelCard:
+    service.check_model(model)
+    return _card(service, tenant.model)
+
+
+@router.get("/tokenizer_info")
+async def tokenizer_info(tenant: TheTenant) -> TokenizerInfo:
+    model, info = tenant.model, TokenizerInfo()
+    with suppress(kvfork.InputError):  # The model has no tokenizer, or no such token.
+        info.eos_token = model.detokenize(model.info().end_token_ids[:1]) or None
+        info.bos_token = model.detokenize(model.tokenize("", bos=True))
+    return info
+
+
+@router.post("/tokenize", response_model=Tokens)
+async def tokenize(body: TokenizeRequest) -> Response:
+    """`add_special_tokens` adds the tokenizer's BOS. `special_tokens` reads their spellings."""
+    return Threaded(_tokenize, body)
+
+
+@router.post("/detokenize", response_model=Prompt)
+async def detokenize(body: DetokenizeRequest) -> Response:
+    return Threaded(_detokenize, body)
+
+
+def _card(service: Service, model: kvfork.Model) -> ModelCard:
+    return ModelCard(id=service.name, created=service.started, context_length=model.context_length)
+
+
+def _tokenize(job: Job, body: TokenizeRequest) -> Tokens:
+    job.service.check_model(body.model)
+    bos = None if body.add_special_tokens else False
+    with blaming("prompt", body):
+        ids = job.model.tokenize(body.prompt, bos=bos, special_tokens=body.special_tokens)
+    return Tokens(tokens=ids)
+
+
+def _detokenize(job: Job, body: DetokenizeRequest) -> Prompt:
+    job.service.check_model(body.model)
+    with blaming("tokens", body):
+        return Prompt(prompt=job.model.detokenize(body.tokens))

@@ -1,0 +1,138 @@
+"""What OpenAI's two kinds of completion share."""
+
+import secrets
+import time
+from collections.abc import Iterable
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+import kvfork
+from kvfork.server.errors import Refusal
+from kvfork.server.fields import Body, Count, Sampling
+from kvfork.server.jobs import Job
+
+RENAMED = {
+    "max_new_tokens": "max_tokens",
+    "min_new_tokens": "min_tokens",
+    "json_schema": "response_format",
+}
+"""The library's keywords, as these routes spell them."""
+
+ChoiceT = TypeVar("ChoiceT", bound=BaseModel)
+
+
+class StreamOptions(Body):
+    asks_for_nothing: ClassVar = {"include_obfuscation": False}
+
+    include_usage: bool = False
+
+
+class NamedSchema(Body):
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = Field(None, description="The schema is always enforced.")
+    definition: dict[str, Any] = Field(alias="schema")
+
+
+class ResponseFormat(Body):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+
+    def required_schema(self) -> dict[str, Any] | None:
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            message = 'response_format must have json_schema just when its type is "json_schema"'
+            raise Refusal(message, "response_format")
+        if self.json_schema is not None:
+            return self.json_schema.definition
+        return {"type": "object"} if self.type == "json_object" else None
+
+
+class OpenAIRequest(Sampling):
+    model: str | None = None
+    temperature: float = 1.0
+    min_tokens: Count | None = None
+    response_format: ResponseFormat | None = None
+    stream_options: StreamOptions | None = None
+    user: str | None = Field(None, description="A label for the caller's own use. It is not kept.")
+
+    def settings(self) -> dict[str, Any]:
+        if self.stream_options is not None and not self.stream:
+            raise Refusal("stream_options needs stream to be true", "stream_options")
+        settings = super().settings() | {"min_new_tokens": self.min_tokens}
+        if self.temperature == 0:
+            # Clients send these regardless, and no filter removes the likeliest token.
+            settings |= {"top_k": None, "top_p": None, "min_p": None}
+        if self.response_format and (schema := self.response_format.required_schema()) is not None:
+            settings["json_schema"] = schema
+        return settings
+
+
+class PromptDetails(BaseModel):
+    cached_tokens: int
+
+
+class Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: PromptDetails
+
+
+class Envelope(BaseModel, Generic[ChoiceT]):
+    """A reply, or one event of a stream."""
+
+    id: str
+    object: str
+    created: int
+    model: str
+    choices: list[ChoiceT]
+    usage: Usage | None
+
+
+class Reply:
+    """Collects one request's usage, and wraps its choices."""
+
+    def __init__(self, job: Job, body: OpenAIRequest, id_prefix: str, kind: str) -> None:
+        self._job = job
+        self._with_usage = body.stream_options is not None and body.stream_options.include_usage
+        self._heading: dict[str, Any] = {
+            "id": f"{id_prefix}-{secrets.token_hex(12)}",
+            "object": kind,
+            "created": int(time.time()),
+            "model": job.service.name,
+        }
+        self._prompt_tokens: dict[int, int] = {}
+        self._cached_tokens: dict[int, int] = {}
+        self._completion_tokens = 0
+
+    def count(self, row: int, result: kvfork.Generation) -> None:
+        self._prompt_tokens[row] = result.prompt_tokens
+        self._completion_tokens += len(result.token_ids)
+        self.count_cached(row, result.cached_tokens)
+
+    def count_cached(self, row: int, tokens: int) -> None:
+        """A prompt counts once, and what its samples take from one another is not reuse."""
+        self._cached_tokens[row] = min(tokens, self._cached_tokens.get(row, tokens))
+
+    def send(self, choice: BaseModel) -> None:
+        self._job.send(self._wrap([choice], None))
+
+    def end_stream(self) -> None:
+        if self._with_usage:
+            self._job.send(self._wrap([], self._usage()))
+
+    def whole(self, choices: Iterable[BaseModel]) -> BaseModel:
+        return self._wrap(list(choices), self._usage())
+
+    def _wrap(self, choices: list[BaseModel], usage: Usage | None) -> BaseModel:
+        return Envelope[Any](**self._heading, choices=choices, usage=usage)
+
+    def _usage(self) -> Usage:
+        prompt_tokens = sum(self._prompt_tokens.values())
+        return Usage(
+            prompt_tokens=prompt_tokens,
+            completion_tokens=self._completion_tokens,
+            total_tokens=prompt_tokens + self._completion_tokens,
+            prompt_tokens_details=PromptDetails(cached_tokens=sum(self._cached_tokens.values())),
+        )

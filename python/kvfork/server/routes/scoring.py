@@ -1,0 +1,149 @@
+"""How likely texts are, and what else could have stood at each position of one."""
+
+import math
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from kvfork.server.errors import blaming, check_limit
+from kvfork.server.fields import (
+    Body,
+    Count,
+    Text,
+    Texts,
+    TokenIds,
+    TopCount,
+    TopLogprobs,
+    Truncate,
+    as_rows,
+    check_reply_size,
+    one_of,
+)
+from kvfork.server.jobs import Job, Threaded
+from kvfork.server.limits import MAX_CANDIDATES, MAX_REPLY_TOKENS
+
+router = APIRouter(tags=["Scoring"])
+
+# Each window is read afresh, so a small stride multiplies the work and the memory of a request.
+_MOST_WINDOW_TOKENS = 8 * MAX_REPLY_TOKENS
+
+Positive = Annotated[int, Field(ge=1, lt=2**31)]
+Options = Annotated[list[int | TokenIds | str], Field(fail_fast=True)]
+
+
+class ScoreRequest(Body):
+    texts: Texts
+    context: Texts | None = Field(None, description="One for all the texts, or one for each.")
+    top_logprobs: TopCount = 0
+    window: Positive | None = None
+    stride: Positive | None = None
+    truncate: Truncate = None
+    bos: bool | None = None
+    special_tokens: bool = False
+
+
+class Score(BaseModel):
+    """A log-probability that does not exist, as for a first token, is null."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    logprob: float | None
+    token_ids: list[int]
+    offsets: list[tuple[int, int]] | None
+    logprobs: list[float | None]
+    top_logprobs: TopLogprobs
+    is_greedy: bool
+    merged: bool
+    bos: bool
+    cached_tokens: int
+    truncated_tokens: int
+
+
+class Scores(BaseModel):
+    data: list[Score]
+
+
+class BranchRequest(Body):
+    text: Text
+    candidates: Annotated[
+        Count
+        | Annotated[list[Options], Field(fail_fast=True)]
+        | dict[Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,8})$")], Options],
+        one_of("a count, a list of options for each position, or an object from positions to them"),
+    ]
+    allow: TokenIds | None = None
+    next_top: TopCount = 0
+    bos: bool | None = None
+    special_tokens: bool = False
+
+
+class Branches(BaseModel):
+    """The first five lists have an item for each candidate."""
+
+    index: list[tuple[int, int]]
+    token_ids: list[list[int]]
+    logprob: list[float]
+    merged: list[bool]
+    next_top: TopLogprobs | None
+    text_token_ids: list[int]
+    offsets: list[tuple[int, int]] | None
+
+
+@router.post("/v1/score", response_model=Scores)
+async def score(body: ScoreRequest) -> Response:
+    """The log-probability of one text, or of each of a list, and of each of its tokens."""
+    return Threaded(_score, body)
+
+
+@router.post("/v1/branch", response_model=Branches)
+async def branch(body: BranchRequest) -> Response:
+    """Tries other tokens at each position of a text, which is computed once."""
+    return Threaded(_branch, body)
+
+
+def _score(job: Job, body: ScoreRequest) -> Scores:
+    texts = as_rows("texts", body.texts)
+    with blaming("texts", body):
+        tokens = sum(_count_tokens(job, text, body.special_tokens) for text in texts)
+        check_reply_size("texts", tokens, body.top_logprobs)
+        if body.window and body.stride:
+            read = tokens * math.ceil(min(body.window, job.model.context_length) / body.stride)
+            check_limit("stride", read, _MOST_WINDOW_TOKENS, "tokens in all its windows")
+        options = body.model_dump(exclude={"texts"})
+        return Scores(data=job.model.score(texts, progress=job.progress, **options))
+
+
+def _branch(job: Job, body: BranchRequest) -> Branches:
+    candidates: Any = body.candidates
+    with blaming("text", body, position="candidates at position"):
+        if isinstance(candidates, int):
+            width = min(candidates, len(body.allow) if body.allow else job.model.vocab_size)
+            count = width * _count_tokens(job, body.text, body.special_tokens)
+        elif isinstance(candidates, dict):
+            candidates = {int(position): options for position, options in candidates.items()}
+            count = sum(map(len, candidates.values()))
+        else:
+            count = sum(map(len, candidates))
+        check_limit("candidates", count, MAX_CANDIDATES, "candidates")
+        check_reply_size("next_top", count, body.next_top)
+
+        options = body.model_dump(include={"allow", "bos", "special_tokens"})
+        found = job.model.branch(body.text, candidates, progress=job.progress, **options)
+        next_top = None
+        if body.next_top:
+            ids, values = (x.tolist() for x in found.next_top(body.next_top, progress=job.progress))
+            next_top = [list(zip(*row, strict=True)) for row in zip(ids, values, strict=True)]
+    return Branches(
+        index=found.index.tolist(),
+        token_ids=found.token_ids,
+        logprob=found.logprob.tolist(),
+        merged=found.merged.tolist(),
+        next_top=next_top,
+        text_token_ids=found.text_token_ids,
+        offsets=found.offsets,
+    )
+
+
+def _count_tokens(job: Job, text: str | list[int], special_tokens: bool) -> int:
+    return len(job.model.tokenize(text, special_tokens=special_tokens))

@@ -1,0 +1,55 @@
+"""The listening socket, and the server's life on it."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import uvicorn
+
+import kvfork
+from kvfork.server.access import Access
+from kvfork.server.app import create_app
+from kvfork.server.limits import Limits
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family, backlog=2048)
+    # Connections inherit it. Without it, a token could wait for the last one's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Server:
+    def __init__(
+        self,
+        model: kvfork.Model,
+        listener: socket.socket,
+        *,
+        name: str,
+        access: Access,
+        limits: Limits,
+    ) -> None:
+        host, port = listener.getsockname()[:2]
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self._listener = listener
+        # A thread for every place in the queue, started when first needed, so that all share steps.
+        threads = limits.requests * len(access.tenant_names)
+        self._workers = ThreadPoolExecutor(threads, "kvfork-request")
+        config = uvicorn.Config(
+            create_app(model, name, access, limits, self._workers),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,  # It would hold query strings, and whatever clients put there.
+            server_header=False,
+            timeout_graceful_shutdown=limits.shutdown_seconds,
+        )
+        self._uvicorn = uvicorn.Server(config)
+
+    def run(self) -> None:
+        """Serves until `stop`, SIGINT or SIGTERM, and then until running requests have ended."""
+        with self._workers:
+            self._uvicorn.run([self._listener])
+
+    def stop(self) -> None:
+        self._uvicorn.should_exit = True

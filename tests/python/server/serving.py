@@ -1,0 +1,131 @@
+"""A server on a loopback port, run by a thread of the test, and the ways to talk to it."""
+
+import json
+import socket
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+import openai
+from prometheus_client.parser import text_string_to_metric_families
+
+import kvfork
+from kvfork.server.access import Access
+from kvfork.server.limits import Limits
+from kvfork.server.running import Server, listen
+
+MODEL = "acme/tiny"
+PATIENCE = 120  # Seconds. Only a test that is about to fail waits this long.
+CHAT = [{"role": "user", "content": "Name a fruit."}]
+
+
+class Client:
+    def __init__(self, url, key=None):
+        self.url = url
+        self.port = httpx.URL(url).port
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        limits = httpx.Limits(max_connections=None)
+        # Without `verify`, each client would first load every certificate.
+        self.http = httpx.Client(
+            base_url=url,
+            headers=self._headers,
+            timeout=PATIENCE,
+            limits=limits,
+            trust_env=False,
+            verify=False,
+        )
+        self.openai = openai.OpenAI(base_url=f"{url}/v1", api_key=key or "none", max_retries=0)
+
+    def get(self, path):
+        return _json(self.http.get(path), 200)
+
+    def post(self, path, /, **body):
+        return _json(self.http.post(path, json=body), 200)
+
+    def refusal(self, path, status=400, /, **body):
+        return _json(self.http.post(path, json=body), status)["error"]
+
+    def events(self, path, **body):
+        response = self.http.post(path, json=body | {"stream": True})
+        assert response.headers["content-type"] == "text/event-stream", response.text
+        *events, done, rest = response.text.split("\n\n")
+        assert (done, rest) == ("data: [DONE]", "")
+        return [json.loads(event.removeprefix("data: ")) for event in events]
+
+    def read(self, text, **options):
+        """The path of a new document."""
+        return "/v1/documents/" + self.post("/v1/documents", text=text, **options)["id"]
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(s.value for s in samples if (s.name, s.labels) == (f"kvfork_{name}", labels))
+
+    def wait_until_idle(self):
+        wait_until(lambda: self.metric("requests_in_progress") == 0)
+
+    def connect(self):
+        connection = socket.socket()
+        connection.settimeout(PATIENCE)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.connect(("127.0.0.1", self.port))
+        return connection
+
+    def start(self, path, **body):
+        """Sends a request, and leaves its reply to the caller, on a socket that holds little."""
+        content = json.dumps(body).encode()
+        headers = self._headers | {
+            "Host": "localhost",
+            "Content-Type": "application/json",
+            "Content-Length": len(content),
+        }
+        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        connection = self.connect()
+        connection.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + content)
+        return connection
+
+    def close(self):
+        self.http.close()
+        self.openai.close()
+
+
+def _json(response, status):
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+@contextmanager
+def serving(folder, *, access=None, limits=None, **options):
+    """Yields a `Client`, whose `model` is the one that is being served."""
+    with kvfork.load(folder, threads=1, **options) as model, listen("127.0.0.1", 0) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)  # So that stalls are quick.
+        access, limits = access or Access(), limits or Limits(shutdown_seconds=10)
+        server = Server(model, listener, name=MODEL, access=access, limits=limits)
+        thread = threading.Thread(target=server.run, daemon=True)
+        thread.start()
+        client = Client(server.url)
+        client.model = model
+        try:
+            yield client
+        finally:
+            client.close()
+            server.stop()
+            thread.join(PATIENCE)
+            assert not thread.is_alive()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def receive_until(connection, wanted):
+    received = b""
+    while wanted not in received:
+        more = connection.recv(4096)
+        assert more, received
+        received += more
+    return received

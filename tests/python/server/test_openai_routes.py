@@ -1,0 +1,259 @@
+"""The real OpenAI client gets what the library gives on a cold engine."""
+
+import json
+import re
+
+import openai
+import pytest
+import tiny_models
+from serving import CHAT, MODEL, serving
+from support import DOC
+
+# The client marks /v1/completions as deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
+SAMPLED = {"temperature": 0.9, "top_p": 0.8, "seed": 7, "frequency_penalty": 0.5}
+SCHEMA = {
+    "type": "object",
+    "properties": {"fruit": {"enum": ["fig", "plum"]}, "ripe": {"type": "boolean"}},
+    "required": ["fruit", "ripe"],
+    "additionalProperties": False,
+}
+
+
+def complete(server, prompt, **options):
+    return server.openai.completions.create(model=MODEL, prompt=prompt, **options)
+
+
+def chat(server, messages=CHAT, **options):
+    return server.openai.chat.completions.create(model=MODEL, messages=messages, **options)
+
+
+def test_the_model_is_listed_and_found_by_a_name_with_a_slash(server):
+    assert [model.id for model in server.openai.models.list()] == [MODEL]
+    assert server.openai.models.retrieve(MODEL).context_length == 4096
+    with pytest.raises(openai.NotFoundError, match=MODEL):
+        server.openai.models.retrieve("another")
+
+
+@pytest.mark.parametrize("as_ids", [False, True])
+def test_choices_are_ordered_by_prompt_and_then_sample(server, llama, as_ids):
+    prompts = ["The sea is", "Owls hunt at night. Why"]
+    prompts = [llama.tokenize(text, bos=False) for text in prompts] if as_ids else prompts
+    rows = llama.generate(prompts, n=3, max_new_tokens=16, **SAMPLED)
+    expected = [sample for row in rows for sample in row]
+
+    reply = complete(server, prompts, n=3, **SAMPLED)
+    assert reply.object == "text_completion"
+    assert [(c.index, c.text, c.finish_reason, c.logprobs) for c in reply.choices] == [
+        (index, sample.text, sample.finish_reason, None) for index, sample in enumerate(expected)
+    ]
+    assert reply.usage.prompt_tokens == sum(row[0].prompt_tokens for row in rows)
+    assert reply.usage.completion_tokens == sum(len(sample.token_ids) for sample in expected)
+    assert complete(server, prompts[0], **SAMPLED).choices[0].text == expected[0].text
+
+
+def test_the_default_is_to_sample_at_temperature_one(server, llama):
+    expected = llama.generate("The sea is", temperature=1, seed=2**64 - 5, max_new_tokens=16)
+    assert complete(server, "The sea is", seed=-5).choices[0].text == expected.text
+
+
+@pytest.mark.parametrize("echo", [False, True])
+def test_a_streamed_completion_adds_up_to_the_whole_one(server, echo):
+    options = {"prompt": ["The boat", "Who pays?"], "n": 2, "logprobs": 2, "echo": echo, **SAMPLED}
+    whole = complete(server, **options)
+    *chunks, last = complete(server, stream=True, stream_options={"include_usage": True}, **options)
+
+    assert (last.choices, last.usage.total_tokens) == ([], whole.usage.total_tokens)
+    assert {(chunk.id, chunk.object, chunk.usage) for chunk in chunks} == {
+        (last.id, "text_completion", None)
+    }
+    for choice in whole.choices:
+        parts = [c for chunk in chunks for c in chunk.choices if c.index == choice.index]
+        assert "".join(part.text for part in parts) == choice.text
+        reasons = [part.finish_reason for part in parts]
+        assert reasons == [None] * (len(parts) - 1) + [choice.finish_reason]
+        for name, column in choice.logprobs:
+            assert [x for p in parts if p.logprobs for x in getattr(p.logprobs, name)] == column
+
+
+def test_usage_counts_reused_tokens_once_for_a_prompt(server):
+    prompt = tiny_models.prose(200, seed=11)
+    cold, warm = (complete(server, prompt, n=4, max_tokens=1).usage for _ in range(2))
+    assert cold.prompt_tokens_details.cached_tokens <= 2  # BOS, and perhaps a first word.
+    assert warm.prompt_tokens_details.cached_tokens >= warm.prompt_tokens - 1 > 200
+
+
+def test_a_stop_string_never_leaks_into_the_stream(gpt2, tmp_path):
+    script = gpt2.tokenize(" Monday, Tuesday, Wednesday, Thursday, Friday.")
+    with serving(tiny_models.write_gpt2(tmp_path, script=script)) as server:
+        options = {"temperature": 0, "stop": ["day, Fri", "a1", "a2", "a3", "a4"], "max_tokens": 40}
+        whole = complete(server, [0], **options).choices[0]
+        parts = [chunk.choices[0].text for chunk in complete(server, [0], stream=True, **options)]
+    assert whole.text == "".join(parts) == " Monday, Tuesday, Wednesday, Thurs"
+    assert whole.finish_reason == "stop"
+
+
+@pytest.mark.parametrize("max_tokens", [0, 1])
+@pytest.mark.parametrize("as_ids", [False, True])
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_echo_scores_every_prompt_token_but_the_first(request, name, as_ids, max_tokens):
+    model = request.getfixturevalue(name)
+    server = request.getfixturevalue("server" if name == "llama" else "gpt2_server")
+    ids = model.tokenize("Snow is cold", bos=False if as_ids else None)
+    prompt = ids if as_ids else "Snow is cold"
+    reply = complete(server, prompt, echo=True, logprobs=2, max_tokens=max_tokens, temperature=0)
+
+    (choice,) = reply.choices
+    after = model.generate(ids, max_new_tokens=max_tokens)
+    assert choice.text == "Snow is cold" + after.text
+    assert choice.logprobs.token_logprobs == [None, *model.score(ids).logprobs[1:], *after.logprobs]
+    assert len(choice.logprobs.tokens) == reply.usage.total_tokens == len(ids) + max_tokens
+    assert choice.logprobs.top_logprobs[0] is None
+    for token, top in zip(
+        choice.logprobs.tokens[1:], choice.logprobs.top_logprobs[1:], strict=True
+    ):
+        assert token in top
+        assert len(top) <= 3
+
+
+@pytest.mark.parametrize("as_ids", [False, True])
+def test_offsets_count_characters_even_where_a_token_is_part_of_one(server, llama, as_ids):
+    text = "The 雪 is cold"
+    prompt = llama.tokenize(text, bos=False) if as_ids else text
+    found = complete(server, prompt, echo=True, logprobs=0, max_tokens=0).choices[0].logprobs
+    places = list(zip(found.tokens, found.text_offset, strict=True))[0 if as_ids else 1 :]
+    assert [offset for token, offset in places if token == "\ufffd"] == [4, 4, 4]
+    assert all(text.startswith(token, offset) for token, offset in places if token != "\ufffd")
+
+
+def test_tokens_that_print_alike_keep_the_best_value(server, llama):
+    ids = llama.tokenize(DOC)[:60]
+    found = complete(server, ids, echo=True, logprobs=20, max_tokens=0).choices[0].logprobs
+    expected = llama.score(ids, top_logprobs=20).top_logprobs[1:]
+    assert any(llama.detokenize([top[0][0]]) == "\ufffd" for top in expected)
+    assert [max(top.values()) for top in found.top_logprobs[1:]] == [top[0][1] for top in expected]
+
+
+def test_an_end_token_has_its_entry_after_an_echo(server, llama):
+    end = llama.info().end_token_ids[0]
+    options = {"echo": True, "logprobs": 1, "max_tokens": 1, "logit_bias": {str(end): 100}}
+    (choice,) = complete(server, [5, 6], **options).choices
+    assert (choice.finish_reason, choice.logprobs.tokens[2:]) == ("stop", [llama.detokenize([end])])
+
+
+def test_alternatives_are_raw_whatever_the_sampling(server, llama):
+    (best,) = llama.generate("The sea is", top_logprobs=4, max_new_tokens=1).top_logprobs
+    for temperature in (0, 1.5):
+        options = {"temperature": temperature, "top_p": 0.2, "logprobs": 4, "max_tokens": 1}
+        (top,) = complete(server, "The sea is", seed=1, **options).choices[0].logprobs.top_logprobs
+        for token, value in best:
+            assert top[llama.detokenize([token])] == value or "\ufffd" in llama.detokenize([token])
+
+
+def test_a_long_prompt_is_refused_with_both_counts_unless_truncation_is_asked_for(gpt2_server):
+    prompt = (gpt2_server.model.tokenize("The boat is green. " + DOC) * 2)[:1100]
+    with pytest.raises(openai.BadRequestError, match=r"1100 tokens.* 1024") as refused:
+        complete(gpt2_server, prompt, stream=True)
+    assert (refused.value.param, refused.value.code) == ("prompt", "context_length_exceeded")
+    reply = complete(gpt2_server, prompt, max_tokens=4, extra_body={"truncate": "left"})
+    assert (reply.usage.prompt_tokens, reply.choices[0].truncated_tokens) == (1020, 80)
+
+
+def test_an_echo_that_leaves_no_room_for_the_generated_entry_is_refused(gpt2_server):
+    with pytest.raises(openai.BadRequestError, match="1024 tokens and max_tokens is 1"):
+        complete(gpt2_server, [7] * 1024, echo=True, logprobs=1, max_tokens=1)
+
+
+def test_chat_equals_the_library(server, llama):
+    expected = llama.chat(CHAT, n=2, max_new_tokens=12, top_logprobs=3, **SAMPLED)
+    reply = chat(server, n=2, max_completion_tokens=12, logprobs=True, top_logprobs=3, **SAMPLED)
+    assert (reply.object, reply.usage.prompt_tokens) == (
+        "chat.completion",
+        expected[0].prompt_tokens,
+    )
+    for choice, sample in zip(reply.choices, expected, strict=True):
+        assert (choice.message.role, choice.message.content) == ("assistant", sample.text)
+        entries = choice.logprobs.content
+        assert [entry.logprob for entry in entries] == sample.logprobs
+        assert [entry.token for entry in entries] == [
+            llama.detokenize([t]) for t in sample.token_ids
+        ]
+        assert [[x.logprob for x in entry.top_logprobs] for entry in entries] == [
+            [value for _, value in top] for top in sample.top_logprobs
+        ]
+
+
+def test_a_tokens_bytes_spell_it(server):
+    options = {"max_tokens": 60, "logprobs": True, "seed": 1, "extra_body": {"ignore_eos": True}}
+    entries = chat(server, **options).choices[0].logprobs.content
+    whole = [entry for entry in entries if "\ufffd" not in entry.token]
+    assert whole
+    assert [bytes(entry.bytes).decode() for entry in whole] == [entry.token for entry in whole]
+
+
+def test_a_streamed_chat_adds_up_to_the_whole_one(server):
+    options = {"n": 2, "max_tokens": 20, "logprobs": True, "top_logprobs": 2, **SAMPLED}
+    whole = chat(server, **options)
+    *chunks, last = chat(server, stream=True, stream_options={"include_usage": True}, **options)
+    assert (last.object, last.choices) == ("chat.completion.chunk", [])
+    assert last.usage.total_tokens == whole.usage.total_tokens
+    for choice in whole.choices:
+        parts = [c for chunk in chunks for c in chunk.choices if c.index == choice.index]
+        assert parts[0].delta.role == "assistant"
+        assert "".join(part.delta.content or "" for part in parts) == choice.message.content
+        assert [
+            x for p in parts if p.logprobs for x in p.logprobs.content
+        ] == choice.logprobs.content
+        assert parts[-1].finish_reason == choice.finish_reason
+
+
+def test_messages_come_in_all_of_openais_forms(server, llama):
+    call = {"id": "c1", "type": "function", "function": {"name": "pick", "arguments": "{}"}}
+    parts = [{"type": "text", "text": "Name a "}, {"type": "text", "text": "fruit."}]
+    given = [
+        {"role": "developer", "content": "Be brief."},
+        {"role": "user", "content": parts},
+        {"role": "assistant", "content": None, "refusal": None, "tool_calls": [call]},
+        {"role": "tool", "content": "<|eot_id|>", "tool_call_id": "c1"},
+    ]
+    plain = [
+        {"role": "system", "content": "Be brief."},
+        *CHAT,
+        {"role": "assistant", "content": ""},
+        {"role": "tool", "content": "<|eot_id|>"},
+    ]
+    reply = chat(server, given, temperature=0, max_tokens=8, logprobs=True, tools=[], user="ann")
+    found = [entry.logprob for entry in reply.choices[0].logprobs.content]
+    assert found == llama.chat(plain, max_new_tokens=8).logprobs
+
+
+def test_a_model_without_a_template_points_chats_to_completions(gpt2_server):
+    with pytest.raises(openai.BadRequestError, match="/v1/completions"):
+        chat(gpt2_server)
+
+
+def test_constrained_output_that_stops_is_valid(server):
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA, "strict": True}}
+    reply = chat(server, response_format=wanted, n=16, seed=1, max_tokens=200)
+    stopped = [json.loads(c.message.content) for c in reply.choices if c.finish_reason == "stop"]
+    assert len(stopped) > 8
+    for value in stopped:
+        assert set(value) == {"fruit", "ripe"}
+        assert value["fruit"] in ("fig", "plum")
+        assert isinstance(value["ripe"], bool)
+
+    any_object = chat(server, response_format={"type": "json_object"}, seed=1, max_tokens=8)
+    assert any_object.choices[0].message.content.startswith("{")
+    year = complete(server, "It was", seed=1, extra_body={"regex": "1[0-9]{3}"}).choices[0]
+    assert re.fullmatch("1[0-9]{3}", year.text)
+
+
+def test_the_tokenizer_routes_give_a_harness_what_it_needs(server, llama):
+    info = server.get("/tokenizer_info")
+    assert info["bos_token"] == tiny_models.BOS
+    end = server.post("/tokenize", prompt=info["eos_token"], add_special_tokens=False)["tokens"]
+    assert end == llama.info().end_token_ids[:1]
+    ids = server.post("/tokenize", prompt="Owls hunt.")["tokens"]
+    assert ids == llama.tokenize("Owls hunt.")
+    assert server.post("/detokenize", tokens=ids[1:]) == {"prompt": "Owls hunt."}

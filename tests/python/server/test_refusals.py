@@ -1,0 +1,204 @@
+"""Bad input gets a 4xx in OpenAI's shape, which names the field and the counts."""
+
+import re
+import select
+import socket
+
+import pytest
+import schemathesis
+import tiny_models
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import given as for_all
+from schemathesis.checks import not_a_server_error
+from serving import CHAT, receive_until, serving
+from support import DOC
+
+from kvfork.server.limits import Limits
+
+JSON = {"Content-Type": "application/json"}
+GOOD = {
+    "/v1/completions": {"prompt": "The sea is"},
+    "/v1/chat/completions": {"messages": CHAT, "max_tokens": 2},
+    "/v1/documents": {"text": "Owls hunt."},
+    "/ask": {"questions": "Why?", "max_new_tokens": 2},
+    "/choose": {"questions": "Why?", "options": ["Yes", "No"]},
+    "/v1/score": {"texts": "Owls hunt."},
+    "/v1/branch": {"text": "Owls hunt.", "candidates": 2},
+}
+TOO_LONG = [7] * 5000
+PICTURE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "cat.png"}}]}]
+
+
+def as_format(schema):
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+
+
+@pytest.mark.parametrize(
+    ("path", "change", "param", "message"),
+    [
+        ("/v1/completions", {"prompt": None}, "prompt", "required"),
+        ("/v1/completions", {"prompt": []}, "prompt", "one or more"),
+        ("/v1/completions", {"prompt": [1, "a"]}, "prompt", "a string, a list of token ids"),
+        ("/v1/completions", {"prompt": ["a", [99999]]}, "prompt", "Row 1.*99999"),
+        ("/v1/completions", {"prompt": TOO_LONG}, "prompt", '5000 .*4096.*"truncate": "left"'),
+        ("/v1/completions", {"prompt": ["a"] * 513, "n": 2}, "prompt", "1,026 rows.*1,024"),
+        ("/v1/completions", {"n": 129}, "n", "129.*128"),
+        ("/v1/completions", {"n": "2"}, "n", "integer"),
+        ("/v1/completions", {"max_tokens": -1}, "max_tokens", "-1"),
+        (
+            "/v1/completions",
+            {"max_tokens": 4000, "n": 99, "logprobs": 9},
+            "max_tokens",
+            "1,048,576",
+        ),
+        ("/v1/completions", {"temperature": -1}, "temperature", "-1"),
+        ("/v1/completions", {"top_p": 2}, "top_p", "from 0 to 1"),
+        ("/v1/completions", {"logprobs": 21}, "logprobs", "21.*20"),
+        ("/v1/completions", {"logit_bias": {"99999": 1}}, "logit_bias", "99999"),
+        ("/v1/completions", {"stop": ["a"] * 33}, "stop", "up to 32"),
+        ("/v1/completions", {"stream_options": {}}, "stream_options", "needs stream"),
+        ("/v1/completions", {"best_of": 2}, "best_of", "not an option"),
+        ("/v1/completions", {"suffix": "end"}, "suffix", "not an option"),
+        ("/v1/completions", {"echo": True, "truncate": "left"}, "truncate", "echo"),
+        ("/v1/completions", {"regex": "("}, "regex", "regex"),
+        ("/v1/chat/completions", {"tools": [{"type": "function"}]}, "tools", "not an option"),
+        ("/v1/chat/completions", {"messages": PICTURE}, "messages[0].content", "only text"),
+        ("/v1/chat/completions", {"messages": [{"role": "user"}]}, "messages", "needs content"),
+        ("/v1/chat/completions", {"messages": CHAT * 400}, "messages", r"\d+ tokens.*4096"),
+        ("/v1/chat/completions", {"top_logprobs": 2}, "top_logprobs", "needs logprobs"),
+        ("/v1/chat/completions", {"max_completion_tokens": 3}, "max_tokens", "differ"),
+        (
+            "/v1/chat/completions",
+            {"response_format": as_format({"type": 5})},
+            "response_format",
+            "",
+        ),
+        (
+            "/v1/chat/completions",
+            {"response_format": {"type": "json_schema"}},
+            "response_format",
+            "",
+        ),
+        ("/v1/documents", {"text": " "}, "text", "empty"),
+        ("/v1/documents", {"text": DOC * 8, "stream": True}, "text", r"\d+ tokens.*4096"),
+        ("/v1/documents", {"path": "lease.txt"}, "path", "not an option"),
+        ("/ask", {"questions": ["Why?", " "], "stream": True}, "questions", "Row 1.*empty"),
+        ("/ask", {"history": [["Why?"]]}, "history[0]", "2 items"),
+        ("/ask", {"json_schema": {"type": "colour"}}, "json_schema", "colour"),
+        ("/choose", {"options": ["Yes", ""]}, "options", "option 1 is empty"),
+        ("/choose", {"questions": ["Why?"] * 513}, "questions", "1,026 rows"),
+        ("/v1/score", {"texts": TOO_LONG}, "texts", "5000 .*4096"),
+        ("/v1/score", {"stride": 2}, "stride", "without window"),
+        ("/v1/score", {"texts": TOO_LONG, "window": 4000, "stride": 1}, "stride", "20,000,000"),
+        ("/v1/branch", {"text": [7] * 200, "candidates": 400}, "candidates", "80,000 .*65,536"),
+        ("/v1/branch", {"candidates": {"99": [1]}}, "candidates", "99.*outside the text"),
+        ("/v1/branch", {"candidates": {"first": [1]}}, "candidates", "a count"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_field_is_named(server, path, change, param, message):
+    url = path if path.startswith("/v1") else server.read("Owls hunt.") + path
+    error = server.refusal(url, **(GOOD[path] | change))
+    assert (error["type"], error["param"]) == ("invalid_request_error", param), error
+    assert error["message"].startswith(param)
+    assert re.search(message, error["message"])
+    server.post(url, **GOOD[path])
+
+
+def test_an_option_at_the_value_that_asks_for_nothing_is_accepted(server):
+    assert server.post("/v1/completions", prompt="a", best_of=1, suffix=None, logprobs=None)
+
+
+def test_an_unknown_model_or_route_is_a_404(server):
+    error = server.refusal("/v1/completions", 404, model="gpt-4", prompt="a")
+    assert (error["param"], error["code"]) == ("model", "model_not_found")
+    assert "/openapi.json" in server.refusal("/v1/embeddings", 404, input="a")["message"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"prompt": "a",}', r"not JSON.* character 1\d"),
+        (b"", "JSON object"),
+        (b'["a"]', "JSON object"),
+        (b'{"prompt": "caf\xe9"}', "UTF-8"),
+        (b"[" * 100_000, "nested"),
+        (b'{"prompt": "a", "temperature": NaN}', "temperature.*finite"),
+        (b'{"prompt": "\\ud800"}', "prompt.*surrogate"),
+        (b'{"prompt": "a", "\\ud800": 1}', "."),
+    ],
+    ids=range(8),
+)
+def test_a_malformed_body_is_a_400(server, content, message):
+    response = server.http.post("/v1/completions", content=content, headers=JSON)
+    assert response.status_code == 400
+    assert re.search(message, response.json()["error"]["message"])
+
+
+def test_a_form_is_told_which_header_it_lacks(server):
+    response = server.http.post("/v1/completions", data={"prompt": "a"})
+    assert response.status_code == 415
+    assert "application/json" in response.json()["error"]["message"]
+
+
+def test_a_body_is_refused_as_soon_as_it_is_too_large_or_too_slow(llama_folder):
+    with serving(llama_folder, limits=Limits(body_bytes=1000, stall_seconds=0.5)) as server:
+        head = b"POST /v1/score HTTP/1.1\r\nHost: localhost\r\n"
+        for rest, status, message in [
+            (b"Content-Length: 5000\r\n\r\n", b"413", b"5,000 bytes, but may have 1,000"),
+            (b"Transfer-Encoding: chunked\r\n\r\n3e9\r\n" + b" " * 1001, b"413", b"at least 1,001"),
+            (b"Content-Length: 50\r\n\r\n{", b"408", b"0.5 seconds"),
+        ]:
+            with server.connect() as connection:
+                connection.sendall(head + rest)
+                assert receive_until(connection, message).startswith(b"HTTP/1.1 " + status)
+        server.wait_until_idle()
+
+
+def test_a_schema_cannot_make_the_server_fetch_a_file_or_url(server, tmp_path):
+    (tmp_path / "schema.json").write_text('{"type": "boolean"}')
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        url = f"http://127.0.0.1:{own.getsockname()[1]}/schema.json"
+        for place in (url, (tmp_path / "schema.json").as_uri()):
+            wanted = as_format({"$ref": place})
+            error = server.refusal("/v1/completions", prompt="a", response_format=wanted)
+            assert error["param"] == "response_format"
+        assert select.select([own], [], [], 0)[0] == []
+
+
+def test_a_request_that_can_never_fit_is_a_413(llama_folder):
+    with serving(llama_folder, memory="1MB") as server:
+        assert server.refusal("/v1/completions", 413, prompt=[7] * 4000)["code"] == "out_of_memory"
+        assert server.post("/v1/completions", prompt="The sea is")["choices"]
+
+
+@pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))
+def test_schemathesis_finds_no_server_error(tmp_path, monkeypatch, mode):
+    monkeypatch.chdir(tmp_path)  # Hypothesis writes its caches there.
+    # A short context keeps every request short, whatever it asks for.
+    with serving(tiny_models.write_llama(tmp_path / "m", max_position_embeddings=96)) as server:
+        schema = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
+        operations = [result.ok() for result in schema.get_all_operations()]
+        assert len(operations) >= 17
+        statuses = set()
+        for operation in operations:
+            known = {}
+            if operation.path.endswith(("/ask", "/choose")):
+                known["path_parameters"] = {"document_id": server.read("Owls.").rpartition("/")[2]}
+            if mode == schemathesis.GenerationMode.NEGATIVE and operation.method != "post":
+                continue
+
+            @seed(1)
+            @settings(
+                max_examples=25,
+                database=None,
+                deadline=None,
+                phases=[Phase.generate],
+                suppress_health_check=list(HealthCheck),
+            )
+            @for_all(operation.as_strategy(generation_mode=mode, **known))
+            def send(case):
+                statuses.add(case.call_and_validate(checks=[not_a_server_error]).status_code)
+
+            send()
+        assert (200 if mode == schemathesis.GenerationMode.POSITIVE else 400) in statuses
