@@ -7,7 +7,30 @@
 #include "kernels/isa/tables.h"
 #include "kvfork/error.h"
 
+#if defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
 namespace kvfork::kernels {
+namespace {
+
+#if defined(__aarch64__) && defined(__APPLE__)
+bool has_feature(const char* name) {
+  int value = 0;
+  std::size_t size = sizeof value;
+  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+}
+bool has_dot_product() { return has_feature("hw.optional.arm.FEAT_DotProd"); }
+bool has_bfloat16() { return has_feature("hw.optional.arm.FEAT_BF16"); }
+#elif defined(__aarch64__)
+bool has_dot_product() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+bool has_bfloat16() { return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0; }
+#endif
+
+}  // namespace
 
 std::vector<const Kernels*> supported() {
   std::vector<const Kernels*> paths;
@@ -23,6 +46,10 @@ std::vector<const Kernels*> supported() {
   if (vnni) paths.push_back(&kAvx512VnniKernels);
   if (avx512) paths.push_back(&kAvx512Kernels);
   if (avx2) paths.push_back(&kAvx2Kernels);
+#elif defined(__aarch64__)
+  if (has_dot_product() && has_bfloat16()) paths.push_back(&kNeonBf16Kernels);
+  if (has_dot_product()) paths.push_back(&kNeonDotKernels);
+  paths.push_back(&kNeonKernels);
 #endif
   paths.push_back(&kScalarKernels);
   return paths;

@@ -1,0 +1,16 @@
+#include "kernels/isa/neon.h"
+#include "kernels/generic/table.h"
+#include "kernels/isa/tables.h"
+
+namespace kvfork::kernels {
+namespace {
+
+struct Neon : NeonBase<Neon> {
+  static constexpr bool kMultipliesPairs = false;
+};
+
+}  // namespace
+
+constinit const Kernels kNeonKernels = make_kernels<Neon>("neon");
+
+}  // namespace kvfork::kernels
