@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -53,15 +52,9 @@ std::optional<std::string> finish_reason(const Generation& part) {
 }
 
 std::vector<Generation> poll(GenerationStream& stream, double seconds) {
-  return blocking(nb::none(), [&](const Watcher& watcher) {
-    constexpr double kBetweenSignals = 0.05;
-    for (;; seconds -= kBetweenSignals) {
-      const std::chrono::duration<double> slice(std::clamp(seconds, 0.0, kBetweenSignals));
-      auto parts = stream.poll(std::chrono::ceil<std::chrono::milliseconds>(slice));
-      if (!parts.empty() || seconds <= kBetweenSignals || stream.done()) return parts;
-      watcher({});
-    }
-  });
+  const std::chrono::duration<double> timeout(seconds);
+  const nb::gil_scoped_release released;
+  return stream.poll(std::chrono::ceil<std::chrono::milliseconds>(timeout));
 }
 
 }  // namespace

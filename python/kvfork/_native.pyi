@@ -95,7 +95,8 @@ class Generation:
         """Raises the row's error, if it has one."""
 
 class GenerationStream:
-    def poll(self, seconds: float) -> list[Generation]: ...
+    def poll(self, seconds: float) -> list[Generation]:
+        """Does not look for signals: they wait until it returns."""
     @property
     def done(self) -> bool: ...
     @property

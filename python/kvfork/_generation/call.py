@@ -1,5 +1,6 @@
 """One call of generate, chat or ask: check every row, start them all, and read the stream."""
 
+import threading
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from copy import copy
@@ -19,7 +20,9 @@ from kvfork.results import Delta, Generation
 
 Stream: TypeAlias = Generator[Delta, None, None]
 
-_POLL_SECONDS = 0.1
+# How long to sleep when there is no news: briefly where there are signals or progress to see to.
+_WATCHFUL_SECONDS = 0.1
+_IDLE_SECONDS = 60.0
 
 
 class Call:
@@ -114,7 +117,10 @@ class Call:
                 yield from refusals
                 most = sum(limit for _, limit in self._running.values())
                 while self._running:
-                    for part in native.poll(_POLL_SECONDS):
+                    is_watchful = (
+                        bar.enabled or threading.current_thread() is threading.main_thread()
+                    )
+                    for part in native.poll(_WATCHFUL_SECONDS if is_watchful else _IDLE_SECONDS):
                         if part.row not in self._running:
                             continue
                         sample, limit = self._running[part.row]
