@@ -193,6 +193,25 @@ class Attention : public PathTest {
     }
   }
 
+  // Stores a page's tokens, unrounded and out of order, over those of another page.
+  void expect_stored_by_the_book() {
+    Head head{.keys = uniform(kPageTokens * head_dim_), .values = uniform(kPageTokens * head_dim_)};
+    head.keys[0] = head.values[1] = 0x1.01p0F;  // Ties go to the even neighbour.
+    head.keys[1] = head.values[0] = -0x1.03p0F;
+    const std::size_t bytes = slice_bytes(precision_, head_dim_);
+    std::vector<Line> slice = unwritten_lines(bytes / sizeof(Line) + 1);
+    std::memcpy(slice.data(), make_head(0, kPageTokens).pages[0] + kSliceOffset, bytes);
+    for (std::size_t i = 0; i < kPageTokens; ++i) {
+      const std::size_t slot = i * 13 % kPageTokens;
+      in(precision_)
+          .store(&head.keys[slot * head_dim_], &head.values[slot * head_dim_], head_dim_,
+                 reinterpret_cast<std::byte*>(slice.data()), slot);
+    }
+    const auto stored = std::as_bytes(std::span(slice)).first(bytes);
+    EXPECT_TRUE(std::ranges::equal(stored, std::span(pack(head) + kSliceOffset, bytes)));
+    EXPECT_EQ(slice.back().lanes[0], kUnwritten);
+  }
+
  private:
   // Packs the head's next page.
   const std::byte* pack(const Head& head) {
@@ -317,6 +336,32 @@ TEST_P(Attention, NotANumberSpoilsOnlyItsOwnRow) {
     EXPECT_TRUE(std::isnan(results[0].weighted[0] / results[0].mass));
     expect_attention(heads[1], results[1]);
   });
+}
+
+TEST_P(Attention, StoreRoundsEachTokenIntoItsOwnSlot) {
+  for_each_shape([&] { expect_stored_by_the_book(); });
+}
+
+TEST_P(Attention, ConcludeDividesOneRowByItsMassAndSettlesZeros) {
+  constexpr std::size_t kRows = 3;
+  for (const std::size_t head_dim : {2, 8, 22, 64, 256}) {
+    State state(kRows, head_dim);
+    for (Line& line : state.lines) std::ranges::copy(uniform(kLanes, 1, 9), line.lanes);
+    const AttentionState total = state.view();
+    for (std::size_t row = 0; row < kRows; ++row) {
+      total.weighted[row].lanes[0] = -0.0F;
+      std::vector<float> out(head_dim + 1, kUnwritten);
+      path().conclude(total, kRows, row, head_dim, out.data());
+      ASSERT_EQ(out.back(), kUnwritten);
+      ASSERT_EQ(bits_of(out).front(), 0U);
+      for (std::size_t dim = 1; dim < head_dim; ++dim) {
+        const double sum = total.weighted[dim / kLanes * kRows + row].lanes[dim % kLanes];
+        const double exact = sum / total.mass->lanes[row];
+        // A reciprocal, and a product.
+        ASSERT_NEAR(out[dim], exact, 2 * kFloat32Roundoff * exact);
+      }
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, Attention, PathTest::every_path(), PathTest::path_name);

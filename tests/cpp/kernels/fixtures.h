@@ -62,6 +62,18 @@ inline std::vector<Line> unwritten_lines(std::size_t count) {
   return {count, line};
 }
 
+// Turns sums, [panels][rows], into [rows][columns].
+inline std::vector<float> by_rows(std::span<const Line> sums, std::size_t rows,
+                                  std::size_t columns) {
+  std::vector<float> out;
+  for (std::size_t row = 0; row < rows; ++row) {
+    for (std::size_t column = 0; column < columns; ++column) {
+      out.push_back(sums[column / kLanes * rows + row].lanes[column % kLanes]);
+    }
+  }
+  return out;
+}
+
 // Unlike floats, these tell +0 from -0.
 inline std::vector<std::uint32_t> bits_of(std::span<const float> values) {
   std::vector<std::uint32_t> bits;

@@ -79,14 +79,7 @@ class Product : public PathTest {
                        weights.format.weights);
     }
     EXPECT_EQ(sums.back().lanes[0], kUnwritten);
-
-    std::vector<float> out;
-    for (std::size_t row = 0; row < rows; ++row) {
-      for (std::size_t column = 0; column < weights.columns; ++column) {
-        out.push_back(sums[column / kLanes * rows + row].lanes[column % kLanes]);
-      }
-    }
-    return out;
+    return by_rows(sums, rows, weights.columns);
   }
 
   // Each term of a chain of n is rounded at most n + 1 times, counting its own product.

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <numeric>
 
@@ -120,6 +121,22 @@ TEST_P(RowRoutines, MaxFindsThePeakAnywhereAndLooksNoFurther) {
   EXPECT_EQ(path().max(nullptr, 0), -kInfinity);
 }
 
+TEST_P(RowRoutines, InRangeNoticesAFaultAnywhereAndLooksNoFurther) {
+  const float largest = std::nextafter(0x1p127F, 0.0F);
+  for (const std::size_t count : {1, 3, 4, 15, 16, 17, 33, 100}) {
+    std::vector<float> x(count, largest);
+    x.push_back(kInfinity);
+    for (std::size_t at = 0; at < count; ++at) {
+      for (const float fault : {0x1p127F, -0x1p127F, kInfinity, -kInfinity, std::nanf("")}) {
+        x[at] = fault;
+        ASSERT_FALSE(path().in_range(x.data(), count)) << fault << " at " << at << " of " << count;
+      }
+      x[at] = at % 2 == 0 ? -largest : 0;
+      ASSERT_TRUE(path().in_range(x.data(), count)) << at << " of " << count;
+    }
+  }
+}
+
 TEST_P(RowRoutines, DotMatchesTheReference) {
   for (const std::size_t count : kCounts) {
     const std::vector<float> x = uniform(count + 1);
@@ -136,7 +153,7 @@ TEST_P(RowRoutines, DotMatchesTheReference) {
 }
 
 TEST_P(RowRoutines, SpinCountsItsRounds) {
-  for (const auto spin : {path().spin_float32, path().spin_bfloat16}) {
+  for (const auto spin : {path().spin_float32, path().spin_bfloat16, path().spin_int8}) {
     EXPECT_GT(spin(1), 0U);
     EXPECT_EQ(spin(10), 10 * spin(1));
   }
@@ -153,6 +170,25 @@ TEST(Dispatch, AnUnknownPathIsRefusedWithTheChoices) {
   using ::testing::HasSubstr;
   EXPECT_THAT([] { named("avx1024"); }, ::testing::ThrowsMessage<InputError>(::testing::AllOf(
                                             HasSubstr("avx1024"), HasSubstr("scalar"))));
+}
+
+// Under emulation, this meets processors that lack the wider paths of their own family.
+TEST(Dispatch, ForcingAPathSelectsItOrIsRefusedByName) {
+  const char* const outer = std::getenv("KVFORK_ISA");
+  const std::string saved = outer != nullptr ? outer : "";
+  for (const std::string name :
+       {"scalar", "avx2", "avx512", "avx512vnni", "avx512bf16", "neon", "neondot", "neonbf16"}) {
+    setenv("KVFORK_ISA", name.c_str(), 1);
+    if (std::ranges::count(supported(), name, &Kernels::name) > 0) {
+      EXPECT_EQ(selected().name, name);
+    } else {
+      EXPECT_THAT([] { selected(); }, ::testing::ThrowsMessage<InputError>(
+                                          ::testing::HasSubstr("KVFORK_ISA is \"" + name)));
+    }
+  }
+  setenv("KVFORK_ISA", "", 1);
+  EXPECT_EQ(&selected(), supported().front());
+  setenv("KVFORK_ISA", saved.c_str(), 1);
 }
 
 }  // namespace
