@@ -64,6 +64,8 @@ def blaming(text: str, body: BaseModel, **renamed: str) -> Iterator[None]:
         yield
     except kvfork.OutOfMemory as error:
         raise Refusal(f"{text}: {error}", text, status=413, code="out_of_memory") from None
+    except RecursionError:
+        raise Refusal("the body has data that is nested too deeply") from None
     except kvfork.InputError as error:
         message = re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), str(error))
         message = re.sub(r'(\w+)=("\w+"|True)', lambda m: f'"{m[1]}": {m[2].lower()}', message)

@@ -20,4 +20,7 @@ def gpt2_server(gpt2_folder):
 def long_folder(tmp_path_factory):
     """Its context takes minutes to fill, so a test can act in the middle of that."""
     folder = tmp_path_factory.mktemp("models") / "long-llama"
-    return tiny_models.write_llama(folder, max_position_embeddings=262_144)
+    tiny_models.write_llama(folder, max_position_embeddings=262_144)
+    # No chat template: after its last line break, this model would write only more of them.
+    (folder / "tokenizer_config.json").write_text("{}")
+    return folder

@@ -208,6 +208,15 @@ def test_a_streamed_chat_adds_up_to_the_whole_one(server):
         assert parts[-1].finish_reason == choice.finish_reason
 
 
+def test_a_stream_has_each_tokens_log_probability_with_its_text(server, llama):
+    letters = [llama.tokenize(letter, bos=False)[0] for letter in "abc"]
+    chunks = chat(server, stream=True, logprobs=True, max_tokens=300, extra_body={"allow": letters})
+    parts = [chunk.choices[0] for chunk in chunks if chunk.choices[0].delta.content]
+    assert sum(len(part.delta.content) for part in parts) == 300
+    for part in parts:
+        assert "".join(entry.token for entry in part.logprobs.content) == part.delta.content
+
+
 def test_messages_come_in_all_of_openais_forms(server, llama):
     call = {"id": "c1", "type": "function", "function": {"name": "pick", "arguments": "{}"}}
     parts = [{"type": "text", "text": "Name a "}, {"type": "text", "text": "fruit."}]

@@ -25,12 +25,12 @@ def read(tab, text):
     expect(tab.get_by_role("status")).to_contain_text(re.compile(r"^Read \d"))
 
 
-def test_a_text_is_read_asked_reopened_and_deleted_by_keyboard(tab, llama_folder, llama):
-    with serving(llama_folder) as server:
+def test_a_text_is_read_asked_reopened_and_deleted_by_keyboard(tab, gpt2_folder, gpt2):
+    with serving(gpt2_folder) as server:
         tab.goto(server.url)
         expect(tab.get_by_label("Text", exact=True)).to_be_focused()
         read(tab, DOC)
-        document = llama.read(DOC)
+        document = gpt2.read(DOC)
         expect(tab.get_by_role("status")).to_contain_text(f"Read {len(document.prefix)} tokens")
 
         tab.keyboard.type(QUESTION)
@@ -41,7 +41,7 @@ def test_a_text_is_read_asked_reopened_and_deleted_by_keyboard(tab, llama_folder
         answers = document.ask([QUESTION, "Why?"], max_new_tokens=512)
         for item, answer in zip(tab.locator("#answers li").all(), answers, strict=True):
             expect(item).to_contain_text(f"of {answer.prompt_tokens} tokens reused")
-            assert item.locator(".reply").text_content().strip() == answer.text.strip()
+            assert item.locator(".reply").text_content() == answer.text.lstrip() != ""
             assert int(item.locator(".figures").text_content().split()[0]) >= len(document.prefix)
 
         tab.reload()
@@ -115,6 +115,20 @@ def test_reading_is_seen_to_advance_and_escape_stops_it(tab, long_folder):
         expect(tab.get_by_label("Text", exact=True)).to_be_focused()
         server.wait_until_idle()
         assert server.get("/v1/documents")["data"] == []
+
+
+def test_an_answer_is_seen_as_it_is_written_and_escape_stops_it(tab, long_folder):
+    with serving(long_folder) as server:
+        tab.goto(server.url)
+        read(tab, DOC)
+        tab.keyboard.insert_text("Why?\n" + "zqxj " * 30_000)
+        tab.keyboard.press("Enter")
+        expect(tab.locator(".reply").first).not_to_be_empty()
+        expect(tab.get_by_role("button", name="Stop")).to_be_visible()
+        tab.keyboard.press("Escape")
+        expect(tab.locator(".figures").last).to_have_text("Stopped.")
+        server.wait_until_idle()
+        assert server.model.stats().computed_tokens < 150_000
 
 
 def test_it_asks_for_a_key(tab, llama_folder):

@@ -1,16 +1,18 @@
 """Bad input gets a 4xx in OpenAI's shape, which names the field and the counts."""
 
+import json
 import re
 import select
 import socket
 
+import openai
 import pytest
 import schemathesis
 import tiny_models
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import given as for_all
 from schemathesis.checks import not_a_server_error
-from serving import CHAT, receive_until, serving
+from serving import CHAT, MODEL, receive_until, serving
 from support import DOC
 
 from kvfork.server.limits import Limits
@@ -124,10 +126,12 @@ def test_an_unknown_model_or_route_is_a_404(server):
         (b'{"prompt": "caf\xe9"}', "UTF-8"),
         (b"[" * 100_000, "nested"),
         (b'{"prompt": "a", "temperature": NaN}', "temperature.*finite"),
+        (b'{"prompt": "a", "temperature": 1' + b"0" * 400 + b"}", "temperature"),
+        (b'{"prompt": "a", "stop": "\\ud800"}', "stop"),
         (b'{"prompt": "\\ud800"}', "prompt.*surrogate"),
         (b'{"prompt": "a", "\\ud800": 1}', "."),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_malformed_body_is_a_400(server, content, message):
     response = server.http.post("/v1/completions", content=content, headers=JSON)
@@ -170,6 +174,30 @@ def test_a_request_that_can_never_fit_is_a_413(llama_folder):
     with serving(llama_folder, memory="1MB") as server:
         assert server.refusal("/v1/completions", 413, prompt=[7] * 4000)["code"] == "out_of_memory"
         assert server.post("/v1/completions", prompt="The sea is")["choices"]
+
+
+def test_an_error_in_mid_stream_reaches_the_client(llama_folder):
+    with serving(llama_folder, memory="1MB") as server:
+        chunks = server.openai.chat.completions.create(
+            model=MODEL, messages=CHAT, stream=True, extra_body={"ignore_eos": True}
+        )
+        assert next(chunks).choices[0].delta.role == "assistant"
+        with pytest.raises(openai.APIError) as failed:
+            list(chunks)
+        assert failed.value.code == "out_of_memory"
+
+
+@pytest.mark.parametrize("depth", [300, 800])
+def test_deeply_nested_data_is_no_server_error(server, depth):
+    nested = '{"items":' * depth + "{}" + "}" * depth
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": nested}}
+    chat = {"messages": [*CHAT, {"role": "assistant", "tool_calls": [call]}], "max_tokens": 1}
+    ask = f'{{"questions": "Why?", "max_new_tokens": 1, "json_schema": {nested}}}'
+    for path, content in [
+        ("/v1/chat/completions", json.dumps(chat)),
+        (server.read("Owls hunt.") + "/ask", ask),
+    ]:
+        assert server.http.post(path, content=content, headers=JSON).status_code in (200, 400)
 
 
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))

@@ -195,7 +195,7 @@ def _ask(job: Job, id: str, body: AskRequest) -> Answers | None:
     most = min(body.max_new_tokens, job.model.context_length)
     check_reply_size("max_new_tokens", len(questions) * body.n * most, body.top_logprobs)
     own = {"history", "max_new_tokens", "min_new_tokens", "top_logprobs", "json_schema"}
-    settings = body.settings() | body.model_dump(include=own, exclude_none=True)
+    settings = body.settings() | {name: getattr(body, name) for name in own}
     answers = []
     with blaming("questions", body):
         document = job.shelf.open(id, job.progress)
