@@ -6,26 +6,46 @@ from pathlib import Path
 
 import click
 
-from bench import memory, restart, scaling, speed
-from bench.harness import Harness
+from bench import (
+    accuracy,
+    drafting,
+    memory,
+    options,
+    page,
+    restart,
+    scaling,
+    serving,
+    soak,
+    speed,
+    workloads,
+)
+from bench.harness import CONTRACT, Harness
 from bench.machine import measure_machine
-from bench.report import Figure, Timing, markdown, table_row
+from bench.report import Measurement, as_json, markdown, table_row
+from bench.threads import threads_part
 
-DOCUMENT_PARTS = ["read", *speed.ASK_PARTS]
+DOCUMENT_PARTS = ["read", *workloads.ASKS]
 OTHER_PARTS = {
     "batch": [speed.batch_part],
     "branch": [speed.branch_part],
+    "avx2": [speed.avx2_part],
+    "draft": [drafting.draft_part],
+    "long": [speed.long_part],
+    "threads": [threads_part],
+    "accuracy": [accuracy.accuracy_part],
     "restart": [restart.restart_part],
     "memory": [memory.memory_part],
     "top-p": [scaling.top_p_part],
     "ragged": [scaling.ragged_part],
     "rows": [scaling.rows_part],
     "branch-memory": [memory.branch_memory_part, scaling.candidates_part],
+    "http": [serving.http_part],
+    "soak": [soak.soak_part],
 }
 ALL_PARTS = [*DOCUMENT_PARTS, *OTHER_PARTS]
 
 
-def run_parts(harness: Harness, parts: Collection[str]) -> Iterator[Timing | Figure]:
+def run_parts(harness: Harness, parts: Collection[str]) -> Iterator[Measurement]:
     if any(part in parts for part in DOCUMENT_PARTS):
         yield from speed.document_parts(harness, parts)
     for part, measurements in OTHER_PARTS.items():
@@ -36,34 +56,55 @@ def run_parts(harness: Harness, parts: Collection[str]) -> Iterator[Timing | Fig
 
 @click.command(context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice(ALL_PARTS))
-@click.option(
-    "--ceilings",
-    "tool",
-    required=True,
-    type=click.Path(exists=True, dir_okay=False, executable=True, path_type=Path),
-    help="The kvfork_ceilings program.",
-)
-@click.option(
-    "--models",
-    default="build/bench-models",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where the random models are kept: 2.5 GB, and 6.4 GB more for `memory`.",
-)
-@click.option("--threads", type=click.IntRange(1, 4096), help="[default: all cores]")
+@options.ceilings
+@options.models
+@options.threads
 @click.option("--repeats", default=3, type=click.IntRange(1), help="Runs of each timing.")
+@click.option(
+    "--text",
+    default=CONTRACT,
+    show_default="examples/contract.txt",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A UTF-8 text of at least 1,024 tokens, for `accuracy`.",
+)
+@click.option(
+    "--json",
+    "json_path",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="A file that gets the results as they come.",
+)
+@options.page
 def main(
-    parts: tuple[str, ...], tool: Path, models: Path, threads: int | None, repeats: int
+    parts: tuple[str, ...],
+    tool: Path,
+    models: Path,
+    threads: int | None,
+    repeats: int,
+    text: Path,
+    json_path: Path | None,
+    page_path: Path | None,
 ) -> None:
     """Measures the machine's ceilings, and then the named parts, or all of them."""
     machine = measure_machine(tool, threads)
-    results = []
-    for result in run_parts(Harness(models, machine.threads, repeats), parts or ALL_PARTS):
+    harness = Harness(models, machine.threads, repeats, tool, text)
+    results: list[Measurement] = []
+
+    def save() -> None:
+        if json_path:
+            json_path.write_text(as_json(machine, repeats, results))
+
+    save()
+    for result in run_parts(harness, parts or ALL_PARTS):
         print(table_row(result.cells(machine.ceilings)), file=sys.stderr)
         results.append(result)
+        save()
 
     machine = machine.at_its_best(measure_machine(tool, threads))
+    save()
     print(file=sys.stderr)
-    print(markdown(machine, repeats, results))
+    print(tables := markdown(machine, repeats, results))
+    if page_path:
+        page.fill(page_path, "bench", tables)
 
 
 if __name__ == "__main__":

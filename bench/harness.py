@@ -19,6 +19,9 @@ from bench.workloads import Branching, Generating
 
 Result = TypeVar("Result")
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-360M-Instruct"
+CONTRACT = Path(__file__).parents[1] / "examples/contract.txt"
+
 
 class WrongWork(Exception):
     """A part did other work than it claims to time."""
@@ -29,6 +32,8 @@ class Harness:
     models_folder: Path
     threads: int
     repeats: int
+    ceilings_tool: Path
+    text: Path = CONTRACT  # For measuring accuracy.
 
     def model_source(self, shape: Shape) -> str:
         """A model id or a folder, ready to load."""
@@ -49,6 +54,14 @@ def timed(model: kvfork.Model, work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def in_turns(
+    model: kvfork.Model, first: Callable[[], object], second: Callable[[], object], turns: int
+) -> tuple[float, float]:
+    """The fastest time of each. Taking turns puts a drift in the machine's speed on both."""
+    times = [(timed(model, first), timed(model, second)) for _ in range(turns)]
+    return min(pair[0] for pair in times), min(pair[1] for pair in times)
 
 
 def random_texts(lengths: Sequence[int], vocab: int, seed: int = 0) -> list[list[int]]:

@@ -27,7 +27,7 @@ class Machine:
 def measure_machine(tool: Path, threads: int | None) -> Machine:
     command = [str(tool.resolve())] + ([] if threads is None else [str(threads)])
     found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    ceilings = Ceilings(found["float32"], found["bfloat16"], found["memory"])
+    ceilings = Ceilings(found["float32"], found["bfloat16"], found["int8"], found["memory"])
     return Machine(_processor(), found["isa"], found["threads"], ceilings, found["busy"])
 
 

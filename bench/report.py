@@ -1,13 +1,13 @@
-"""The results, and their Markdown."""
+"""The results, and their Markdown and JSON."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from bench.limit import Ceilings, Step, limit_seconds
 from bench.machine import Machine
 from bench.shapes import Shape
-
-TARGET_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -19,51 +19,123 @@ class Timing:
     dtype: str
     steps: Sequence[Step]
     seconds: float
+    target: float = 0.8
+    own_ceilings: Ceilings | None = None  # Those of a code path other than the machine's best.
+
+    def limit(self, ceilings: Ceilings) -> float:
+        return limit_seconds(self.steps, self.shape, self.dtype, self.own_ceilings or ceilings)
+
+    def share(self, ceilings: Ceilings) -> float:
+        return self.limit(ceilings) / self.seconds
 
     def cells(self, ceilings: Ceilings) -> list[str]:
-        limit = limit_seconds(self.steps, self.shape, self.dtype, ceilings)
-        share = limit / self.seconds
-        figures = [f"{self.seconds:.2f}", f"{limit:.2f}", f"{share:.1%}"]
-        target = _verdict(f"{TARGET_SHARE:.0%}", share >= TARGET_SHARE)
+        share = self.share(ceilings)
+        figures = [f"{self.seconds:.2f}", f"{self.limit(ceilings):.2f}", f"{share:.1%}"]
+        target = _verdict(f"{self.target:.0%}", share >= self.target)
         return [f"`{self.part}`", self.shape.name, self.dtype, *figures, target]
+
+    def record(self, ceilings: Ceilings) -> dict[str, Any]:
+        return {
+            "part": self.part,
+            "model": self.shape.name,
+            "dtype": self.dtype,
+            "seconds": self.seconds,
+            "limit": self.limit(ceilings),
+            "share": self.share(ceilings),
+            "target": self.target,
+            "met": self.share(ceilings) >= self.target,
+        }
 
 
 @dataclass(frozen=True)
 class Figure:
-    """Any other measurement, with the most that it may be."""
+    """Any other measurement, with the most that it may be, or the least."""
 
     part: str
     what: str
     value: float
-    at_most: float
+    target: float | None
     form: str  # How to print the two, for str.format.
     basis: str  # The measurements behind the value.
+    at_least: bool = False
+
+    @property
+    def met(self) -> bool:
+        if self.target is None:
+            return True
+        return self.value >= self.target if self.at_least else self.value <= self.target
 
     def cells(self, ceilings: Ceilings) -> list[str]:
-        target = _verdict(self.form.format(self.at_most), self.value <= self.at_most)
+        target = ""
+        if self.target is not None:
+            bound = "at least" if self.at_least else "at most"
+            target = _verdict(f"{bound} {self.form.format(self.target)}", self.met)
         return [f"`{self.part}`", self.what, self.form.format(self.value), target, self.basis]
 
+    def record(self, ceilings: Ceilings) -> dict[str, Any]:
+        names = ("part", "what", "value", "target", "at_least", "met", "basis")
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class ShareLost:
+    """How far a share of the limit falls from one timing to another."""
+
+    part: str
+    what: str
+    usual: Timing
+    other: Timing
+    target: float  # In percentage points.
+
+    def figure(self, ceilings: Ceilings) -> Figure:
+        usual, other = self.usual.share(ceilings), self.other.share(ceilings)
+        basis = f"{usual:.1%} ({self.usual.seconds:.2f} s) and"
+        basis += f" {other:.1%} ({self.other.seconds:.2f} s)"
+        return Figure(self.part, self.what, 100 * (usual - other), self.target, "{:.1f}", basis)
+
+    def cells(self, ceilings: Ceilings) -> list[str]:
+        return self.figure(ceilings).cells(ceilings)
+
+    def record(self, ceilings: Ceilings) -> dict[str, Any]:
+        return self.figure(ceilings).record(ceilings)
+
+
+Measurement = Timing | Figure | ShareLost
 
 _HEADINGS = {
     Timing: ["part", "model", "dtype", "seconds", "limit", "share of the limit", "at least"],
-    Figure: ["part", "figure", "value", "at most", "from"],
+    Figure | ShareLost: ["part", "figure", "value", "target", "from"],
 }
 
 
-def markdown(machine: Machine, repeats: int, results: Sequence[Timing | Figure]) -> str:
-    ceilings = machine.ceilings
+def markdown(machine: Machine, repeats: int, results: Sequence[Measurement]) -> str:
+    lines = [*machine_lines(machine), f"Repeats: {repeats}, of which the fastest counts."]
+    for kind, headings in _HEADINGS.items():
+        if rows := [r.cells(machine.ceilings) for r in results if isinstance(r, kind)]:
+            lines += ["", *table(headings, rows)]
+    return "\n".join(lines)
+
+
+def as_json(machine: Machine, repeats: int, results: Sequence[Measurement]) -> str:
+    records = [result.record(machine.ceilings) for result in results]
+    run = {"machine": asdict(machine), "repeats": repeats, "results": records}
+    return json.dumps(run, indent=2) + "\n"
+
+
+def machine_lines(machine: Machine) -> list[str]:
+    rates = machine.ceilings
     lines = [
         f"{machine.processor}, {machine.threads} threads, code path {machine.isa}.",
-        f"Ceilings: {ceilings.float32 / 1e9:,.0f} G op/s in float32,"
-        f" {ceilings.bfloat16 / 1e9:,.0f} in bfloat16, and {ceilings.memory / 1e9:.1f} GB/s.",
-        f"Repeats: {repeats}, of which the fastest counts.",
+        f"Ceilings: {rates.float32 / 1e9:,.0f} G op/s in float32, {rates.bfloat16 / 1e9:,.0f} in"
+        f" bfloat16, {rates.int8 / 1e9:,.0f} in int8, and {rates.memory / 1e9:.1f} GB/s.",
     ]
     if machine.busy:
         lines.append("**Other programs were using the cores, so these figures are unreliable.**")
-    for kind, headings in _HEADINGS.items():
-        if rows := [result.cells(ceilings) for result in results if isinstance(result, kind)]:
-            lines += ["", *map(table_row, [headings, ["---"] * len(headings), *rows])]
-    return "\n".join(lines)
+    return lines
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    return list(map(table_row, [headings, ["---"] * len(headings), *rows]))
 
 
 def table_row(cells: Sequence[str]) -> str:

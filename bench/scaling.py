@@ -3,20 +3,19 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import kvfork
 from bench.harness import (
     Harness,
     WrongWork,
     branch,
     generate,
     in_new_process,
+    in_turns,
     peak_memory,
     read,
-    timed,
 )
 from bench.report import Figure
 from bench.shapes import GPT2, LLAMA_1B, TINY
@@ -34,7 +33,7 @@ def top_p_part(harness: Harness) -> Iterator[Figure]:
     with harness.load(LLAMA_1B) as model:
         greedy = partial(generate, model, work)
         sampled = partial(greedy, temperature=1.0, top_p=0.9, seed=0)
-        with_top_p, without = _in_turns(model, sampled, greedy, 5 * harness.repeats)
+        with_top_p, without = in_turns(model, sampled, greedy, 5 * harness.repeats)
     what = "what `top_p=0.9` adds to a greedy 16-row step of llama-1b"
     basis = f"{1000 * with_top_p / steps:.1f} ms and {1000 * without / steps:.1f} ms"
     yield Figure("top-p", what, with_top_p / without - 1, 0.05, "{:.1%}", basis)
@@ -44,7 +43,7 @@ def ragged_part(harness: Harness) -> Iterator[Figure]:
     ragged, full = Generating([900, 40, 4], [1] * 3), Generating([900] * 3, [1] * 3)
     with harness.load(GPT2, "float32") as model:
         run = partial(generate, model)
-        short, long = _in_turns(model, partial(run, ragged), partial(run, full), harness.repeats)
+        short, long = in_turns(model, partial(run, ragged), partial(run, full), harness.repeats)
     tokens = sum(ragged.prompt_tokens) / sum(full.prompt_tokens)
     what = "prompts of 900, 40 and 4 tokens, as a share of the time of three of 900"
     basis = f"{short:.2f} s and {long:.2f} s, for {tokens:.0%} of the tokens"
@@ -55,7 +54,7 @@ def candidates_part(harness: Harness) -> Iterator[Figure]:
     # The text is held, so that only the candidates cost time.
     with harness.load(GPT2, "float32") as model, read(model, 256):
         many, few = (partial(branch, model, Branching(256, count)) for count in (40, 4))
-        long, short = _in_turns(model, many, few, harness.repeats)
+        long, short = in_turns(model, many, few, harness.repeats)
     what = "gpt2, the time of 40 candidates a position over that of 4"
     basis = f"{long:.2f} s and {short:.2f} s"
     yield Figure("branch-memory", what, long / short, _SLACK * 10, "{:.1f}", basis)
@@ -70,14 +69,6 @@ def rows_part(harness: Harness) -> Iterator[Figure]:
     yield Figure("rows", f"{what}: time", long / short, _SLACK * 10, "{:.1f}", basis)
     basis = f"{large / 1e6:.0f} MB and {small / 1e6:.0f} MB"
     yield Figure("rows", f"{what}: peak memory", large / small, _SLACK, "{:.2f}", basis)
-
-
-def _in_turns(
-    model: kvfork.Model, first: Callable[[], object], second: Callable[[], object], turns: int
-) -> tuple[float, float]:
-    """The fastest time of each. Taking turns puts a drift in the machine's speed on both."""
-    times = [(timed(model, first), timed(model, second)) for _ in range(turns)]
-    return min(pair[0] for pair in times), min(pair[1] for pair in times)
 
 
 def _generate_from_file(harness: Harness, rows: int) -> tuple[float, int]:

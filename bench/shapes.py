@@ -1,6 +1,6 @@
 """The sizes of the benchmark's models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,12 @@ class Shape:
 
 LLAMA_1B = Shape("llama-1b", layers=16, hidden=2048, mlp=8192, heads=32, kv_heads=8, vocab=128256)
 LLAMA_3B = Shape("llama-3b", layers=28, hidden=3072, mlp=8192, heads=24, kv_heads=8, vocab=128256)
+# A sixteenth of the 1B in every kind of work, for runs that are only compared with each other.
+LLAMA_SLICE = replace(LLAMA_1B, name="llama-1b-slice", layers=1, vocab=8016)
+# Narrow enough to read 50,000 tokens in seconds, yet too large for the processor's caches.
+LLAMA_SMALL = replace(
+    LLAMA_1B, name="llama-small", layers=4, hidden=512, mlp=2048, heads=8, kv_heads=2
+)
 TINY = Shape("tiny", layers=2, hidden=64, mlp=128, heads=2, kv_heads=1, vocab=256)
 GPT2 = Shape(
     "gpt2", layers=12, hidden=768, mlp=3072, heads=12, kv_heads=12, vocab=50257, gated=False

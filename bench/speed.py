@@ -1,46 +1,85 @@
 """The parts that are set against the limit."""
 
+import os
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
+import kvfork
 from bench import workloads
-from bench.harness import Harness, branch, generate, read, timed
-from bench.report import Timing
-from bench.shapes import GPT2, LLAMA_1B
+from bench.harness import Harness, WrongWork, branch, generate, in_new_process, read, timed
+from bench.machine import measure_machine
+from bench.report import ShareLost, Timing
+from bench.shapes import GPT2, LLAMA_1B, LLAMA_SMALL, Shape
 
-ASK_PARTS = {f"ask{count}": workloads.ask(count) for count in (1, 16, 64)}
-DTYPES = ("float32", "bfloat16")
+_GPT2_PARTS = {"batch": (generate, workloads.BATCH), "branch": (branch, workloads.BRANCH)}
+_LONG_TOKENS = 50_000
 
 
 def document_parts(harness: Harness, parts: Collection[str]) -> Iterator[Timing]:
     """`read` and the `ask` parts, which share a model and a document."""
-    with harness.load(LLAMA_1B) as model:
+    for dtype in ("bfloat16", "int8"):
+        yield from _read_and_ask(harness, parts, LLAMA_1B, dtype, workloads.DOCUMENT_TOKENS)
+
+
+def batch_part(harness: Harness) -> Iterator[Timing]:
+    return (_on_gpt2(harness, "batch", dtype) for dtype in ("float32", "bfloat16"))
+
+
+def branch_part(harness: Harness) -> Iterator[Timing]:
+    return (_on_gpt2(harness, "branch", dtype) for dtype in ("float32", "bfloat16"))
+
+
+def avx2_part(harness: Harness) -> Iterator[Timing]:
+    if "avx2" not in kvfork.system_info().supported_isas:
+        return
+    with patch.dict(os.environ, KVFORK_ISA="avx2"):
+        machine = measure_machine(harness.ceilings_tool, harness.threads)
+        timings = [in_new_process(_on_gpt2, harness, part, "float32") for part in _GPT2_PARTS]
+        machine = machine.at_its_best(measure_machine(harness.ceilings_tool, harness.threads))
+    if machine.isa != "avx2":
+        raise WrongWork(f"The code path was {machine.isa}, not avx2.")
+    for timing in timings:
+        yield replace(timing, part=f"avx2 {timing.part}", target=0.7, own_ceilings=machine.ceilings)
+
+
+def long_part(harness: Harness) -> Iterator[ShareLost]:
+    parts = ("read", "ask1", "ask16")
+    usual, long = (
+        list(_read_and_ask(harness, parts, LLAMA_SMALL, "bfloat16", tokens))
+        for tokens in (workloads.DOCUMENT_TOKENS, _LONG_TOKENS)
+    )
+    for before, after in zip(usual, long, strict=True):
+        what = f"{LLAMA_SMALL.name}, `{before.part}`: points of share lost, 5,000 to 50,000 tokens"
+        yield ShareLost("long", what, before, after, 15)
+
+
+def _read_and_ask(
+    harness: Harness, parts: Collection[str], shape: Shape, dtype: str, tokens: int
+) -> Iterator[Timing]:
+    with harness.load(shape, dtype) as model:
         held = []
 
         def time_reading() -> float:
             while held:
                 held.pop().release()
-            return timed(model, lambda: held.append(read(model, workloads.READ.tokens)))
+            return timed(model, lambda: held.append(read(model, tokens)))
 
-        seconds = min(time_reading() for _ in range(harness.repeats if "read" in parts else 1))
+        repeats = harness.repeats if "read" in parts and tokens < _LONG_TOKENS else 1
+        seconds = min(time_reading() for _ in range(repeats))
         if "read" in parts:
-            yield Timing("read", LLAMA_1B, "bfloat16", list(workloads.READ.steps()), seconds)
+            yield Timing("read", shape, dtype, list(workloads.Reading(tokens).steps()), seconds)
 
-        for part, work in ASK_PARTS.items():
+        for part, questions in workloads.ASKS.items():
             if part in parts:
+                work = replace(questions, prefix_tokens=tokens)
                 seconds = harness.fastest(model, partial(generate, model, work, held[0]))
-                yield Timing(part, LLAMA_1B, "bfloat16", list(work.steps()), seconds)
+                yield Timing(part, shape, dtype, list(work.steps()), seconds)
 
 
-def batch_part(harness: Harness) -> Iterator[Timing]:
-    for dtype in DTYPES:
-        with harness.load(GPT2, dtype) as model:
-            seconds = harness.fastest(model, partial(generate, model, workloads.BATCH))
-        yield Timing("batch", GPT2, dtype, list(workloads.BATCH.steps()), seconds)
-
-
-def branch_part(harness: Harness) -> Iterator[Timing]:
-    for dtype in DTYPES:
-        with harness.load(GPT2, dtype) as model:
-            seconds = harness.fastest(model, partial(branch, model, workloads.BRANCH))
-        yield Timing("branch", GPT2, dtype, list(workloads.BRANCH.steps()), seconds)
+def _on_gpt2(harness: Harness, part: str, dtype: str) -> Timing:
+    perform, work = _GPT2_PARTS[part]
+    with harness.load(GPT2, dtype) as model:
+        seconds = harness.fastest(model, partial(perform, model, work))
+    return Timing(part, GPT2, dtype, list(work.steps()), seconds)

@@ -55,6 +55,7 @@ def ask(questions: int) -> Generating:
 
 
 READ = Reading(DOCUMENT_TOKENS)
+ASKS = {f"ask{count}": ask(count) for count in (1, 16, 64)}
 BATCH = Generating(
     prompt_tokens=[round(32 * 30 ** (13 * i % 32 / 31)) for i in range(32)],
     new_tokens=[16 + 29 * i % 49 for i in range(32)],

@@ -49,7 +49,8 @@ void print_ceilings(std::size_t threads) {
   std::cout << R"({"isa": ")" << kernels.name << R"(", "threads": )" << threads
             << R"(, "float32": )" << operation_rate(kernels.spin_float32, threads)
             << R"(, "bfloat16": )" << operation_rate(kernels.spin_bfloat16, threads)
-            << R"(, "memory": )" << memory_rate(threads) << R"(, "busy": )" << std::boolalpha
+            << R"(, "int8": )" << operation_rate(kernels.spin_int8, threads) << R"(, "memory": )"
+            << memory_rate(threads) << R"(, "busy": )" << std::boolalpha
             << is_busy(kernels, threads) << "}\n";
 }
 

@@ -1,0 +1,26 @@
+"""The options that both of the benchmark's commands take."""
+
+from pathlib import Path
+
+import click
+
+ceilings = click.option(
+    "--ceilings",
+    "tool",
+    required=True,
+    type=click.Path(exists=True, dir_okay=False, executable=True, path_type=Path),
+    help="The kvfork_ceilings program.",
+)
+models = click.option(
+    "--models",
+    default="build/bench-models",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the random models are kept: 3 GB, and 6.4 GB more for `memory`.",
+)
+threads = click.option("--threads", type=click.IntRange(1, 4096), help="[default: all cores]")
+page = click.option(
+    "--page",
+    "page_path",
+    type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
+    help="A Markdown page, such as docs/performance.md, whose marked places get the results.",
+)

@@ -1,0 +1,47 @@
+"""How speed follows the number of threads, on one layer of llama-1b."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from bench import workloads
+from bench.harness import Harness, generate, read, timed
+from bench.report import Figure
+from bench.shapes import LLAMA_SLICE
+
+_IDLE_SECONDS = 2
+
+
+def threads_part(harness: Harness) -> Iterator[Figure]:
+    cores, name = harness.threads, LLAMA_SLICE.name
+    times = {count: _times(replace(harness, threads=count)) for count in {1, 2, cores, 4 * cores}}
+
+    one, two = times[1]["read"], times[2]["read"]
+    what = f"{name}, `read`: the speed of two threads over that of one"
+    basis = f"{two:.2f} s and {one:.2f} s"
+    yield Figure("threads", what, one / two, 1.8, "{:.2f}", basis, at_least=True)
+
+    for part, usual in times[cores].items():
+        crowded = times[4 * cores][part]
+        what = f"{name}, `{part}`: the time that {4 * cores} threads add to that of {cores}"
+        basis = f"{crowded:.3f} s and {usual:.3f} s"
+        yield Figure("threads", what, crowded / usual - 1, 0.25, "{:.1%}", basis)
+
+    with harness.load(LLAMA_SLICE) as model:
+        generate(model, workloads.Generating([16], [4]))
+        start = time.process_time()
+        time.sleep(_IDLE_SECONDS)
+        used = time.process_time() - start
+    what = "the share of a core that an idle model uses"
+    basis = f"{1000 * used:.1f} ms in the {_IDLE_SECONDS} s after a call"
+    yield Figure("threads", what, used / _IDLE_SECONDS, 0.005, "{:.2%}", basis)
+
+
+def _times(harness: Harness) -> dict[str, float]:
+    with harness.load(LLAMA_SLICE) as model:
+        reading = partial(read, model, workloads.DOCUMENT_TOKENS)
+        times = {"read": harness.fastest(model, lambda: reading().release())}
+        model.clear_cache()
+        ask = partial(generate, model, workloads.ASKS["ask1"], reading())
+        return times | {"ask1": min(timed(model, ask) for _ in range(3 * harness.repeats))}
