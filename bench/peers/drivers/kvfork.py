@@ -1,0 +1,33 @@
+import kvfork
+from bench.peers.drivers.base import BaseDriver, Setting
+from bench.peers.job import Job, Tokens, Trial
+
+
+class Driver(BaseDriver):
+    version = kvfork.system_info().version
+
+    def __init__(self, job: Job, trial: Trial, setting: Setting) -> None:
+        super().__init__(job, trial, setting)
+        self._model = kvfork.load(trial.model, dtype=job.dtype, threads=job.threads)
+        self._document: kvfork.Prefix | None = None
+
+    def read(self, document: Tokens) -> None:
+        self._document = self._model.prefix(document, progress=False)
+
+    def generate(self, prompts: list[Tokens], new_tokens: list[int]) -> list[Tokens]:
+        results = self._model.generate(
+            prompts,
+            prefix=self._document,
+            max_new_tokens=new_tokens,
+            ignore_eos=True,
+            draft=False,
+            progress=False,
+        )
+        return [list(result.token_ids) for result in results]
+
+    def branch(self, text: Tokens, candidates: list[Tokens]) -> list[Tokens]:
+        ids, _ = self._model.branch(text, candidates, progress=False).next_top(1)
+        return ids.reshape(len(text), -1).tolist()
+
+    def close(self) -> None:
+        self._model.close()

@@ -1,0 +1,73 @@
+"""The rows of the table, and their token ids."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bench import workloads
+from bench.harness import random_texts
+from bench.peers.job import Branch, Generate, Read, Task
+from bench.shapes import GPT2, LLAMA_1B, LLAMA_SLICE, Shape
+from bench.workloads import Branching, Generating, Reading
+
+Work = Reading | Generating | Branching
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Parts that share a model and, if one of them reads it, a document."""
+
+    shape: Shape
+    works: dict[str, Work]
+
+    def tasks(self) -> dict[str, Task]:
+        # No id occurs twice, so a part finds nothing of an earlier one in a cache. Only the
+        # warm-up uses id 0.
+        lengths = [length for work in self.works.values() for length in _lengths(work)]
+        texts = ([1 + id_ for id_ in ids] for ids in random_texts(lengths, self.shape.vocab - 1))
+        return {part: _task(work, texts) for part, work in self.works.items()}
+
+
+@dataclass(frozen=True)
+class Group:
+    dtypes: tuple[str, ...]
+    measured: Parts
+    probe: Parts
+
+
+def groups(smoke: bool) -> list[Group]:
+    """With `smoke`, everything is far too small to measure, and only shows that it runs."""
+    if smoke:
+        ask = {f"ask{rows}": Generating([3] * rows, [3] * rows, 100) for rows in (1, 16, 64)}
+        document = slice_of_document = Parts(LLAMA_SLICE, {"read": Reading(100), **ask})
+        batch = slice_of_batch = Parts(GPT2, {"batch": Generating(range(2, 18), [2, 4] * 8)})
+        branch = slice_of_branch = Parts(GPT2, {"branch": Branching(18, 16)})
+    else:
+        works = {"read": workloads.READ, **workloads.ASKS}
+        document, slice_of_document = Parts(LLAMA_1B, works), Parts(LLAMA_SLICE, works)
+        batch = Parts(GPT2, {"batch": workloads.BATCH})
+        few = Generating(workloads.BATCH.prompt_tokens[:10], workloads.BATCH.new_tokens[:10])
+        slice_of_batch = Parts(GPT2, {"batch": few})
+        branch = Parts(GPT2, {"branch": workloads.BRANCH})
+        slice_of_branch = Parts(GPT2, {"branch": Branching(workloads.BRANCH.positions, 2)})
+    return [
+        Group(("bfloat16", "int8"), document, slice_of_document),
+        Group(("float32", "bfloat16"), batch, slice_of_batch),
+        Group(("float32", "bfloat16"), branch, slice_of_branch),
+    ]
+
+
+def _lengths(work: Work) -> list[int]:
+    if isinstance(work, Reading):
+        return [work.tokens]
+    if isinstance(work, Generating):
+        return list(work.prompt_tokens)
+    return [work.positions] + [work.candidates] * work.positions
+
+
+def _task(work: Work, texts: Iterator[list[int]]) -> Task:
+    first, *rest = (next(texts) for _ in _lengths(work))
+    if isinstance(work, Reading):
+        return Read(first)
+    if isinstance(work, Generating):
+        return Generate([first, *rest], list(work.new_tokens))
+    return Branch(first, rest)

@@ -1,0 +1,93 @@
+"""Usage: python -m bench.peers.worker RESULTS_DESCRIPTOR < PICKLED_JOB
+
+Runs a job in an engine's environment, and writes a line of JSON as each part ends.
+"""
+
+import importlib
+import json
+import os
+import pickle
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from bench.peers.drivers.base import BaseDriver, Setting
+from bench.peers.job import Generate, Job, Read, Task, Tokens, Trial
+
+# A part leaves the setting that is best overall only for a gain that a probe can tell from noise.
+_CLEAR_GAIN = 1.1
+
+Plan = list[tuple[Setting, list[str]]]  # The parts to run with each setting.
+Record = dict[str, Any]
+
+
+def run_job(job: Job) -> Iterator[Record]:
+    driver = importlib.import_module(f"bench.peers.drivers.{job.driver}").Driver
+    settings, parts = driver.settings(job), list(job.measured.tasks)
+    probes = [] if len(settings) == 1 else list(_probe(driver, job, settings))
+    plan = choose(probes) if probes else [(settings[0], parts)]
+    loads = [plan] if driver.switches_in_place else [[entry] for entry in plan]
+    for load in loads:
+        for record in _run(driver, job, job.measured, load):
+            tried = [{"setting": s, "seconds": times[record["part"]]} for s, times in probes]
+            yield record | {"version": driver.version, "probes": tried}
+
+
+def choose(probes: list[tuple[Setting, dict[str, float]]]) -> Plan:
+    """Gives each part its setting, from the seconds of each setting's probe."""
+    overall = min(probes, key=lambda probe: sum(probe[1].values()))
+    plan: Plan = [(setting, []) for setting, _ in probes]
+    for part, seconds in overall[1].items():
+        best = min(probes, key=lambda probe: probe[1][part])
+        chosen = best if seconds > _CLEAR_GAIN * best[1][part] else overall
+        plan[probes.index(chosen)][1].append(part)
+    return [(setting, parts) for setting, parts in plan if parts]
+
+
+def _probe(
+    driver: type[BaseDriver], job: Job, settings: list[Setting]
+) -> Iterator[tuple[Setting, dict[str, float]]]:
+    for setting in settings:
+        try:
+            records = list(_run(driver, job, job.probe, [(setting, list(job.probe.tasks))]))
+        except RuntimeError:  # Not every processor can run every setting.
+            traceback.print_exc()
+        else:
+            yield setting, {record["part"]: record["seconds"] for record in records}
+
+
+def _run(driver: type[BaseDriver], job: Job, trial: Trial, plan: Plan) -> Iterator[Record]:
+    """Loads the model once."""
+    with closing(driver(job, trial, plan[0][0])) as engine:
+        engine.generate([[0] * 8], [2])  # Brings the weights in, and compiles what is lazy.
+        settings = {part: setting for setting, parts in plan for part in parts}
+        for part, task in trial.tasks.items():
+            if part in settings or isinstance(task, Read):
+                engine.setting = settings.get(part, engine.setting)
+                start = time.perf_counter()
+                tokens = _perform(engine, task)
+                record = {"part": part, "seconds": time.perf_counter() - start, "tokens": tokens}
+                if part in settings:
+                    yield record | {"setting": engine.setting}
+
+
+def _perform(engine: BaseDriver, task: Task) -> list[Tokens]:
+    if isinstance(task, Read):
+        engine.read(task.document)
+        return []
+    if isinstance(task, Generate):
+        tokens, wanted = engine.generate(task.prompts, task.new_tokens), task.new_tokens
+    else:
+        tokens, wanted = engine.branch(task.text, task.candidates), map(len, task.candidates)
+    if list(map(len, tokens)) != list(wanted):
+        raise RuntimeError("A row does not have its full count of tokens.")
+    return tokens
+
+
+if __name__ == "__main__":
+    with os.fdopen(int(sys.argv[1]), "w") as results:
+        for result in run_job(pickle.load(sys.stdin.buffer)):
+            print(json.dumps(result), file=results, flush=True)
