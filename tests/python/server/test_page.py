@@ -117,16 +117,17 @@ def test_reading_is_seen_to_advance_and_escape_stops_it(tab, long_folder):
         assert server.get("/v1/documents")["data"] == []
 
 
-def test_an_answer_is_seen_as_it_is_written_and_escape_stops_it(tab, long_folder):
+def test_a_question_need_not_wait_for_the_last_and_escape_stops_both(tab, long_folder):
     with serving(long_folder) as server:
         tab.goto(server.url)
         read(tab, DOC)
-        tab.keyboard.insert_text("Why?\n" + "zqxj " * 30_000)
-        tab.keyboard.press("Enter")
-        expect(tab.locator(".reply").first).not_to_be_empty()
+        for question in ["zqxj " * 30_000, "Why?"]:
+            tab.keyboard.insert_text(question)
+            tab.keyboard.press("Enter")
+        expect(tab.locator(".reply").last).not_to_be_empty()
         expect(tab.get_by_role("button", name="Stop")).to_be_visible()
         tab.keyboard.press("Escape")
-        expect(tab.locator(".figures").last).to_have_text("Stopped.")
+        expect(tab.locator(".figures").first).to_have_text("Stopped.")
         server.wait_until_idle()
         assert server.model.stats().computed_tokens < 150_000
 
