@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: require.sh [compiler] [python] [googletest] [chromium]
+# Usage: require.sh [compiler] [python] [googletest] [chromium] [emulation]
 # Installs those that are missing with the system's package manager, or says what to install.
 set -euo pipefail
 
@@ -8,6 +8,9 @@ compiles() { "${CXX:-c++}" -std=c++20 -fsyntax-only -x c++ - <<<"$1"; }
 has_compiler() { compiles '#include <span>'; }
 has_googletest() { compiles '#include <gmock/gmock.h>'; }
 has_chromium() { command -v chromium >/dev/null || command -v chromium-browser >/dev/null; }
+has_emulation() {
+  hash aarch64-linux-gnu-g++ qemu-aarch64 qemu-x86_64 && [[ -d /usr/src/googletest ]]
+}
 has_python() {
   "${PYTHON:-python3}" - <<'PYTHON'
 import ensurepip, pathlib, sys, sysconfig
@@ -30,7 +33,7 @@ require() {
   echo "Installing $description." >&2
   if command -v apt-get >/dev/null; then
     as_root apt-get update -qq && as_root apt-get install -y -qq "${debian[@]}" || true
-  elif command -v dnf >/dev/null; then
+  elif command -v dnf >/dev/null && [[ -n $4 ]]; then
     as_root dnf install -y -q "${fedora[@]}" || true
   fi
   "has_$name" 2>/dev/null && return
@@ -47,6 +50,8 @@ for name in "$@"; do
     googletest) require googletest 'GoogleTest with GoogleMock' \
       'libgtest-dev libgmock-dev' 'gtest-devel gmock-devel' ;;
     chromium) require chromium 'the Chromium browser' 'chromium' 'chromium' ;;
+    emulation) require emulation "qemu, a cross-compiler for 64-bit Arm and GoogleTest's source" \
+      'g++-aarch64-linux-gnu qemu-user googletest' '' ;;
     *) echo "require.sh: no such requirement: $name" >&2; exit 2 ;;
   esac
 done

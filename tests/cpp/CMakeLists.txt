@@ -1,6 +1,16 @@
-find_package(GTest REQUIRED)
+set(KVFORK_TEST_FILES "*_test.cpp" CACHE STRING "Patterns of the test files to build")
+set(KVFORK_GOOGLETEST_SOURCE "" CACHE PATH "GoogleTest's source, to build in place of the system's")
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+if(KVFORK_GOOGLETEST_SOURCE)
+  add_subdirectory("${KVFORK_GOOGLETEST_SOURCE}" googletest EXCLUDE_FROM_ALL)
+  foreach(library gtest gtest_main gmock)
+    target_compile_options(${library} PRIVATE -O0)  # It only needs to compile quickly.
+  endforeach()
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${KVFORK_TEST_FILES})
 add_executable(kvfork_tests ${sources})
 kvfork_compile_options(kvfork_tests)
 # The library is optimised; the tests themselves only need to compile quickly.
