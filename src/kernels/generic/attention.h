@@ -74,9 +74,12 @@ class AttentionKernel {
     const std::size_t end = end_page(a);
     if (end != end_page(b) || first_page(a) != first_page(b) || a.own_slices != b.own_slices)
       return false;
-    return a.pages == b.pages ||
-           (end == kSegmentPages && a.own_slices == nullptr &&
-            __builtin_memcmp(a.pages, b.pages, kSegmentPages * sizeof *a.pages) == 0);
+    if (a.pages == b.pages) return true;
+    if (end < kSegmentPages || a.own_slices != nullptr) return false;
+    bool agree = true;
+    for (std::size_t page = 0; page < kSegmentPages; ++page)
+      agree &= a.pages[page] == b.pages[page];
+    return agree;
   }
 
   // A row's runs come in page order, which is the order of the values' chain.

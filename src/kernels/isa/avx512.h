@@ -9,7 +9,7 @@ namespace kvfork::kernels {
 
 // `Path` is a type private to the file that includes this, which keeps each file's copy its own.
 template <typename Path>
-struct Avx512Base {
+struct Avx512Base {  // NOLINT(bugprone-crtp-constructor-accessibility): it is never made.
   using Floats = float __attribute__((vector_size(64)));
   using Words = std::uint32_t __attribute__((vector_size(64)));
   using Halves = std::uint16_t __attribute__((vector_size(32)));
