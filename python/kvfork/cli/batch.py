@@ -11,6 +11,7 @@ import kvfork
 from kvfork.cli import failures, tables, terminal
 from kvfork.cli.jobs import Finished, Outcome, Prepare, run_rows
 from kvfork.cli.options.model import ModelOptions
+from kvfork.cli.options.ray import RayOptions
 from kvfork.cli.tables import ERROR, Record, Row
 
 Show: TypeAlias = Callable[[Row, Sequence[Record]], None]
@@ -27,6 +28,7 @@ class BatchOptions:
     reading: tables.ReadOptions
     destination: tables.Destination
     batch_size: int
+    ray: RayOptions | None
 
     def open_table(self, *other_inputs: str | None) -> AbstractContextManager[tables.Table]:
         self.destination.check([self.file, *filter(None, other_inputs)])
@@ -57,6 +59,8 @@ class Batch:
 
     def run(self, loader: ModelOptions, prepare: Prepare, view: View | None = None) -> None:
         options, table = self._options, self._table
+        if options.ray:
+            from kvfork.cli import cluster  # Before the model, in case the extra is missing.
         with ExitStack() as stack:
             model = stack.enter_context(loader.load())
             job, info = prepare(model), model.info()
@@ -65,7 +69,12 @@ class Batch:
                 tables.open_writer(options.destination, table, self._columns, identity)
             )
             outputs = [writer.write, *([stack.enter_context(view(info))] if view else [])]
-            finished = run_rows(model, job, table.rows, options.batch_size)
+            if options.ray:
+                model.close()  # It has checked the flags, and says what the workers must load.
+                pool = stack.enter_context(cluster.open_pool(options.ray, loader, prepare, info))
+                finished = pool.run(table.rows, options.batch_size)
+            else:
+                finished = run_rows(model, job, table.rows, options.batch_size)
             rows, failed = self._write(finished, outputs, writer.done_before)
         self._conclude(rows, failed)
 

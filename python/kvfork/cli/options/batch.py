@@ -9,6 +9,7 @@ import click
 from kvfork.cli import tables
 from kvfork.cli.batch import BatchOptions
 from kvfork.cli.options.bundle import Decorator, bundle
+from kvfork.cli.options.ray import chosen_ray, ray_flags
 
 MAX_BATCH_SIZE = 1024
 
@@ -47,6 +48,9 @@ def batch_options(schema: tables.Schema) -> Decorator:
         overwrite: bool,
         resume: bool,
         batch_size: int,
+        ray: bool,
+        ray_address: str | None,
+        ray_workers: int | None,
         text_column: str | None,
         **reading: Any,
     ) -> BatchOptions:
@@ -59,6 +63,7 @@ def batch_options(schema: tables.Schema) -> Decorator:
             tables.ReadOptions(columns=named, **reading),
             tables.Destination(output, overwrite, resume),
             batch_size,
+            chosen_ray(ray, ray_address, ray_workers),
         )
 
     return bundle(
@@ -108,4 +113,5 @@ def batch_options(schema: tables.Schema) -> Decorator:
             metavar="N",
             help="How many rows run at once. It never changes a result.",
         ),
+        *ray_flags,
     )

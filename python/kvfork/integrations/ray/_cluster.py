@@ -1,0 +1,64 @@
+"""Joins or starts a Ray cluster, and shares its cores out among workers."""
+
+import os
+from typing import Any
+from unittest import mock
+
+import ray
+
+import kvfork
+
+
+def connect(address: str | None = None, **options: Any) -> None:
+    """Joins the cluster at `address`, or starts one that only this machine can reach.
+
+    `options` go to `ray.init`. Does nothing if this process is in a cluster already.
+    """
+    if ray.is_initialized():
+        return
+    if address in (None, "local"):
+        _start_local(options)
+    else:
+        ray.init(address, **options)
+
+
+def _start_local(options: dict[str, Any]) -> None:
+    """Ray has no public switch for two of these. If a release renames one, its patch raises."""
+    # Every Ray process binds loopback when its node's address is that. Ray gives such an address
+    # only with clusters disabled, which it reads on import.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    with (
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and reports off, this server asks three clouds' metadata
+        # services which of them it runs on.
+        mock.patch("ray._private.node.Node.start_api_server"),
+    ):
+        # A TPU that Ray finds by itself is looked up in a metadata service too.
+        defaults = {"num_cpus": kvfork.system_info().threads, "resources": {"TPU": 0}}
+        ray.init("local", include_dashboard=False, **(defaults | options))
+
+
+def plan_workers(workers: int | None = None, threads: int | None = None) -> tuple[int, int]:
+    """How many workers to start on the cluster as it is now, and the cores for each.
+
+    With neither given there is one for each machine, because each holds a copy of the weights.
+    """
+    for name, count in ("workers", workers), ("threads", threads):
+        if count is not None and not (type(count) is int and count > 0):
+            raise kvfork.InputError(f"{name} must be a whole number from 1 up, not {count!r}")
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    cores = [count for node in nodes if (count := int(node["Resources"].get("CPU", 0)))]
+
+    def room(each: int) -> int:
+        return sum(count // each for count in cores)
+
+    least = workers or (1 if threads else max(len(cores), 1))
+    if threads is None:
+        threads = next((n for n in range(max(cores, default=1), 1, -1) if room(n) >= least), 1)
+    if room(threads) < least:
+        raise kvfork.InputError(
+            f"the cluster's machines have {cores} cores, which is room for {room(threads)} "
+            f"workers with {threads} each, not {least}; ask for fewer workers or threads"
+        )
+    return workers or room(threads), threads
