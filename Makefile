@@ -6,6 +6,7 @@ BUILD := build/python
 export PATH := $(BIN):$(PATH)
 
 CXX_FILES = $(shell find bench bindings examples include src tests -name '*.h' -o -name '*.cpp')
+PEERS := llama.cpp openvino transformers
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
 # One build folder serves the extension, the C++ tests, clang-tidy and the benchmark, and CMake
@@ -13,11 +14,12 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation --editable . -C build-dir=$(BUILD)
 options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
 
-.PHONY: help demo test oracle bench lint format clean build build-bench build-all
+.PHONY: help demo test test-cluster test-emulated oracle bench bench-peers lint format clean
+.PHONY: build build-bench build-all
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 20
 
 demo: build ## Ask a small model about a contract
 	$(BIN)/kvfork ask examples/contract.txt --questions examples/questions.txt \
@@ -28,11 +30,26 @@ test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
 	scripts/require.sh chromium
 	$(BIN)/pytest
 
+test-cluster: build .venv/.has-cluster ## Test the Ray stages and --ray on a local two-node cluster
+	$(BIN)/pytest tests/cluster
+
+test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under qemu
+	scripts/require.sh emulation
+	$(BIN)/cmake --preset arm64 -G Ninja -Wno-deprecated --log-level=WARNING
+	$(BIN)/cmake --build --preset arm64
+	$(BIN)/ctest --test-dir build/arm64 -R share_no_symbols --output-on-failure --no-tests=error
+	scripts/test-emulated.sh $(BUILD)/tests/cpp/kvfork_tests build/arm64/tests/cpp/kvfork_tests
+
 oracle: build .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
 	.venv-oracle/bin/python -m pytest tests/oracle
 
 bench: build-bench .venv/.has-server ## Measure speed and memory; PARTS="read ask16" picks some
-	$(BIN)/python -m bench --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings $(PARTS)
+	$(BIN)/python -m bench --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings \
+	  $(if $(PARTS),,--page docs/performance.md) $(PARTS) $(FLAGS)
+
+bench-peers: build-bench $(PEERS:%=build/peers/%.installed) ## Time other engines beside kvfork
+	$(BIN)/python -m bench.peers --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings \
+	  --page docs/performance.md $(FLAGS)
 
 lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style and types
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
@@ -74,4 +91,8 @@ build-all: .venv/.has-build
 
 .venv-oracle/.has-oracle: pyproject.toml scripts/create-oracle-env.sh .venv/.created
 	scripts/create-oracle-env.sh .venv .venv-oracle
+	@touch $@
+
+build/peers/%.installed: scripts/create-peer-env.sh | .venv/.has-build
+	scripts/create-peer-env.sh .venv build/peers $*
 	@touch $@
