@@ -1,6 +1,7 @@
 """`--ray`, against the same command in one process."""
 
 import json
+import socket
 import subprocess
 import sys
 
@@ -70,6 +71,16 @@ def test_with_no_address_a_local_cluster_resumes_one_processs_output(folder, tmp
         "resuming after 2 rows",
     ]
     assert records(output.read_text()) == in_one_process(call, lines)
+
+
+def test_an_address_where_nothing_listens_is_refused(folder):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        command = [*KVFORK, "score", "-", f"--model={folder}", "--ray-address", address]
+        done = subprocess.run(command, input="Owls hunt", text=True, capture_output=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"error: cannot join Ray at {address}: ")
 
 
 @pytest.mark.parametrize("shared", ["context", "prompt"])

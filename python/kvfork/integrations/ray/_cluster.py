@@ -1,12 +1,16 @@
 """Joins or starts a Ray cluster, and shares its cores out among workers."""
 
 import os
+import socket
 from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
 
 import ray
 
 import kvfork
+
+_CONNECT_SECONDS = 20
 
 
 def connect(address: str | None = None, **options: Any) -> None:
@@ -18,8 +22,11 @@ def connect(address: str | None = None, **options: Any) -> None:
         return
     if address in (None, "local"):
         _start_local(options)
-    else:
-        ray.init(address, **options)
+        return
+    head = urlsplit(f"//{address}")
+    if head.port is not None:  # Ray would go on trying a mistyped address for many minutes.
+        socket.create_connection((head.hostname, head.port), _CONNECT_SECONDS).close()
+    ray.init(address, **options)
 
 
 def _start_local(options: dict[str, Any]) -> None:
