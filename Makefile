@@ -15,7 +15,7 @@ INSTALL := $(BIN)/pip install --quiet --no-build-isolation --editable . -C build
 options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
 
 .PHONY: help demo test test-cluster test-emulated oracle bench bench-peers lint format clean
-.PHONY: build build-bench build-all
+.PHONY: build build-examples build-bench build-all
 .NOTPARALLEL:
 
 help:
@@ -40,7 +40,7 @@ test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under
 	$(BIN)/ctest --test-dir build/arm64 -R share_no_symbols --output-on-failure --no-tests=error
 	scripts/test-emulated.sh $(BUILD)/tests/cpp/kvfork_tests build/arm64/tests/cpp/kvfork_tests
 
-oracle: build .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
+oracle: build-examples .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
 	.venv-oracle/bin/python -m pytest tests/oracle
 
 bench: build-bench .venv/.has-server ## Measure speed and memory; PARTS="read ask16" picks some
@@ -69,6 +69,9 @@ clean: ## Delete the builds and the environments
 
 build: .venv/.has-build
 	$(INSTALL)
+
+build-examples: .venv/.has-build
+	$(INSTALL) $(call options,KVFORK_BUILD_EXAMPLES)
 
 build-bench: .venv/.has-build
 	$(INSTALL) $(call options,KVFORK_BUILD_BENCH)
