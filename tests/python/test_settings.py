@@ -20,11 +20,19 @@ def test_decoding_is_greedy_whatever_the_models_own_defaults(llama):
     assert len(llama.generate(SEA, ignore_eos=True).token_ids) == 256
 
 
+def test_a_sweep_of_temperatures_may_start_at_zero_with_its_filters_on(gpt2):
+    filters = {"top_k": 40, "top_p": 0.9, "min_p": 0.01, "seed": 1}
+    cold, warm = gpt2.generate([SEA] * 2, temperature=[0, 1.5], **filters, **BRIEF)
+    assert cold == gpt2.generate(SEA, **BRIEF)
+    assert warm == gpt2.generate(SEA, temperature=1.5, **filters, **BRIEF)
+
+
 def test_log_probabilities_are_raw_whatever_the_filters(gpt2):
     def first_step(**settings):
         return gpt2.generate(SEA, max_new_tokens=1, top_logprobs=4, **settings).top_logprobs[0]
 
     raw = first_step()
+    assert first_step(temperature=0, top_p=0.2) == raw
     assert first_step(temperature=1.5, top_p=0.2) == raw
     assert first_step(logit_bias={raw[0][0]: -math.inf}, repetition_penalty=2) == raw
     assert sum(math.exp(logprob) for _, logprob in raw) < 1
@@ -123,6 +131,7 @@ def test_every_setting_may_differ_by_row(gpt2):
         ({"temperature": math.nan}, "^temperature is -?nan"),
         ({"temperature": "hot"}, "temperature is 'hot', but must be a number"),
         ({"top_p": 0.9}, "top_p needs a temperature"),
+        ({"temperature": 0, "top_p": 1.5}, "top_p is 1.5"),
         ({"max_new_tokens": 2.5}, "max_new_tokens is 2.5"),
         ({"seed": -1}, "seed is -1"),
         ({"n": 0}, "n is 0"),

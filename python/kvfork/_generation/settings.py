@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from kvfork._arguments import (
+    MAX_COUNT,
     as_choice,
     as_count,
     as_flag,
@@ -109,6 +110,11 @@ class CallSettings:
                 f"stop is given with {grammar.setting}, and could cut the text before it is "
                 "valid; leave stop out"
             )
+        if values.get("temperature") == 0:
+            # No filter removes the likeliest token. One out of range stays, to be refused.
+            for name, most in (("top_k", MAX_COUNT), ("top_p", 1), ("min_p", 1)):
+                if name in values and 0 <= values[name] <= most:
+                    del values[name]
         return RowSettings(values, stop, n, grammar)
 
     def samples_of_row(self, row: int) -> int | None:

@@ -60,9 +60,6 @@ class OpenAIRequest(Sampling):
         if self.stream_options is not None and not self.stream:
             raise Refusal("stream_options needs stream to be true", "stream_options")
         settings = super().settings() | {"min_new_tokens": self.min_tokens}
-        if self.temperature == 0:
-            # Clients send these regardless, and no filter removes the likeliest token.
-            settings |= {"top_k": None, "top_p": None, "min_p": None}
         if self.response_format and (schema := self.response_format.required_schema()) is not None:
             settings["json_schema"] = schema
         return settings
