@@ -67,8 +67,7 @@ def blaming(text: str, body: BaseModel, **renamed: str) -> Iterator[None]:
     except RecursionError:
         raise Refusal("the body has data that is nested too deeply") from None
     except kvfork.InputError as error:
-        message = re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), str(error))
-        message = re.sub(r'(\w+)=("\w+"|True)', lambda m: f'"{m[1]}": {m[2].lower()}', message)
+        message = _in_fields(str(error), body, renamed)
         if isinstance(error, kvfork.ContextOverflow):
             raise Refusal(f"{text}: {message}", text, code="context_length_exceeded") from None
         given = body.model_fields_set
@@ -76,6 +75,17 @@ def blaming(text: str, body: BaseModel, **renamed: str) -> Iterator[None]:
         param = next((word for word in words if word in given), text)
         named = message if message.startswith(param) else f"{param}: {message}"
         raise Refusal(named, param) from None
+
+
+def _in_fields(message: str, body: BaseModel, renamed: Mapping[str, str]) -> str:
+    """Rewords the library's advice for a request, and drops what the route cannot follow."""
+    message = message.replace("some text or a prefix", "some text")
+    if "bos" not in type(body).model_fields:
+        message = message.replace(", or set bos=True", "")
+    # After "the", a keyword is a plain word.
+    message = re.sub(r"(?<!the )\b\w+", lambda word: renamed.get(word[0], word[0]), message)
+    message = re.sub(r'(\w+)=("\w+"|True)', lambda m: f'"{m[1]}": {m[2].lower()}', message)
+    return re.sub(r"(\w+)=$", r'"\1"', message)
 
 
 def of_invalid_body(faults: Sequence[Mapping[str, Any]]) -> Refusal:
