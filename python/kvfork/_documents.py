@@ -8,7 +8,7 @@ from kvfork._arguments import as_string, refuse
 from kvfork._engine import Engine
 from kvfork._origin import DocumentSource
 from kvfork._progress import Progress
-from kvfork._rows import as_text
+from kvfork._rows import as_one_text
 from kvfork._text.chat import as_template_args
 from kvfork.document import Document
 from kvfork.errors import InputError, PrefixError
@@ -17,7 +17,7 @@ from kvfork.errors import InputError, PrefixError
 def read(
     engine: Engine, text: object, instructions: object, template_args: object, progress: Progress
 ) -> Document:
-    content = as_text("the document", text)
+    content = as_one_text("read", "the document", text)
     if not (content.strip() if isinstance(content, str) else content):
         raise InputError("the document is empty; give the text that the questions are about")
     try:

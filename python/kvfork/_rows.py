@@ -30,6 +30,14 @@ def as_text(name: str, value: object) -> str | list[int]:
     return as_token_ids(name, value)
 
 
+def as_one_text(call: str, name: str, value: object) -> str | list[int]:
+    """For a call that has no rows, whose caller may expect it to take a list as others do."""
+    items = plain(value)
+    if isinstance(items, list | tuple) and any(isinstance(x, str) or is_list(x) for x in items[:1]):
+        raise InputError(f"{call} takes one text, not a list of them; call it for each")
+    return as_text(name, items)
+
+
 @dataclass(frozen=True)
 class Rows:
     """A call's rows, not yet checked, so that each can fail alone."""

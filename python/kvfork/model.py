@@ -14,7 +14,7 @@ from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
 from kvfork._progress import Progress
 from kvfork._prompts import Prompt, PromptText, as_prefix
-from kvfork._rows import Array, OnError, Rows, Text, Texts, as_text, unpadded
+from kvfork._rows import Array, OnError, Rows, Text, Texts, as_one_text, as_text, unpadded
 from kvfork._scoring.branch import branch
 from kvfork._scoring.score import score
 from kvfork._scoring.surprisal import surprisal
@@ -115,7 +115,7 @@ class Model:
             if bos or special_tokens:
                 raise InputError("bos and special_tokens are for a text, not for embeddings")
             return _prefixes.from_embeddings(self._engine, embeddings, as_prefix(prefix), progress)
-        placed = self._text(as_text("the text", text), prefix, bos, special_tokens)
+        placed = self._text(as_one_text("prefix", "the text", text), prefix, bos, special_tokens)
         return _prefixes.from_text(self._engine, placed, progress)
 
     def load_prefix(
@@ -349,7 +349,7 @@ class Model:
         self, text: Text, *, bos: bool | None = None, special_tokens: bool = False
     ) -> list[int]:
         """The ids that `text` has as a prompt, BOS included."""
-        placed = self._text(as_text("the text", text), None, bos, special_tokens)
+        placed = self._text(as_one_text("tokenize", "the text", text), None, bos, special_tokens)
         return placed.encode_alone().token_ids
 
     def tokenize_chat(

@@ -130,7 +130,7 @@ def test_bad_documents_and_questions_are_named(gpt2, llama):
     document = llama.read(DOC)
     for call, message in [
         (lambda: llama.read(" \n"), "the document is empty"),
-        (lambda: llama.read([DOC, DOC]), "item 0 of the document"),
+        (lambda: llama.read([DOC, DOC]), "read takes one text"),
         (lambda: llama.read(DOC, instructions=["Be brief."]), "instructions is"),
         (lambda: llama.read(DOC, template_args={"when": object()}), "JSON data"),
         (lambda: gpt2.read(DOC, template_args={"a": 1}), "no chat template"),

@@ -154,3 +154,10 @@ def test_ids_that_only_pad_the_vocabulary_have_no_text(tmp_path):
         assert model.detokenize([ord("a"), *range(first_unused, 512)]) == "a"
         with pytest.raises(kvfork.InputError, match="512.*0 to 511"):
             model.detokenize([512])
+
+
+@pytest.mark.parametrize("call", ["tokenize", "prefix", "read"])
+@pytest.mark.parametrize("texts", [["Owls", "hunt"], [[5, 6], [7]]])
+def test_a_call_that_takes_one_text_says_so_when_given_several(gpt2, call, texts):
+    with pytest.raises(kvfork.InputError, match=f"{call} takes one text.*call it for each"):
+        getattr(gpt2, call)(texts)

@@ -2,18 +2,17 @@
 
 from collections.abc import Set
 from dataclasses import replace
-from typing import Any
 
 from kvfork import _native
-from kvfork._arguments import as_count, as_token_ids, is_list, plain
+from kvfork._arguments import as_count, as_token_ids, plain
 from kvfork._engine import Engine
 from kvfork._progress import Progress, ProgressBar
 from kvfork._prompts import Prompt, as_prefix
-from kvfork._rows import as_text
+from kvfork._rows import as_one_text
 from kvfork._scoring.candidates import CandidateReader, Candidates, check_ids
 from kvfork._scoring.context import Context
 from kvfork.branches import Branches, check_room
-from kvfork.errors import ContextOverflow, InputError
+from kvfork.errors import ContextOverflow
 
 
 def branch(
@@ -28,7 +27,7 @@ def branch(
     progress: Progress,
 ) -> Branches:
     context = Context(engine.tokenizer, "", as_prefix(prefix), bos, special_tokens)
-    placed = context.place(_as_one_text(text))
+    placed = context.place(as_one_text("branch", "the text", text))
     allowed, candidates, prompt = _as_allowed(engine, allow), plain(candidates), placed.whole()
     # A BOS that was added counts as the text's first token.
     added = placed.before.token_ids if placed.before.token_ids == [engine.tokenizer.bos_id] else []
@@ -89,13 +88,6 @@ def _try_likeliest(
             found.options.append(row % count)
             found.token_ids.append(token_ids)
     return native, found
-
-
-def _as_one_text(text: object) -> str | list[int]:
-    items: Any = plain(text)
-    if isinstance(items, list | tuple) and any(isinstance(x, str) or is_list(x) for x in items[:1]):
-        raise InputError("branch takes one text, not a list of them; call it for each")
-    return as_text("the text", items)
 
 
 def _as_allowed(engine: Engine, allow: object) -> frozenset[int] | None:
