@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 import tiny_models
 
 import kvfork
+
+# A shell starts background jobs with Ctrl-C ignored, which a test's processes would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
