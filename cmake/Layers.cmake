@@ -23,7 +23,6 @@ function(kvfork_layer name)
   else()
     add_library(kvfork_${name} INTERFACE)
   endif()
-  set_property(GLOBAL APPEND PROPERTY KVFORK_LAYERS kvfork_${name})
   target_include_directories(kvfork_${name} ${scope} "${root}" "${PROJECT_SOURCE_DIR}/include")
 
   if(NOT name STREQUAL "base")

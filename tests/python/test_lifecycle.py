@@ -68,7 +68,6 @@ def test_ctrl_c_stops_a_call_and_leaves_the_model_usable(tmp_path, call):
         f"""
         import os, signal, threading, time
         from support import BRIEF, bits
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may have turned it off.
         model = kvfork.load(sys.argv[1], threads=2, memory="2GB")
 
         def interrupt_once_busy():
