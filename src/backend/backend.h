@@ -13,8 +13,8 @@
 namespace kvfork {
 
 // A device: it owns the weights, the pages and the activations, and offers a few coarse operations.
-// They may be queued until finish() or head(). A row's results depend on that row's own ancestors
-// alone, to the bit. One thread at a time may call it, except where noted.
+// They may be queued until head() or failed_strands(). A row's results depend on that row's own
+// ancestors alone, to the bit. One thread at a time may call it, except where noted.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -62,13 +62,14 @@ class Backend {
   // `qkv` holds every query head, then the keys, then the values, and is overwritten. Keys and
   // values are stored first, and only what is stored is read.
   virtual void attend(Activations& qkv, const Attention& attention, Activations& out) = 0;
-  // Normalises `hidden` in place and keeps it with each token. Returns the strands, by index, that
-  // met a non-finite number. Zeros stand in for it, so the slots of this batch must then be
-  // dropped.
-  virtual std::vector<std::size_t> finish(Activations& hidden, const Norm& norm) = 0;
+  // Normalises `hidden` in place and keeps it with each token.
+  virtual void finish(Activations& hidden, const Norm& norm) = 0;
 
   // Reduces logits where they are made, a bounded number of rows at a time.
   virtual std::vector<Reduced> head(const Matrix& matrix, std::span<const HeadRow> rows) = 0;
+  // Ends the step. Returns the strands, by index, that met a non-finite number. Zeros stood in for
+  // it, so the batch's slots and the head's answers must then be dropped.
+  virtual std::vector<std::size_t> failed_strands() = 0;
 };
 
 }  // namespace kvfork

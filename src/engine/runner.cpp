@@ -138,18 +138,17 @@ std::vector<Runner::Failure> Runner::run(const Plan& plan) {
     failures = import_states(plan);
     if (!failures.empty()) return failures;
     const std::vector<Task*> owners = build_batch(plan);
-    for (const std::size_t strand :
-         batch_.rows() > 0 ? forward_.run(batch_) : std::vector<std::size_t>()) {
+    if (batch_.rows() > 0) forward_.run(batch_);
+    for (const Turn& turn : plan.turns) {
+      if (turn.probes > 0) task_of(turn).amend_probes(batch_);
+    }
+    answers_ = model_->backend->head(*model_->transformer.head, batch_.head_rows);
+    if (batch_.rows() == 0) return failures;
+    for (const std::size_t strand : model_->backend->failed_strands()) {
       Task& task = *owners[strand];
       // A guess must not fail its row.
       task.stop_drafting();
       failures.push_back({&task, task.drafted_ > 0 ? nullptr : not_finite(batch_.strands[strand])});
-    }
-    if (failures.empty()) {
-      for (const Turn& turn : plan.turns) {
-        if (turn.probes > 0) task_of(turn).amend_probes(batch_);
-      }
-      answers_ = model_->backend->head(*model_->transformer.head, batch_.head_rows);
     }
   } catch (...) {
     for (const Turn& turn : plan.turns)

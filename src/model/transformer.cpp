@@ -20,7 +20,7 @@ ForwardPass::ForwardPass(const Transformer& transformer, Backend& backend)
       wide_(backend.make_activations()),
       attended_(backend.make_activations()) {}
 
-std::vector<std::size_t> ForwardPass::run(const Batch& batch) {
+void ForwardPass::run(const Batch& batch) {
   backend_->begin(batch);
   backend_->embed(*transformer_->embeddings, transformer_->positions.get(), *residual_);
   for (const auto& [attention, mlp] : transformer_->layers) {
@@ -31,7 +31,7 @@ std::vector<std::size_t> ForwardPass::run(const Batch& batch) {
     backend_->project(*residual_, mlp.norm.get(), *mlp.up, *wide_);
     backend_->project(*wide_, nullptr, *mlp.down, *residual_);
   }
-  return backend_->finish(*residual_, *transformer_->final_norm);
+  backend_->finish(*residual_, *transformer_->final_norm);
 }
 
 }  // namespace kvfork

@@ -56,8 +56,8 @@ class ForwardPass {
  public:
   ForwardPass(const Transformer& transformer, Backend& backend);
 
-  // Stores every row's keys, values and final hidden state. Returns what Backend::finish does.
-  std::vector<std::size_t> run(const Batch& batch);
+  // Stores every row's keys, values and final hidden state.
+  void run(const Batch& batch);
 
  private:
   const Transformer* transformer_;

@@ -132,7 +132,7 @@ class CpuBackend final : public Backend {
     attention_->run(own(qkv), attention, own(out));
   }
 
-  std::vector<std::size_t> finish(Activations& hidden, const Norm& norm) override {
+  void finish(Activations& hidden, const Norm& norm) override {
     const Profile::Zone zone(context_.profile, Profile::Part::kProducts);
     Rows& rows = own(hidden);
     context_.for_rows(
@@ -143,12 +143,13 @@ class CpuBackend final : public Backend {
         });
     keys_->write_hidden(rows);
     final_hidden_ = &rows;
-    return keys_->failed_strands();
   }
 
   std::vector<Reduced> head(const Matrix& matrix, std::span<const HeadRow> rows) override {
     return head_.run(own(matrix), rows, *pages_, final_hidden_);
   }
+
+  std::vector<std::size_t> failed_strands() override { return keys_->failed_strands(); }
 
  private:
   Precision precision_;
