@@ -19,6 +19,7 @@ Dimensions read_dimensions(const Loader& loader, const LlamaParts::Defaults& def
       .context_length = config.size("max_position_embeddings", defaults.context_length),
       .hidden_size = hidden,
       .mlp_size = config.size("intermediate_size"),
+      .gated_mlp = true,
       .layers = config.size("num_hidden_layers"),
       .heads = heads,
       .kv_heads = config.size("num_key_value_heads", kv_heads),

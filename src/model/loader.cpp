@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "kvfork/error.h"
+#include "tensor/row_reader.h"
 
 namespace kvfork {
 
@@ -37,13 +38,7 @@ std::shared_ptr<const TensorSource> Loader::tensor(const std::string& name,
 }
 
 std::vector<float> Loader::floats(const std::string& name, std::size_t count) const {
-  const auto source = tensor(name, {count});
-  std::vector<std::byte> stored(count * size_of(source->element()));
-  source->read_rows(0, 1, stored.data());
-  if (!all_finite(stored.data(), source->element(), count)) throw_not_finite(*source);
-  std::vector<float> values(count);
-  convert(stored.data(), source->element(), values.data(), Element::kFloat32, count);
-  return values;
+  return read_floats(*tensor(name, {count}));
 }
 
 std::unique_ptr<const Matrix> Loader::pack(std::span<const Module> modules, std::size_t inputs,

@@ -4,7 +4,7 @@ namespace kvfork {
 
 double Transformer::work_per_token() const {
   const Dimensions& d = dimensions;
-  const std::size_t mlp_matrices = positions ? 2 : 3;  // Close enough for sizing steps.
+  const std::size_t mlp_matrices = d.gated_mlp ? 3 : 2;
   return static_cast<double>(d.layers * d.hidden_size) *
          static_cast<double>(2 * (d.heads + d.kv_heads) * d.head_dim + mlp_matrices * d.mlp_size);
 }

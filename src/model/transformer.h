@@ -13,6 +13,7 @@ struct Dimensions {
   std::size_t context_length = 0;
   std::size_t hidden_size = 0;
   std::size_t mlp_size = 0;
+  bool gated_mlp = false;  // Whether a second matrix leads into the MLP, as its gate.
   std::size_t layers = 0;
   std::size_t heads = 0;
   std::size_t kv_heads = 0;

@@ -1,1 +1,1 @@
-kvfork_layer(tensor SOURCES element.cpp tensor_source.cpp)
+kvfork_layer(tensor SOURCES element.cpp row_reader.cpp)

@@ -29,7 +29,4 @@ class TensorSource {
   }
 };
 
-// Throws a ModelError that names the tensor.
-[[noreturn]] void throw_not_finite(const TensorSource& tensor);
-
 }  // namespace kvfork

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "backend/cpu/packed_matrix.h"
-#include "backend/cpu/row_reader.h"
+#include "tensor/row_reader.h"
 
 namespace kvfork::cpu {
 namespace {
@@ -21,7 +21,7 @@ class FloatMatrix final : public PackedMatrix {
 
   void fill(const MatrixSource& source) {
     take_parts(source, [&](const TensorSource& part, std::size_t earlier) {
-      const std::size_t run = RowReader::task_rows(part);
+      const std::size_t run = task_rows(part);
       context_.pool.run(ceil_div(part.rows(), run), [&](std::size_t task, std::size_t /*thread*/) {
         pack_rows(part, source.transposed, earlier, task * run,
                   std::min(part.rows(), (task + 1) * run));
@@ -82,7 +82,7 @@ class FloatMatrix final : public PackedMatrix {
                  std::size_t end) {
     RowReader reader(part, element_);
     for (std::size_t count = 0; first < end; first += count) {
-      count = std::min(RowReader::block_rows(part), end - first);
+      count = std::min(block_rows(part), end - first);
       const std::byte* rows = reader.read(first, count);
       if (transposed && element_ == Element::kFloat32) {
         put_depths<std::uint32_t>(rows, count, part.columns(), earlier, first);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/cpu/packed_matrix.h"
-#include "backend/cpu/row_reader.h"
+#include "tensor/row_reader.h"
 
 namespace kvfork::cpu {
 namespace {
@@ -42,7 +42,7 @@ class Int8Matrix final : public PackedMatrix {
           1, [&](std::size_t, std::size_t) { mean_ = common_part(*source.parts.front()); });
     }
     take_parts(source, [&](const TensorSource& part, std::size_t earlier) {
-      const std::size_t run = source.transposed ? kGroupDepth : RowReader::task_rows(part);
+      const std::size_t run = source.transposed ? kGroupDepth : task_rows(part);
       context_.pool.run(ceil_div(part.rows(), run), [&](std::size_t task, std::size_t /*thread*/) {
         const std::size_t count = std::min(run, part.rows() - task * run);
         if (source.transposed) {
@@ -132,7 +132,7 @@ class Int8Matrix final : public PackedMatrix {
     RowReader reader(part, Element::kFloat32);
     std::array<float, kGroupDepth> centred;
     for (const std::size_t end = first + count; first < end; first += count) {
-      count = std::min(RowReader::block_rows(part), end - first);
+      count = std::min(block_rows(part), end - first);
       const auto* rows = reinterpret_cast<const float*>(reader.read(first, count));
       for (std::size_t input = 0; input < inputs(); input += kGroupDepth) {
         const std::size_t depth = std::min(kGroupDepth, inputs() - input);

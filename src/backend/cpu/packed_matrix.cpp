@@ -6,6 +6,14 @@ namespace kvfork::cpu {
 
 using kernels::kLanes;
 
+std::size_t block_rows(const TensorSource& tensor) {
+  return round_up(ceil_div(32'768, tensor.columns()), kLanes);
+}
+
+std::size_t task_rows(const TensorSource& tensor) {
+  return round_up(ceil_div(1 << 20, tensor.columns()), block_rows(tensor));
+}
+
 PackedMatrix::Shape::Shape(const MatrixSource& source) : output(source.output) {
   for (const auto& part : source.parts) {
     inputs = source.transposed ? part->rows() : part->columns();

@@ -88,6 +88,11 @@ class PackedMatrix : public Matrix {
   std::vector<float> bias_;  // In the panels' order.
 };
 
+// Rows of a source to read at once, which stay in the second-level cache; and rows a task, which
+// give a thread whole huge pages to fill.
+std::size_t block_rows(const TensorSource& tensor);
+std::size_t task_rows(const TensorSource& tensor);
+
 // In float32, float16 or bfloat16: never wider than the checkpoint has them.
 std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, Precision precision,
                                           const Context& context);

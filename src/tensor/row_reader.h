@@ -5,17 +5,13 @@
 
 #include "tensor/tensor_source.h"
 
-namespace kvfork::cpu {
+namespace kvfork {
 
-// Reads rows of a tensor in some element type, and refuses any that are not finite.
+// Reads rows of a tensor in some element type. A NaN or an infinity is a ModelError that names the
+// tensor.
 class RowReader {
  public:
   RowReader(const TensorSource& tensor, Element element) : tensor_(&tensor), element_(element) {}
-
-  // Rows to read at once, which stay in the second-level cache; and rows a task, which give a
-  // thread whole huge pages to fill.
-  static std::size_t block_rows(const TensorSource& tensor);
-  static std::size_t task_rows(const TensorSource& tensor);
 
   // Valid until the next call.
   const std::byte* read(std::size_t first, std::size_t count);
@@ -27,4 +23,7 @@ class RowReader {
   std::vector<std::byte> converted_;
 };
 
-}  // namespace kvfork::cpu
+// All of a small tensor, by way of a RowReader.
+std::vector<float> read_floats(const TensorSource& tensor);
+
+}  // namespace kvfork
