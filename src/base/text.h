@@ -11,6 +11,7 @@ namespace kvfork {
 template <typename... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream out;
+  out.exceptions(std::ios::badbit);  // Or a failed allocation would cut the text in silence.
   (out << ... << parts);
   return out.str();
 }
