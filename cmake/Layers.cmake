@@ -1,16 +1,18 @@
-# kvfork_layer(<name> [SOURCES ...] [USES <layer> ...])
+# kvfork_layer(<name> [SOURCES ...] [HEADERS <pattern> ...] [USES <layer> ...])
 #
 # Makes the current folder a layer. Its headers are linked into an include folder of its own, and
 # src/ itself is on no include path, so including a layer that is not in USES fails to compile.
-# Every layer may use base and the public headers.
+# Every layer may use base and the public headers. HEADERS names any headers besides *.h.
 function(kvfork_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;HEADERS;USES")
   set(root "${PROJECT_BINARY_DIR}/layers/${name}")
   file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
   file(REMOVE_RECURSE "${root}")
-  file(MAKE_DIRECTORY "${root}/${folder}")
-  file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "*.h")
+  file(MAKE_DIRECTORY "${root}")
+  file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "*.h" ${layer_HEADERS})
   foreach(header IN LISTS headers)
+    cmake_path(GET header PARENT_PATH subfolder)
+    file(MAKE_DIRECTORY "${root}/${folder}/${subfolder}")
     file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${header}" "${root}/${folder}/${header}" SYMBOLIC)
   endforeach()
 
@@ -35,9 +37,9 @@ endfunction()
 # Same bits: the compiler must never fuse a multiply and an add that the source keeps apart.
 function(kvfork_compile_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow
-                                           -Wno-missing-field-initializers)
+  set(options -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
   if(KVFORK_WARNINGS_AS_ERRORS)
-    target_compile_options(${target} PRIVATE -Werror)
+    list(APPEND options -Werror)
   endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 endfunction()

@@ -1,0 +1,133 @@
+#include "driver.h"
+
+#include <unistd.h>
+
+#include <cfenv>
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+
+namespace kvfork::stand_in {
+namespace {
+
+thread_local cudaError_t last_error = cudaSuccess;
+
+Fault fault_from_environment() {
+  const char* variable = std::getenv("KVFORK_STAND_IN_FAULT");
+  const std::string_view name = variable != nullptr ? variable : "";
+  if (name == "product") return Fault::kMatrixProduct;
+  return name == "shuffle" ? Fault::kShuffle : Fault::kNone;
+}
+
+struct ErrorText {
+  cudaError_t error;
+  const char* name;
+  const char* description;
+};
+
+const ErrorText& text_of(cudaError_t error) {
+  static constexpr ErrorText kTexts[] = {
+      {cudaSuccess, "cudaSuccess", "no error"},
+      {cudaErrorInvalidValue, "cudaErrorInvalidValue", "invalid argument"},
+      {cudaErrorMemoryAllocation, "cudaErrorMemoryAllocation", "out of memory"},
+      {cudaErrorInitializationError, "cudaErrorInitializationError", "initialization error"},
+      {cudaErrorInvalidConfiguration, "cudaErrorInvalidConfiguration", "invalid configuration"},
+      {cudaErrorInsufficientDriver, "cudaErrorInsufficientDriver", "insufficient driver"},
+      {cudaErrorNoDevice, "cudaErrorNoDevice", "no device"},
+      {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "invalid device ordinal"},
+      {cudaErrorNoKernelImageForDevice, "cudaErrorNoKernelImageForDevice", "no kernel image"},
+      {cudaErrorInvalidResourceHandle, "cudaErrorInvalidResourceHandle", "invalid handle"},
+      {cudaErrorLaunchFailure, "cudaErrorLaunchFailure", "unspecified launch failure"},
+      {cudaErrorUnknown, "cudaErrorUnknown", "unknown error"},
+  };
+  for (const ErrorText& text : kTexts) {
+    if (text.error == error) return text;
+  }
+  return text_of(cudaErrorUnknown);
+}
+
+}  // namespace
+
+// Never destroyed, since a model may outlive the process's statics.
+Driver& driver() {
+  static auto* instance = new Driver{.machine = {.fault = fault_from_environment()}};
+  return *instance;
+}
+
+void Driver::drain(CUstream_st& stream) {
+  const auto queue = std::exchange(stream.queue, {});
+  if (crashed || queue.empty()) return;
+  // A card keeps denormals, whatever mode the calling thread is in.
+  std::fenv_t callers_mode;
+  std::fegetenv(&callers_mode);
+  std::fesetenv(FE_DFL_ENV);
+  memory.set_accessible(stream.card, true);
+  for (const auto& work : queue) work();
+  memory.set_accessible(stream.card, false);
+  std::fesetenv(&callers_mode);
+}
+
+Call::Call(const char* name, cudaError_t injected_error) : lock_(driver().mutex) {
+  Driver& state = driver();
+  ++state.counts.calls;
+  if (state.process == 0) state.process = getpid();
+
+  if (state.calls_until_failure >= 0 && state.calls_until_failure-- == 0) {
+    state.counts.failed_call = name;
+    state.crashed |= injected_error == cudaErrorLaunchFailure;
+    fail(injected_error);
+  } else if (state.machine.driver_version / 1000 < CUDART_VERSION / 1000) {
+    fail(cudaErrorInsufficientDriver);
+  } else if (state.process != getpid()) {
+    fail(cudaErrorInitializationError);
+  } else if (state.machine.cards.empty()) {
+    fail(cudaErrorNoDevice);
+  } else if (state.crashed) {
+    fail(cudaErrorLaunchFailure);
+  }
+}
+
+cudaError_t Call::fail(cudaError_t error) { return last_error = error_ = error; }
+
+void configure(const Machine& machine) {
+  Driver& state = driver();
+  const std::scoped_lock lock(state.mutex);
+  state.machine = machine;
+  state.random.seed(machine.seed);
+  state.counts = {};
+  state.calls_until_failure = -1;
+  state.crashed = false;
+  state.process = 0;
+  current_card = 0;
+  last_error = cudaSuccess;
+}
+
+void fail_call(std::int64_t skipped) {
+  const std::scoped_lock lock(driver().mutex);
+  driver().calls_until_failure = skipped;
+}
+
+Counts take_counts() {
+  const std::scoped_lock lock(driver().mutex);
+  return std::exchange(driver().counts, {});
+}
+
+Holdings holdings() {
+  Driver& state = driver();
+  const std::scoped_lock lock(state.mutex);
+  Holdings held{.allocations = state.memory.allocations(), .streams = state.streams.size()};
+  for (std::size_t card = 0; card < state.machine.cards.size(); ++card) {
+    held.card_bytes += state.memory.bytes_of(static_cast<int>(card));
+  }
+  return held;
+}
+
+}  // namespace kvfork::stand_in
+
+cudaError_t cudaGetLastError() { return std::exchange(kvfork::stand_in::last_error, cudaSuccess); }
+
+const char* cudaGetErrorName(cudaError_t error) { return kvfork::stand_in::text_of(error).name; }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  return kvfork::stand_in::text_of(error).description;
+}
