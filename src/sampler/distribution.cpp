@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <span>
 
 namespace kvfork {
@@ -22,17 +21,6 @@ void mask(std::span<const float> slice, Token first, Rank cut, float* out) {
   std::size_t i = 0;
   for (; i < winning_ties; ++i) out[i] = slice[i] >= cut.score ? slice[i] : kBanned;
   for (; i < slice.size(); ++i) out[i] = slice[i] > cut.score ? slice[i] : kBanned;
-}
-
-// An index, with a chance in proportion to its weight. Some weight must be positive.
-std::size_t pick_index(std::span<const float> weights, double uniform) {
-  const double target = uniform * std::accumulate(weights.begin(), weights.end(), 0.0);
-  double passed = 0;
-  for (std::size_t i = 0; i + 1 < weights.size(); ++i) {
-    passed += weights[i];
-    if (passed > target) return i;
-  }
-  return weights.size() - 1;
 }
 
 }  // namespace
@@ -74,10 +62,10 @@ bool Distribution::within_top_p(Rank rank) {
 // Draws among the tokens ahead of `cut`: a slice, and then a token in it.
 Rank Distribution::pick(Rank cut, KeyedRandom& random) {
   weigh_ahead_of(cut);
-  const std::size_t slice = pick_index(slice_masses_, random.uniform());
+  const std::size_t slice = weighted_index(slice_masses_, random.uniform());
   weigh_slice(slice, cut, weights_.data());
   const std::size_t offset =
-      pick_index(std::span(weights_).first(scores_->slice(slice).size()), random.uniform());
+      weighted_index(std::span(weights_).first(scores_->slice(slice).size()), random.uniform());
   return scores_->rank(SlicedRow::first_token(slice) + static_cast<Token>(offset));
 }
 

@@ -5,18 +5,10 @@
 #include <cstddef>
 #include <utility>
 
-#include "sampler/sliced_row.h"
+#include "sampler/scores.h"
 
 namespace kvfork {
 namespace {
-
-// The difference of two scores is then finite too.
-constexpr float kScoreLimit = 1e38F;
-
-// A banned token stays banned.
-void update(float& score, float value) {
-  if (score != kBanned) score = std::clamp(value, -kScoreLimit, kScoreLimit);
-}
 
 bool counts_output(const Sampling& sampling) {
   return sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
@@ -58,8 +50,7 @@ std::span<const float> Penalties::apply(std::span<const float> logits, const Dra
   apply_mask(draw.mask, scores_);
 
   for (const auto& [token, bias] : sampling.logit_bias) {
-    if (bias == kBanned) scores_[token] = kBanned;
-    update(scores_[token], scores_[token] + bias);
+    scores_[token] = biased(scores_[token], bias);
   }
   counts_.resize(logits.size());
   if (sampling.repetition_penalty != 1) penalise_repeats(draw);
@@ -76,8 +67,7 @@ void Penalties::penalise_repeats(const Draw& draw) {
   for (const std::span<const Token> tokens : {draw.prompt, draw.output}) {
     for (const Token token : tokens) {
       if (std::exchange(counts_[token], 0) == 0) continue;
-      float& score = scores_[token];
-      update(score, score < 0 ? score * penalty : score / penalty);
+      scores_[token] = repeated(scores_[token], penalty);
     }
   }
 }
@@ -86,10 +76,10 @@ void Penalties::penalise_output(const Draw& draw) {
   const Sampling& sampling = *draw.sampling;
   for (const Token token : draw.output) ++counts_[token];
   for (const Token token : draw.output) {
-    const auto count = static_cast<float>(std::exchange(counts_[token], 0));
+    const std::uint32_t count = std::exchange(counts_[token], 0);
     if (count == 0) continue;
-    float& score = scores_[token];
-    update(score, score - count * sampling.frequency_penalty - sampling.presence_penalty);
+    scores_[token] =
+        counted(scores_[token], count, sampling.frequency_penalty, sampling.presence_penalty);
   }
 }
 

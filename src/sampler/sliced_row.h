@@ -8,15 +8,9 @@
 
 #include "kernels/kernels.h"
 #include "kvfork/types.h"
+#include "sampler/scores.h"
 
 namespace kvfork {
-
-// Sums over the vocabulary run in slices of this width, merged in id order. Changing it changes the
-// bits of every log-probability.
-inline constexpr std::size_t kSliceWidth = 512;
-
-// The score of a token that cannot be drawn.
-inline constexpr float kBanned = -std::numeric_limits<float>::infinity();
 
 // A place in the one order that every list and filter uses: by score, with ties to the lower id.
 struct Rank {
