@@ -1,1 +1,1 @@
-kvfork_layer(backend USES tensor sampler)
+kvfork_layer(backend SOURCES self_check.cpp trial.cpp USES tensor sampler)

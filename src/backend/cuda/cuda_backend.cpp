@@ -1,0 +1,179 @@
+#include "backend/cuda/cuda_backend.h"
+
+#include <mutex>
+#include <optional>
+
+#include "backend/cuda/attention.h"
+#include "backend/cuda/head.h"
+#include "backend/cuda/pages.h"
+#include "backend/cuda/product.h"
+#include "backend/cuda/step.h"
+#include "backend/cuda/stream.h"
+#include "backend/cuda/weights.h"
+#include "backend/elements.h"
+#include "base/text.h"
+
+namespace kvfork::cuda {
+namespace {
+
+constexpr std::uint32_t kNumerics = 1;
+// For attention's partial results, and again for logits: enough work to keep the card busy.
+constexpr std::size_t kScratchBytesPerMultiprocessor = 1 << 20;
+
+const CardMatrix& own(const Matrix& matrix) { return static_cast<const CardMatrix&>(matrix); }
+CardRows& own(Activations& rows) { return static_cast<CardRows&>(rows); }
+FloatRows view(const Activations& rows) { return static_cast<const CardRows&>(rows).view(); }
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const Card& card, Precision precision)
+      : card_(card),
+        precision_(precision),
+        stream_(card.index),
+        exports_(card.index),
+        product_(stream_, state_element(), card.multiprocessors),
+        attention_(stream_, card.multiprocessors * kScratchBytesPerMultiprocessor),
+        head_(stream_, product_, card.multiprocessors * kScratchBytesPerMultiprocessor) {}
+  ~CudaBackend() override { stream_.abandon(); }
+
+  std::string device() const override { return concat("cuda:", card_.index); }
+  // Tensor cores round differently by generation, and exp and its kin by toolkit.
+  std::string isa() const override {
+    return concat("sm", card_.capability, "-cuda", CUDART_VERSION / 1000, ".",
+                  CUDART_VERSION % 1000 / 10);
+  }
+  std::uint32_t numerics() const override { return kNumerics; }
+  std::size_t threads() const override { return 1; }
+  Element state_element() const override { return state_element_of(precision_); }
+
+  std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {
+    auto matrix =
+        stream_.run([&] { return std::make_unique<CardMatrix>(source, precision_, stream_); });
+    weight_bytes_ += matrix->bytes();
+    return matrix;
+  }
+
+  std::unique_ptr<const Matrix> select(const Matrix& matrix,
+                                       std::span<const Token> outputs) override {
+    return stream_.run([&] { return std::make_unique<CardMatrix>(own(matrix), outputs, stream_); });
+  }
+
+  std::unique_ptr<const Norm> make_norm(std::vector<float> weight, std::vector<float> bias,
+                                        float epsilon) override {
+    return stream_.run([&] { return std::make_unique<CardNorm>(weight, bias, epsilon, stream_); });
+  }
+
+  std::unique_ptr<Activations> make_activations() override { return std::make_unique<CardRows>(); }
+  std::size_t weight_bytes() const override { return weight_bytes_; }
+
+  std::size_t free_bytes() const override {
+    const OnCard on_card(card_.index);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "tell its free memory");
+    return free;
+  }
+
+  std::size_t page_bytes(const StateShape& shape) const override {
+    return kPageTokens * Pages::layout_of(shape).bytes();
+  }
+
+  void open_pages(const StateShape& shape, std::size_t count) override {
+    pages_.emplace(shape, count);
+  }
+
+  void discard_pages(std::span<const PageId> pages) override {
+    stream_.run([&] { stream_.wait(); });
+    pages_->discard(pages);
+  }
+
+  void copy_page(PageCopy copy) override {
+    stream_.run_to_end([&] { pages_->copy(copy, kPageTokens, stream_); });
+  }
+
+  void import_states(const TokenStates& states, PageId page, std::size_t slot) override {
+    stream_.run_to_end([&] { pages_->import_states(states, page, slot, stream_); });
+  }
+
+  void export_states(PageId page, std::size_t slot, std::size_t count, TokenStates& out,
+                     std::size_t at) const override {
+    const std::scoped_lock lock(exporting_);
+    exports_.run_to_end([&] { pages_->export_states(page, slot, count, out, at, exports_); });
+  }
+
+  void begin(const Batch& batch) override {
+    stream_.abandon();  // A step that its caller gave up must deliver nothing.
+    attention_.begin();
+    stream_.run([&] { step_.emplace(batch, *pages_, stream_); });
+  }
+
+  void embed(const Matrix& tokens, const Matrix* positions, Activations& out) override {
+    stream_.run([&] {
+      const std::size_t width = own(tokens).inputs();
+      queue(Embed{.inputs = step_->upload_inputs(width, stream_),
+                  .tokens = own(tokens).weights(),
+                  .positions = positions != nullptr ? own(*positions).weights() : Operand(),
+                  .out = own(out).reshape(stream_, step_->batch().rows(), width)},
+            stream_.queue());
+    });
+  }
+
+  void project(const Activations& in, const Norm* norm, const Matrix& matrix,
+               Activations& out) override {
+    stream_.run([&] { product_.run(view(in), norm, own(matrix), own(out)); });
+  }
+
+  void attend(Activations& qkv, const Attention& attention, Activations& out) override {
+    stream_.run([&] { attention_.run(*step_, *pages_, view(qkv), attention, own(out)); });
+  }
+
+  void finish(Activations& hidden, const Norm& norm) override {
+    stream_.run([&] {
+      final_hidden_ = view(hidden);
+      queue(StoreHidden{final_hidden_, CardNorm::view(&norm), step_->destinations()},
+            stream_.queue());
+      step_->download_results(stream_);
+    });
+  }
+
+  std::vector<Reduced> head(const Matrix& matrix, std::span<const HeadRow> rows) override {
+    std::vector<Reduced> results;
+    stream_.run_to_end([&] {
+      results.resize(rows.size());
+      head_.run(own(matrix), rows, *pages_, final_hidden_, results);
+    });
+    return results;
+  }
+
+  std::vector<std::size_t> failed_strands() override {
+    stream_.run([&] { stream_.wait(); });
+    return step_->failed_strands();
+  }
+
+ private:
+  Card card_;
+  Precision precision_;
+  std::size_t weight_bytes_ = 0;
+  Stream stream_;
+  // Saving a prefix need not wait for a step.
+  mutable std::mutex exporting_;
+  mutable Stream exports_;
+
+  Product product_;
+  SharedAttention attention_;
+  Head head_;
+  std::optional<Pages> pages_;
+  std::optional<Step> step_;
+  FloatRows final_hidden_;
+};
+
+}  // namespace
+}  // namespace kvfork::cuda
+
+namespace kvfork {
+
+std::unique_ptr<Backend> make_cuda_backend(const cuda::Card& card, Precision precision) {
+  return std::make_unique<cuda::CudaBackend>(card, precision);
+}
+
+}  // namespace kvfork

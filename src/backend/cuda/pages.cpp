@@ -1,0 +1,93 @@
+#include "backend/cuda/pages.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace kvfork::cuda {
+namespace {
+
+// Calls move(states, record, bytes) for each vector of `count` records and of the tokens of
+// `states` from `at` on.
+template <typename States, typename Byte, typename Move>
+void for_each_vector(const RecordLayout& layout, States& states, std::size_t at, Byte* records,
+                     std::size_t count, const Move& move) {
+  const std::size_t bytes = layout.head_dim * size_of(layout.element);
+  std::size_t offset = at * layout.layers * layout.kv_heads * bytes;
+  for (std::size_t token = 0; token < count; ++token) {
+    Byte* record = records + token * layout.bytes();
+    for (std::size_t layer = 0; layer < layout.layers; ++layer) {
+      Byte* own = record + layer * layout.layer_bytes();
+      for (std::size_t head = 0; head < layout.kv_heads; ++head, offset += bytes) {
+        move(&states.keys[offset], own + layout.key_offset(head), bytes);
+        move(&states.values[offset], own + layout.value_offset(head), bytes);
+      }
+    }
+    if (states.hidden.empty()) continue;
+    move(&states.hidden[(at + token) * layout.hidden_size], record + layout.hidden_offset(),
+         layout.hidden_size * sizeof(float));
+  }
+}
+
+}  // namespace
+
+Pages::Pages(const StateShape& shape, std::size_t count)
+    : layout_(layout_of(shape)), count_(count), chunks_(ceil_div(count, kChunkPages)) {}
+
+RecordLayout Pages::layout_of(const StateShape& shape) {
+  return {shape.layers, shape.kv_heads, shape.head_dim, shape.hidden_size, shape.element};
+}
+
+std::byte* Pages::record(PageId page, std::size_t slot) const {
+  return chunks_[page / kChunkPages].data() +
+         (page % kChunkPages * kPageTokens + slot) * layout_.bytes();
+}
+
+float* Pages::hidden(PageId page, std::size_t slot) const {
+  return reinterpret_cast<float*>(record(page, slot) + layout_.hidden_offset());
+}
+
+std::byte* Pages::claim(PageId page, std::size_t slot) {
+  if (Allocation& chunk = chunks_[page / kChunkPages]; chunk.size() == 0) {
+    const std::size_t pages = std::min(kChunkPages, count_ - page / kChunkPages * kChunkPages);
+    chunk = Allocation(Allocation::Side::kCard, pages * kPageTokens * layout_.bytes());
+  }
+  return record(page, slot);
+}
+
+void Pages::copy(PageCopy copy, std::size_t slots, Stream& stream) {
+  // The source too may be new in this step.
+  const std::byte* from = claim(copy.from, 0);
+  stream.copy(from, slots * layout_.bytes(), claim(copy.to, 0));
+}
+
+void Pages::discard(std::span<const PageId> ascending) {
+  for (std::size_t i = 0; i < ascending.size(); ++i) {
+    const std::size_t first = ascending[i];
+    const std::size_t pages = std::min(kChunkPages, count_ - first);
+    const bool is_whole = first % kChunkPages == 0 && i + pages <= ascending.size() &&
+                          ascending[i + pages - 1] == first + pages - 1;
+    if (is_whole) chunks_[first / kChunkPages] = Allocation();
+  }
+}
+
+void Pages::import_states(const TokenStates& states, PageId page, std::size_t slot,
+                          Stream& stream) {
+  std::vector<std::byte> records(states.tokens * layout_.bytes());
+  for_each_vector(
+      layout_, states, 0, records.data(), states.tokens,
+      [](const void* own, void* record, std::size_t bytes) { std::memcpy(record, own, bytes); });
+  stream.send(records, claim(page, slot));
+}
+
+void Pages::export_states(PageId page, std::size_t slot, std::size_t count, TokenStates& out,
+                          std::size_t at, Stream& stream) const {
+  stream.download(record(page, slot), count * layout_.bytes(),
+                  [this, &out, at, count](std::span<const std::byte> records) {
+                    for_each_vector(layout_, out, at, records.data(), count,
+                                    [](void* own, const void* record, std::size_t bytes) {
+                                      std::memcpy(own, record, bytes);
+                                    });
+                  });
+}
+
+}  // namespace kvfork::cuda

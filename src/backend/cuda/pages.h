@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "backend/cuda/kernels/record.h"
+#include "backend/cuda/stream.h"
+#include "base/page.h"
+#include "tensor/token_states.h"
+
+namespace kvfork::cuda {
+
+// The cache's bytes, taken from the card a few pages at a time. A slot holds anything at all until
+// it is written, and no kernel reads it before then.
+class Pages {
+ public:
+  Pages(const StateShape& shape, std::size_t count);
+
+  static RecordLayout layout_of(const StateShape& shape);
+  const RecordLayout& layout() const { return layout_; }
+
+  // Of a page that has been written.
+  std::byte* record(PageId page, std::size_t slot) const;
+  float* hidden(PageId page, std::size_t slot) const;
+  // Of a page that is about to be. Throws OutOfMemory if the card has no room for it.
+  std::byte* claim(PageId page, std::size_t slot);
+
+  void copy(PageCopy copy, std::size_t slots, Stream& stream);
+  void discard(std::span<const PageId> ascending);
+  void import_states(const TokenStates& states, PageId page, std::size_t slot, Stream& stream);
+  // `out` is filled when the stream has been waited for.
+  void export_states(PageId page, std::size_t slot, std::size_t count, TokenStates& out,
+                     std::size_t at, Stream& stream) const;
+
+ private:
+  static constexpr std::size_t kChunkPages = 16;
+
+  RecordLayout layout_;
+  std::size_t count_;
+  std::vector<Allocation> chunks_;  // Never resized, so any thread may read a leased page's.
+};
+
+}  // namespace kvfork::cuda

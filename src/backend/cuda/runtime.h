@@ -1,0 +1,70 @@
+// The CUDA runtime, with errors as exceptions and memory that frees itself.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace kvfork::cuda {
+
+// Throws OutOfMemory or Error, unless `status` is success. `action` completes "could not ...".
+void check(cudaError_t status, const char* action);
+
+// True in the child of a process that had used CUDA, where no call of it can work.
+bool is_forked();
+
+// Makes a card the calling thread's current one, and then puts back the one that was: other
+// libraries on that thread go by it.
+class OnCard {
+ public:
+  explicit OnCard(int index);
+  OnCard(const OnCard&) = delete;
+  OnCard& operator=(const OnCard&) = delete;
+  ~OnCard();
+
+ private:
+  int index_;
+  int previous_ = 0;
+};
+
+// Bytes on the current card, or pinned on the host, aligned to kAlignment.
+class Allocation {
+ public:
+  enum class Side : std::uint8_t { kCard, kHost };
+  static constexpr std::size_t kAlignment = 16;
+
+  Allocation() = default;
+  Allocation(Side side, std::size_t size);
+
+  std::byte* data() const { return bytes_.get(); }
+  std::size_t size() const { return bytes_ ? size_ : 0; }
+  template <typename T>
+  T* as() const {
+    return reinterpret_cast<T*>(data());
+  }
+
+ private:
+  struct Free {
+    Side side;
+    int card;
+    void operator()(std::byte* bytes) const;
+  };
+
+  std::unique_ptr<std::byte, Free> bytes_;
+  std::size_t size_ = 0;
+};
+
+// Runs calls whose failure cannot be thrown, from a destructor. A card that fails there fails its
+// next checked call too.
+template <typename Calls>
+void clean_up(int card, const Calls& calls) noexcept {
+  try {
+    const OnCard on_card(card);
+    check(calls(), "clean up");
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+}  // namespace kvfork::cuda

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "backend/batch.h"
+#include "backend/cuda/kernels/rows.h"
+#include "backend/cuda/kernels/store.h"
+#include "backend/cuda/pages.h"
+#include "backend/cuda/stream.h"
+
+namespace kvfork::cuda {
+
+// A batch as the card sees it: where each row comes from and where its states go. What it has on
+// the card is borrowed from the stream, until the step's one wait.
+//
+// A page copy must see what earlier strands store in this same step. So that every row can be
+// stored at once, the copy is made first, and those rows are stored in both pages.
+class Step {
+ public:
+  Step(const Batch& batch, Pages& pages, Stream& stream);
+
+  const Batch& batch() const { return *batch_; }
+  const Destinations& destinations() const { return destinations_; }
+  // By strand: one layer's keys and values of its rows if it is loose, else null.
+  const std::vector<const std::byte*>& loose_keys() const { return loose_keys_; }
+
+  const Embed::Input* upload_inputs(std::size_t width, Stream& stream) const;
+  // After the last kernel that stores. The next wait fills failed_strands() and the loose strands'
+  // hidden states.
+  void download_results(Stream& stream);
+  const std::vector<std::size_t>& failed_strands() const { return failed_strands_; }
+
+ private:
+  using Places = std::vector<std::vector<Place>>;  // By row.
+
+  void place_stored_rows(Pages& pages, Stream& stream, Places& places) const;
+  void place_loose_rows(const RecordLayout& layout, Stream& stream, Places& places);
+  void upload(const Places& places, Stream& stream);
+
+  const Batch* batch_;
+  Destinations destinations_;
+  std::vector<const std::byte*> loose_keys_;
+  FloatRows loose_hidden_;
+  std::vector<std::size_t> failed_strands_;
+};
+
+}  // namespace kvfork::cuda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <algorithm>
+
+#include "backend/batch.h"
+
+namespace kvfork {
+
+// The strands of one sequence have the very same span, and are neighbours in the batch.
+inline bool same_sequence(const Strand& a, const Strand& b) {
+  return a.pages.data() == b.pages.data();
+}
+
+// A stable sort by this makes neighbours of the strands that read the same pages.
+inline bool in_page_order(const Strand& a, const Strand& b) {
+  return !same_sequence(a, b) && std::ranges::lexicographical_compare(a.pages, b.pages);
+}
+
+}  // namespace kvfork
