@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "kvfork/device.h"
 
 NB_MODULE(_native, module) {
   namespace bindings = kvfork::bindings;
@@ -12,6 +13,12 @@ NB_MODULE(_native, module) {
   module.def("default_threads", &kvfork::default_threads);
   module.def("free_memory", &kvfork::free_memory);
   module.def("version", &kvfork::version);
+
+  nanobind::class_<kvfork::Device>(module, "Device")
+      .def_ro("name", &kvfork::Device::name)
+      .def_ro("description", &kvfork::Device::description)
+      .def_ro("problem", &kvfork::Device::problem);
+  module.def("devices", &kvfork::devices, nanobind::call_guard<nanobind::gil_scoped_release>());
 
   bindings::bind_errors();
   bindings::bind_prefix(module);

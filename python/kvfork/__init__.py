@@ -6,6 +6,7 @@ from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import (
     ContextOverflow,
+    DeviceWarning,
     Error,
     InputError,
     ModelError,
@@ -37,6 +38,7 @@ __all__ = [
     "Choice",
     "ContextOverflow",
     "Delta",
+    "DeviceWarning",
     "Document",
     "Error",
     "Generation",

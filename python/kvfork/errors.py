@@ -42,3 +42,7 @@ class PrefixError(Error):
 
 class StoreWarning(UserWarning):
     """Trouble that cost time but no result, such as a store that cannot be written."""
+
+
+class DeviceWarning(UserWarning):
+    """`device="auto"` found a GPU, but the model runs on the processor."""

@@ -1,6 +1,7 @@
 """From a name to a loaded model."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from kvfork._progress import Progress, ProgressBar
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.files import TokenizerFiles, read_json
 from kvfork._text.tokenizer import Tokenizer
+from kvfork.errors import DeviceWarning
 from kvfork.model import Model
 from kvfork.store import Store
 
@@ -33,6 +35,7 @@ def load(
 
     Args:
         dtype: "float32", "bfloat16" or "int8". "auto" follows the checkpoint.
+        device: "cpu", "cuda" or "cuda:1". "auto" takes the first GPU that can run the model.
         threads: By default, the cores that this process may use.
         memory: The budget for cached keys, values and hidden states, in bytes or such as "4GB".
         store: A folder where `read` and `prefix` keep their work; True for the user's cache folder.
@@ -55,6 +58,8 @@ def load(
         options["adapter"] = _hub.find_adapter(adapter, progress)
     with ProgressBar(progress, "Loading", "B") as bar:
         native = _native.Model(folder, name=name, watcher=bar.update, **options)
+    for message in native.take_warnings():
+        warnings.warn(message, DeviceWarning, stacklevel=2)
     return Model(_assemble(name, native, folder), kept_in)
 
 

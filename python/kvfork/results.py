@@ -143,6 +143,11 @@ class SystemInfo:
     """The fastest first."""
     threads: int
     devices: list[str]
+    """Those that can be used."""
+    gpus: dict[str, str] = field(default_factory=dict)
+    """The model and memory of each card that was found, by device."""
+    unusable_devices: dict[str, str] = field(default_factory=dict)
+    """Why each cannot be used, and the way out."""
 
 
 @dataclass(frozen=True, slots=True)

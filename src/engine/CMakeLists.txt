@@ -1,5 +1,6 @@
 kvfork_layer(engine
-  SOURCES branch_task.cpp branches.cpp engine.cpp generation_stream.cpp generation_task.cpp host_states.cpp
+  SOURCES branch_task.cpp branches.cpp devices.cpp engine.cpp generation_stream.cpp
+          generation_task.cpp gpus.cpp host_states.cpp
           loaded_model.cpp mask_slot.cpp model.cpp prefix.cpp prefix_maker.cpp prompt.cpp runner.cpp
           score_task.cpp step_loop.cpp task.cpp
   USES cpu decode model scheduler store)

@@ -19,6 +19,7 @@ Engine::Core::Core(const std::shared_ptr<LoadedModel>& loaded)
 
 Engine::Engine(const std::shared_ptr<LoadedModel>& model, const ModelOptions& options)
     : core_(std::make_shared<Core>(model)) {
+  core_->warnings = model->warnings;
   if (!options.store) return;
   store_ = std::make_shared<PrefixStore>(*options.store, options.store_limit, provenance(),
                                          [core = core_.get()](std::string warning) {

@@ -8,11 +8,10 @@
 #include <string>
 #include <string_view>
 
-#include "backend/cpu/cpu_backend.h"
 #include "base/hash.h"
 #include "base/machine.h"
 #include "base/text.h"
-#include "kernels/dispatch.h"
+#include "engine/devices.h"
 #include "kvfork/error.h"
 #include "model/families.h"
 
@@ -40,10 +39,7 @@ void check_options(const fs::path& folder, const ModelOptions& options) {
     throw InputError(
         concat("dtype is \"", options.dtype, "\". Choose auto, float32, bfloat16 or int8."));
   }
-  if (options.device != "auto" && options.device != "cpu") {
-    throw InputError(concat("device is \"", options.device, "\", but this build of kvfork runs on ",
-                            "the processor alone. Choose auto or cpu."));
-  }
+  check_device_name(options.device);
   if (options.threads && (*options.threads == 0 || *options.threads > kMaxThreads)) {
     throw InputError(
         concat("threads is ", *options.threads, ". Choose from 1 to ", kMaxThreads, "."));
@@ -70,14 +66,9 @@ std::string resolve_dtype(const std::string& asked, Element weights) {
   return weights == Element::kBFloat16 ? "bfloat16" : "float32";
 }
 
-void check_weights_fit(const Checkpoint& checkpoint, Element weights, const std::string& dtype) {
+std::size_t weight_bytes(const Checkpoint& checkpoint, Element weights, const std::string& dtype) {
   const std::size_t width = dtype == "float32" ? size_of(weights) : dtype == "int8" ? 1 : 2;
-  const std::size_t bytes = checkpoint.bytes() / size_of(weights) * width;
-  if (bytes > memory_limit()) {
-    throw OutOfMemory(concat("The weights take ", format_bytes(bytes), " in ", dtype, ", and this ",
-                             "machine or container has ", format_bytes(memory_limit()),
-                             ". Choose a smaller model or a narrower dtype."));
-  }
+  return checkpoint.bytes() / size_of(weights) * width;
 }
 
 // The first of these sets of files that the folder has decides how text becomes ids.
@@ -105,7 +96,7 @@ std::vector<Token> end_tokens(const fs::path& folder, const Config& config,
   return tokens;
 }
 
-std::size_t count_pages(std::optional<std::size_t> budget, std::size_t free,
+std::size_t count_pages(std::optional<std::size_t> budget, std::size_t free, std::size_t most,
                         std::size_t page_bytes) {
   if (!budget) return std::max<std::size_t>(free / 2 / page_bytes, 1);
   if (*budget < page_bytes) {
@@ -113,7 +104,7 @@ std::size_t count_pages(std::optional<std::size_t> budget, std::size_t free,
                              "cache takes ", format_bytes(page_bytes), " for every ", kPageTokens,
                              " tokens. Raise memory."));
   }
-  return std::max<std::size_t>(std::min(*budget, memory_limit()) / page_bytes, 1);
+  return std::max<std::size_t>(std::min(*budget, most) / page_bytes, 1);
 }
 
 bool is_set(const char* variable) {
@@ -126,18 +117,22 @@ bool is_set(const char* variable) {
 LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
                          const Watcher& watcher) {
   check_options(folder, options);
-  const kernels::Kernels& kernels = kernels::selected();
   const Config config = Config::read(folder / "config.json");
   const Family& family = family_of(config);
   const Checkpoint checkpoint = Checkpoint::open_folder(folder);
   const Element weights = weight_element(checkpoint);
   const std::string dtype = resolve_dtype(options.dtype, weights);
-  check_weights_fit(checkpoint, weights, dtype);
   std::optional<Lora> lora;
   if (options.adapter) lora.emplace(*options.adapter);
 
-  backend = make_cpu_backend(kernels, *precision_named(dtype),
-                             options.threads ? *options.threads : usable_cores(), profile);
+  ChosenDevice chosen =
+      choose_device({.device = options.device,
+                     .precision = *precision_named(dtype),
+                     .threads = options.threads ? *options.threads : usable_cores(),
+                     .weight_bytes = weight_bytes(checkpoint, weights, dtype)},
+                    profile);
+  backend = std::move(chosen.backend);
+  if (!chosen.warning.empty()) warnings.push_back(std::move(chosen.warning));
   Loader loader(config, checkpoint, lora ? &*lora : nullptr, *backend, watcher);
   transformer = family.build(loader);
   if (lora) lora->check_all_merged();
@@ -155,7 +150,7 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
       .products = dtype == name_of(backend->state_element()) ? "" : dtype};
 
   page_bytes = backend->page_bytes(provenance.shape);
-  page_count = count_pages(options.memory, backend->free_bytes(), page_bytes);
+  page_count = count_pages(options.memory, backend->free_bytes(), chosen.memory, page_bytes);
   backend->open_pages(provenance.shape, page_count);
 
   info = {.architecture = family.name,

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "backend/backend.h"
 #include "base/profile.h"
@@ -25,6 +27,7 @@ struct LoadedModel {
   Provenance provenance;
   std::size_t page_bytes = 0;
   std::size_t page_count = 0;
+  std::vector<std::string> warnings;
 };
 
 }  // namespace kvfork

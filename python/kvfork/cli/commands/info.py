@@ -10,6 +10,7 @@ from kvfork.cli import terminal
 from kvfork.cli.options.model import ModelOptions, model_options
 
 _LABELS = {"isa": "code path", "supported_isas": "code paths", "weight_bytes": "weights"}
+_OPENINGS = {"gpus": "", "unusable_devices": "not used: "}
 _SIZES = ("weight_bytes", "memory_budget")
 
 
@@ -37,6 +38,10 @@ def info(*, as_json: bool, loader: ModelOptions) -> None:
 
 def _show(facts: dict[str, Any]) -> None:
     for name, value in facts.items():
+        if isinstance(value, dict):
+            for device, text in value.items():
+                terminal.show(f"{device:16}{_OPENINGS[name]}{text}")
+            continue
         if name in _SIZES:
             value = terminal.byte_size(value)
         elif isinstance(value, list):

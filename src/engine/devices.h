@@ -1,0 +1,37 @@
+// From a device's name to its backend.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "backend/backend.h"
+#include "base/profile.h"
+
+namespace kvfork {
+
+// Throws InputError unless it is "auto", "cpu", "cuda", or "cuda:" and an index.
+void check_device_name(const std::string& device);
+
+// `device` is not "auto". Throws an InputError that says why, if it cannot be used.
+std::unique_ptr<Backend> open_backend(const std::string& device, Precision precision,
+                                      std::size_t threads, Profile& profile);
+
+struct DeviceRequest {
+  std::string device;
+  Precision precision = Precision::kFloat32;
+  std::size_t threads = 1;
+  std::size_t weight_bytes = 0;
+};
+
+struct ChosenDevice {
+  std::unique_ptr<Backend> backend;
+  std::size_t memory = 0;  // The most that weights and pages could take.
+  std::string warning;     // Why "auto" passed over a GPU that it should have been able to use.
+};
+
+// "auto" is the first GPU that works and has room for the weights, or else the processor. Throws
+// OutOfMemory if the weights do not fit the device.
+ChosenDevice choose_device(const DeviceRequest& request, Profile& profile);
+
+}  // namespace kvfork
