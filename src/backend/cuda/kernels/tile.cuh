@@ -148,8 +148,9 @@ __device__ __forceinline__ void weigh_rows(float (&sums)[kWidth / kFragmentColum
 #pragma unroll 1
     for (int k = 0; k < kFragmentColumns; ++k) {
       const float (&own)[4] = weights[fragment];
-      const float upper = __shfl_sync(kWholeWarp, k % 2 == 0 ? own[0] : own[1], k / 2, kRowLanes);
-      const float lower = __shfl_sync(kWholeWarp, k % 2 == 0 ? own[2] : own[3], k / 2, kRowLanes);
+      const int holder = lane_row() * kRowLanes + k / 2;
+      const float upper = __shfl_sync(kWholeWarp, k % 2 == 0 ? own[0] : own[1], holder);
+      const float lower = __shfl_sync(kWholeWarp, k % 2 == 0 ? own[2] : own[3], holder);
       const float* row = values[fragment * kFragmentColumns + k] + lane_column();
 #pragma unroll
       for (int j = 0; j < kWidth / kFragmentColumns; ++j) {
