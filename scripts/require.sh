@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: require.sh [compiler] [python] [googletest] [chromium] [emulation]
+# Usage: require.sh [compiler] [python] [googletest] [chromium] [emulation] [clang]
 # Installs those that are missing with the system's package manager, or says what to install.
 set -euo pipefail
 
@@ -10,6 +10,12 @@ has_googletest() { compiles '#include <gmock/gmock.h>'; }
 has_chromium() { command -v chromium >/dev/null || command -v chromium-browser >/dev/null; }
 has_emulation() {
   hash aarch64-linux-gnu-g++ qemu-aarch64 qemu-x86_64 && [[ -d /usr/src/googletest ]]
+}
+has_clang() {
+  clang++ -std=c++20 -fsanitize=fuzzer,address,undefined -o /dev/null -x c++ - <<'CXX'
+#include <span>
+extern "C" int LLVMFuzzerTestOneInput(const char*, unsigned long) { return 0; }
+CXX
 }
 has_python() {
   "${PYTHON:-python3}" - <<'PYTHON'
@@ -52,6 +58,8 @@ for name in "$@"; do
     chromium) require chromium 'the Chromium browser' 'chromium' 'chromium' ;;
     emulation) require emulation "qemu, a cross-compiler for 64-bit Arm and GoogleTest's source" \
       'g++-aarch64-linux-gnu qemu-user googletest' '' ;;
+    clang) require clang 'Clang with libFuzzer and the sanitizers' \
+      'clang libclang-rt-dev' 'clang compiler-rt' ;;
     *) echo "require.sh: no such requirement: $name" >&2; exit 2 ;;
   esac
 done
