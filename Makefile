@@ -5,7 +5,8 @@ BIN := $(CURDIR)/.venv/bin
 BUILD := build/python
 export PATH := $(BIN):$(PATH)
 
-CXX_FILES = $(shell find bench bindings examples include src tests -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find bench bindings examples include src tests \
+  -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
 PEERS := llama.cpp openvino transformers
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
@@ -14,7 +15,8 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation --editable . -C build-dir=$(BUILD)
 options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
 
-.PHONY: help demo test test-cluster test-emulated oracle bench bench-peers lint format clean
+.PHONY: help demo test test-sanitized test-cuda test-cluster test-emulated test-installs oracle fuzz
+.PHONY: bench bench-peers lint format clean
 .PHONY: build build-examples build-bench build-all
 .NOTPARALLEL:
 
@@ -30,6 +32,12 @@ test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
 	scripts/require.sh chromium
 	$(BIN)/pytest
 
+test-sanitized: .venv/.has-build ## Run the C++ tests under the sanitizers
+	scripts/test-sanitized.sh
+
+test-cuda: .venv/.has-build ## Compile and test the CUDA backend, with a GPU or without
+	scripts/test-cuda.sh
+
 test-cluster: build .venv/.has-cluster ## Test the Ray stages and --ray on a local two-node cluster
 	$(BIN)/pytest tests/cluster
 
@@ -39,6 +47,13 @@ test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under
 	$(BIN)/cmake --build --preset arm64
 	$(BIN)/ctest --test-dir build/arm64 -R share_no_symbols --output-on-failure --no-tests=error
 	scripts/test-emulated.sh $(BUILD)/tests/cpp/kvfork_tests build/arm64/tests/cpp/kvfork_tests
+
+test-installs: .venv/.has-build ## Install a wheel, an sdist, a git URL and the CMake package, each afresh
+	scripts/check-installs.sh
+	scripts/check-cmake-package.sh
+
+fuzz: .venv/.has-build ## Fuzz the parsers of weights, configs and prefix files; SECONDS=600 each
+	scripts/fuzz.sh $(SECONDS)
 
 oracle: build-examples .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
 	.venv-oracle/bin/python -m pytest tests/oracle
