@@ -3,6 +3,8 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,33 +24,42 @@ from kvfork.cli.commands.surprisal import surprisal
 
 
 class _Commands(click.Group):
-    """Turns what is no fault of the program into a line on stderr and an exit status."""
+    def make_context(self, *arguments: Any, **options: Any) -> click.Context:
+        with _ending_cleanly():  # --help and --version write here.
+            return super().make_context(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
-        _replace_closed_streams()
-        status = failures.FAILED
-        try:
-            with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_: terminal.warn(str(message))
-                return super().invoke(ctx)
-        except KeyboardInterrupt:
-            terminal.note("interrupted")
-            status = failures.INTERRUPTED
-        except BrokenPipeError:
-            _abandon_stdout()
-            status = failures.PIPE_CLOSED
-        except failures.CommandError as error:
-            terminal.report(str(error))
-            status = error.status
-        except kvfork.Error as error:
-            terminal.report(failures.in_flags(str(error)))
-        except OSError as error:
-            _abandon_stdout()
-            where = f"{error.filename}: " if error.filename else ""
-            terminal.report(f"{where}{error.strerror or error}")
-        except MemoryError:
-            terminal.report("out of memory: use a smaller model, or a smaller --memory")
-        raise click.exceptions.Exit(status)
+        with _ending_cleanly(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: terminal.warn(str(message))
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _ending_cleanly() -> Iterator[None]:
+    """Turns what is no fault of the program into a line on stderr and an exit status."""
+    _replace_closed_streams()
+    status = failures.FAILED
+    try:
+        yield
+        return
+    except KeyboardInterrupt:
+        terminal.note("interrupted")
+        status = failures.INTERRUPTED
+    except BrokenPipeError:
+        _abandon_broken_streams()
+        status = failures.PIPE_CLOSED
+    except failures.CommandError as error:
+        terminal.report(str(error))
+        status = error.status
+    except kvfork.Error as error:
+        terminal.report(failures.in_flags(str(error)))
+    except OSError as error:
+        _abandon_broken_streams()
+        where = f"{error.filename}: " if error.filename else ""
+        terminal.report(f"{where}{error.strerror or error}")
+    except MemoryError:
+        terminal.report("out of memory: use a smaller model or input, or a smaller --memory")
+    raise click.exceptions.Exit(status)
 
 
 def _replace_closed_streams() -> None:
@@ -58,12 +69,13 @@ def _replace_closed_streams() -> None:
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
 
 
-def _abandon_stdout() -> None:
-    """Python flushes stdout at exit, and would complain a second time of a write that failed."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _abandon_broken_streams() -> None:
+    """Python flushes them at exit, and would complain a second time of a write that failed."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @click.group(

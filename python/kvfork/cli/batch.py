@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import click
@@ -10,29 +9,14 @@ import click
 import kvfork
 from kvfork.cli import failures, tables, terminal
 from kvfork.cli.jobs import Finished, Outcome, Prepare, run_rows
+from kvfork.cli.limits import MAX_REPORTS
+from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.options.model import ModelOptions
-from kvfork.cli.options.ray import RayOptions
 from kvfork.cli.tables import ERROR, Record, Row
 
 Show: TypeAlias = Callable[[Row, Sequence[Record]], None]
 # Opens a second output, which is shown each row's records.
 View: TypeAlias = Callable[[kvfork.ModelInfo], AbstractContextManager[Show]]
-
-_MAX_REPORTS = 20
-
-
-@dataclass(frozen=True)
-class BatchOptions:
-    file: str
-    schema: tables.Schema
-    reading: tables.ReadOptions
-    destination: tables.Destination
-    batch_size: int
-    ray: RayOptions | None
-
-    def open_table(self, *other_inputs: str | None) -> AbstractContextManager[tables.Table]:
-        self.destination.check([self.file, *filter(None, other_inputs)])
-        return tables.open_table(self.file, self.schema, self.reading)
 
 
 class Batch:
@@ -94,7 +78,7 @@ class Batch:
                 rows += 1
                 if error := records[0][ERROR]:
                     failed += 1
-                    if failed - done.failed <= _MAX_REPORTS:
+                    if failed - done.failed <= MAX_REPORTS:
                         terminal.report(f"{self._table.name}, {error}")
         return rows, failed
 

@@ -20,6 +20,14 @@ def one_text(name: str, value: Any) -> str | list[int]:
     return text
 
 
+def take_text(arguments: dict[str, Any]) -> str | list[int]:
+    """Takes the text out of a row's arguments, and checks any context that stays in them."""
+    text = one_text("text", arguments.pop("text", None))
+    if "context" in arguments:
+        one_text("context", arguments["context"])
+    return text
+
+
 def is_list_of(kind: type, value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(each, kind) for each in value)
 

@@ -3,42 +3,25 @@
 A file is read once, from start to end, so that a pipe serves as well as a file does.
 """
 
-import codecs
 import io
-import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from kvfork.cli import binary_files, terminal
+from kvfork.cli import binary_files, terminal, text_encodings
 from kvfork.cli.failures import CommandError
+from kvfork.cli.limits import MAX_CHARACTERS
+from kvfork.cli.text_encodings import MARK_UNDECODED, UNDECODED
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 STDIN = "-"
-# For a line, a row or a document. The longest contexts hold about a tenth of this.
-MAX_CHARACTERS = 50_000_000
 
 _HEAD_BYTES = 4096
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # Before UTF-16, whose mark it starts with.
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-
-# Bytes that do not decode become lone surrogates, which real text never holds. That spoils one
-# line, where an exception would lose the rest of the file.
-_UNDECODED = re.compile("[\ud800-\udfff]")
-_MARK_UNDECODED = "kvfork.mark"
-codecs.register_error(_MARK_UNDECODED, lambda error: ("\udfff", error.end))
-
-# Five high bytes in a row, not all alike, are a word in Cyrillic, Greek or an Asian script.
-_OTHER_SCRIPT = re.compile(rb"([\xa1-\xff])(?!\1)[\xa1-\xff]{4}")
+_MARK = "\ufeff"
 
 
 class Line(NamedTuple):
@@ -56,64 +39,85 @@ class TextFile:
         head = _read_head(stream)
         if found := binary_files.known_format(head, name):
             raise CommandError(f"{name} is {found[0]}, not plain text: {found[1]}")
-        self._encoding = encoding or _evident_encoding(head)
+        self._encoding = _choose_encoding(name, head, encoding)
         if self._encoding is None and binary_files.looks_binary(head):
             raise CommandError(f"{name} is a binary file, not plain text: save it as UTF-8 text")
         self._text = io.TextIOWrapper(
             _Replay(head, stream),  # type: ignore[type-var]
             self._encoding or "utf-8",
-            errors=_MARK_UNDECODED if self._encoding else "surrogateescape",
+            errors=MARK_UNDECODED if self._encoding else "surrogateescape",
         )
-        self._met_windows_1252 = False
+        self._notes: set[str] = set()
 
     def __iter__(self) -> Iterator[Line]:
-        for number, text in enumerate(iter(self._read_line, ""), start=1):
+        return self._checked(iter(lambda: self._take(self._text.readline), ""))
+
+    def sound_lines(self) -> Iterator[str]:
+        """The lines of a file that is of no use unless all of it decodes."""
+        return map(self._sound, self)
+
+    def read(self) -> str:
+        """All of such a file."""
+        text = self._take(self._text.read)
+        if len(text) > MAX_CHARACTERS:
+            raise CommandError(
+                f"{self.name} has more than {MAX_CHARACTERS:,} characters: give a part of it"
+            )
+        text = text.removeprefix(_MARK)
+        if _MARK not in text and not UNDECODED.search(text):
+            self._note_loose_accents(text)
+            return text
+        repaired = io.StringIO()
+        repaired.writelines(map(self._sound, self._checked(io.StringIO(text))))
+        return repaired.getvalue()
+
+    def _take(self, read: Callable[[int], str]) -> str:
+        """At most one character past the limit, which is enough to tell that it is passed."""
+        try:
+            return read(MAX_CHARACTERS + 1)
+        except UnicodeError as error:  # Some codecs raise without asking the error handler.
+            raise CommandError(f"{self.name} is not {self._encoding}: {error}") from None
+
+    def _checked(self, texts: Iterable[str]) -> Iterator[Line]:
+        for number, text in enumerate(texts, start=1):
             if len(text) > MAX_CHARACTERS:
                 raise CommandError(
                     f"{self.name}, line {number}: a line may have {MAX_CHARACTERS:,} characters "
                     "at most; put each row on a line of its own"
                 )
             # Files that were joined end to end have marks in the middle too.
-            line = Line(number, text.removeprefix("\ufeff"))
-            yield self._repair(line) if _UNDECODED.search(text) else line
+            line = Line(number, text.removeprefix(_MARK))
+            self._note_loose_accents(text)
+            yield self._repair(line) if UNDECODED.search(text) else line
 
-    def sound_lines(self) -> Iterator[str]:
-        """The lines of a file that is of no use unless all of it decodes."""
-        for line in self:
-            if line.problem:
-                raise CommandError(f"{self.name}, line {line.number}: {line.problem}")
-            yield line.text
+    def _sound(self, line: Line) -> str:
+        if line.problem:
+            raise CommandError(f"{self.name}, line {line.number}: {line.problem}")
+        return line.text
 
-    def read(self) -> str:
-        text = io.StringIO()
-        for line in self.sound_lines():
-            text.write(line)
-            if text.tell() > MAX_CHARACTERS:
-                raise CommandError(
-                    f"{self.name} has more than {MAX_CHARACTERS:,} characters: give a part of it"
-                )
-        return text.getvalue()
+    def _note_loose_accents(self, text: str) -> None:
+        if not text.isascii() and text_encodings.has_loose_accents(text):
+            self._note_once(
+                "has accents that are separate characters, which a model may take for other "
+                "text; they are kept, so save it in Unicode's form NFC if they were not meant"
+            )
 
-    def _read_line(self) -> str:
-        try:
-            return self._text.readline(MAX_CHARACTERS + 1)
-        except UnicodeError as error:  # Some codecs raise without asking the error handler.
-            raise CommandError(f"{self.name} is not {self._encoding}: {error}") from None
+    def _note_once(self, remark: str) -> None:
+        if remark not in self._notes:
+            self._notes.add(remark)
+            terminal.note(f"{self.name} {remark}")
 
     def _repair(self, line: Line) -> Line:
-        if self._encoding is None and (text := _as_windows_1252(line.text)):
-            if not self._met_windows_1252:
-                self._met_windows_1252 = True
-                terminal.note(
-                    f"{self.name} is not UTF-8, so it is read as Windows-1252 "
-                    "(--encoding names another encoding)"
-                )
+        if self._encoding is None and (text := text_encodings.as_windows_1252(line.text)):
+            self._note_once(
+                "is not UTF-8, so it is read as Windows-1252 (--encoding names another encoding)"
+            )
             return Line(line.number, text)
         problem = (
             f"the text is not valid {self._encoding or 'UTF-8 or Windows-1252'}; "
             "save the file as UTF-8, or name its encoding with --encoding"
         )
-        return Line(line.number, _UNDECODED.sub("\ufffd", line.text), problem)
+        return Line(line.number, line.text.encode(errors="replace").decode(), problem)
 
 
 @contextmanager
@@ -162,28 +166,13 @@ def _read_head(stream: BinaryIO) -> bytes:
     return head
 
 
-def _evident_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # In UTF-16, ASCII characters have a zero byte, always on the same side.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) / 16, 10 * min(even, odd), 1):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _as_windows_1252(escaped: str) -> str | None:
-    """Decodes a line that failed as UTF-8, unless it is damaged UTF-8 or in some other script."""
-    undecoded = len(_UNDECODED.findall(escaped))
-    decoded = sum(not character.isascii() for character in escaped) - undecoded
-    raw = escaped.encode("utf-8", "surrogateescape")
-    if decoded > undecoded or _OTHER_SCRIPT.search(raw):
-        return None
-    try:
-        return raw.decode("cp1252")
-    except UnicodeDecodeError:
-        return None
+def _choose_encoding(name: str, head: bytes, named: str | None) -> str | None:
+    """One --encoding serves all of a command's files, so a file's own mark overrules it."""
+    if marked := text_encodings.marked_encoding(head):
+        return marked
+    if named and text_encodings.contradicts(head, named):
+        terminal.warn(f"{name} looks like UTF-8, but is read as {named}, as --encoding says")
+    return named or text_encodings.unmarked_utf16(head)
 
 
 class _Replay(io.RawIOBase):

@@ -20,7 +20,12 @@ def test_ask_takes_a_regex(ask):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [("{", "is not JSON"), ("[]", "JSON object"), ('{"type": "x"}', "--json-schema is unusable")],
+    [
+        ("{", "is not valid JSON"),
+        ('{"const": 1, "const": 2}', "given twice"),
+        ("[]", "JSON object"),
+        ('{"type": "x"}', "--json-schema is unusable"),
+    ],
 )
 def test_a_bad_schema_is_a_wrong_call(generate, content, words):
     Path("schema.json").write_text(content)

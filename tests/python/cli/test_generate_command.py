@@ -66,6 +66,12 @@ def test_chats_come_from_messages_or_from_a_flag(generate, llama, llama_folder):
     assert_equal(outcome.records, llama.chat([chat, chat], max_new_tokens=4))
 
 
+def test_a_role_is_known_in_any_letter_case(generate, llama_folder):
+    rows = [{"messages": [{"role": role, "content": "Hi"}]} for role in ("user", "USER", " User")]
+    first, *others = generate(write_rows(*rows), "--model", llama_folder).column("logprobs")
+    assert others == [first, first]
+
+
 def test_a_long_row_and_a_malformed_row_cost_only_themselves(generate, gpt2):
     rows = [{"id": line, "prompt": tiny_models.prose(5, seed=line)} for line in range(1, 51)]
     good = [row for row in rows if row["id"] not in (17, 30)]
@@ -170,6 +176,12 @@ def test_formulas_stay_text_in_csv(generate):
     records = read_csv("out.csv")
     assert [record["id"] for record in records] == [*(f"'{each}" for each in formulas), "-2.5"]
     assert {record["text"] for record in records} == {"'===="}
+
+
+def test_a_formula_stays_text_where_semicolons_and_tabs_part_cells_too(generate):
+    generate(write_rows("prompt,a;=1", "Owls,b\t=2", name="a.csv"), "-o", "out.csv")
+    header, row = Path("out.csv").read_text(encoding="utf-8-sig").split("\n")[:2]
+    assert (header.split(",")[0], row.split(",")[0]) == ('"a;=1"', '"b\t=2"')
 
 
 def test_json_output_has_no_control_codes_and_loses_none(generate):

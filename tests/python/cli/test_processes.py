@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import resource
 import select
 import signal
 import subprocess
@@ -114,6 +115,26 @@ def test_a_full_disk_is_one_line_of_error(start_generate):
         process = start_generate("-", stdout=full)
     assert process.communicate(b"Owls\n", PATIENCE)[1] == b"error: No space left on device\n"
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv"])
+def test_a_run_that_fills_the_disk_names_its_file_and_resumes(start_generate, generate, output):
+    def leave_little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    Path("rows.txt").write_text("Owls\n" * 30)
+    process = start_generate("rows.txt", "-o", output, preexec_fn=leave_little_room)
+    (line,) = process.communicate(timeout=PATIENCE)[1].decode().splitlines()
+    assert line.startswith(f"error: cannot write {output}: ")
+    assert (process.returncode, line.endswith("--resume")) == (1, True)
+    assert "results of 30 rows" in generate("rows.txt", "-o", output, "--resume").err
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_help_that_cannot_be_written_is_one_line_of_error(spawn):
+    with Path("/dev/full").open("wb") as full:
+        process = spawn("--help", stdout=full)
+    assert process.communicate(timeout=PATIENCE)[1] == b"error: No space left on device\n"
 
 
 def test_a_closed_stderr_costs_no_result(start_generate):

@@ -22,11 +22,15 @@ SAVED_FORMS = {
     "spare-columns.csv": f"id,prompt,,\n007,Owls hunt,,\n008,{QUOTED},,\n",
     "title.csv": f'"Survey, spring",\n,\nid,prompt\n{BODY}',
     "comment.csv": f"# exported, today\nid,prompt\n{BODY}",
+    "aligned.csv": f"id  | prompt    \n----+----------\n007 | Owls hunt \n008 | {PROMPTS[1]}\n",
+    "joined.csv": f"id,prompt\n007,Owls hunt\n\ufeffid,prompt\n008,{QUOTED}\n",
+    "full-width.csv": f"ＩＤ,ｐｒｏｍｐｔ\xa0\n{BODY}",
     "table.txt": f"id,prompt\n{BODY}",
     "lines.jsonl": "\n\n".join(map(json.dumps, OBJECTS)),
     "no-suffix": "\n".join(map(json.dumps, OBJECTS)),
     "one-line.json": json.dumps(OBJECTS),
     "indented.json": json.dumps(OBJECTS, indent=2),
+    "wrapped.jsonl": "\n".join(json.dumps(each, separators=(",\n ", ": ")) for each in OBJECTS),
     "indented.jsonl": "\n".join(json.dumps(each, indent=2) for each in OBJECTS),
 }
 
@@ -91,6 +95,50 @@ def test_flags_override_what_is_guessed():
         "d",
     ]
     assert prompts(read("a.csv", "id,prompt\n", format="lines")) == ["id,prompt"]
+
+
+def test_a_separator_in_a_quoted_name_is_no_padding():
+    assert prompts(read("a.csv", '"Note, long",prompt\nx, tea\n')) == [" tea"]
+
+
+def test_a_row_that_mentions_the_columns_name_is_not_the_header():
+    rows = ["Owls hunt", "Give a title, text, and summary", "Snow falls"]
+    assert prompts(read("a.csv", "\n".join(["prompt", *rows]))) == rows
+    assert prompts(read("a.csv", "Text\n\nid,prompt\n1,a\n")) == ["a"]
+
+
+def test_a_column_is_found_however_its_accents_are_composed():
+    assert prompts(read("a.csv", "id,Anne\u0301e\n1,a\n", columns={"prompt": "année"})) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        ("a.tsv", 'id\tprompt\n1\t"Come\n2\there"\n', "line 2: a quoted cell runs over"),
+        ("a.csv", "prompt,id\na,1\nExported today\nby hand\n", "line 3: the row has fewer cells"),
+        ("a.csv", "prompt,id\na,1\nprompt,id\n", "line 3: the header comes again"),
+        ("a.txt", "Item\tSentence\n1\tOwls\n", "line 1 has tabs"),
+        ("a.txt", "My list\n\nPrompt\nOwls\n", "line 3 may be a table's header"),
+        ("a.txt", "id, prompt\n1, Owls\n", "line 1 may be a table's header"),
+        ("a.txt", 'My list\n{"prompt": "Owls"}\n', "line 2 starts like JSON"),
+        ("a.csv", 'id,prompt\n1,"Dear Ann,\nWell, yes"\n2,"Hi\nWell, no"\n', None),
+    ],
+)
+def test_a_reading_that_is_in_doubt_gets_one_warning(name, text, warning, capsys):
+    assert not bad_lines(read(name, text))
+    assert [warning in line for line in capsys.readouterr().err.splitlines()] == [True] * bool(
+        warning
+    )
+
+
+def test_a_first_line_that_is_badly_quoted_is_not_passed_over():
+    rows = read("a.csv", '"Owls" hunt\nSnow\nRain\n')
+    assert (prompts(rows), bad_lines(rows)) == (["Snow", "Rain"], [1])
+
+
+def test_a_title_above_json_spoils_only_itself():
+    rows = read("a.json", f"```json\n{json.dumps(OBJECTS, indent=1)}\n```\n")
+    assert (prompts(rows), bad_lines(rows)) == (PROMPTS, [1, 12])
 
 
 def test_columns_with_one_name_are_refused():

@@ -41,6 +41,14 @@ def test_windows_1252_is_noticed_however_late_it_shows(capsys):
     assert capsys.readouterr().err.count("Windows-1252") == 1
 
 
+def test_accents_saved_as_separate_characters_are_kept_and_named_once(capsys):
+    text = "Zoe\u0308\n" * 2
+    assert read_text(saved(text.encode())) == text
+    with text_files.open_text("file.txt") as file:
+        assert "".join(file.sound_lines()) == text
+    assert capsys.readouterr().err.count("separate characters") == 2
+
+
 def test_another_code_page_is_not_guessed_at():
     name = saved("Title\nПривет, мир\n".encode("cp1251"))
     with pytest.raises(CommandError, match="line 2.*--encoding"):

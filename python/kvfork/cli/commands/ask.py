@@ -1,9 +1,6 @@
 """`kvfork ask`: reads a document once and answers questions about it."""
 
-import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -11,30 +8,32 @@ from typing import Any, Literal
 import click
 
 import kvfork
-from kvfork.cli import failures, terminal
+from kvfork.cli import failures, tables, terminal
 from kvfork.cli.answers import show_answers
+from kvfork.cli.conversation import converse
 from kvfork.cli.failures import WrongCallError
-from kvfork.cli.options.batch import encoding_option
+from kvfork.cli.limits import MAX_QUESTIONS
+from kvfork.cli.options.encoding import encoding_option
 from kvfork.cli.options.generation import check_settings, generation_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import on_mismatch_option
-from kvfork.cli.options.store import store_option
-from kvfork.cli.text_files import STDIN, open_text, read_text, read_text_or_saved
-
-# Shows the answers, and says whether every question got one.
-_Answer = Callable[[Sequence[str]], bool]
+from kvfork.cli.options.store import store_limit_option, store_option
+from kvfork.cli.text_files import STDIN, read_text_or_saved
 
 
 @click.command()
 @click.argument("document")
 @click.argument("questions", metavar="[QUESTION]...", nargs=-1)
-@click.option("--questions", "questions_file", metavar="FILE", help="Questions, one on each line.")
+@click.option(
+    "--questions",
+    "questions_file",
+    metavar="FILE",
+    help="Questions: one on each line, in a table's column 'question', or in JSON.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Write a line of JSON for each question.")
 @click.option("--instructions", metavar="TEXT", help="How to answer, as in 'Be brief.'")
 @store_option
-@click.option(
-    "--store-limit", default="20GB", show_default=True, metavar="SIZE", help="The store's cap."
-)
+@store_limit_option
 @click.option("--no-store", is_flag=True, help="Neither read nor write the store.")
 @on_mismatch_option
 @encoding_option
@@ -68,8 +67,7 @@ def ask(
     if isinstance(source, Path) and instructions is not None:
         raise WrongCallError(f"--instructions cannot be changed in {source}: give its text instead")
     if questions_file is not None:
-        lines = read_text(questions_file, encoding).split("\n")
-        questions += tuple(line.strip() for line in lines if line.strip())
+        questions += tuple(tables.read_list(questions_file, "question", MAX_QUESTIONS, encoding))
 
     kept_in = None if no_store else kvfork.Store(store)
     with loader.load(store=kept_in, store_limit=store_limit) as model:
@@ -83,12 +81,7 @@ def ask(
         _describe_reading(read.prefix, time.monotonic() - started)
 
         answer = partial(show_answers, read, settings=settings, as_json=as_json)
-        if questions:
-            all_answered = answer(questions)
-        elif sys.stdin is not None and sys.stdin.isatty():
-            all_answered = _prompt_loop(answer)
-        else:
-            all_answered = _answer_piped(answer, encoding)
+        all_answered = answer(questions) if questions else converse(answer, encoding)
     if not all_answered:
         raise click.exceptions.Exit(failures.FAILED)
 
@@ -100,41 +93,3 @@ def _describe_reading(prefix: kvfork.Prefix, seconds: float) -> None:
     )
     if prefix.stored_at is not None:
         terminal.note(f"kept in {prefix.stored_at}")
-
-
-def _prompt_loop(answer: _Answer) -> bool:
-    # With readline, input() can edit and recall lines, but it prompts on stdout.
-    if sys.stdout.isatty():
-        with suppress(ImportError):
-            import readline  # noqa: F401
-    terminal.note("Type a question. Ctrl-C stops an answer, and Ctrl-D ends.")
-    while True:
-        try:
-            question = _typed_line("> ").strip()
-        except EOFError:
-            terminal.note("")
-            return True
-        except UnicodeDecodeError:
-            terminal.report(f"the terminal did not send {sys.stdin.encoding}: check its settings")
-            continue
-        try:
-            if question:
-                answer([question])
-        except KeyboardInterrupt:
-            terminal.note("stopped")
-
-
-def _typed_line(prompt: str) -> str:
-    if sys.stdout.isatty():
-        return input(prompt)
-    click.echo(prompt, nl=False, err=True)
-    return input()
-
-
-def _answer_piped(answer: _Answer, encoding: str | None) -> bool:
-    """Answers each line as it comes, so that another program can hold a conversation."""
-    with open_text(STDIN, encoding) as file:
-        outcomes = [answer([line.strip()]) for line in file.sound_lines() if line.strip()]
-    if not outcomes:
-        terminal.warn("no question was asked")
-    return all(outcomes)

@@ -7,14 +7,14 @@ import click
 
 import kvfork
 from kvfork.cli import failures, tables, terminal
-from kvfork.cli.batch import Batch, BatchOptions
-from kvfork.cli.fields import given, one_text, with_number_keys
+from kvfork.cli.batch import Batch
+from kvfork.cli.fields import given, take_text, with_number_keys
 from kvfork.cli.jobs import Job
-from kvfork.cli.options.batch import batch_options
+from kvfork.cli.limits import MAX_WORDS
+from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import token_options
-from kvfork.cli.text_files import read_text
 
 _SCHEMA = tables.Schema(
     text_names=("text", "prompt"),
@@ -38,7 +38,7 @@ _NEEDS_CANDIDATES = "give --candidates, or JSON rows that have the field candida
     "--allow-words",
     type=click.Path(exists=True, dir_okay=False),
     metavar="FILE",
-    help="Try only these words, one on each line.",
+    help="Try only these words: one on each line, in a table's column 'word', or in JSON.",
 )
 @click.option(
     "--next-top",
@@ -65,7 +65,7 @@ def branch(
     may list options by position, as in {"text": "The cat", "candidates": {"0": [" dog", " owl"]}}.
     """
     source = before.read(rows)
-    words = None if allow_words is None else read_text(allow_words, rows.reading.encoding).split()
+    words = None if allow_words is None else _read_words(allow_words, rows.reading.encoding)
 
     def prepare(model: kvfork.Model) -> Job:
         prefix, row_tokens = before.load(model, source, tokens)
@@ -88,7 +88,7 @@ def branch(
 def _branch(
     model: kvfork.Model, prefix: kvfork.Prefix | None, arguments: dict[str, Any]
 ) -> tables.Record:
-    text = one_text("text", arguments.pop("text", None))
+    text = take_text(arguments)
     if "candidates" not in arguments:
         raise kvfork.InputError(f"the row has nothing to try: {_NEEDS_CANDIDATES}")
     candidates, k = with_number_keys(arguments.pop("candidates")), arguments.pop("next_top", None)
@@ -111,6 +111,19 @@ def _branch(
         "text_token_ids": found.text_token_ids,
         "offsets": found.offsets,
     }
+
+
+def _read_words(path: str, encoding: str | None) -> list[str]:
+    entries = tables.read_list(path, "word", MAX_WORDS, encoding)
+    words = " ".join(entries).split(maxsplit=MAX_WORDS)
+    if len(words) > MAX_WORDS:
+        raise failures.CommandError(
+            f"{path} has more than {MAX_WORDS:,} words: give a part of them"
+        )
+    if len(words) > len(entries):
+        several = next(entry for entry in entries if len(entry.split(maxsplit=1)) > 1)
+        terminal.warn(f"{path} has lines of several words, as {several[:60]!r}; each is allowed")
+    return words
 
 
 def _word_ids(model: kvfork.Model, words: list[str]) -> list[int]:

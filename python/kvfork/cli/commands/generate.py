@@ -8,16 +8,17 @@ import click
 
 import kvfork
 from kvfork.cli import generations, tables
-from kvfork.cli.batch import Batch, BatchOptions
+from kvfork.cli.batch import Batch
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.fields import given, is_list_of, one_text, with_number_keys
 from kvfork.cli.jobs import Job
-from kvfork.cli.options.batch import batch_options
+from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.generation import check_settings, generation_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import token_options, truncate_option
 
+_ROLES = ("system", "user", "assistant", "tool")
 _SETTINGS = {"n", *kvfork.GenerationSettings.__optional_keys__} - {"errors", "progress"}
 _PROMPT_SETTINGS = {"truncate", "bos", "special_tokens"}
 _SCHEMA = tables.Schema(
@@ -98,7 +99,7 @@ class _RowRunner:
         if messages is None:
             result = self.model.generate(prompt, **(self.prompt_settings | settings))
         else:
-            result = self.model.chat(messages, **settings)
+            result = self.model.chat(list(map(_with_usual_role, messages)), **settings)
         if isinstance(result, list):
             return [{"sample": i, **generations.as_record(each)} for i, each in enumerate(result)]
         return [generations.as_record(result)]
@@ -111,6 +112,12 @@ def _check_one_text(prompt: Any, messages: Any) -> None:
         raise kvfork.InputError('messages must be a list, as [{"role": "user", "content": "Hi"}]')
     if prompt is not None:
         one_text("prompt", prompt)
+
+
+def _with_usual_role(message: dict[str, Any]) -> dict[str, Any]:
+    """A template prints a role as it is given, and the model has never seen "User "."""
+    role = tables.folded(str(message.get("role")))
+    return message | {"role": role} if role in _ROLES else message
 
 
 def _opening(chat: bool, system: str | None) -> list[dict[str, str]] | None:

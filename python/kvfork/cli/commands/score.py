@@ -8,10 +8,10 @@ import click
 
 import kvfork
 from kvfork.cli import failures, tables
-from kvfork.cli.batch import Batch, BatchOptions
-from kvfork.cli.fields import given, one_text
+from kvfork.cli.batch import Batch
+from kvfork.cli.fields import given, take_text
 from kvfork.cli.jobs import Job
-from kvfork.cli.options.batch import batch_options
+from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import token_options, truncate_option, window_options
@@ -60,9 +60,7 @@ def score(
 
         def work(fields: Mapping[str, Any]) -> list[tables.Record]:
             own = {**settings, **fields}
-            text = one_text("text", own.pop("text", None))
-            if "context" in own:
-                one_text("context", own["context"])
+            text = take_text(own)
             result = model.score(text, prefix=prefix, progress=False, **own)
             return [{name: getattr(result, name) for name in _FAILURE}]
 

@@ -12,6 +12,7 @@ from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.model import ModelOptions, model_options
+from kvfork.cli.options.store import store_limit_option
 from kvfork.server.limits import Limits
 
 
@@ -56,9 +57,7 @@ def _limit(flag: str, field: str, metavar: str, meaning: str) -> Decorator:
     metavar="DIR",
     help="A folder that keeps documents across restarts. By default, nothing is written.",
 )
-@click.option(
-    "--store-limit", default="20GB", show_default=True, metavar="SIZE", help="The store's cap."
-)
+@store_limit_option
 @bundle(
     "limits",
     Limits,

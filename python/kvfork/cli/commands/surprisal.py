@@ -9,10 +9,10 @@ import click
 
 import kvfork
 from kvfork.cli import failures, tables
-from kvfork.cli.batch import Batch, BatchOptions
-from kvfork.cli.fields import one_text
+from kvfork.cli.batch import Batch
+from kvfork.cli.fields import take_text
 from kvfork.cli.jobs import Job
-from kvfork.cli.options.batch import batch_options
+from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.text import window_options
 from kvfork.cli.surprisal_page import check_page, open_page
@@ -59,11 +59,9 @@ def surprisal(
 
         def work(fields: Mapping[str, Any]) -> Sequence[tables.Record]:
             own = {**settings, **fields}
-            text = one_text("text", own.pop("text", None))
+            text = take_text(own)
             if not isinstance(text, str):
                 raise kvfork.InputError("token ids have no words; give the text as a string")
-            if "context" in own:
-                one_text("context", own["context"])
             if not (words := model.surprisal(text, progress=False, **own)):
                 raise kvfork.InputError("the text has no words")
             return words

@@ -1,25 +1,31 @@
 """How to read a file of rows, and where to write the results."""
 
-import io
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
 
 from kvfork.cli import tables
-from kvfork.cli.batch import BatchOptions
+from kvfork.cli.limits import MAX_BATCH_SIZE
 from kvfork.cli.options.bundle import Decorator, bundle
-from kvfork.cli.options.ray import chosen_ray, ray_flags
+from kvfork.cli.options.encoding import encoding_option
+from kvfork.cli.options.ray import RayOptions, chosen_ray, ray_flags
 
-MAX_BATCH_SIZE = 1024
 
+@dataclass(frozen=True)
+class BatchOptions:
+    file: str
+    schema: tables.Schema
+    reading: tables.ReadOptions
+    destination: tables.Destination
+    batch_size: int
+    ray: RayOptions | None
 
-def _encoding(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name or "utf-8")
-    except LookupError:
-        raise click.BadParameter(f"{name!r} is no encoding; try utf-8, cp1251 or gbk") from None
-    return name
+    def open_table(self, *other_inputs: str | None) -> AbstractContextManager[tables.Table]:
+        self.destination.check([self.file, *filter(None, other_inputs)])
+        return tables.open_table(self.file, self.schema, self.reading)
 
 
 def _separator(
@@ -30,14 +36,6 @@ def _separator(
     if typed is not None and (len(typed) != 1 or typed in '"\r\n'):
         raise click.BadParameter("give one character, such as ; or the word tab")
     return typed
-
-
-encoding_option = click.option(
-    "--encoding",
-    metavar="NAME",
-    callback=_encoding,
-    help="For text that is not UTF-8, UTF-16 or Windows-1252.",
-)
 
 
 def batch_options(schema: tables.Schema) -> Decorator:
@@ -80,7 +78,9 @@ def batch_options(schema: tables.Schema) -> Decorator:
         click.option("--overwrite", is_flag=True, help="Replace the output file."),
         click.option("--text-column", metavar="NAME", help="The column that holds the text."),
         *(
-            click.option(f"--{field}-column", metavar="NAME", help=f"The column of the {field}.")
+            click.option(
+                f"--{field}-column", metavar="NAME", help=f"The column that holds the {field}."
+            )
             for field in schema.column_fields
         ),
         click.option(
@@ -96,7 +96,7 @@ def batch_options(schema: tables.Schema) -> Decorator:
             help="By default, told from the file's name or its start.",
         ),
         click.option(
-            "--separator", metavar="CHAR", callback=_separator, help="Of a table's cells."
+            "--separator", metavar="CHAR", callback=_separator, help="What parts a table's cells."
         ),
         click.option(
             "--header-line",

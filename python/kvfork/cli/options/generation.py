@@ -1,23 +1,22 @@
 """The settings of generation. Those that are not given are left to the library's defaults."""
 
-import json
 from typing import Any
 
 import click
 
 import kvfork
-from kvfork.cli.failures import WrongCallError, in_flags
+from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.options.bundle import Decorator, bundle
+from kvfork.cli.options.encoding import chosen_encoding
+from kvfork.cli.strict_json import JsonError, from_json
 from kvfork.cli.text_files import read_text
 
 
 def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
     """Refuses a bad flag once, before any work, where it would otherwise fail every row."""
-    try:
+    with blaming_flags(settings):
         # A setting that all rows share is checked first. The empty row then costs nothing.
         model.generate([[]], errors="return", **settings)
-    except kvfork.InputError as error:
-        raise WrongCallError(in_flags(str(error), settings)) from None
 
 
 def _given(**settings: Any) -> dict[str, Any]:
@@ -29,13 +28,12 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 
 def _read_schema(path: str) -> dict[str, Any]:
-    advice = 'give --json-schema a file such as {"type": "object"}'
     try:
-        schema = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise WrongCallError(f"{path} is not JSON ({error}): {advice}") from None
+        schema = from_json(read_text(path, chosen_encoding()))
+    except JsonError as error:
+        raise WrongCallError(f"--json-schema {path}: {error}") from None
     if not isinstance(schema, dict):
-        raise WrongCallError(f"{path} does not hold a JSON object: {advice}")
+        raise WrongCallError(f'--json-schema {path}: give a JSON object, as {{"type": "object"}}')
     return schema
 
 

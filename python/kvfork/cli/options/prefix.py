@@ -8,8 +8,8 @@ from typing import Any, Literal
 import click
 
 import kvfork
-from kvfork.cli.batch import BatchOptions
 from kvfork.cli.failures import WrongCallError, naming
+from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.options.bundle import bundle
 from kvfork.cli.text_files import STDIN, read_text_or_saved
 

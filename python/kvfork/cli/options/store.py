@@ -10,3 +10,11 @@ store_option = click.option(
     metavar="DIR",
     help="The folder that keeps read documents. By default, in your cache folder.",
 )
+
+store_limit_option = click.option(
+    "--store-limit",
+    default="20GB",
+    show_default=True,
+    metavar="SIZE",
+    help="The store's cap. Past it, the least recently used files go.",
+)

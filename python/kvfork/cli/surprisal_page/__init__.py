@@ -6,6 +6,7 @@ The scale is fixed, so that pages can be compared and no row waits for a later o
 import base64
 import hashlib
 import html
+import io
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,10 +16,12 @@ from string import Template
 
 import kvfork
 from kvfork.cli import terminal
-from kvfork.cli.batch import BatchOptions, Show
+from kvfork.cli.batch import Show
 from kvfork.cli.failures import WrongCallError
+from kvfork.cli.options.batch import BatchOptions
+from kvfork.cli.output_files import OutputFile, check_output
 from kvfork.cli.strict_json import to_json
-from kvfork.cli.tables import ERROR, Record, Row, check_output
+from kvfork.cli.tables import ERROR, Record, Row
 
 _MEASURES = ("surprisal", "corrected", "entropy")
 _STOPPED = '<p class="error">The run stopped here, before the end of the file.</p>\n'
@@ -38,7 +41,8 @@ def check_page(path: Path, rows: BatchOptions) -> None:
 def open_page(path: Path, source: str, model: kvfork.ModelInfo) -> Iterator[Show]:
     script = _asset("page.js")
     head, foot = _asset("page.html").split("$rows")
-    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    output = io.BufferedWriter(OutputFile(path, "w", "make room, and run again with --overwrite"))
+    with io.TextIOWrapper(output, "utf-8", errors="replace", newline="") as file:
         file.write(
             Template(head).substitute(
                 source=_escaped(Path(source).name),

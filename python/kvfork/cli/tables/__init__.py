@@ -4,11 +4,13 @@ A command describes its rows with a `Schema`, reads them with `open_table`, and 
 results to the writer that `open_writer` makes for a `Destination`.
 """
 
+from kvfork.cli.tables.file_format import FORMATS
 from kvfork.cli.tables.formats import ERROR, Record
-from kvfork.cli.tables.reader import FORMATS, count_rows, open_table
+from kvfork.cli.tables.lists import read_list
+from kvfork.cli.tables.reader import count_rows, open_table
 from kvfork.cli.tables.resume import Done
-from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table
-from kvfork.cli.tables.writer import Destination, check_output, open_writer, output_columns
+from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table, folded
+from kvfork.cli.tables.writer import Destination, open_writer, output_columns
 
 __all__ = [
     "ERROR",
@@ -20,9 +22,10 @@ __all__ = [
     "Row",
     "Schema",
     "Table",
-    "check_output",
     "count_rows",
+    "folded",
     "open_table",
     "open_writer",
     "output_columns",
+    "read_list",
 ]

@@ -2,19 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
 
 from kvfork.cli import terminal
-from kvfork.cli.failures import WrongCallError
-from kvfork.cli.tables.csv_records import NO_SEPARATOR, Record, records
+from kvfork.cli.failures import CommandError, WrongCallError
+from kvfork.cli.limits import HEAD_CHARACTERS, HEAD_LINES, MAX_COLUMNS
+from kvfork.cli.tables.csv_records import NO_SEPARATOR, CsvRecord, csv_records
 from kvfork.cli.tables.rows import ReadOptions, folded
 from kvfork.cli.text_files import Line
 
-HEAD_LINES = 50
-
 _SEPARATORS = (",", ";", "\t", "|")
 _EXCEL_HINT = re.compile(r'sep=([^"\n])\n?')
+_QUOTED = re.compile(r'"[^"]*"')
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,42 @@ class Layout:
     separator: str
     names: list[str]  # Up to the last column that has a name; the others have "".
     header_line: int  # 0 when there is none.
-    padded: bool = False
+    padded: bool = False  # Spaces follow each separator, and belong to no cell.
+    aligned: bool = False  # They precede it too.
+
+
+def take_head(lines: Iterator[Line]) -> list[Line]:
+    """The lines among which a header is looked for."""
+    head: list[Line] = []
+    size = 0
+    for line in lines:
+        head.append(line)
+        size += len(line.text)
+        if len(head) == HEAD_LINES or size > HEAD_CHARACTERS:
+            break
+    return head
+
+
+def named_header(head: Sequence[Line], text_names: Collection[str]) -> Layout | None:
+    """The layout under a line that names the text's column, if there is such a line."""
+    return _by_name(*_after_hint(head), text_names)
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise CommandError(
+            f"{name} has {columns:,} columns, and a table may have {MAX_COLUMNS:,}: "
+            "put each row on a line of its own, or leave some columns out"
+        )
+
+
+def count_columns(head: Sequence[Line]) -> int:
+    return _by_shape(head, _SEPARATORS)[1]
 
 
 def has_header(head: Sequence[Line], text_names: Collection[str]) -> bool:
     """Whether a file that could be prose starts like a table with a column of text."""
-    layout = _by_name(head, _SEPARATORS, text_names)
+    layout = named_header(head, text_names)
     if layout is None:
         return False
     if len(layout.names) == 1:
@@ -39,17 +71,12 @@ def find_layout(
     name: str, head: Sequence[Line], text_names: Collection[str], options: ReadOptions
 ) -> Layout:
     """`head` starts at the table's first line, or at the header if the user has given its line."""
-    separators: Sequence[str] = _SEPARATORS
-    if hint := _EXCEL_HINT.fullmatch(head[0].text):
-        separators, head = [hint[1]], head[1:]
+    head, separators = _after_hint(head)
     if options.separator:
         separators = [options.separator]
 
     if options.header_line:
-        layouts = (
-            _under(head, each, next(records(head, each, padded=True))) for each in separators
-        )
-        return _by_name(head[:1], separators, text_names) or max(layouts, key=_width)
+        return _under_first_line(name, head, separators, text_names)
     if options.header_line is None and (layout := _by_name(head, separators, text_names)):
         if layout.header_line > head[0].number:
             terminal.note(
@@ -59,11 +86,15 @@ def find_layout(
         return layout
 
     separator, width = _by_shape(head, separators)
+    check_width(name, width)
     headless = Layout(separator, [str(number + 1) for number in range(width)], header_line=0)
-    first = next((each for each in records(head, separator) if each.filled >= width), None)
-    if options.header_line == 0 or first is None:
+    if options.header_line == 0:
         return headless
     _refuse_buried_header(name, head, separators, text_names)
+    parsed = csv_records(head, separator)
+    first = next((each for each in parsed if each.filled >= width or each.problem), None)
+    if first is None or first.problem:
+        return headless
     layout = _under(head, separator, first)
     if width > 1:
         return layout
@@ -75,24 +106,50 @@ def find_layout(
     return layout
 
 
+def _after_hint(head: Sequence[Line]) -> tuple[Sequence[Line], Sequence[str]]:
+    """The table's own lines, and the separators that it may have."""
+    hint = _EXCEL_HINT.fullmatch(head[0].text) if head else None
+    return (head[1:], [hint[1]]) if hint else (head, _SEPARATORS)
+
+
+def _under_first_line(
+    name: str, head: Sequence[Line], separators: Sequence[str], text_names: Collection[str]
+) -> Layout:
+    found = [
+        ((_names_text(header, text_names), header.filled, len(header.cells)), separator, header)
+        for separator in separators
+        for header in islice(csv_records(head, separator, padded=True), 1)
+        if header.cells
+    ]
+    if not found:
+        raise WrongCallError(f"--header-line: that line of {name} is not valid CSV")
+    return _under(head, *max(found, key=itemgetter(0))[1:])
+
+
 def _by_name(
     head: Sequence[Line], separators: Sequence[str], text_names: Collection[str]
 ) -> Layout | None:
-    """The widest header that names the text, with nothing above it but titles."""
+    """The first header that names the text, with nothing above it but titles.
+
+    A later, wider one wins if every record below has its width: the first was a title then.
+    """
     found = []
     for separator in separators:
-        parsed = list(records(head, separator, padded=True))
+        parsed = list(csv_records(head, separator, padded=True))
         for index, record in enumerate(parsed):
             if _names_text(record, text_names) and _are_titles(parsed[:index], record):
-                found.append((record.filled, len(record.cells), _under(head, separator, record)))
-    return max(found, key=lambda each: each[:2])[2] if found else None
+                widths = {len(each.cells) for each in parsed[index + 1 :] if each.filled}
+                fits = record.filled > 1 and widths == {len(record.cells)}
+                rank = (fits, -record.line, record.filled, len(record.cells))
+                found.append((rank, separator, record))
+    return _under(head, *max(found, key=itemgetter(0))[1:]) if found else None
 
 
 def _by_shape(head: Sequence[Line], separators: Sequence[str]) -> tuple[str, int]:
     """The separator that gives most records one width, the first among them, and that width."""
     best = (0, 1, NO_SEPARATOR)
     for separator in separators:
-        parsed = [record for record in records(head, separator) if record.filled]
+        parsed = [record for record in csv_records(head, separator) if record.filled]
         if not parsed or (len(parsed[0].cells) == 1 and len(separators) > 1):
             continue
         width, count = Counter(record.filled for record in parsed).most_common(1)[0]
@@ -105,7 +162,7 @@ def _refuse_buried_header(
     name: str, head: Sequence[Line], separators: Sequence[str], text_names: Collection[str]
 ) -> None:
     for separator in separators:
-        for record in records(head, separator, padded=True):
+        for record in csv_records(head, separator, padded=True):
             if _names_text(record, text_names):
                 raise WrongCallError(
                     f"{name}: line {record.line} may be the header or a row. Give the header's "
@@ -113,11 +170,11 @@ def _refuse_buried_header(
                 )
 
 
-def _names_text(record: Record, text_names: Collection[str]) -> bool:
-    return any(folded(cell) in text_names for cell in record.cells)
+def _names_text(record: CsvRecord, text_names: Collection[str]) -> bool:
+    return any(folded(cell) in text_names for cell in record.cells[:MAX_COLUMNS])
 
 
-def _are_titles(above: Sequence[Record], header: Record) -> bool:
+def _are_titles(above: Sequence[CsvRecord], header: CsvRecord) -> bool:
     """Titles are narrower than the header, or comments, or one line set off by an empty one."""
     wide = [
         record
@@ -127,18 +184,17 @@ def _are_titles(above: Sequence[Record], header: Record) -> bool:
     return not wide or (len(wide) == 1 and wide[0].filled == 1 and not above[-1].filled)
 
 
-def _under(head: Sequence[Line], separator: str, header: Record) -> Layout:
+def _under(head: Sequence[Line], separator: str, header: CsvRecord) -> Layout:
     """The layout of a table with this header."""
     names = [cell.strip() for cell in header.cells]
     while names and not names[-1]:
         names.pop()
     if len(header.cells) == 1:
         return Layout(NO_SEPARATOR, names, header.line)
-    # A space that starts a text matters to a model, so it goes only if the header has one too.
-    typed = next(line.text for line in head if line.number == header.line)
-    padded = typed.count(separator + " ") >= max(len(names) - 1, 1)
-    return Layout(separator, names, header.line, padded)
-
-
-def _width(layout: Layout) -> tuple[int, bool]:
-    return len(layout.names), layout.separator != NO_SEPARATOR
+    # A space beside a text matters to a model, so it goes only if the header has such spaces too.
+    last = header.line + "".join(header.cells).count("\n")
+    typed = "".join(line.text for line in head if header.line <= line.number <= last)
+    typed = _QUOTED.sub("name", typed).strip().strip(separator)
+    gaps = max(typed.count(separator), 1)
+    padded, aligned = (typed.count(gap) >= gaps for gap in (f"{separator} ", f" {separator} "))
+    return Layout(separator, names, header.line, padded, aligned)

@@ -7,13 +7,16 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+from kvfork.cli.limits import MAX_CHARACTERS
 from kvfork.cli.strict_json import to_json
-from kvfork.cli.text_files import MAX_CHARACTERS
 
 Record = Mapping[str, Any]
 ERROR = "error"  # Every record has it; it is null unless the row failed.
 
-_FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
+_SIGN = r"[-+=@\uff0b\uff0d\uff1d\uff20]"
+_FORMULA = re.compile(rf"[\t\r]|\s*{_SIGN}")
+# Some spreadsheets split an unquoted cell at semicolons and tabs too.
+_FORMULA_IF_SPLIT = re.compile(rf"[;\t] *{_SIGN}")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
@@ -74,8 +77,9 @@ class Csv:
 
 
 def _csv_line(values: Iterable[Any]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line).writerow(map(_csv_cell, values))
+    cells, line = list(map(_csv_cell, values)), io.StringIO()
+    quote_all = any(map(_FORMULA_IF_SPLIT.search, cells))
+    csv.writer(line, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL).writerow(cells)
     return line.getvalue().encode(errors="backslashreplace")
 
 

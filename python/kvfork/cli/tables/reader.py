@@ -1,45 +1,26 @@
-"""Opens a file of rows: tells its format, and reads the simplest one itself."""
+"""Opens a file of rows with the reader for its format, and reads the simplest one itself."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
-from pathlib import PurePath
 
 from kvfork.cli import terminal
 from kvfork.cli.failures import WrongCallError
-from kvfork.cli.tables import csv_layout
+from kvfork.cli.tables import file_format
 from kvfork.cli.tables.csv_rows import read_csv
 from kvfork.cli.tables.json_rows import read_json
 from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table, folded
-from kvfork.cli.text_files import Line, TextFile, can_reread, open_text
-
-FORMATS = ("lines", "json", "csv", "whole")
-
-_SUFFIXES = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".tab": "csv",
-    ".json": "json",
-    ".jsonl": "json",
-    ".ndjson": "json",
-}
-_STARTS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(["{]|\]?$))')
-# A spreadsheet pads its title with separators, and an export starts with comments.
-_MAY_BE_TITLE = re.compile(r"#|sep=|.*[,;\t]$")
+from kvfork.cli.text_files import Line, can_reread, open_text
 
 
 @contextmanager
 def open_table(path: str, schema: Schema, options: ReadOptions) -> Iterator[Table]:
     """Reads only as far as the header; the rows are read as they are asked for."""
     with open_text(path, options.encoding) as file:
-        lines = iter(file)
-        form = options.format or _SUFFIXES.get(PurePath(path).suffix.lower())
+        form = options.format or file_format.by_suffix(path)
         if form is None:
-            form, head = _tell_format(file, lines, schema, options)
-            lines = chain(head, lines)
-        if form == "whole":
-            lines = iter([Line(1, file.read())])
+            form, lines = file_format.by_start(file, schema, options)
+        else:
+            lines = iter([Line(1, file.read())] if form == "whole" else file)
         read = {"json": read_json, "csv": read_csv}.get(form, _read_lines)
         yield read(file.name, lines, schema, options)
 
@@ -50,30 +31,6 @@ def count_rows(path: str, schema: Schema, options: ReadOptions) -> int | None:
         return None
     with terminal.silenced(), open_table(path, schema, options) as table:
         return sum(1 for _ in table.rows)
-
-
-def _tell_format(
-    file: TextFile, lines: Iterator[Line], schema: Schema, options: ReadOptions
-) -> tuple[str, list[Line]]:
-    """Returns the format, and the lines that it took to tell."""
-    first = next((line for line in lines if line.text.strip()), None)
-    if first is None:
-        return "lines", []
-    head = [first]
-    if _STARTS_JSON.match(first.text):
-        return "json", head
-    if options.columns or options.separator or options.header_line is not None:
-        return "csv", head
-    # A pipe's writer may be waiting for its first result, so look ahead only with a reason.
-    if not file.is_pipe or _MAY_BE_TITLE.match(first.text):
-        head += islice(lines, csv_layout.HEAD_LINES)
-    if csv_layout.has_header(head, schema.text_names):
-        terminal.note(
-            f"{file.name} has a header, so it is read as a table "
-            "(--input-format lines makes each line a row)"
-        )
-        return "csv", head
-    return "lines", head
 
 
 def _read_lines(name: str, lines: Iterator[Line], schema: Schema, options: ReadOptions) -> Table:

@@ -1,10 +1,14 @@
 """What a row is, whichever format it came in."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 ID = "id"
+
+_LONGEST_NAME = 10_000  # A survey's columns are named by whole questions.
+_LONGEST_QUOTE = 60
 
 
 @dataclass(frozen=True)
@@ -54,5 +58,12 @@ class Table:
 
 
 def folded(name: str) -> str:
-    """A name as it is compared: "Max new tokens " is max_new_tokens."""
-    return "_".join(name.casefold().replace("-", " ").split())
+    """A name as it is compared: "Max new tokens " is max_new_tokens, however é is composed."""
+    if len(name) > _LONGEST_NAME:
+        return name
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("-", " ").split())
+
+
+def quoted(name: str) -> str:
+    """A name from a file as a message shows it: what is taken for one may be a whole text."""
+    return repr(name if len(name) <= _LONGEST_QUOTE else name[:_LONGEST_QUOTE] + "...")

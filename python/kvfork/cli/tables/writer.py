@@ -1,6 +1,7 @@
 """Writes each row's results as soon as it is given them, to stdout or to a file."""
 
 import fcntl
+import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,10 @@ from typing import Any, BinaryIO
 
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
+from kvfork.cli.output_files import OutputFile, check_output
 from kvfork.cli.tables import resume
 from kvfork.cli.tables.formats import ERROR, Csv, Format, JsonLines, Record
 from kvfork.cli.tables.rows import Row, Table, folded
-from kvfork.cli.text_files import STDIN
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,6 @@ class Destination:
             raise WrongCallError(
                 f"{self.path} exists: --resume goes on with it, and --overwrite replaces it"
             )
-
-
-def check_output(flag: str, path: Path, suffixes: Sequence[str], inputs: Sequence[str]) -> int:
-    """Refuses a path that must not be written. Returns the size of what is there."""
-    if path.suffix.lower() not in suffixes:
-        raise WrongCallError(f"{flag} {path}: the name must end in {' or '.join(suffixes)}")
-    if not path.parent.is_dir():
-        raise CommandError(f"{flag} {path}: there is no folder {path.parent}")
-    if not path.exists():
-        return 0
-    status = path.stat()
-    if any(_is_same_file(status, each) for each in inputs):
-        raise WrongCallError(f"{flag} {path} is also an input: choose another name")
-    return status.st_size
 
 
 class ResultWriter:
@@ -99,7 +86,7 @@ def open_writer(
         return
 
     form: Format = Csv(columns) if path.suffix.lower() == ".csv" else JsonLines()
-    with path.open("a+b") as file:
+    with io.BufferedRandom(OutputFile(path, "a+", "make room, and go on with --resume")) as file:
         _lock(file, path)
         destination.protect(file.seek(0, os.SEEK_END))
         done = resume.find_done(file, form, table, keys) if destination.resume else resume.Done()
@@ -120,10 +107,3 @@ def _lock(file: BinaryIO, path: Path) -> None:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise CommandError(f"another run is writing {path}: wait for it, or stop it") from None
-
-
-def _is_same_file(status: os.stat_result, path: str) -> bool:
-    try:
-        return os.path.samestat(status, os.fstat(0) if path == STDIN else Path(path).stat())
-    except OSError:
-        return False
