@@ -9,7 +9,8 @@ using View = nb::ndarray<nb::numpy, const float>;
 
 void make_set(SharedTokens* self, std::vector<Token> ids) {
   std::ranges::sort(ids);
-  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  // Not std::ranges, whose subrange Clang 14 cannot compile from libstdc++.
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   new (self) SharedTokens{std::make_shared<const std::vector<Token>>(std::move(ids))};
 }
 

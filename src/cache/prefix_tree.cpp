@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <ranges>
 
 namespace kvfork {
 
@@ -183,9 +182,9 @@ void PrefixTree::commit() {
 }
 
 void PrefixTree::roll_back() {
-  const std::vector<Extent> claims = claims_;
+  const std::vector<Extent> latest_first(claims_.rbegin(), claims_.rend());
   commit();
-  for (const auto& [node, size] : std::views::reverse(claims)) shrink(*node, size);
+  for (const auto& [node, size] : latest_first) shrink(*node, size);
 }
 
 void PrefixTree::shrink(Node& node, std::size_t size) {

@@ -146,7 +146,8 @@ struct PrefixStore::Data {
     if (total <= limit) return;
 
     // Files that the newest one continues go first, since it holds all their states.
-    std::ranges::stable_partition(entries, [&](const StoreEntry& entry) {
+    // Not std::ranges, whose subrange Clang 14 cannot compile from libstdc++.
+    std::stable_partition(entries.begin(), entries.end(), [&](const StoreEntry& entry) {
       return entry.name.tokens >= tokens.size() ||
              entry.name.text != name_of(tokens.first(entry.name.tokens)).text;
     });
