@@ -1,3 +1,19 @@
+# Every layer waits for this check, which reads the sources again whenever one changes.
+function(kvfork_check_includes)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS
+       bindings/*.h bindings/*.cpp include/*.h src/*.h src/*.cpp src/*.cuh src/*.cu)
+  list(JOIN files "\n" lines)
+  set(list "${PROJECT_BINARY_DIR}/layers/files.txt")
+  set(script "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/CheckIncludes.cmake")
+  file(WRITE "${list}" "${lines}\n")
+  add_custom_command(OUTPUT "${list}.checked" DEPENDS ${files} "${list}" "${script}"
+                     COMMAND "${CMAKE_COMMAND}" "-DFILES=${list}" -P "${script}"
+                     COMMAND "${CMAKE_COMMAND}" -E touch "${list}.checked"
+                     COMMENT "Checking that no include goes around the layers" VERBATIM)
+  add_custom_target(kvfork_includes DEPENDS "${list}.checked")
+endfunction()
+kvfork_check_includes()
+
 # kvfork_layer(<name> [SOURCES ...] [HEADERS <pattern> ...] [USES <layer> ...])
 #
 # Makes the current folder a layer. Its headers are linked into an include folder of its own, and
@@ -21,6 +37,7 @@ function(kvfork_layer name)
     set(scope PUBLIC)
     add_library(kvfork_${name} OBJECT ${layer_SOURCES})
     kvfork_compile_options(kvfork_${name})
+    add_dependencies(kvfork_${name} kvfork_includes)
     set_property(GLOBAL APPEND PROPERTY KVFORK_OBJECTS $<TARGET_OBJECTS:kvfork_${name}>)
   else()
     add_library(kvfork_${name} INTERFACE)
