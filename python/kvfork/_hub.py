@@ -2,16 +2,20 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 
-from kvfork._arguments import as_path, as_string
+from kvfork._arguments import as_path, as_string, refuse
 from kvfork._progress import Progress
 from kvfork._text.files import read_json
 from kvfork.errors import InputError, ModelError
 
-_REPOSITORY_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_REPOSITORY_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+# Git's own rule, as far as it keeps a revision from naming a path outside the cache.
+_REVISION = re.compile(r"[^./\0][^/\0]*(/[^./\0][^/\0]*)*")
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _ADAPTER = ["adapter_config.json", "adapter_model.safetensors"]
@@ -27,6 +31,15 @@ _SETTINGS = [
 _OLD_TOKENIZER = ["vocab.json", "merges.txt"]
 
 
+class _Copy(Enum):
+    """What the cache holds of a commit."""
+
+    PARTIAL = auto()
+    USABLE = auto()
+    """It loads, but the commit may have more that matters, such as a chat template."""
+    WHOLE = auto()
+
+
 def find_model(source: object, revision: str | None, progress: Progress) -> tuple[Path, str]:
     """The folder, and what to call the model."""
     if folder := _local_folder("model", source):
@@ -36,12 +49,12 @@ def find_model(source: object, revision: str | None, progress: Progress) -> tupl
             )
         return folder, folder.resolve().name
     repository = _Repository(str(source), revision)
-    return repository.snapshot(_has_model, _fetch_model, progress), repository.name
+    return repository.snapshot(_copy_of_model, _fetch_model, progress), repository.name
 
 
 def find_adapter(source: object, progress: Progress) -> Path:
     return _local_folder("adapter", source) or _Repository(str(source), None).snapshot(
-        lambda folder: _has(folder, _ADAPTER), _fetch_adapter, progress
+        _copy_of_adapter, _fetch_adapter, progress
     )
 
 
@@ -62,7 +75,7 @@ def _local_folder(what: str, source: object) -> Path | None:
 
 
 def _has(folder: Path, names: Collection[str]) -> bool:
-    return all((folder / name).is_file() for name in names)
+    return all(os.path.isfile(folder / name) for name in names)  # noqa: PTH113
 
 
 def _shards(folder: Path) -> list[str]:
@@ -75,13 +88,26 @@ def _absence_mark(snapshot: Path, name: str) -> Path:
     return snapshot.parents[1] / ".no_exist" / snapshot.name / name
 
 
-def _has_model(folder: Path) -> bool:
-    """Another program may have fetched the weights without the tokenizer, or the reverse."""
-    has_weights = _has(folder, [_WEIGHTS]) or _has(folder, [_INDEX, *_shards(folder)])
-    return has_weights and all(
-        (folder / name).is_file() or _absence_mark(folder, name).exists()
-        for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
-    )
+def _copy_of_model(folder: Path) -> _Copy:
+    """Another program may have fetched any choice of the files."""
+    if not _has(folder, ["config.json"]) or not (
+        _has(folder, [_WEIGHTS]) or _has(folder, [_INDEX, *_shards(folder)])
+    ):
+        return _Copy.PARTIAL
+    unknown = {
+        name
+        for name in _SETTINGS
+        if not (_has(folder, [name]) or _absence_mark(folder, name).exists())
+    }
+    if "tokenizer_config.json" in unknown or (
+        "tokenizer.json" in unknown and not _has(folder, _OLD_TOKENIZER)
+    ):
+        return _Copy.PARTIAL
+    return _Copy.USABLE if unknown else _Copy.WHOLE
+
+
+def _copy_of_adapter(folder: Path) -> _Copy:
+    return _Copy.WHOLE if _has(folder, _ADAPTER) else _Copy.PARTIAL
 
 
 _Fetch = Callable[[list[str]], Path]
@@ -118,27 +144,46 @@ class _Repository:
     def __init__(self, name: str, revision: str | None) -> None:
         self.name = name
         self._revision = "main" if revision is None else as_string("revision", revision)
+        if not _REVISION.fullmatch(self._revision):
+            refuse("revision", revision, "a branch, a tag or a commit")
 
     def snapshot(
         self,
-        is_whole: Callable[[Path], bool],
+        judge: Callable[[Path], _Copy],
         fetch_all: Callable[[str, Collection[str], _Fetch], Path],
         progress: Progress,
     ) -> Path:
         """A whole copy in the cache is used as it is: a warm start never waits on the network."""
         cached = self._cached()
-        if is_whole(cached):
+        if (copy := judge(cached)) is _Copy.WHOLE:
             return cached
         from kvfork._download import Download
 
+        if copy is _Copy.USABLE:  # It stays at its commit, and does without the Hub if it must.
+            try:
+                with Download(self.name, cached.name, progress) as download:
+                    if listed := download.glance():
+                        fetch_all(self.name, listed, download.fetch)
+            except ModelError as error:
+                warnings.warn(f"Loading without some of the model's files. {error}", stacklevel=4)
+            return cached
         with Download(self.name, self._revision, progress) as download:
-            listed = download.list_files()
-            folder = fetch_all(self.name, listed, download.fetch)
+            folder = fetch_all(self.name, download.list_files(), download.fetch)
         if folder.name != self._revision:
             with suppress(OSError):
-                self._reference().parent.mkdir(parents=True, exist_ok=True)
-                self._reference().write_text(folder.name)
+                self._remember(folder.name)
         return folder
+
+    def _remember(self, commit: str) -> None:
+        """In one step, as the workers of a cluster read and write this at the same time."""
+        reference = self._reference()
+        reference.parent.mkdir(parents=True, exist_ok=True)
+        draft = reference.with_name(f"{os.urandom(8).hex()}.tmp")
+        try:
+            draft.write_text(commit)
+            draft.replace(reference)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _root(self) -> Path:
         from huggingface_hub import constants  # Its HTTP client takes far longer to import.

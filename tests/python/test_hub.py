@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +13,9 @@ import pytest
 import safetensors.numpy
 import tiny_models
 from support import BRIEF, bits, run_python
+
+import kvfork
+from kvfork import _hub
 
 COMMIT = "c0ffee" + "0" * 34
 LOAD = """
@@ -43,6 +47,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def route(self, parts):
         listing = parts[:2] == ["api", "models"]
+        if faults := self.server.faults["listing" if listing else "file"]:
+            return faults.pop(0)
         name = "/".join(parts[2:4] if listing else parts[:2])
         files = self.server.repositories.get(name)
         if files is None:
@@ -82,6 +88,7 @@ def sharded(files):
 def hub(llama_folder):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.repositories, server.fetched = {"test/llama": files_of(llama_folder)}, set()
+        server.faults = {"listing": [], "file": []}  # Replies that come before any true one.
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -138,6 +145,26 @@ def test_a_partial_download_is_completed(hub, load, tmp_path, lost):
     assert hub.fetched == {lost}
 
 
+def test_a_copy_that_another_program_chose_works_offline_and_is_completed_online(
+    hub, load, tmp_path
+):
+    files = hub.repositories["test/llama"]
+    settings = json.loads(files["tokenizer_config.json"])
+    files["chat_template.jinja"] = settings.pop("chat_template").encode()
+    files["tokenizer_config.json"] = json.dumps(settings).encode()
+    load("test/llama")
+    # As snapshot_download leaves it, when asked for *.json and *.safetensors.
+    [repository] = tmp_path.glob("cache/models--*")
+    shutil.rmtree(repository / ".no_exist")
+    (repository / "snapshots" / COMMIT / "chat_template.jinja").unlink()
+
+    assert load("test/llama", HF_HUB_OFFLINE="1")[2] is False
+    hub.fetched.clear()
+    assert load("test/llama")[2] is True
+    assert hub.fetched == {"chat_template.jinja"}
+    assert load("test/llama")[2:] == [True, False]
+
+
 def test_a_learned_prefix_comes_by_id_and_is_no_model(hub, load, in_new_process, tmp_path):
     folder = tiny_models.write_learned_prefix(tmp_path / "peft", "PROMPT_TUNING", np.ones((5, 64)))
     hub.repositories["test/tuning"] = files_of(folder)
@@ -168,3 +195,37 @@ def test_an_unreachable_hub_is_explained(load):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         assert "Check the connection" in load("test/llama", port=deaf.getsockname()[1])
+
+
+def test_a_listing_that_fails_for_a_moment_is_asked_for_again(hub, load):
+    hub.faults["listing"] = [(503, {}, b"")]
+    assert load("test/llama")[0] == "test/llama"
+
+
+@pytest.mark.parametrize(
+    ("asked", "status", "said", "body", "advice"),
+    [
+        ("listing", 429, "", b"", "too many requests"),
+        ("listing", 502, "", b"", "status 502. Try again later"),
+        ("listing", 401, "Invalid credentials in Authorization header", b"", "accept your token"),
+        ("listing", 200, "", b"<p>Sign in to this network</p>", "is not a list of files"),
+        ("listing", 200, "", b"{}", "is not a list of files"),
+        ("listing", 200, "", b'{"id": "test/llama", "siblings": []}', "lists no files"),
+        ("file", 403, "This token may not read gated models.", b"", "may not read gated models"),
+    ],
+)
+def test_a_hubs_refusal_or_empty_reply_is_explained(hub, load, asked, status, said, body, advice):
+    hub.faults[asked] = [(status, {"X-Error-Message": said}, body)] * 9
+    assert advice in load("test/llama")
+
+
+def test_a_full_disk_is_named_and_the_next_load_goes_on(in_new_process, load):
+    small_files = "\n    import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
+    assert "Make room there" in in_new_process(small_files + LOAD, "test/llama", "{}")
+    assert load("test/llama")[0] == "test/llama"
+
+
+@pytest.mark.parametrize("revision", ["", "/models/other", "../../other", "refs/../main", "a\0"])
+def test_a_revision_cannot_name_a_path(revision):
+    with pytest.raises(kvfork.InputError, match="a branch, a tag or a commit"):
+        _hub._Repository("test/llama", revision)
