@@ -1,0 +1,171 @@
+#!/usr/bin/env bash
+# Usage: [PYTHON=python3.13] check-installs.sh [sdist] [git] [wheel] [server] [constrained] [eval] [ray]
+# Does what a new user does: installs the last commit into fresh environments outside the checkout,
+# and puts each to work. With no argument, it tries every way and every extra.
+set -euo pipefail
+
+checkout=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
+python=${PYTHON:-python3}
+model=HuggingFaceTB/SmolLM2-135M-Instruct
+scratch=$(mktemp -d)
+trap 'jobs -p | xargs -r kill; rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset PYTHONPATH
+
+fail() {
+  echo "check-installs.sh: $*" >&2
+  exit 1
+}
+
+pip() { tools/bin/pip --python env/bin/python --quiet "$@"; }
+
+# fresh_install REQUIREMENT
+fresh_install() {
+  rm -rf env
+  "$python" -m venv --without-pip env
+  pip install --no-compile "$1"
+}
+
+# same_files WHAT EXPECTED FOUND
+same_files() {
+  diff <(sort <<<"$2") <(sort <<<"$3") >&2 || fail "$1 lacks the files at <, or has those at >"
+}
+
+build_sdist() {
+  [[ -d source ]] && return
+  git clone --quiet "$checkout" source
+  # What use leaves in a checkout.
+  mkdir -p source/{build,python/kvfork/__pycache__}
+  touch source/{.env,lease.kvf,build/old.o,python/kvfork/__pycache__/old.pyc}
+  tools/bin/pyproject-build --quiet --sdist --outdir dist source
+}
+
+build_wheel() {
+  build_sdist
+  compgen -G 'dist/*.whl' >/dev/null || tools/bin/pyproject-build --quiet --wheel --outdir dist source
+}
+
+answers() {
+  env/bin/python "$checkout/tests/installs/check_installed.py"
+  env/bin/kvfork ask notice.txt "What colour is the ferry?" --model "$model" --no-store >answer.txt
+  grep -i green answer.txt || fail "the answer is not that the ferry is green: $(cat answer.txt)"
+}
+
+# Runs kvfork with the model from the cache, and refuses it any host but this one.
+confined() {
+  HF_HUB_OFFLINE=1 HF_DATASETS_CACHE=$scratch/datasets KVFORK_TEST_HOSTS=/dev/null \
+    PYTHONPATH=$checkout/tests/cluster/watch exec env/bin/kvfork "$@"
+}
+
+# add_extra NAME ARGUMENTS...: the command names the extra that it lacks, which is then installed.
+add_extra() {
+  local wanted="kvfork[$1]"
+  shift
+  build_wheel
+  fresh_install dist/*.whl
+  env/bin/python -c "import kvfork; kvfork.load('$model')"
+  (confined "$@") 2>refusal.txt && fail "kvfork $1 works without $wanted"
+  grep -qF "pip install \"$wanted\"" refusal.txt || fail "$wanted is not named: $(cat refusal.txt)"
+  pip install --no-compile "$wanted"
+}
+
+check_sdist() {
+  build_sdist
+  same_files "the sdist" "$(git -C source ls-files ':!.ci' && echo PKG-INFO)" \
+    "$(tar --list --file dist/*.tar.gz | cut -d / -f 2-)"
+  fresh_install dist/*.tar.gz
+  answers
+}
+
+check_git() {
+  fresh_install "git+file://$checkout"
+  answers
+}
+
+check_wheel() {
+  build_wheel
+  tools/bin/twine check --strict dist/*
+  same_files "the wheel" "$(git -C source/python ls-files kvfork)" \
+    "$("$python" -m zipfile --list dist/*.whl | awk 'NR > 1 && $1 !~ /dist-info|\.so$/ { print $1 }')"
+  fresh_install dist/*.whl
+  answers
+  tools/bin/mypy --strict --config-file= --python-executable env/bin/python \
+    "$checkout/tests/installs/typed_program.py"
+
+  pip install --no-compile transformers
+  pip check
+  env/bin/python - "$model" <<'PYTHON'
+import importlib.util, sys
+import transformers, kvfork
+
+assert importlib.util.find_spec("torch") is None, "the base install brought torch"
+theirs = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+assert kvfork.load(sys.argv[1]).tokenize("Owls hunt.") == theirs.encode("Owls hunt.")
+print("Works beside transformers", transformers.__version__)
+PYTHON
+}
+
+check_server() {
+  local command=(serve --model "$model" --port 0) url=
+  add_extra server "${command[@]}"
+  confined "${command[@]}" 2>server.txt &
+  until url=$(grep -so 'http://127[0-9.:]*' server.txt); do
+    kill -0 $! || fail "the server ended: $(cat server.txt)"
+    sleep 1
+  done
+  env/bin/python - "$url" "$model" <<'PYTHON'
+import json, sys, urllib.request
+
+url, model = sys.argv[1:]
+visit = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+body = {"model": model, "prompt": "The capital of France is", "max_tokens": 3, "temperature": 0}
+kind = {"Content-Type": "application/json"}
+reply = visit(urllib.request.Request(f"{url}/v1/completions", json.dumps(body).encode(), kind))
+assert "Paris" in json.load(reply)["choices"][0]["text"]
+assert b"<title>" in visit(url).read()
+PYTHON
+  kill $!
+  wait $!
+}
+
+check_constrained() {
+  local command=(ask notice.txt "When does it leave?" --model "$model" --no-store --regex '[0-9]{4}h')
+  add_extra constrained "${command[@]}"
+  (confined "${command[@]}") | grep -Ex '[0-9]{4}h' || fail "the answer does not match its pattern"
+}
+
+check_eval() {
+  local command=(eval --model_args "pretrained=$model" --tasks ./task.yaml)
+  echo '{"start": "The capital of France is", "ends": ["Rome", "Paris"]}' >task.jsonl
+  cat >task.yaml <<'YAML'
+task: capitals
+dataset_path: json
+dataset_kwargs: {data_files: {test: task.jsonl}}
+test_split: test
+output_type: multiple_choice
+doc_to_text: start
+doc_to_choice: ends
+doc_to_target: 1
+YAML
+  add_extra eval "${command[@]}"
+  (confined "${command[@]}") | grep -E '\|acc +\|[^|]*\| *1(\.0*)?\|' || fail "the task's accuracy is not 1"
+}
+
+check_ray() {
+  local command=(score notice.txt --model "$model")
+  add_extra ray "${command[@]}" --ray
+  (confined "${command[@]}") >alone.jsonl
+  (confined "${command[@]}" --ray) >on_ray.jsonl
+  grep -q logprob alone.jsonl && diff alone.jsonl on_ray.jsonl || fail "Ray gives another result"
+}
+
+"$python" -m venv tools
+tools/bin/pip install --quiet --no-compile 'build>=1.4' mypy 'pip>=25.1' twine
+echo "The harbour ferry is painted green. It leaves at noon." >notice.txt
+
+[[ $# -gt 0 ]] || set -- sdist git wheel server constrained eval ray
+for part in "$@"; do
+  declare -F "check_$part" >/dev/null || fail "there is no check named $part"
+  echo "== $part, on $("$python" --version)"
+  "check_$part"
+done
