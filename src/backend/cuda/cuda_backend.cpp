@@ -102,7 +102,7 @@ class CudaBackend final : public Backend {
   }
 
   void begin(const Batch& batch) override {
-    stream_.abandon();  // A step that its caller gave up must deliver nothing.
+    stream_.abandon();  // In case the last step was given up.
     attention_.begin();
     stream_.run([&] { step_.emplace(batch, *pages_, stream_); });
   }
@@ -147,7 +147,7 @@ class CudaBackend final : public Backend {
 
   std::vector<std::size_t> failed_strands() override {
     stream_.run([&] { stream_.wait(); });
-    return step_->failed_strands();
+    return step_->deliver_results();
   }
 
  private:

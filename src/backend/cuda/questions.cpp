@@ -64,25 +64,28 @@ Range Questions::add_allowed(const Draw& draw) {
 
 Range Questions::add_edits(const Draw& draw) {
   const Sampling& sampling = *draw.sampling;
-  std::map<Token, Edit> by_token;
+  const std::size_t first = edits.size();
+  const auto edit_of = [&](Token token) -> Edit& {
+    edit_ends_.resize(vocab_size_);
+    if (edit_ends_[token] <= first) {
+      edits.push_back({.token = static_cast<std::uint32_t>(token)});
+      edit_ends_[token] = edits.size();
+    }
+    return edits[edit_ends_[token] - 1];
+  };
   for (const auto& [token, bias] : sampling.logit_bias) {
-    by_token[token].bias = biased(by_token[token].bias, bias);
+    Edit& edit = edit_of(token);
+    edit.bias = biased(edit.bias, bias);
   }
   if (sampling.repetition_penalty != 1) {
     for (const std::span<const Token> tokens : {draw.prompt, draw.output}) {
-      for (const Token token : tokens) by_token[token].is_repeat = 1;
+      for (const Token token : tokens) edit_of(token).is_repeat = 1;
     }
   }
   if (sampling.presence_penalty != 0 || sampling.frequency_penalty != 0) {
-    for (const Token token : draw.output) ++by_token[token].times_output;
+    for (const Token token : draw.output) ++edit_of(token).times_output;
   }
-
-  const Range range = {edits.size(), by_token.size()};
-  for (auto [token, edit] : by_token) {
-    edit.token = static_cast<std::uint32_t>(token);
-    edits.push_back(edit);
-  }
-  return range;
+  return {first, edits.size() - first};
 }
 
 }  // namespace kvfork::cuda

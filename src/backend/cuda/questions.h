@@ -35,6 +35,7 @@ class Questions {
   std::size_t vocab_size_;
   // Many rows name the very same list.
   std::map<std::pair<const Token*, std::size_t>, Range> lists_;
+  std::vector<std::size_t> edit_ends_;  // By token: one past the index of its latest edit.
 };
 
 }  // namespace kvfork::cuda

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 namespace kvfork::cuda {
 
@@ -56,15 +57,18 @@ class Allocation {
   std::size_t size_ = 0;
 };
 
-// Runs calls whose failure cannot be thrown, from a destructor. A card that fails there fails its
-// next checked call too.
-template <typename Calls>
-void clean_up(int card, const Calls& calls) noexcept {
+// Makes a call from a destructor, which cannot throw. A card that fails there fails its next
+// checked call too. A call that names its memory or stream works even if its card cannot be made
+// current.
+template <typename Call>
+void clean_up(int card, const Call& call) noexcept {
+  if (is_forked()) return;
+  std::optional<OnCard> on_card;
   try {
-    const OnCard on_card(card);
-    check(calls(), "clean up");
+    on_card.emplace(card);
   } catch (...) {  // NOLINT(bugprone-empty-catch)
   }
+  if (call() != cudaSuccess) static_cast<void>(cudaGetLastError());
 }
 
 }  // namespace kvfork::cuda

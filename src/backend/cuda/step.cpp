@@ -100,21 +100,25 @@ const Embed::Input* Step::upload_inputs(std::size_t width, Stream& stream) const
 }
 
 void Step::download_results(Stream& stream) {
-  stream.download(destinations_.failed, batch_->strands.size(),
-                  [this](std::span<const std::uint32_t> failed) {
-                    failed_strands_.clear();
-                    for (std::size_t index = 0; index < failed.size(); ++index) {
-                      if (failed[index] != 0) failed_strands_.push_back(index);
-                    }
-                  });
+  const auto keep_in = [](auto& kept) {
+    return [&kept](auto arrived) { kept.assign(arrived.begin(), arrived.end()); };
+  };
+  stream.download(destinations_.failed, batch_->strands.size(), keep_in(arrived_failures_));
   stream.download(loose_hidden_.data, loose_hidden_.rows * loose_hidden_.width,
-                  [this](std::span<const float> hidden) {
-                    for (const Strand& strand : batch_->strands) {
-                      if (!strand.is_loose()) continue;
-                      std::ranges::copy(hidden.first(loose_hidden_.width), strand.loose_hidden);
-                      hidden = hidden.subspan(loose_hidden_.width);
-                    }
-                  });
+                  keep_in(arrived_hidden_));
+}
+
+std::vector<std::size_t> Step::deliver_results() const {
+  std::vector<std::size_t> failed;
+  std::span hidden = arrived_hidden_;
+  for (std::size_t index = 0; index < arrived_failures_.size(); ++index) {
+    if (arrived_failures_[index] != 0) failed.push_back(index);
+    if (const Strand& strand = batch_->strands[index]; strand.is_loose()) {
+      std::ranges::copy(hidden.first(loose_hidden_.width), strand.loose_hidden);
+      hidden = hidden.subspan(loose_hidden_.width);
+    }
+  }
+  return failed;
 }
 
 }  // namespace kvfork::cuda

@@ -27,10 +27,11 @@ class Step {
   const std::vector<const std::byte*>& loose_keys() const { return loose_keys_; }
 
   const Embed::Input* upload_inputs(std::size_t width, Stream& stream) const;
-  // After the last kernel that stores. The next wait fills failed_strands() and the loose strands'
-  // hidden states.
+  // After the last kernel that stores.
   void download_results(Stream& stream);
-  const std::vector<std::size_t>& failed_strands() const { return failed_strands_; }
+  // After the wait: gives the loose strands their hidden states, and returns those strands that
+  // failed. Until then nothing is written to the batch, which its caller may yet give up.
+  std::vector<std::size_t> deliver_results() const;
 
  private:
   using Places = std::vector<std::vector<Place>>;  // By row.
@@ -43,7 +44,8 @@ class Step {
   Destinations destinations_;
   std::vector<const std::byte*> loose_keys_;
   FloatRows loose_hidden_;
-  std::vector<std::size_t> failed_strands_;
+  std::vector<std::uint32_t> arrived_failures_;
+  std::vector<float> arrived_hidden_;
 };
 
 }  // namespace kvfork::cuda

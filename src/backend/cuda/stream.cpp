@@ -81,6 +81,8 @@ std::byte* Stream::Arena::take(std::size_t bytes) {
 
 void Stream::Arena::reset() noexcept {
   if (!blocks_.empty()) blocks_.erase(blocks_.begin(), blocks_.end() - 1);
+  // A call for whole rows of logits must not keep its memory for good.
+  if (!blocks_.empty() && blocks_.back().size() > kMostKeptBytes) blocks_.clear();
   used_ = 0;
 }
 

@@ -85,6 +85,8 @@ class Stream {
     void reset() noexcept;
 
    private:
+    static constexpr std::size_t kMostKeptBytes = 128 << 20;
+
     Allocation::Side side_;
     std::vector<Allocation> blocks_;
     std::size_t used_ = 0;  // Of the last block.
