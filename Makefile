@@ -16,7 +16,7 @@ INSTALL := $(BIN)/pip install --quiet --no-build-isolation --editable . -C build
 options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
 
 .PHONY: help demo test test-sanitized test-cuda test-cluster test-emulated test-installs oracle fuzz
-.PHONY: bench bench-peers lint format clean
+.PHONY: bench prepare-bench-cuda bench-peers lint format clean
 .PHONY: build build-examples build-bench build-all
 .NOTPARALLEL:
 
@@ -35,8 +35,8 @@ test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
 test-sanitized: .venv/.has-build ## Run the C++ tests under the sanitizers
 	scripts/test-sanitized.sh
 
-test-cuda: .venv/.has-build ## Compile and test the CUDA backend, with a GPU or without
-	scripts/test-cuda.sh
+test-cuda: .venv/.created ## Compile and test the CUDA backend, with a GPU or without
+	scripts/test-cuda.sh $(PARTS)
 
 test-cluster: build .venv/.has-cluster ## Test the Ray stages and --ray on a local two-node cluster
 	$(BIN)/pytest tests/cluster
@@ -48,9 +48,11 @@ test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under
 	$(BIN)/ctest --test-dir build/arm64 -R share_no_symbols --output-on-failure --no-tests=error
 	scripts/test-emulated.sh $(BUILD)/tests/cpp/kvfork_tests build/arm64/tests/cpp/kvfork_tests
 
-test-installs: .venv/.has-build ## Install a wheel, an sdist, a git URL and the CMake package, each afresh
-	scripts/check-installs.sh
+test-installs: build ## Install a wheel, an sdist, a git URL and the CMake package, each afresh
+	PYTHON=$(PYTHON) scripts/check-installs.sh
+	scripts/require.sh clang
 	scripts/check-cmake-package.sh
+	scripts/check-layers.sh
 
 fuzz: .venv/.has-build ## Fuzz the parsers of weights, configs and prefix files; SECONDS=600 each
 	scripts/fuzz.sh $(SECONDS)
@@ -58,9 +60,17 @@ fuzz: .venv/.has-build ## Fuzz the parsers of weights, configs and prefix files;
 oracle: build-examples .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
 	.venv-oracle/bin/python -m pytest tests/oracle
 
+ifeq ($(DEVICE),cuda)
+bench:
+	scripts/bench-cuda.sh run $(PARTS) $(FLAGS)
+else
 bench: build-bench .venv/.has-server ## Measure speed and memory; PARTS="read ask16" picks some
 	$(BIN)/python -m bench --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings \
 	  $(if $(PARTS),,--page docs/performance.md) $(PARTS) $(FLAGS)
+endif
+
+prepare-bench-cuda: .venv/.created ## Fetch all that `make bench DEVICE=cuda` needs, so that it runs offline
+	scripts/bench-cuda.sh prepare
 
 bench-peers: build-bench $(PEERS:%=build/peers/%.installed) ## Time other engines beside kvfork
 	$(BIN)/python -m bench.peers --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings \
