@@ -48,12 +48,12 @@ expect_paths Nehalem 'scalar'
 # Each path runs on the oldest processor that has it. Emulation is slow, so the random forests run
 # only in the dtype that sets an Arm path apart; the shorter same-bits test runs in every dtype.
 xargs -L 1 -P "$(getconf _NPROCESSORS_ONLN)" bash -c 'run "$@"' _ <<'RUNS'
-max Engine/SameBits.EveryRow*/neonbf16_bfloat16
-cortex-a76 Engine/SameBits.EveryRow*/neondot_int8
-cortex-a53 Engine/SameBits.EveryRow*/neon_float32
-max Dispatch.*:Kernels/*/neonbf16:Engine/SameBits.AToken*/neonbf16_*
-cortex-a76 Dispatch.*:Kernels/*/neondot:Engine/SameBits.AToken*/neondot_*
-cortex-a53 Dispatch.*:Kernels/*/neon:Engine/SameBits.AToken*/neon_*
-Haswell Dispatch.*:Kernels/*/avx2:Engine/SameBits.AToken*/avx2_*
-Nehalem Dispatch.*:Kernels/*/scalar:Engine/SameBits.AToken*/scalar_*
+max Conformance/SameBits.EveryRow*/neonbf16_bfloat16
+cortex-a76 Conformance/SameBits.EveryRow*/neondot_int8
+cortex-a53 Conformance/SameBits.EveryRow*/neon_float32
+max Dispatch.*:Kernels/*/neonbf16:Conformance/SameBits.AToken*/neonbf16_*
+cortex-a76 Dispatch.*:Kernels/*/neondot:Conformance/SameBits.AToken*/neondot_*
+cortex-a53 Dispatch.*:Kernels/*/neon:Conformance/SameBits.AToken*/neon_*
+Haswell Dispatch.*:Kernels/*/avx2:Conformance/SameBits.AToken*/avx2_*
+Nehalem Dispatch.*:Kernels/*/scalar:Conformance/SameBits.AToken*/scalar_*
 RUNS

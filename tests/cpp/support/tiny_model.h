@@ -62,12 +62,34 @@ class TinyModel {
   }
 
   // Two query heads share each key head, and no width is a multiple of 16.
-  static TinyModel llama() { return llama_shaped("llama", 40, 4, 2); }
+  static TinyModel llama() { return llama_shaped("llama", 40, 4, 2, 10); }
 
   // Its window ends within a page.
   static TinyModel mistral() {
-    TinyModel model = llama_shaped("mistral", 64, 2, 1);
+    TinyModel model = llama_shaped("mistral", 64, 2, 1, 32);
     model.set({{"sliding_window", 77}});
+    return model;
+  }
+
+  // Only its second layer has a window.
+  static TinyModel qwen2() {
+    TinyModel model = llama_shaped("qwen2", 42, 7, 1, 6);
+    model.config["use_sliding_window"] = "true";
+    model.set({{"sliding_window", 40}, {"max_window_layers", 1}});
+    model.add_to_attention("q_proj.bias", 42, 0);
+    model.add_to_attention("k_proj.bias", 6, 0);
+    model.add_to_attention("v_proj.bias", 6, 0);
+    return model;
+  }
+
+  // Its heads together are wider than its hidden state, and its embeddings are tied.
+  static TinyModel qwen3() {
+    TinyModel model = llama_shaped("qwen3", 44, 3, 1, 24);
+    model.set({{"head_dim", 24}});
+    model.add_to_attention("q_norm.weight", 24, 1);
+    model.add_to_attention("k_norm.weight", 24, 1);
+    model.config["tie_word_embeddings"] = "true";
+    model.tensors["model.embed_tokens.weight"] = model.tensors.extract("lm_head.weight").mapped();
     return model;
   }
 
@@ -95,7 +117,7 @@ class TinyModel {
   }
 
   static TinyModel llama_shaped(const std::string& type, std::size_t width, std::size_t heads,
-                                std::size_t kv_heads) {
+                                std::size_t kv_heads, std::size_t head_dim) {
     constexpr std::size_t kInner = 56;
     TinyModel model(type);
     model.set({{"hidden_size", width},
@@ -114,10 +136,10 @@ class TinyModel {
     for (std::size_t layer = 0; layer < kLayers; ++layer) {
       const std::string at = concat("model.layers.", layer, ".");
       norm(at + "input_layernorm");
-      linear(at + "self_attn.q_proj", width, width);
-      linear(at + "self_attn.k_proj", width, width / heads * kv_heads);
-      linear(at + "self_attn.v_proj", width, width / heads * kv_heads);
-      linear(at + "self_attn.o_proj", width, width);
+      linear(at + "self_attn.q_proj", width, heads * head_dim);
+      linear(at + "self_attn.k_proj", width, kv_heads * head_dim);
+      linear(at + "self_attn.v_proj", width, kv_heads * head_dim);
+      linear(at + "self_attn.o_proj", heads * head_dim, width);
       norm(at + "post_attention_layernorm");
       linear(at + "mlp.gate_proj", width, kInner);
       linear(at + "mlp.up_proj", width, kInner);
@@ -140,6 +162,12 @@ class TinyModel {
     std::uniform_real_distribution<float> draw(mean - spread, mean + spread);
     std::ranges::generate(values, [&] { return draw(random_); });
     tensors[name] = {std::move(shape), std::move(values)};
+  }
+
+  void add_to_attention(const std::string& name, std::size_t size, float mean) {
+    for (std::size_t layer = 0; layer < kLayers; ++layer) {
+      add(concat("model.layers.", layer, ".self_attn.", name), {size}, 0.3F, mean);
+    }
   }
 
   std::mt19937 random_{1};

@@ -5,27 +5,25 @@
 #include <array>
 #include <bit>
 #include <chrono>
-#include <cstdlib>
 #include <future>
 #include <numeric>
 #include <optional>
-#include <random>
 #include <span>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "base/arithmetic.h"
 #include "base/page.h"
+#include "conformance/harness/forest.h"
+#include "conformance/harness/table.h"
+#include "conformance/harness/target.h"
 #include "kvfork/kvfork.h"
 #include "support/tiny_model.h"
 
 namespace kvfork::testing {
 namespace {
 
-const std::vector<std::string> kDtypes = {"float32", "bfloat16", "int8"};
-
-using Bits = std::vector<std::uint32_t>;
+using testing::bits_of;
 
 void append(Bits& bits, std::span<const float> numbers) {
   for (const float number : numbers) bits.push_back(std::bit_cast<std::uint32_t>(number));
@@ -50,12 +48,6 @@ void append(Bits& bits, const Generation& part) {
   }
 }
 
-Bits bits_of(std::span<const float> numbers) {
-  Bits bits;
-  append(bits, numbers);
-  return bits;
-}
-
 Bits bits_of(const Score& score) {
   if (score.error) std::rethrow_exception(score.error);
   Bits bits = bits_of(score.logprobs);
@@ -72,141 +64,6 @@ Bits bits_of(const Branches& branches) {
   append(bits, branches.next_top(2));
   return bits;
 }
-
-// What rows share, and how it reaches the engine.
-struct Stem {
-  enum class Form : std::uint8_t { kInPrompt, kHeld, kLoaded, kImported, kEmbedded };
-
-  Form form = Form::kInPrompt;
-  std::vector<Token> tokens;
-  std::vector<float> embeddings;  // They follow the tokens.
-  std::size_t size = 0;
-};
-
-struct Row {
-  enum class Job : std::uint8_t { kGenerate, kScore, kBranch, kReadStates };
-
-  Job job = Job::kGenerate;
-  std::size_t stem = 0;
-  std::size_t stem_length = 0;
-  std::vector<Token> tokens;
-  GenerationRequest generation;  // These two lack their prompts.
-  ScoreRequest scoring;
-  std::vector<Candidate> candidates;
-
-  std::size_t reach() const {
-    return stem_length + tokens.size() + (job == Job::kGenerate ? generation.max_new_tokens : 0);
-  }
-};
-
-class Dice {
- public:
-  explicit Dice(std::uint32_t seed) : random_(seed) {}
-
-  std::size_t between(std::size_t low, std::size_t high) {
-    return low + random_() % (high - low + 1);
-  }
-  bool one_in(std::size_t odds) { return between(1, odds) == 1; }
-  std::vector<Token> tokens(std::size_t count) { return random_tokens(count, random_()); }
-  void shuffle(std::vector<std::size_t>& items) { std::ranges::shuffle(items, random_); }
-
- private:
-  std::mt19937 random_;
-};
-
-// Stems and rows all start as one text does, and leave it anywhere.
-class Forest {
- public:
-  Forest(Dice& dice, std::size_t width, std::size_t count)
-      : dice_(&dice), text_(dice.tokens(TinyModel::kContextLength)) {
-    // Rows on the first two run past the ends of attention's segments.
-    const std::array sizes = {dice.between(490, 515), dice.between(230, 260), dice.between(1, 99),
-                              kPageTokens * dice.between(1, 2), dice.between(1, 40)};
-    const std::size_t first_form = dice.between(0, 4);
-    for (const std::size_t size : sizes) {
-      add_stem(static_cast<Stem::Form>((first_form + stems.size()) % 5), size, width);
-    }
-    while (rows.size() < count) add_row(rows.size() < 4 ? rows.size() / 2 : dice.between(2, 4));
-  }
-
-  std::vector<Stem> stems;
-  std::vector<Row> rows;
-
- private:
-  std::vector<Token> leave_text(std::size_t position, std::size_t count, std::size_t shared) {
-    std::vector<Token> tokens = dice_->tokens(count);
-    std::copy_n(&text_[position], shared, tokens.begin());
-    return tokens;
-  }
-
-  void add_stem(Stem::Form form, std::size_t size, std::size_t width) {
-    const std::size_t own = dice_->between(0, std::min<std::size_t>(size, 40));
-    Stem& stem = stems.emplace_back(Stem{form, leave_text(0, size, size - own), {}, size});
-    if (form != Stem::Form::kEmbedded) return;
-    stem.tokens.resize(size - std::max<std::size_t>(own, 1));
-    for (const Token number : dice_->tokens((size - stem.tokens.size()) * width)) {
-      stem.embeddings.push_back(static_cast<float>(number - 40) / 50);
-    }
-  }
-
-  void add_row(std::size_t index) {
-    Dice& dice = *dice_;
-    const Stem& stem = stems[index];
-    Row row = {.stem = index, .stem_length = stem.size};
-    if (dice.one_in(3)) row.stem_length -= dice.between(0, std::min<std::size_t>(stem.size, 45));
-    const bool stem_predicts = row.stem_length > 0 && stem.form != Stem::Form::kImported;
-    const std::size_t count = stem_predicts && dice.one_in(6) ? 0 : dice.between(1, 45);
-    row.tokens = leave_text(row.stem_length, count, dice.between(0, count));
-
-    using enum Row::Job;
-    row.job =
-        std::array{
-            kGenerate, kGenerate, kGenerate, kGenerate, kScore, kBranch, kReadStates}[dice.between(
-            0, 6)];
-    if (row.job == kGenerate) draw_generation(row.generation);
-    if (row.job == kScore) draw_scoring(row.scoring, dice.between(stem_predicts ? 0 : 1, count));
-    for (std::size_t i = row.job == kBranch ? dice.between(1, 20) : 0; i > 0; --i) {
-      const auto after = static_cast<std::ptrdiff_t>(dice.between(stem_predicts ? 0 : 1, count));
-      row.candidates.push_back({after - 1, dice.tokens(dice.one_in(4) ? dice.between(2, 40) : 1)});
-    }
-    rows.push_back(row);
-
-    // Further samples of one prompt share their outputs for as long as they agree.
-    while (row.job == kGenerate && index >= 2 && dice.one_in(3)) {
-      ++row.generation.sampling.sample;
-      rows.push_back(row);
-    }
-  }
-
-  void draw_generation(GenerationRequest& request) {
-    Dice& dice = *dice_;
-    request = {.max_new_tokens = dice.between(1, 100),
-               .min_new_tokens = dice.between(0, 20),
-               .ignore_eos = dice.one_in(2),
-               .top_logprobs = dice.between(0, 2),
-               .draft = !dice.one_in(4)};
-    Sampling& sampling = request.sampling;
-    // With so few tokens a row often repeats itself, so its drafts are often right, and often not.
-    if (dice.one_in(2)) sampling.allow = {3, 4, 5};
-    if (dice.one_in(4)) sampling.repetition_penalty = 1.3F;
-    if (dice.one_in(4)) sampling.frequency_penalty = 0.2F;
-    if (dice.one_in(4)) sampling.logit_bias = {{4, 2.0F}};
-    if (dice.one_in(3)) return;
-    sampling.temperature = static_cast<float>(dice.between(3, 12)) / 10;
-    sampling.seed = dice.between(0, 1000);
-    if (dice.one_in(3)) sampling.top_k = 5;
-    if (dice.one_in(3)) sampling.top_p = 0.8;
-    if (dice.one_in(3)) sampling.min_p = 0.05;
-  }
-
-  void draw_scoring(ScoreRequest& request, std::size_t first) {
-    request = {.first = first, .after_last = true, .top_logprobs = 2, .entropy = dice_->one_in(2)};
-    request.mass_of = std::make_shared<const std::vector<Token>>(std::vector<Token>{1, 7, 80});
-  }
-
-  Dice* dice_;
-  std::vector<Token> text_;
-};
 
 std::optional<Prefix> compute(Model& model, const Stem& stem) {
   std::optional<Prefix> prefix;
@@ -281,9 +138,9 @@ class Schedule {
       : forest_(&forest), expected_(&expected), dice_(&dice) {}
 
   // `plain` makes the files and the keys that come from outside.
-  Stats run(const std::filesystem::path& folder, Model& plain) {
+  Stats run(const std::filesystem::path& folder, const Target& target, Model& plain) {
     Dice& dice = *dice_;
-    ModelOptions options = {.dtype = plain.info().dtype, .threads = dice.between(1, 7)};
+    ModelOptions options = target.options(dice.between(1, 7));
     if (dice.one_in(3)) options.store = files_ / "store";
     if (!dice.one_in(4))
       options.memory = least_pages(options.store.has_value()) * page_bytes(plain);
@@ -411,53 +268,59 @@ class Schedule {
   TempFolder files_;
 };
 
-class SameBits : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
+struct Effort {
+  Forest::Size forest;
+  int schedules = 0;
+};
+
+Effort effort_for(const Target& target) {
+  if (target.is_stand_in) return {{.rows = 10, .new_tokens = 10}, 1};
+  if (target.isa == "scalar") return {{.rows = 24, .new_tokens = 100}, 3};
+  return {{.rows = 40, .new_tokens = 100}, 7};
+}
+
+class SameBits : public TargetTest {
  protected:
   SameBits() {
-    if (const char* isa = std::getenv("KVFORK_ISA")) outer_isa_ = isa;
-    setenv("KVFORK_ISA", isa().c_str(), 1);
     TinyModel::gpt2().write(models_ / "gpt2");
     TinyModel::llama().write(models_ / "llama");
     TinyModel::mistral().write(models_ / "mistral");
   }
-  void TearDown() override { setenv("KVFORK_ISA", outer_isa_.c_str(), 1); }
 
-  static const std::string& isa() { return std::get<0>(GetParam()); }
-  static const std::string& dtype() { return std::get<1>(GetParam()); }
   std::array<std::filesystem::path, 3> folders() const {
     return {models_ / "gpt2", models_ / "llama", models_ / "mistral"};
   }
 
  private:
   TempFolder models_;
-  std::string outer_isa_;
 };
 
-// Each code path and dtype draws other forests. With --gtest_shuffle and --gtest_repeat, so does
-// each repetition.
+// Each target draws other forests. With --gtest_shuffle and --gtest_repeat, so does each
+// repetition.
 TEST_P(SameBits, EveryRowEqualsThatRowAlone) {
-  const bool is_slow = isa() == "scalar";
-  const std::string name = isa() + dtype();
+  const std::string name = target().name();
   std::uint32_t seed = std::accumulate(name.begin(), name.end(), 0U) * 3;
   if (GTEST_FLAG_GET(shuffle)) seed += 10'000 * ::testing::UnitTest::GetInstance()->random_seed();
 
+  const Effort effort = effort_for(target());
   std::uint64_t drafted = 0;
   std::uint64_t accepted = 0;
   for (const std::filesystem::path& folder : folders()) {
     SCOPED_TRACE(concat(folder.filename().string(), ", seed ", ++seed));
-    Model plain(folder, {.dtype = dtype(), .threads = 1});
-    ASSERT_EQ(plain.info().isa, isa());
-    Dice dice(seed);
-    const Forest forest(dice, plain.info().hidden_size, is_slow ? 24 : 40);
+    Model plain(folder, target().options(1));
+    ASSERT_TRUE(target().isa.empty() || plain.info().isa == target().isa);
+    dice = Dice(seed);
+    const Forest forest(dice, plain.info().hidden_size, effort.forest);
     std::vector<Bits> expected(forest.rows.size());
     std::ranges::transform(forest.rows, expected.begin(),
                            [&](const Row& row) { return run_alone(plain, forest, row); });
-    for (int round = 0; round < (is_slow ? 3 : 7); ++round) {
-      const Stats stats = Schedule(forest, expected, dice).run(folder, plain);
+    for (int round = 0; round < effort.schedules; ++round) {
+      const Stats stats = Schedule(forest, expected, dice).run(folder, target(), plain);
       drafted += stats.drafted_tokens;
       accepted += stats.accepted_tokens;
     }
   }
+  if (target().is_stand_in) return;  // Its few short rows need not have had a guess.
   EXPECT_GT(accepted, 0U);
   EXPECT_GT(drafted, accepted);
 }
@@ -469,7 +332,7 @@ TEST_P(SameBits, ATokenIsAsLikelyGeneratedAsScoredOrTried) {
   for (const std::filesystem::path& folder : folders()) {
     SCOPED_TRACE(folder.filename().string());
     length = length == 250 ? 507 : 250;
-    Model model(folder, {.dtype = dtype(), .threads = 2});
+    Model model(folder, target().options());
     const std::vector<Token> prompt = random_tokens(length, 1);
     const Generation output = model.generate({{.prompt = {prompt},
                                                .max_new_tokens = kOutput,
@@ -508,15 +371,7 @@ TEST_P(SameBits, ATokenIsAsLikelyGeneratedAsScoredOrTried) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Engine, SameBits,
-                         ::testing::Combine(::testing::ValuesIn(supported_isas()),
-                                            ::testing::ValuesIn(kDtypes)),
-                         [](const auto& test) {
-                           std::string name =
-                               concat(std::get<0>(test.param), "_", std::get<1>(test.param));
-                           std::ranges::replace(name, '-', '_');
-                           return name;
-                         });
+KVFORK_ON_EVERY_TARGET(SameBits);
 
 }  // namespace
 }  // namespace kvfork::testing

@@ -1,0 +1,145 @@
+// Random work for a tiny model: rows of every job, on stems that reach the engine in every way.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/page.h"
+#include "kvfork/kvfork.h"
+#include "support/dice.h"
+#include "support/tiny_model.h"
+
+namespace kvfork::testing {
+
+// What rows share, and how it reaches the engine.
+struct Stem {
+  enum class Form : std::uint8_t { kInPrompt, kHeld, kLoaded, kImported, kEmbedded };
+
+  Form form = Form::kInPrompt;
+  std::vector<Token> tokens;
+  std::vector<float> embeddings;  // They follow the tokens.
+  std::size_t size = 0;
+};
+
+struct Row {
+  enum class Job : std::uint8_t { kGenerate, kScore, kBranch, kReadStates };
+
+  Job job = Job::kGenerate;
+  std::size_t stem = 0;
+  std::size_t stem_length = 0;
+  std::vector<Token> tokens;
+  GenerationRequest generation;  // These two lack their prompts.
+  ScoreRequest scoring;
+  std::vector<Candidate> candidates;
+
+  std::size_t reach() const {
+    return stem_length + tokens.size() + (job == Job::kGenerate ? generation.max_new_tokens : 0);
+  }
+};
+
+// Stems and rows all start as one text does, and leave it anywhere.
+class Forest {
+ public:
+  struct Size {
+    std::size_t rows = 0;
+    std::size_t new_tokens = 0;  // The most that one row generates.
+  };
+
+  Forest(Dice& dice, std::size_t width, Size size)
+      : dice_(&dice), new_tokens_(size.new_tokens), text_(draw_tokens(TinyModel::kContextLength)) {
+    // Rows on the first two run past the ends of attention's segments.
+    const std::array lengths = {dice.between(490, 515), dice.between(230, 260), dice.between(1, 99),
+                                kPageTokens * dice.between(1, 2), dice.between(1, 40)};
+    const std::size_t first_form = dice.between(0, 4);
+    for (const std::size_t length : lengths) {
+      add_stem(static_cast<Stem::Form>((first_form + stems.size()) % 5), length, width);
+    }
+    while (rows.size() < size.rows) add_row(rows.size() < 4 ? rows.size() / 2 : dice.between(2, 4));
+  }
+
+  std::vector<Stem> stems;
+  std::vector<Row> rows;
+
+ private:
+  std::vector<Token> draw_tokens(std::size_t count) { return random_tokens(count, dice_->seed()); }
+
+  std::vector<Token> leave_text(std::size_t position, std::size_t count, std::size_t shared) {
+    std::vector<Token> tokens = draw_tokens(count);
+    std::copy_n(&text_[position], shared, tokens.begin());
+    return tokens;
+  }
+
+  void add_stem(Stem::Form form, std::size_t size, std::size_t width) {
+    const std::size_t own = dice_->between(0, std::min<std::size_t>(size, 40));
+    Stem& stem = stems.emplace_back(Stem{form, leave_text(0, size, size - own), {}, size});
+    if (form != Stem::Form::kEmbedded) return;
+    stem.tokens.resize(size - std::max<std::size_t>(own, 1));
+    for (const Token number : draw_tokens((size - stem.tokens.size()) * width)) {
+      stem.embeddings.push_back(static_cast<float>(number - 40) / 50);
+    }
+  }
+
+  void add_row(std::size_t index) {
+    Dice& dice = *dice_;
+    const Stem& stem = stems[index];
+    Row row = {.stem = index, .stem_length = stem.size};
+    if (dice.one_in(3)) row.stem_length -= dice.between(0, std::min<std::size_t>(stem.size, 45));
+    const bool stem_predicts = row.stem_length > 0 && stem.form != Stem::Form::kImported;
+    const std::size_t count = stem_predicts && dice.one_in(6) ? 0 : dice.between(1, 45);
+    row.tokens = leave_text(row.stem_length, count, dice.between(0, count));
+
+    using enum Row::Job;
+    const std::array jobs = {kGenerate, kGenerate, kGenerate,  kGenerate,
+                             kScore,    kBranch,   kReadStates};
+    row.job = jobs[dice.between(0, jobs.size() - 1)];
+    if (row.job == kGenerate) draw_generation(row.generation);
+    if (row.job == kScore) draw_scoring(row.scoring, dice.between(stem_predicts ? 0 : 1, count));
+    for (std::size_t i = row.job == kBranch ? dice.between(1, 20) : 0; i > 0; --i) {
+      const auto after = static_cast<std::ptrdiff_t>(dice.between(stem_predicts ? 0 : 1, count));
+      row.candidates.push_back({after - 1, draw_tokens(dice.one_in(4) ? dice.between(2, 40) : 1)});
+    }
+    rows.push_back(row);
+
+    // Further samples of one prompt share their outputs for as long as they agree.
+    while (row.job == kGenerate && index >= 2 && dice.one_in(3)) {
+      ++row.generation.sampling.sample;
+      rows.push_back(row);
+    }
+  }
+
+  void draw_generation(GenerationRequest& request) {
+    Dice& dice = *dice_;
+    request = {.max_new_tokens = dice.between(1, new_tokens_),
+               .min_new_tokens = dice.between(0, 20),
+               .ignore_eos = dice.one_in(2),
+               .top_logprobs = dice.between(0, 2),
+               .draft = !dice.one_in(4)};
+    Sampling& sampling = request.sampling;
+    // With so few tokens a row often repeats itself, so its drafts are often right, and often not.
+    if (dice.one_in(2)) sampling.allow = {3, 4, 5};
+    if (dice.one_in(4)) sampling.repetition_penalty = 1.3F;
+    if (dice.one_in(4)) sampling.frequency_penalty = 0.2F;
+    if (dice.one_in(4)) sampling.logit_bias = {{4, 2.0F}};
+    if (dice.one_in(3)) return;
+    sampling.temperature = static_cast<float>(dice.between(3, 12)) / 10;
+    sampling.seed = dice.between(0, 1000);
+    if (dice.one_in(3)) sampling.top_k = 5;
+    if (dice.one_in(3)) sampling.top_p = 0.8;
+    if (dice.one_in(3)) sampling.min_p = 0.05;
+  }
+
+  void draw_scoring(ScoreRequest& request, std::size_t first) {
+    request = {.first = first, .after_last = true, .top_logprobs = 2, .entropy = dice_->one_in(2)};
+    request.mass_of = std::make_shared<const std::vector<Token>>(std::vector<Token>{1, 7, 80});
+  }
+
+  Dice* dice_;
+  std::size_t new_tokens_;
+  std::vector<Token> text_;
+};
+
+}  // namespace kvfork::testing
