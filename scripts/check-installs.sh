@@ -19,6 +19,8 @@ fail() {
 
 pip() { tools/bin/pip --python env/bin/python --quiet "$@"; }
 
+package() { tools/bin/pyproject-build "$1" --outdir dist source &>build.txt || fail "$(<build.txt)"; }
+
 # fresh_install REQUIREMENT
 fresh_install() {
   rm -rf env
@@ -37,12 +39,12 @@ build_sdist() {
   # What use leaves in a checkout.
   mkdir -p source/{build,python/kvfork/__pycache__}
   touch source/{.env,lease.kvf,build/old.o,python/kvfork/__pycache__/old.pyc}
-  tools/bin/pyproject-build --quiet --sdist --outdir dist source
+  package --sdist
 }
 
 build_wheel() {
   build_sdist
-  compgen -G 'dist/*.whl' >/dev/null || tools/bin/pyproject-build --quiet --wheel --outdir dist source
+  compgen -G 'dist/*.whl' >/dev/null || package --wheel
 }
 
 answers() {
@@ -160,7 +162,7 @@ check_ray() {
 }
 
 "$python" -m venv tools
-tools/bin/pip install --quiet --no-compile 'build>=1.4' mypy 'pip>=25.1' twine
+tools/bin/pip install --quiet --no-compile build mypy 'pip>=25.1' twine
 echo "The harbour ferry is painted green. It leaves at noon." >notice.txt
 
 [[ $# -gt 0 ]] || set -- sdist git wheel server constrained eval ray
