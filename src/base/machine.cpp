@@ -1,51 +1,78 @@
 #include "base/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <array>
+#include <charconv>
 #include <fstream>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
 namespace kvfork {
 namespace {
 
-namespace fs = std::filesystem;
-
-// The first `count` numbers of a file, or none. Limits that are off read "max" or -1.
-std::vector<std::size_t> positive_numbers(const fs::path& file, std::size_t count) {
-  std::ifstream in(file);
-  std::vector<std::size_t> numbers;
-  for (long long number = 0; numbers.size() < count && in >> number && number > 0;) {
-    numbers.push_back(number);
-  }
-  return numbers.size() == count ? numbers : std::vector<std::size_t>();
+// Takes what precedes the next of the `separators` from the front of `text`.
+std::string_view take_until(std::string_view& text, std::string_view separators) {
+  const std::string_view piece = text.substr(0, text.find_first_of(separators));
+  text.remove_prefix(std::min(piece.size() + 1, text.size()));
+  return piece;
 }
 
-// The bytes on a line such as "MemAvailable: 123 kB".
-std::optional<std::size_t> labelled_bytes(const fs::path& file, const std::string& label) {
+// Empty if it cannot be read.
+std::string contents(const std::string& file) {
   std::ifstream in(file);
-  for (std::string word; in >> word;) {
-    if (std::size_t kilobytes = 0; word == label && in >> kilobytes) return kilobytes * 1024;
+  std::string text;
+  for (std::array<char, 4096> block; in.read(block.data(), block.size()).gcount() > 0;) {
+    text.append(block.data(), in.gcount());
+  }
+  return text;
+}
+
+// Takes the next word. A limit that is off reads "max" or -1, and gives nothing.
+std::optional<std::size_t> take_number(std::string_view& text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  const std::string_view word = take_until(text, " \n");
+  std::size_t number = 0;
+  if (std::from_chars(word.data(), word.data() + word.size(), number).ec != std::errc()) return {};
+  return number;
+}
+
+// The number on the line that begins with `label`.
+std::optional<std::size_t> number_in(const std::string& file, std::string_view label = "") {
+  const std::string text = contents(file);
+  for (std::string_view rest = text; !rest.empty();) {
+    std::string_view line = take_until(rest, "\n");
+    if (!line.starts_with(label)) continue;
+    line.remove_prefix(label.size());
+    return take_number(line);
   }
   return std::nullopt;
 }
 
 // The folders of the process's control groups and their ancestors, each of which may set a limit.
-// Lines read "0::/path" in version 2, and "4:cpu,cpuacct:/path" in version 1.
-std::vector<fs::path> control_groups() {
-  std::vector<fs::path> folders;
-  std::ifstream in("/proc/self/cgroup");
-  for (std::string id, controllers, path;
-       std::getline(in, id, ':') && std::getline(in, controllers, ':') && std::getline(in, path);) {
-    folders.push_back(fs::path("/sys/fs/cgroup") / controllers);
-    for (const fs::path& part : fs::path(path).relative_path()) {
-      folders.push_back(folders.back() / part);
+// Lines read "0::/path" in version 2, and "4:cpu,cpuacct:/path" in version 1, where each controller
+// has a folder or a link of its own name. A container may see its own group as the top one.
+std::vector<std::string> control_groups(const std::string& root, std::string_view controller) {
+  std::vector<std::string> folders;
+  const std::string text = contents(root + "/proc/self/cgroup");
+  for (std::string_view rest = text; !rest.empty();) {
+    std::string_view line = take_until(rest, "\n");
+    take_until(line, ":");
+    std::string_view controllers = take_until(line, ":");
+    std::string folder = root + "/sys/fs/cgroup";
+    if (!controllers.empty()) {
+      bool is_listed = false;
+      while (!controllers.empty()) is_listed |= take_until(controllers, ",") == controller;
+      if (!is_listed) continue;
+      folder.append("/").append(controller);
     }
+    while (!line.empty()) folders.push_back(folder.append(take_until(line, "/")).append("/"));
   }
   return folders;
 }
@@ -57,38 +84,75 @@ std::size_t cores_by_affinity() {
   return std::thread::hardware_concurrency();
 }
 
+std::optional<std::size_t> cores_by_quota(const std::string& group) {
+  const std::string both = contents(group + "cpu.max");
+  std::string_view rest = both;
+  const auto quota = both.empty() ? number_in(group + "cpu.cfs_quota_us") : take_number(rest);
+  const auto period = both.empty() ? number_in(group + "cpu.cfs_period_us") : take_number(rest);
+  if (!quota || period.value_or(0) == 0) return std::nullopt;
+  return *quota / *period;
+}
+
+// A limit on memory, and how much of it is taken.
+struct Cap {
+  std::size_t limit = 0;
+  std::size_t used = 0;
+
+  std::size_t room() const { return limit - std::min(used, limit); }
+};
+
+std::vector<Cap> memory_caps(const std::string& root) {
+  const auto own = [&](std::string_view label) {
+    return number_in(root + "/proc/self/status", label).value_or(0) * 1024;
+  };
+  const std::size_t resident = own("VmRSS:");
+
+  Cap machine = {static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE),
+                 resident};
+  if (const auto kilobytes = number_in(root + "/proc/meminfo", "MemAvailable:")) {
+    machine.used = machine.limit - std::min(*kilobytes * 1024, machine.limit);
+  }
+  std::vector<Cap> caps = {machine};
+
+  // A group's cached files do not count: the system drops them when memory is wanted.
+  for (const std::string& group : control_groups(root, "memory")) {
+    const auto add = [&](const char* file, std::string_view label) {
+      if (const auto limit = number_in(group + file)) {
+        const std::size_t shared = number_in(group + "memory.stat", label).value_or(0);
+        caps.push_back({*limit, std::max(shared, resident)});
+      }
+    };
+    add("memory.max", "anon ");
+    add("memory.limit_in_bytes", "total_rss ");
+  }
+
+  // ulimit -v and -d count what is mapped, touched or not.
+  const auto add = [&](auto resource, std::string_view label) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+      caps.push_back({limit.rlim_cur, own(label)});
+    }
+  };
+  add(RLIMIT_AS, "VmSize:");
+  add(RLIMIT_DATA, "VmData:");
+  return caps;
+}
+
 }  // namespace
 
-std::size_t usable_cores() {
+std::size_t usable_cores(const char* root) {
   std::size_t cores = cores_by_affinity();
-  for (const fs::path& group : control_groups()) {
-    if (const auto limit = positive_numbers(group / "cpu.max", 2); !limit.empty()) {
-      cores = std::min(cores, limit[0] / limit[1]);
-    }
-    const auto quota = positive_numbers(group / "cpu.cfs_quota_us", 1);
-    const auto period = positive_numbers(group / "cpu.cfs_period_us", 1);
-    if (!quota.empty() && !period.empty()) cores = std::min(cores, quota[0] / period[0]);
+  for (const std::string& group : control_groups(root, "cpu")) {
+    cores = std::min(cores, cores_by_quota(group).value_or(cores));
   }
   return std::max<std::size_t>(cores, 1);
 }
 
-std::size_t memory_limit() {
-  std::size_t bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (const fs::path& group : control_groups()) {
-    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
-      for (const std::size_t limit : positive_numbers(group / name, 1)) {
-        bytes = std::min(bytes, limit);
-      }
-    }
-  }
-  return bytes;
+std::size_t memory_limit(const char* root) {
+  return std::ranges::min(memory_caps(root), {}, &Cap::limit).limit;
 }
 
-std::size_t available_memory() {
-  const std::size_t limit = memory_limit();
-  const std::size_t own = labelled_bytes("/proc/self/status", "VmRSS:").value_or(0);
-  return std::min(limit - std::min(own, limit),
-                  labelled_bytes("/proc/meminfo", "MemAvailable:").value_or(limit));
+std::size_t available_memory(const char* root) {
+  return std::ranges::min(memory_caps(root), {}, &Cap::room).room();
 }
 
 }  // namespace kvfork
