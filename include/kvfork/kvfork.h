@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kvfork/branches.h"
+#include "kvfork/device.h"
 #include "kvfork/error.h"
 #include "kvfork/generation.h"
 #include "kvfork/model.h"

@@ -20,6 +20,7 @@ namespace kvfork {
 struct ModelOptions {
   // "float32", "bfloat16", "int8", or "auto", which follows the checkpoint and never quantises.
   std::string dtype = "auto";
+  // "cpu", "cuda", "cuda:1", or "auto": the first GPU that can run the model, or else "cpu".
   std::string device = "auto";
   // Unset: the cores that this process may use.
   std::optional<std::size_t> threads;

@@ -9,12 +9,12 @@
 #include <exception>
 #include <mutex>
 #include <optional>
-#include <system_error>
 #include <thread>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "base/allocation.h"
 #include "base/processor.h"
 
 namespace kvfork {
@@ -77,8 +77,8 @@ class ThreadPool::Crew {
       for (std::size_t thread = 1; thread < threads; ++thread) {
         workers_.emplace_back([this, thread] { serve(thread); });
       }
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-      // The system allows no more threads. Fewer give the same results.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The system allows no more threads, or no memory for one. Fewer give the same results.
     }
   }
 
@@ -139,6 +139,7 @@ class ThreadPool::Crew {
   }
 
   void serve(std::size_t thread) {
+    prepare_to_throw();
     const FloatMode mode;
     while (await_work()) work(thread);
   }

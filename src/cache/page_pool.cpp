@@ -5,11 +5,8 @@
 
 namespace kvfork {
 
-std::optional<PageId> PagePool::take() {
-  if (free_.empty()) {
-    if (touched_ == capacity_) return std::nullopt;
-    return static_cast<PageId>(touched_++);
-  }
+PageId PagePool::take() noexcept {
+  if (free_.empty()) return static_cast<PageId>(touched_++);
   const PageId page = free_.back();
   free_.pop_back();
   return page;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <vector>
 
 #include "base/page.h"
@@ -11,13 +10,15 @@ namespace kvfork {
 // Hands out page ids. It reuses a page before it touches a new one, so memory is taken as needed.
 class PagePool {
  public:
-  explicit PagePool(std::size_t capacity) : capacity_(capacity) {}
+  explicit PagePool(std::size_t capacity) : capacity_(capacity) { free_.reserve(capacity); }
 
   std::size_t capacity() const { return capacity_; }
   std::size_t used() const { return touched_ - free_.size(); }
+  bool is_empty() const { return used() == capacity_; }
 
-  std::optional<PageId> take();
-  void give_back(PageId page) { free_.push_back(page); }
+  // It must not be empty.
+  PageId take() noexcept;
+  void give_back(PageId page) noexcept { free_.push_back(page); }
 
   // The pages that were once used and now are not, ascending.
   std::vector<PageId> idle();

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/allocation.h"
+
 namespace kvfork {
 
-void Lease::reset() {
+void Lease::reset() noexcept {
   while (length_ > 0) tree_->pop(*this);
 }
 
@@ -54,11 +56,11 @@ PrefixTree::Extent PrefixTree::last_extent(const Lease& lease) {
 }
 
 void PrefixTree::push(Lease& lease, Extent extent) {
+  lease.pages_.push_back(extent.first->page);
   pin(extent);
   lease.tree_ = this;
   lease.last_ = extent.first;
   lease.length_ += extent.second;
-  lease.pages_.push_back(extent.first->page);
 }
 
 void PrefixTree::pop(Lease& lease) {
@@ -104,6 +106,9 @@ PrefixTree::Claim PrefixTree::claim(Lease& lease, std::span<const Token> tokens,
                                     std::size_t count) {
   Claim claim;
   while (claim.count < count) {
+    make_room(claims_);
+    make_room(copy_sources_);
+    make_room(lease.pages_);
     Node* const node = writable_node(lease, claim);
     if (node == nullptr) break;
     const std::size_t slot = lease.length_ % kPageTokens;
@@ -136,17 +141,17 @@ PrefixTree::Node* PrefixTree::writable_node(Lease& lease, Claim& claim) {
 }
 
 PrefixTree::Node* PrefixTree::add_child(Node& parent) {
-  std::optional<PageId> page = pool_.take();
-  if (!page && !idle_.empty()) {
+  if (pool_.is_empty()) {
+    if (idle_.empty()) return nullptr;
     erase(idle_.front());
-    page = pool_.take();
   }
-  if (!page) return nullptr;
-  Node& node = idle_.emplace_back();
-  node.self = std::prev(idle_.end());
-  node.parent = &parent;
-  node.page = *page;
+  std::list<Node> made(1);
+  Node& node = made.front();
   node.among_siblings = parent.children.insert(&node);
+  node.self = made.begin();
+  node.parent = &parent;
+  node.page = pool_.take();
+  idle_.splice(idle_.end(), made);
   return &node;
 }
 
@@ -167,7 +172,7 @@ bool PrefixTree::ends_in_claim(const Lease& lease) const {
   return lease.length_ % kPageTokens != 0 && lease.last_->is_claimed;
 }
 
-void PrefixTree::commit() {
+void PrefixTree::release_copy_sources() {
   for (const Extent& source : copy_sources_) {
     unpin(source);
     // If its ancestors went idle before it, they must follow it again.
@@ -177,14 +182,21 @@ void PrefixTree::commit() {
     }
   }
   copy_sources_.clear();
+}
+
+void PrefixTree::commit() noexcept {
+  release_copy_sources();
   for (const Extent& claim : claims_) claim.first->is_claimed = false;
   claims_.clear();
 }
 
-void PrefixTree::roll_back() {
-  const std::vector<Extent> latest_first(claims_.rbegin(), claims_.rend());
-  commit();
-  for (const auto& [node, size] : latest_first) shrink(*node, size);
+void PrefixTree::roll_back() noexcept {
+  release_copy_sources();
+  for (; !claims_.empty(); claims_.pop_back()) {
+    const auto [node, size] = claims_.back();
+    node->is_claimed = false;
+    shrink(*node, size);
+  }
 }
 
 void PrefixTree::shrink(Node& node, std::size_t size) {
@@ -195,7 +207,7 @@ void PrefixTree::shrink(Node& node, std::size_t size) {
   }
 }
 
-void PrefixTree::retreat(Lease& lease, std::size_t length) {
+void PrefixTree::retreat(Lease& lease, std::size_t length) noexcept {
   while (lease.length_ > length) {
     Node& node = *lease.last_;
     pop(lease);
@@ -204,10 +216,9 @@ void PrefixTree::retreat(Lease& lease, std::size_t length) {
   }
 }
 
-std::vector<PageId> PrefixTree::clear() {
+void PrefixTree::clear() noexcept {
   while (!idle_.empty()) erase(idle_.front());
   for (Node& node : leased_) shrink(node, node.pinned_size());
-  return pool_.idle();
 }
 
 }  // namespace kvfork

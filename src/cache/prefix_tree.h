@@ -3,6 +3,9 @@
 // A radix tree with one page a node. Only full nodes have children. Two sequences that part within
 // a page are siblings with a common start: one went on in place, and the other in a copy.
 // Each partition has a root of its own: partitions compete for pages, and share none.
+//
+// If follow() or claim() fails to allocate, the lease keeps what it got, and the step can be rolled
+// back.
 #pragma once
 
 #include <array>
@@ -41,7 +44,7 @@ class PrefixTree {
 
     std::size_t length() const { return length_; }
     std::span<const PageId> pages() const { return pages_; }
-    void reset();
+    void reset() noexcept;
 
    private:
     friend class PrefixTree;
@@ -74,14 +77,16 @@ class PrefixTree {
   // Whether the lease ends within a page that this step is filling.
   bool ends_in_claim(const Lease& lease) const;
   // Ends a step whose claims were filled.
-  void commit();
+  void commit() noexcept;
   // Ends one whose claims were not. No lease may still cover any of them.
-  void roll_back();
+  void roll_back() noexcept;
 
   // Shortens a lease, and drops what it gives up unless another needs that. Between steps only.
-  void retreat(Lease& lease, std::size_t length);
-  // Drops every token that no lease covers, and returns the idle pages. Between steps only.
-  std::vector<PageId> clear();
+  void retreat(Lease& lease, std::size_t length) noexcept;
+  // Drops every token that no lease covers. Between steps only.
+  void clear() noexcept;
+  // Those that were once used and now are not, ascending.
+  std::vector<PageId> idle_pages() { return pool_.idle(); }
 
   std::size_t capacity() const { return pool_.capacity(); }
   std::size_t used_pages() const { return pool_.used(); }
@@ -131,6 +136,7 @@ class PrefixTree {
   static void rewrite(Node& node, std::span<const Token> tokens);
   void shrink(Node& node, std::size_t size);
   void erase(Node& node);
+  void release_copy_sources();
 
   PagePool pool_;
   std::unordered_map<std::size_t, Node> roots_;  // By partition.

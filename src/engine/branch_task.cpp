@@ -5,8 +5,8 @@
 
 #include "base/machine.h"
 #include "base/text.h"
+#include "engine/checks.h"
 #include "engine/prompt.h"
-#include "engine/row_errors.h"
 #include "kvfork/error.h"
 #include "sampler/settings.h"
 
@@ -106,8 +106,9 @@ void BranchTask::add_probe(std::size_t index, Batch& batch) {
                            .pages = lease.pages(),
                            .loose_hidden = hidden});
   for (std::size_t i = 0; i < own.size(); ++i) {
-    if (i > 0)
+    if (i > 0) {
       batch.head_rows.push_back({HeadRow::InBatch{batch.rows() - 1}, {.chosen = {&own[i], 1}}});
+    }
     batch.inputs.emplace_back(own[i]);
   }
 }

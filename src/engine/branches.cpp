@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <functional>
+#include <new>
 #include <numeric>
 #include <utility>
 
+#include "base/allocation.h"
 #include "base/text.h"
 #include "engine/branch_task.h"
+#include "engine/checks.h"
 #include "kvfork/error.h"
 #include "sampler/settings.h"
 
@@ -30,13 +33,12 @@ class Projection {
   }
 
   // Returns the width of a row of `out`.
-  std::size_t check_output(Tokens tokens, std::span<float> out) const {
+  std::size_t checked_width(Tokens tokens, std::span<float> out) const {
     const std::size_t vocab_size = state_.engine->info().vocab_size;
     if (tokens) check_token_ids(*tokens, vocab_size, "tokens");
     const std::size_t width = tokens ? tokens->size() : vocab_size;
-    if (out.size() == rows_.size() * width) return width;
-    throw InputError(concat("The output has room for ", out.size(), " numbers, and needs ",
-                            rows_.size() * width, "."));
+    check_output(out, rows_.size() * width);
+    return width;
   }
 
   // The head has only `columns`, if they are given. Both functions get an index into the rows.
@@ -44,6 +46,7 @@ class Projection {
            const std::function<void(std::size_t, const Reduced&)>& take) const {
     constexpr std::size_t kChunkRows = 288;
     const std::size_t width = state_.engine->info().hidden_size;
+    const auto keeps_backend = state_.engine->keep_model();  // It must outlive `selected`.
     std::unique_ptr<const Matrix> selected;
     std::vector<HeadRow> chunk;
     std::vector<Reduced> answers;
@@ -85,19 +88,21 @@ std::span<const float> Branches::hidden() const {
 }
 
 void Branches::next_logits(std::span<const std::size_t> rows, Tokens tokens, std::span<float> out,
-                           const Watcher& watcher) const {
+                           const Watcher& watcher) const try {
   const Projection projection(*state_, rows, watcher);
-  const std::size_t width = projection.check_output(tokens, out);
+  const std::size_t width = projection.checked_width(tokens, out);
   if (width == 0) return;
   projection.run(
       tokens, [&](std::size_t i) { return Reduction{.all_logits = out.subspan(i * width, width)}; },
       nullptr);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
 void Branches::next_logprobs(std::span<const std::size_t> rows, Tokens tokens, std::span<float> out,
-                             const Watcher& watcher) const {
+                             const Watcher& watcher) const try {
   const Projection projection(*state_, rows, watcher);
-  const std::size_t width = projection.check_output(tokens, out);
+  const std::size_t width = projection.checked_width(tokens, out);
   if (width == 0) return;
   const auto row = [&](std::size_t i) { return out.subspan(i * width, width); };
   projection.run(
@@ -109,9 +114,11 @@ void Branches::next_logprobs(std::span<const std::size_t> rows, Tokens tokens, s
         std::ranges::copy(answer.chosen_logits, row(i).begin());
         for (float& score : row(i)) score = answer.normaliser.logprob(score);
       });
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
-std::vector<TokenLogprob> Branches::next_top(std::size_t count, const Watcher& watcher) const {
+std::vector<TokenLogprob> Branches::next_top(std::size_t count, const Watcher& watcher) const try {
   check_top_count(count, state_->engine->info().vocab_size, "The number of likeliest tokens");
   std::vector<TokenLogprob> top(size() * count);
   std::vector<std::size_t> rows(count > 0 ? size() : 0);
@@ -123,6 +130,8 @@ std::vector<TokenLogprob> Branches::next_top(std::size_t count, const Watcher& w
             std::ranges::copy(answer.top, &top[i * count]);
           });
   return top;
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
 }  // namespace kvfork

@@ -1,10 +1,10 @@
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <chrono>
 #include <limits>
 #include <utility>
 
+#include "engine/submission.h"
 #include "kvfork/error.h"
 
 namespace kvfork {
@@ -36,32 +36,36 @@ Engine::Engine(const Engine& other, const std::string& partition) : core_(other.
   partition_ = core_->partitions.try_emplace(partition, core_->partitions.size() + 1).first->second;
 }
 
-void Engine::run(const std::shared_ptr<Call>& call, const Watcher& watcher) {
-  loop().submit(call);
-  try {
-    for (bool is_over = false; !is_over;) {
-      auto lock = loop().lock();
-      is_over = loop().wait_for(lock, kWatchInterval, [&] { return call->unfinished == 0; });
-      const Progress progress = call->progress;
-      lock.unlock();
-      if (watcher) watcher(progress);
-    }
-  } catch (...) {
-    cancel(call);
-    throw;
+std::shared_ptr<Call> Engine::run(Tasks tasks, const Watcher& watcher) {
+  const Submission submission(loop(), std::move(tasks));
+  const Call& call = *submission.call();
+  for (bool is_over = false; !is_over;) {
+    auto lock = loop().lock();
+    is_over = loop().wait_for(lock, kWatchInterval, [&] { return call.unfinished == 0; });
+    const Progress progress = call.progress;
+    lock.unlock();
+    if (watcher) watcher(progress);
   }
+  return submission.call();
 }
 
-void Engine::cancel(const std::shared_ptr<Call>& call) {
-  loop().post([call](Runner& runner) {
-    for (const auto& task : call->tasks) runner.cancel(*task);
-  });
+std::shared_ptr<Call> Engine::run(std::unique_ptr<Task> task, const Watcher& watcher) {
+  Tasks tasks;
+  tasks.push_back(std::move(task));
+  std::shared_ptr<Call> call = run(std::move(tasks), watcher);
+  if (call->tasks.front()->error) std::rethrow_exception(call->tasks.front()->error);
+  return call;
+}
+
+std::shared_ptr<const LoadedModel> Engine::keep_model() const {
+  std::shared_ptr<const LoadedModel> model = core_->model.lock();
+  loop().check_open();
+  return model;
 }
 
 void Engine::export_states(std::span<const PageId> pages, std::size_t first, std::size_t count,
                            TokenStates& out) const {
-  const std::shared_ptr<const LoadedModel> model = core_->model.lock();
-  loop().check_open();
+  const std::shared_ptr<const LoadedModel> model = keep_model();
   out.resize(provenance().shape, count);
   for (std::size_t at = 0; at < count;) {
     const std::size_t slot = (first + at) % kPageTokens;

@@ -8,7 +8,6 @@
 #include <span>
 #include <string>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include "engine/step_loop.h"
@@ -37,10 +36,13 @@ class Engine {
   std::size_t partition() const { return partition_; }                  // 0 is the model's own.
   const std::shared_ptr<PrefixStore>& store() const { return store_; }  // Null if there is none.
 
-  // Submits the call and waits for its end. If the watcher throws, the call is cancelled.
-  void run(const std::shared_ptr<Call>& call, const Watcher& watcher);
-  void cancel(const std::shared_ptr<Call>& call);
+  // Runs the rows as one call, and returns it once it is over. A watcher that throws cancels it.
+  std::shared_ptr<Call> run(Tasks tasks, const Watcher& watcher);
+  // The same for a call of one row, whose error it throws.
+  std::shared_ptr<Call> run(std::unique_ptr<Task> task, const Watcher& watcher);
 
+  // Puts off the freeing of the weights and the cache. Throws once the model is closed.
+  std::shared_ptr<const LoadedModel> keep_model() const;
   // Reads held slots on the calling thread, beside whatever steps are running.
   void export_states(std::span<const PageId> pages, std::size_t first, std::size_t count,
                      TokenStates& out) const;
@@ -72,26 +74,6 @@ class Engine {
   std::shared_ptr<Core> core_;
   std::size_t partition_ = 0;
   std::shared_ptr<PrefixStore> store_;
-};
-
-// Keeps a lease in the runner for as long as it lives.
-class Hold {
- public:
-  explicit Hold(std::shared_ptr<Engine> engine)
-      : engine_(std::move(engine)), id_(engine_->new_hold_id()) {}
-  Hold(const Hold&) = delete;
-  Hold& operator=(const Hold&) = delete;
-  ~Hold() {
-    engine_->loop().post([id = id_](Runner& runner) { runner.release(id); });
-  }
-
-  std::uint64_t id() const { return id_; }
-
-  std::vector<PageId> pages;
-
- private:
-  std::shared_ptr<Engine> engine_;
-  std::uint64_t id_;
 };
 
 }  // namespace kvfork

@@ -1,119 +1,101 @@
 #include "engine/generation_stream.h"
 
-#include <algorithm>
-#include <iterator>
-#include <random>
+#include <new>
 #include <utility>
+#include <vector>
 
+#include "base/allocation.h"
 #include "base/text.h"
 #include "engine/generation_task.h"
-#include "engine/row_errors.h"
-#include "sampler/keyed_random.h"
+#include "kvfork/error.h"
 
 namespace kvfork {
 namespace {
+
+GenerationTask& generating(Task* task) { return static_cast<GenerationTask&>(*task); }
 
 GenerationTask& task_at(const Call& call, std::size_t row) {
   if (row >= call.tasks.size()) {
     throw InputError(
         concat("There is no row ", row, ": the stream has ", call.tasks.size(), " rows."));
   }
-  return static_cast<GenerationTask&>(*call.tasks[row]);
+  return generating(call.tasks[row].get());
+}
+
+Command resuming(const Submission& submission, std::vector<Task*> tasks) {
+  if (tasks.empty()) return {};
+  return Command([owner = submission.call(), tasks = std::move(tasks)](Runner& runner) {
+    for (Task* task : tasks) runner.roster().resume(*task);
+  });
 }
 
 }  // namespace
-
-GenerationStream::State::State(std::shared_ptr<Engine> owner,
-                               const std::vector<GenerationRequest>& requests)
-    : engine(std::move(owner)), call(std::make_shared<Call>()) {
-  std::random_device entropy;
-  const std::uint64_t seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
-  for_each_row(requests.size(), [&](std::size_t row) {
-    call->tasks.push_back(
-        std::make_unique<GenerationTask>(*engine, requests[row], row, extend_key(seed, row)));
-  });
-  engine->loop().submit(call);
-}
-
-GenerationStream::State::~State() { engine->cancel(call); }
 
 GenerationStream::GenerationStream(std::unique_ptr<State> state) : state_(std::move(state)) {}
 GenerationStream::GenerationStream(GenerationStream&&) noexcept = default;
 GenerationStream& GenerationStream::operator=(GenerationStream&&) noexcept = default;
 GenerationStream::~GenerationStream() = default;
 
-std::vector<Generation> GenerationStream::poll(std::chrono::milliseconds timeout) {
-  StepLoop& loop = state_->engine->loop();
-  Call& call = *state_->call;
-  std::vector<Generation> parts;
+std::vector<Generation> GenerationStream::poll(std::chrono::milliseconds timeout) try {
+  Call& call = state_->call();
+  auto lock = state_->loop().lock();
+  state_->loop().wait_for(lock, timeout,
+                          [&] { return !call.news.empty() || call.unfinished == 0; });
+
+  // All that allocates comes first, so that a poll that fails loses nothing.
   std::vector<Task*> parked;
-  {
-    auto lock = loop.lock();
-    loop.wait_for(lock, timeout, [&] { return !call.news.empty() || call.unfinished == 0; });
-    for (Task* task : std::exchange(call.news, {})) {
-      auto& row = static_cast<GenerationTask&>(*task);
-      if (row.is_far_ahead()) parked.push_back(task);
-      parts.push_back(row.take_unread());
-    }
+  for (Task* task : call.news) {
+    if (generating(task).is_far_ahead()) parked.push_back(task);
   }
-  if (!parked.empty()) {
-    loop.post([owner = state_->call, parked = std::move(parked)](Runner& runner) {
-      for (Task* task : parked) runner.resume(*task);
-    });
-  }
+  Command resume = resuming(state_->submission, std::move(parked));
+  std::vector<Generation> parts;
+  parts.reserve(call.news.size());
+
+  for (Task* task : call.news) parts.push_back(generating(task).take_unread());
+  call.news.clear();
+  lock.unlock();
+  state_->loop().post(std::move(resume));
   return parts;
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
 bool GenerationStream::done() const {
-  const auto lock = state_->engine->loop().lock();
-  return state_->call->unfinished == 0 && state_->call->news.empty();
+  const auto lock = state_->loop().lock();
+  return state_->call().unfinished == 0 && state_->call().news.empty();
 }
 
 Progress GenerationStream::progress() const {
-  const auto lock = state_->engine->loop().lock();
-  return state_->call->progress;
+  const auto lock = state_->loop().lock();
+  return state_->call().progress;
 }
 
 std::size_t GenerationStream::generated_tokens() const {
-  const auto lock = state_->engine->loop().lock();
-  return state_->call->generated_tokens;
+  const auto lock = state_->loop().lock();
+  return state_->call().generated_tokens;
 }
 
-void GenerationStream::guide(std::size_t row, TokenMask mask) {
-  StepLoop& loop = state_->engine->loop();
-  GenerationTask& task = task_at(*state_->call, row);
+void GenerationStream::guide(std::size_t row, TokenMask mask) try {
+  GenerationTask& task = task_at(state_->call(), row);
+  Command resume = resuming(state_->submission, {&task});
   {
-    const auto lock = loop.lock();
+    const auto lock = state_->loop().lock();
     task.guide(std::move(mask));
   }
-  loop.post([owner = state_->call, &task](Runner& runner) { runner.resume(task); });
+  state_->loop().post(std::move(resume));
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
-void GenerationStream::cancel(std::size_t row) {
-  Task& task = task_at(*state_->call, row);
-  state_->engine->loop().post(
-      [owner = state_->call, &task](Runner& runner) { runner.cancel(task); });
+void GenerationStream::cancel(std::size_t row) try {
+  Task& task = task_at(state_->call(), row);
+  state_->loop().post(Command([owner = state_->submission.call(), &task](Runner& runner) {
+    runner.roster().cancel(task);
+  }));
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
-void GenerationStream::cancel() { state_->engine->cancel(state_->call); }
-
-std::vector<Generation> collect(GenerationStream& stream, std::size_t rows,
-                                const Watcher& watcher) {
-  std::vector<Generation> results(rows);
-  while (!stream.done()) {
-    for (Generation& part : stream.poll(kWatchInterval)) {
-      if (part.error) rethrow_for_row(part.error, part.row, rows);
-      Generation& whole = results[part.row];
-      whole.row = part.row;
-      std::ranges::copy(part.tokens, std::back_inserter(whole.tokens));
-      std::ranges::copy(part.logprobs, std::back_inserter(whole.logprobs));
-      std::ranges::move(part.top_logprobs, std::back_inserter(whole.top_logprobs));
-      whole.cached_tokens = part.cached_tokens;
-      whole.finish_reason = part.finish_reason;
-    }
-    if (watcher) watcher(stream.progress());
-  }
-  return results;
-}
+void GenerationStream::cancel() { state_->submission.cancel(); }
 
 }  // namespace kvfork

@@ -1,25 +1,24 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <utility>
 
 #include "engine/engine.h"
+#include "engine/submission.h"
 #include "kvfork/generation.h"
 
 namespace kvfork {
 
 struct GenerationStream::State {
-  // Checks every row, then starts them all.
-  State(std::shared_ptr<Engine> owner, const std::vector<GenerationRequest>& requests);
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State();
+  // The tasks are GenerationTasks.
+  State(std::shared_ptr<Engine> owner, Tasks tasks)
+      : engine(std::move(owner)), submission(engine->loop(), std::move(tasks)) {}
+
+  StepLoop& loop() const { return engine->loop(); }
+  Call& call() const { return *submission.call(); }
 
   std::shared_ptr<Engine> engine;
-  std::shared_ptr<Call> call;
+  Submission submission;
 };
-
-// Polls the stream to its end and joins each row's parts. Throws the first error that it meets.
-std::vector<Generation> collect(GenerationStream& stream, std::size_t rows, const Watcher& watcher);
 
 }  // namespace kvfork

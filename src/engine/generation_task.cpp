@@ -4,6 +4,8 @@
 #include <iterator>
 #include <utility>
 
+#include "base/allocation.h"
+#include "engine/checks.h"
 #include "kvfork/error.h"
 #include "sampler/settings.h"
 
@@ -13,46 +15,57 @@ namespace {
 // A row with this many unread tokens gives up its place and its pages until it is read.
 constexpr std::size_t kMaxUnreadTokens = 256;
 
-Decoder make_decoder(const ModelInfo& info, const GenerationRequest& request,
-                     const CheckedPrompt& prompt, std::uint64_t fresh_seed) {
-  prompt.check_predicts(prompt.size());
-  prompt.check_fits(prompt.size());
+Decoder make_decoder(const CheckedPrompt& prompt, const GenerationRequest& request,
+                     std::uint64_t fresh_seed) {
   const Sampling& sampling = request.sampling;
-  check_sampling(sampling, info.vocab_size);
-  check_top_count(request.top_logprobs, info.vocab_size, "top_logprobs");
   const std::uint64_t key = sampling.temperature == 0
                                 ? 0
                                 : draw_key(sampling.seed.value_or(fresh_seed), sampling.sample,
                                            prompt.stem(), prompt.tokens());
-  return {request, info.end_tokens, info.context_length - prompt.size(), key};
+  return {request, prompt.info().end_tokens, prompt.info().context_length - prompt.size(), key};
 }
 
-template <typename T>
-void move_to_end(std::vector<T>& from, std::vector<T>& to) {
-  std::ranges::move(from, std::back_inserter(to));
-  from.clear();
+// So that a failed allocation never leaves a token without its log-probabilities.
+void make_room_for_draws(Generation& output, std::size_t count, bool with_top_logprobs) {
+  make_room(output.tokens, count);
+  make_room(output.logprobs, count);
+  if (with_top_logprobs) make_room(output.top_logprobs, count);
+}
+
+void append(Generation part, Generation& output) {
+  make_room_for_draws(output, part.tokens.size(), !part.top_logprobs.empty());
+  std::ranges::copy(part.tokens, std::back_inserter(output.tokens));
+  std::ranges::copy(part.logprobs, std::back_inserter(output.logprobs));
+  std::ranges::move(part.top_logprobs, std::back_inserter(output.top_logprobs));
 }
 
 }  // namespace
 
-GenerationTask::GenerationTask(Engine& engine, const GenerationRequest& request, std::size_t row,
-                               std::uint64_t fresh_seed)
-    : GenerationTask(engine, request, row, fresh_seed, CheckedPrompt(engine, request.prompt)) {}
+CheckedPrompt check_request(Engine& engine, const GenerationRequest& request) {
+  CheckedPrompt prompt(engine, request.prompt);
+  prompt.check_predicts(prompt.size());
+  prompt.check_fits(prompt.size());
+  const std::size_t vocab_size = engine.info().vocab_size;
+  check_sampling(request.sampling, vocab_size);
+  check_top_count(request.top_logprobs, vocab_size, "top_logprobs");
+  if (request.mask) MaskSlot::check(request.mask, vocab_size);
+  return prompt;
+}
 
-GenerationTask::GenerationTask(Engine& engine, const GenerationRequest& request, std::size_t row,
-                               std::uint64_t fresh_seed, const CheckedPrompt& prompt)
-    : decoder_(make_decoder(engine.info(), request, prompt, fresh_seed)),
+GenerationTask::GenerationTask(const CheckedPrompt& prompt, const GenerationRequest& request,
+                               std::size_t row, std::uint64_t fresh_seed)
+    : decoder_(make_decoder(prompt, request, fresh_seed)),
       sure_(prompt.size()),
       in_parts_(request.in_parts || request.mask) {
   prompt.start(*this, prompt.size());
   if (request.mask) {
-    masks_.emplace(engine.info().vocab_size, request.mask);
+    masks_.emplace(prompt.info().vocab_size, request.mask);
   } else if (request.draft) {
     drafter_.emplace();
   }
   unread_.row = row;
-  fresh_.finish_reason = decoder_.ending({});
-  if (fresh_.finish_reason) return;
+  ending_ = decoder_.ending({});
+  if (ending_) return;
   reach += decoder_.max_output() - 1;  // The last token is drawn but never run.
   probes = {{.anchor = static_cast<std::uint32_t>(sure_), .reads = 1}};
 }
@@ -80,9 +93,10 @@ void GenerationTask::take_probe(std::size_t /*index*/, std::span<const Reduced> 
   if (masks_) masks_->use_up();
   const Reduced& answer = answers.front();
   check_answer(answer);
+  make_room_for_draws(fresh_, 1, !answer.top.empty());
+  if (!answer.top.empty()) fresh_.top_logprobs.push_back(answer.top);
   fresh_.tokens.push_back(answer.drawn.token);
   fresh_.logprobs.push_back(answer.drawn.logprob);
-  if (!answer.top.empty()) fresh_.top_logprobs.push_back(answer.top);
 
   const bool was_guessed = sure_ < tokens.size() && tokens[sure_] == answer.drawn.token;
   if (was_guessed) {
@@ -91,8 +105,8 @@ void GenerationTask::take_probe(std::size_t /*index*/, std::span<const Reduced> 
     tokens.resize(sure_);
     tokens.push_back(answer.drawn.token);
   }
-  fresh_.finish_reason = decoder_.ending(output(++sure_));
-  is_off_the_guess_ = !was_guessed || fresh_.finish_reason;
+  ending_ = decoder_.ending(output(++sure_));
+  is_off_the_guess_ = !was_guessed || ending_;
 }
 
 std::size_t GenerationTask::draft(std::size_t limit) {
@@ -104,7 +118,7 @@ std::size_t GenerationTask::draft(std::size_t limit) {
   return guessed_ = tokens.size() - sure_;
 }
 
-std::size_t GenerationTask::settle(PrefixTree& tree) {
+std::size_t GenerationTask::settle(PrefixTree& tree) noexcept {
   if (is_blocked) next_probe = 0;
   const bool has_drawn = next_probe > 0;
   if (std::exchange(guessed_, 0) == 0 && !has_drawn) return 0;
@@ -113,9 +127,8 @@ std::size_t GenerationTask::settle(PrefixTree& tree) {
   // The slot of the last token may hold a wrong guess, and is computed in the next step.
   const std::size_t valid = has_drawn ? sure_ - 1 : sure_;
   tree.retreat(lease, std::min(lease.length(), valid));
-  tokens.resize(fresh_.finish_reason ? lease.length() : sure_);
-  probes.assign(fresh_.finish_reason ? 0 : 1,
-                {.anchor = static_cast<std::uint32_t>(sure_), .reads = 1});
+  tokens.resize(ending_ ? lease.length() : sure_);
+  probes.assign(ending_ ? 0 : 1, {.anchor = static_cast<std::uint32_t>(sure_), .reads = 1});
   next_probe = 0;
   is_off_the_guess_ = false;
   return std::exchange(accepted_, 0);
@@ -123,16 +136,15 @@ std::size_t GenerationTask::settle(PrefixTree& tree) {
 
 bool GenerationTask::publish() {
   if (fresh_.tokens.empty() && !has_ended) return false;
-  owner->generated_tokens += fresh_.tokens.size();
-  move_to_end(fresh_.tokens, unread_.tokens);
-  move_to_end(fresh_.logprobs, unread_.logprobs);
-  move_to_end(fresh_.top_logprobs, unread_.top_logprobs);
+  const std::size_t drawn = fresh_.tokens.size();
+  append(std::exchange(fresh_, {}), unread_);
+  owner->generated_tokens += drawn;
   unread_.cached_tokens = cached_tokens;
   if (has_ended) {
     unread_.error = error;
     unread_.finish_reason = error           ? FinishReason::kError
                             : was_cancelled ? FinishReason::kCancelled
-                                            : fresh_.finish_reason;
+                                            : ending_;
   }
   if (!in_parts_ && !has_ended) return false;
   if (!std::exchange(is_in_news_, true)) owner->news.push_back(this);
@@ -141,7 +153,7 @@ bool GenerationTask::publish() {
 
 bool GenerationTask::is_far_ahead() const { return unread_.tokens.size() >= kMaxUnreadTokens; }
 
-Generation GenerationTask::take_unread() {
+Generation GenerationTask::take_unread() noexcept {
   is_in_news_ = false;
   if (masks_ && !unread_.tokens.empty()) masks_->open();
   return std::exchange(unread_, {.row = unread_.row});

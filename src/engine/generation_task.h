@@ -13,6 +13,9 @@
 
 namespace kvfork {
 
+// Throws if the request is wrong.
+CheckedPrompt check_request(Engine& engine, const GenerationRequest& request);
+
 // A row that draws a token after its last one, and after each token that it has guessed. A guess
 // counts only if it equals the draw before it, so drafting cannot change the output.
 //
@@ -20,8 +23,8 @@ namespace kvfork {
 // not, it drops the draw, and is blocked with its last token computed.
 class GenerationTask final : public Task {
  public:
-  // Throws if the request is wrong. `fresh_seed` serves if it has none.
-  GenerationTask(Engine& engine, const GenerationRequest& request, std::size_t row,
+  // `fresh_seed` serves if the request has none.
+  GenerationTask(const CheckedPrompt& prompt, const GenerationRequest& request, std::size_t row,
                  std::uint64_t fresh_seed);
 
   void add_probe(std::size_t index, Batch& batch) override;
@@ -29,18 +32,15 @@ class GenerationTask final : public Task {
   void take_probe(std::size_t index, std::span<const Reduced> answers) override;
   std::size_t draft(std::size_t limit) override;
   void stop_drafting() override { drafter_.reset(); }
-  std::size_t settle(PrefixTree& tree) override;
+  std::size_t settle(PrefixTree& tree) noexcept override;
   bool publish() override;
 
   // Under the loop's mutex.
   bool is_far_ahead() const;
-  Generation take_unread();
+  Generation take_unread() noexcept;
   void guide(TokenMask mask);
 
  private:
-  GenerationTask(Engine& engine, const GenerationRequest& request, std::size_t row,
-                 std::uint64_t fresh_seed, const CheckedPrompt& prompt);
-
   // The output as it is in a sequence of this length.
   std::span<const Token> output(std::size_t length) const;
 
@@ -50,12 +50,13 @@ class GenerationTask final : public Task {
   std::size_t guessed_ = 0;
   std::size_t accepted_ = 0;
   bool is_off_the_guess_ = false;  // The step's remaining answers follow a wrong token.
+  std::optional<FinishReason> ending_;
 
   std::optional<MaskSlot> masks_;  // Set if the row is guided.
   std::size_t head_row_ = 0;       // Its last in this step's batch.
   bool in_parts_;
 
-  Generation fresh_;   // Since the last publish().
+  Generation fresh_;   // What it has drawn since the last publish().
   Generation unread_;  // Guarded by the loop's mutex, as is the next.
   bool is_in_news_ = false;
 };

@@ -8,16 +8,20 @@
 
 namespace kvfork {
 
-MaskSlot::MaskSlot(std::size_t vocab_size, TokenMask first)
-    : words_(ceil_div(vocab_size, std::size_t{32})) {
+void MaskSlot::check(const TokenMask& mask, std::size_t vocab_size) {
+  const std::size_t needed = ceil_div(vocab_size, 32);
+  if (const std::size_t words = mask ? mask->size() : 0; words != needed) {
+    throw InputError(concat("The mask has ", words, " words, and the vocabulary needs ", needed,
+                            ". Give one bit for each token."));
+  }
+}
+
+MaskSlot::MaskSlot(std::size_t vocab_size, TokenMask first) : vocab_size_(vocab_size) {
   put(std::move(first));
 }
 
 void MaskSlot::put(TokenMask mask) {
-  if (const std::size_t words = mask ? mask->size() : 0; words != words_) {
-    throw InputError(concat("The mask has ", words, " words, and the vocabulary needs ", words_,
-                            ". Give one bit for each token."));
-  }
+  check(mask, vocab_size_);
   if (!std::exchange(is_open_, false)) {
     throw InputError("The row has its mask already. Poll its next token first.");
   }

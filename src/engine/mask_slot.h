@@ -13,7 +13,9 @@ namespace kvfork {
 // The two take turns: the slot opens only once the token drawn under its last mask has been read.
 class MaskSlot {
  public:
-  // This and put() throw unless the mask fits the vocabulary.
+  // Throws unless the mask fits the vocabulary, as the constructor and put() do.
+  static void check(const TokenMask& mask, std::size_t vocab_size);
+
   MaskSlot(std::size_t vocab_size, TokenMask first);
 
   // For the caller, under the loop's mutex. put() throws unless the slot is open.
@@ -25,7 +27,7 @@ class MaskSlot {
   void use_up();
 
  private:
-  std::size_t words_;
+  std::size_t vocab_size_;
   bool is_open_ = true;
   TokenMask mask_;  // The step thread's while the slot is full.
   std::atomic<bool> is_full_ = false;

@@ -1,9 +1,12 @@
 #include "kvfork/prefix.h"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
+#include "base/allocation.h"
 #include "base/text.h"
+#include "engine/checks.h"
 #include "engine/host_states.h"
 #include "engine/prefix_maker.h"
 #include "kvfork/error.h"
@@ -23,12 +26,6 @@ void for_states(const Prefix& prefix, const Watcher& watcher, const Visit& visit
   }
 }
 
-void check_size(std::span<float> out, std::size_t size) {
-  if (out.size() == size) return;
-  throw InputError(
-      concat("The output has room for ", out.size(), " numbers, and needs ", size, "."));
-}
-
 }  // namespace
 
 Prefix::Prefix(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -38,13 +35,18 @@ std::span<const Token> Prefix::tokens() const { return state_->lineage->tokens; 
 std::size_t Prefix::cached_tokens() const { return state_->cached_tokens; }
 const std::string& Prefix::annotation() const { return state_->annotation; }
 std::size_t Prefix::first_hidden() const { return state_->lineage->first_hidden; }
-std::optional<std::filesystem::path> Prefix::stored_at() const { return state_->stored_at; }
+
+std::optional<std::filesystem::path> Prefix::stored_at() const try {
+  return state_->stored_at;
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
 
 std::size_t Prefix::nbytes() const {
   return size() * state_->engine->provenance().shape.token_bytes();
 }
 
-void Prefix::copy_hidden(std::span<float> out, const Watcher& watcher) const {
+void Prefix::copy_hidden(std::span<float> out, const Watcher& watcher) const try {
   if (first_hidden() > 0) {
     throw PrefixError(
         PrefixError::Kind::kUnusable,
@@ -52,23 +54,29 @@ void Prefix::copy_hidden(std::span<float> out, const Watcher& watcher) const {
                "keys, which have no hidden states. Make the prefix from tokens."));
   }
   const std::size_t width = state_->engine->info().hidden_size;
-  check_size(out, size() * width);
+  check_output(out, size() * width);
   for_states(*this, watcher, [&](std::size_t first, const TokenStates& states) {
     std::ranges::copy(states.hidden, &out[first * width]);
   });
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
-void Prefix::copy_keys_values(std::span<float> out, const Watcher& watcher) const {
+void Prefix::copy_keys_values(std::span<float> out, const Watcher& watcher) const try {
   const StateShape& shape = state_->engine->provenance().shape;
-  check_size(out, 2 * shape.layers * shape.kv_heads * size() * shape.head_dim);
+  check_output(out, 2 * shape.layers * shape.kv_heads * size() * shape.head_dim);
   for_states(*this, watcher, [&](std::size_t first, const TokenStates& states) {
     spread_keys_values(states, shape, first, size(), out);
   });
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
-void Prefix::save(const std::filesystem::path& file, const Watcher& watcher) const {
+void Prefix::save(const std::filesystem::path& file, const Watcher& watcher) const try {
   const auto hold = PrefixMaker(state_->engine, {}, watcher).borrow(*this);
   write_prefix_file(file, header_of(*state_), reader_of(*state_, *hold, watcher));
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
 }
 
 void Prefix::release() const {

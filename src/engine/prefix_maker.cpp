@@ -92,7 +92,8 @@ void PrefixMaker::keep_in_store(Prefix::State& state) {
   if (state.stored_at) {
     state.hold = nullptr;
   } else {
-    engine_->loop().post([id = state.hold->id()](Runner& runner) { runner.make_lasting(id); });
+    engine_->loop().post(
+        Command([id = state.hold->id()](Runner& runner) { runner.holds().make_lasting(id); }));
   }
 }
 
@@ -201,10 +202,8 @@ std::shared_ptr<Prefix::State> PrefixMaker::hold(std::unique_ptr<Task> task,
   // Made first, so that a cancelled call lets go of whatever it got.
   const auto held = std::make_shared<Hold>(engine_);
   task->hold_id = held->id();
-  const auto call = std::make_shared<Call>();
-  Task& done = *call->tasks.emplace_back(std::move(task));
-  engine_->run(call, *watcher_);
-  if (done.error) std::rethrow_exception(done.error);
+  const std::shared_ptr<Call> call = engine_->run(std::move(task), *watcher_);
+  Task& done = *call->tasks.front();
 
   last_progress_ = call->progress;
   held->pages = std::move(done.pages);

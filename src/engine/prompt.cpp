@@ -59,16 +59,15 @@ Lineage CheckedPrompt::lineage() const {
 }
 
 void CheckedPrompt::check_fits(std::size_t length) const {
-  const ModelInfo& info = engine_->info();
-  if (length > info.context_length) {
+  if (length > info().context_length) {
     throw ContextOverflow(concat("The text has ", std::max(length, size()), " tokens",
                                  stem_length_ > 0 ? " with its prefix" : "", ", but the model's ",
-                                 "context holds ", info.context_length, ". Shorten it."));
+                                 "context holds ", info().context_length, ". Shorten it."));
   }
   if (const std::size_t pages = ceil_div(length, kPageTokens); pages > engine_->page_count()) {
     throw OutOfMemory(concat(
         "A text of ", length, " tokens needs ", format_bytes(pages * engine_->page_bytes()),
-        " of cache, but the budget is ", format_bytes(info.memory_budget), ". Raise memory."));
+        " of cache, but the budget is ", format_bytes(info().memory_budget), ". Raise memory."));
   }
 }
 

@@ -2,39 +2,13 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
-#include "engine/engine.h"
-#include "kvfork/prefix.h"
+#include "engine/prefix_state.h"
 
 namespace kvfork {
-
-// Which states a run of positions has.
-struct Lineage {
-  std::vector<Token> tokens;  // As users see them.
-  // As the tree knows them: the tokens, or private ids where those would give other states.
-  std::vector<Token> keys;
-  std::size_t first_hidden = 0;
-
-  bool is_reproducible() const { return keys == tokens; }
-};
-
-struct Prefix::State {
-  std::shared_ptr<Engine> engine;
-  std::shared_ptr<const Lineage> lineage;
-  std::string annotation;
-  std::size_t cached_tokens = 0;
-  std::optional<std::filesystem::path> stored_at;
-
-  // Guarded by the loop's mutex. A prefix that is in the store has no hold: it may leave memory.
-  std::shared_ptr<const Hold> hold;
-  bool is_released = false;
-};
 
 // A checked prompt, which keeps its prefix alive.
 class CheckedPrompt {
@@ -42,6 +16,7 @@ class CheckedPrompt {
   // Throws unless the prefix is this partition's and unreleased, and the ids are in the vocabulary.
   CheckedPrompt(Engine& engine, const Prompt& prompt);
 
+  const ModelInfo& info() const { return engine_->info(); }
   std::size_t size() const { return stem_length_ + tokens_.size(); }
   std::span<const Token> stem() const;
   std::span<const Token> tokens() const { return tokens_; }

@@ -1,10 +1,9 @@
 #include "engine/runner.h"
 
 #include <algorithm>
-#include <chrono>
-#include <tuple>
 #include <utility>
 
+#include "base/allocation.h"
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "kvfork/error.h"
@@ -19,7 +18,7 @@ constexpr double kFirstGuessOfSpeed = 3e10;
 // Up to about this many rows, a step waits for memory, and more rows cost little.
 constexpr std::size_t kNearlyFreeRows = 12;
 
-Task& task_of(const Turn& turn) { return static_cast<Task&>(*turn.sequence); }
+Task& task_of(Sequence* sequence) { return static_cast<Task&>(*sequence); }
 
 Costs costs_of(const Transformer& transformer) {
   const Dimensions& d = transformer.dimensions;
@@ -28,10 +27,18 @@ Costs costs_of(const Transformer& transformer) {
           .read = static_cast<double>(d.vocab_size * d.hidden_size)};
 }
 
-std::exception_ptr not_finite(const Strand& strand) {
-  return std::make_exception_ptr(ModelError(concat(
-      "The model's numbers became infinite or NaN within positions ", strand.position, " to ",
-      strand.position + strand.count - 1, ". Check its weights and any prefix or embeddings.")));
+ModelError not_finite(const Strand& strand) {
+  return ModelError(concat("The model's numbers became infinite or NaN within positions ",
+                           strand.position, " to ", strand.position + strand.count - 1,
+                           ". Check its weights and any prefix or embeddings."));
+}
+
+OutOfMemory too_large(const Task& task, const PrefixTree& tree, std::size_t page_bytes) {
+  return OutOfMemory(concat(
+      "A row of ", task.size(), " tokens needs up to ",
+      format_bytes((task.size() / kPageTokens + 1) * page_bytes), " of cache. The budget is ",
+      format_bytes(tree.capacity() * page_bytes), ", of which held prefixes take ",
+      format_bytes(tree.leased_pages() * page_bytes), ". Raise memory, or release a prefix."));
 }
 
 }  // namespace
@@ -41,128 +48,92 @@ Runner::Runner(std::shared_ptr<LoadedModel> model)
       forward_(model_->transformer, *model_->backend),
       tree_(model_->page_count),
       scheduler_(tree_, costs_of(model_->transformer)),
+      roster_(scheduler_),
       work_per_second_(kFirstGuessOfSpeed * static_cast<double>(model_->backend->threads())) {}
 
-void Runner::start(std::shared_ptr<Call> call) {
-  std::vector<Task*> tasks;
-  for (const auto& task : call->tasks) tasks.push_back(task.get());
-  // In prefix order, so that shared tokens are still cached when the next row wants them. Long
-  // calls are sorted in runs, so that their results still come roughly in order.
-  constexpr std::size_t kRun = 1024;
-  for (std::size_t first = 0; first < tasks.size(); first += kRun) {
-    const auto run = std::span(tasks).subspan(first, std::min(kRun, tasks.size() - first));
-    std::ranges::stable_sort(run, {},
-                             [](const Task* task) { return std::tie(task->stem, task->tokens); });
-  }
-  ++calls_started_;
-  for (Task* task : tasks) {
-    task->call = calls_started_;
-    scheduler_.add(*task);
-  }
-  if (const Call* key = call.get(); !tasks.empty()) calls_.emplace(key, std::move(call));
-}
-
-void Runner::cancel(Task& task) {
-  if (task.has_ended) return;
-  task.was_cancelled = true;
-  end(task, nullptr);
-}
-
-void Runner::resume(Task& task) {
-  task.is_blocked = false;
-  if (!task.has_ended && std::exchange(task.is_parked_, false)) scheduler_.add(task);
-}
-
-void Runner::fail_all(const std::exception_ptr& error) {
-  for (const auto& [key, call] : calls_) {
-    for (const auto& task : call->tasks) end(*task, error);
-  }
-}
-
-void Runner::make_lasting(std::uint64_t hold) {
-  if (const auto held = holds_.find(hold); held != holds_.end()) held->second.is_brief = false;
-}
-
-void Runner::release(std::uint64_t hold) { holds_.erase(hold); }
-
-void Runner::release_brief_holds() {
-  std::erase_if(holds_, [](const auto& entry) { return entry.second.is_brief; });
-}
-
-bool Runner::step() {
+bool Runner::step() noexcept {
   const Profile::Zone zone(model_->profile, Profile::Part::kScheduling);
-  const auto started = std::chrono::steady_clock::now();
-  park_long_blocked(started);
-  const std::vector<Task*> drafting = draft();
+  const Clock::time_point started = Clock::now();
   const StepLimits limits = {.work = kStepSeconds * work_per_second_};
-  const Plan plan = scheduler_.plan(limits);
+  park_long_blocked(started);
 
-  const std::vector<Failure> failures = run(plan);
-  if (failures.empty()) {
-    commit(plan);
-  } else {
+  Plan plan;
+  bool has_run = false;
+  try {
+    draft();
+    plan = scheduler_.plan(limits);
+    has_run = run(plan);
+  } catch (...) {
+    fail(plan, current_error());
+  }
+  if (!has_run) {
     scheduler_.roll_back();
+    drop_untried_drafts();
+    return true;
   }
-  for (Task* task : drafting) {
-    if (task->drafted_ > 0) settle(*task, nullptr);
-  }
-  for (const Failure& failure : failures) {
-    if (failure.error) end(*failure.task, failure.error);
-  }
+
+  scheduler_.commit(plan);
+  stats_.computed_tokens += batch_.rows();
+  std::span<const Reduced> answers = answers_;
+  for (const Turn& turn : plan.turns) commit(turn, answers);
+  drop_untried_drafts();
 
   // Small steps wait for memory, and say nothing of the speed of arithmetic.
-  if (failures.empty() && batch_.rows() >= limits.min_rows) {
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
+  if (batch_.rows() >= limits.min_rows) {
+    const std::chrono::duration<double> took = Clock::now() - started;
     work_per_second_ = (work_per_second_ + plan.work / took.count()) / 2;
   }
-  if (plan.starved != nullptr) return refuse_starved(static_cast<Task&>(*plan.starved));
-  return !plan.turns.empty();
+  return plan.starved != nullptr ? relieve_starved(task_of(plan.starved)) : !plan.turns.empty();
 }
 
-std::vector<Task*> Runner::draft() {
-  std::vector<Task*> drafting;
+void Runner::park_long_blocked(Clock::time_point now) {
   const std::vector<Sequence*>& running = scheduler_.running();
-  if (running.empty() || running.size() > kNearlyFreeRows / 2) return drafting;
+  for (std::size_t i = running.size(); i-- > 0;) {
+    Task& task = task_of(running[i]);
+    if (task.is_blocked && now - task.blocked_since_ >= kPatience) roster_.park(task);
+  }
+}
+
+void Runner::draft() {
+  const std::vector<Sequence*>& running = scheduler_.running();
+  if (running.size() > kNearlyFreeRows / 2) return;
   for (Sequence* sequence : running) {
-    Task& task = static_cast<Task&>(*sequence);
+    Task& task = *drafting_.emplace_back(&task_of(sequence));
     task.drafted_ = task.draft(kNearlyFreeRows / running.size() - 1);
-    if (task.drafted_ > 0) drafting.push_back(&task);
   }
-  return drafting;
 }
 
-std::vector<Runner::Failure> Runner::run(const Plan& plan) {
+bool Runner::run(const Plan& plan) {
   batch_.clear();
-  std::vector<Failure> failures;
-  try {
-    failures = import_states(plan);
-    if (!failures.empty()) return failures;
-    const std::vector<Task*> owners = build_batch(plan);
-    if (batch_.rows() > 0) forward_.run(batch_);
-    for (const Turn& turn : plan.turns) {
-      if (turn.probes > 0) task_of(turn).amend_probes(batch_);
-    }
-    answers_ = model_->backend->head(*model_->transformer.head, batch_.head_rows);
-    if (batch_.rows() == 0) return failures;
-    for (const std::size_t strand : model_->backend->failed_strands()) {
-      Task& task = *owners[strand];
-      // A guess must not fail its row.
-      task.stop_drafting();
-      failures.push_back({&task, task.drafted_ > 0 ? nullptr : not_finite(batch_.strands[strand])});
-    }
-  } catch (...) {
-    for (const Turn& turn : plan.turns)
-      failures.push_back({&task_of(turn), std::current_exception()});
+  if (plan.turns.empty()) return true;
+  if (!import_states(plan)) return false;
+
+  const std::vector<Task*> owners = build_batch(plan);
+  if (batch_.rows() > 0) forward_.run(batch_);
+  for (const Turn& turn : plan.turns) {
+    if (turn.probes > 0) task_of(turn.sequence).amend_probes(batch_);
   }
-  return failures;
+  answers_ = model_->backend->head(*model_->transformer.head, batch_.head_rows);
+  if (batch_.rows() == 0) return true;
+
+  const std::vector<std::size_t> failed = model_->backend->failed_strands();
+  for (const std::size_t strand : failed) {
+    // A guess must not fail its row.
+    if (Task& task = *owners[strand]; task.drafted_ > 0) {
+      task.stop_drafting();
+    } else {
+      roster_.end(task, std::make_exception_ptr(not_finite(batch_.strands[strand])));
+    }
+  }
+  return failed.empty();
 }
 
-std::vector<Runner::Failure> Runner::import_states(const Plan& plan) {
+bool Runner::import_states(const Plan& plan) {
   const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
   TokenStates states;
   for (const Turn& turn : plan.turns) {
     if (!turn.imports) continue;
-    Task& task = task_of(turn);
+    Task& task = task_of(turn.sequence);
     if (turn.copy) model_->backend->copy_page(*turn.copy);
     const std::size_t end = turn.position + turn.tokens;
     for (std::size_t position = turn.position; position < end; position += states.tokens) {
@@ -170,21 +141,22 @@ std::vector<Runner::Failure> Runner::import_states(const Plan& plan) {
       try {
         if (!task.source(position, std::min(kPageTokens - slot, end - position), states)) {
           task.importable = position;
-          return {{&task, nullptr}};
+          return false;
         }
       } catch (...) {
-        return {{&task, std::current_exception()}};
+        roster_.end(task, current_error());
+        return false;
       }
       model_->backend->import_states(states, task.lease.pages()[position / kPageTokens], slot);
     }
   }
-  return {};
+  return true;
 }
 
 std::vector<Task*> Runner::build_batch(const Plan& plan) {
   std::vector<Task*> owners;
   for (const Turn& turn : plan.turns) {
-    Task& task = task_of(turn);
+    Task& task = task_of(turn.sequence);
     if (!turn.imports && turn.tokens > 0) {
       batch_.strands.push_back({.row = batch_.rows(),
                                 .position = turn.position,
@@ -201,59 +173,55 @@ std::vector<Task*> Runner::build_batch(const Plan& plan) {
   return owners;
 }
 
-void Runner::commit(const Plan& plan) {
-  scheduler_.commit(plan);
-  stats_.computed_tokens += batch_.rows();
-  std::span<const Reduced> answers = answers_;
-  for (const Turn& turn : plan.turns) {
-    Task& task = task_of(turn);
-    const std::size_t reached = turn.position + turn.tokens;
-    stats_.cached_tokens += task.note_turn(turn.imports ? reached : turn.position, reached);
+// A plan with no turns was cut short, and was to be that of all the running rows.
+void Runner::fail(const Plan& plan, const std::exception_ptr& error) {
+  for (const Turn& turn : plan.turns) roster_.end(task_of(turn.sequence), error);
+  while (plan.turns.empty() && !scheduler_.running().empty()) {
+    roster_.end(task_of(scheduler_.running().back()), error);
+  }
+}
 
-    std::exception_ptr error;
-    for (std::size_t probe = turn.first_probe; probe < turn.first_probe + turn.probes; ++probe) {
-      const auto own = answers.first(task.probes[probe].reads);
-      answers = answers.subspan(own.size());
-      try {
-        if (!error) task.take_probe(probe, own);
-      } catch (...) {
-        error = std::current_exception();
-      }
+// Takes the turn's answers from the front of `answers`.
+void Runner::commit(const Turn& turn, std::span<const Reduced>& answers) {
+  Task& task = task_of(turn.sequence);
+  const std::size_t reached = turn.position + turn.tokens;
+  stats_.cached_tokens += task.note_turn(turn.imports ? reached : turn.position, reached);
+  roster_.report(task);
+
+  std::span<const Reduced> own = answers;
+  const auto probes = std::span(task.probes).subspan(turn.first_probe, turn.probes);
+  for (const Probe& probe : probes) answers = answers.subspan(probe.reads);
+  try {
+    for (std::size_t i = 0; i < probes.size(); own = own.subspan(probes[i++].reads)) {
+      task.take_probe(turn.first_probe + i, own.first(probes[i].reads));
     }
-    settle(task, &turn);
-    if (task.is_blocked) task.blocked_since_ = std::chrono::steady_clock::now();
-    report(task);
-    if (error || !task.has_work()) end(task, error);
+    settle(task, turn);
+    if (task.has_work()) return;
+    if (task.hold_id != 0) holds_.keep(task);
+    roster_.end(task, nullptr);
+  } catch (...) {
+    roster_.end(task, current_error());
   }
 }
 
-void Runner::settle(Task& task, const Turn* turn) {
+void Runner::settle(Task& task, const Turn& turn) {
   const std::size_t reached = task.lease.length();
-  const std::size_t accepted = task.settle(tree_);
-  const std::size_t drafted = std::exchange(task.drafted_, 0);
-  if (turn == nullptr) return;
-  stats_.drafted_tokens += drafted;
-  stats_.accepted_tokens += accepted;
-  stats_.computed_tokens -= std::min(turn->tokens, reached - task.lease.length());
+  stats_.accepted_tokens += task.settle(tree_);
+  stats_.drafted_tokens += std::exchange(task.drafted_, 0);
+  stats_.computed_tokens -= std::min(turn.tokens, reached - task.lease.length());
+  if (task.is_blocked) task.blocked_since_ = Clock::now();
 }
 
-void Runner::park(Task& task) {
-  scheduler_.remove(task);
-  task.lease.reset();
-  task.is_parked_ = true;
-}
-
-void Runner::park_long_blocked(std::chrono::steady_clock::time_point now) {
-  const std::vector<Sequence*>& running = scheduler_.running();
-  for (std::size_t i = running.size(); i-- > 0;) {
-    Task& task = static_cast<Task&>(*running[i]);
-    if (task.is_blocked && now - task.blocked_since_ >= kPatience) park(task);
+void Runner::drop_untried_drafts() {
+  for (Task* task : drafting_) {
+    if (std::exchange(task->drafted_, 0) > 0 && !task->has_ended) task->settle(tree_);
   }
+  drafting_.clear();
 }
 
-bool Runner::refuse_starved(Task& task) {
-  const auto is_brief = [](const auto& entry) { return entry.second.is_brief; };
-  if (std::ranges::any_of(holds_, is_brief)) return false;
+// Returns false if the row is to wait.
+bool Runner::relieve_starved(Task& task) {
+  if (holds_.is_one_ending(roster_)) return false;
 
   task.lease.reset();
   // A row that went on in a copy of its prefix's last page may just fit in that page itself.
@@ -265,49 +233,12 @@ bool Runner::refuse_starved(Task& task) {
     tree_.clear();
     return true;
   }
-
-  const std::size_t page = model_->page_bytes;
-  end(task,
-      std::make_exception_ptr(OutOfMemory(concat(
-          "A row of ", task.size(), " tokens needs up to ",
-          format_bytes((task.size() / kPageTokens + 1) * page), " of cache. The budget is ",
-          format_bytes(tree_.capacity() * page), ", of which held prefixes take ",
-          format_bytes(tree_.leased_pages() * page), ". Raise memory, or release a prefix."))));
+  try {
+    throw too_large(task, tree_, model_->page_bytes);
+  } catch (...) {  // Even the message takes memory.
+    roster_.end(task, current_error());
+  }
   return true;
-}
-
-void Runner::end(Task& task, std::exception_ptr error) {
-  if (std::exchange(task.has_ended, true)) return;
-  task.error = std::move(error);
-  scheduler_.remove(task);
-  if (task.hold_id != 0 && !task.error && !task.was_cancelled) {
-    task.pages.assign(task.lease.pages().begin(), task.lease.pages().end());
-    holds_[task.hold_id] = {std::move(task.lease), task.hold_is_brief};
-  }
-  // Its call may live long after it.
-  task.lease = Lease();
-  task.tokens = std::vector<Token>();
-  task.stem_hold = nullptr;
-  task.source = nullptr;
-  report(task);
-}
-
-void Runner::report(Task& task) {
-  if (!std::exchange(task.has_news_, true)) news_.push_back(&task);
-}
-
-std::vector<std::shared_ptr<Call>> Runner::publish() {
-  std::vector<std::shared_ptr<Call>> over;
-  for (Task* task : news_) {
-    task->has_news_ = false;
-    Call& call = *task->owner;
-    const std::size_t done = task->progress().done;
-    call.progress.done += done - std::exchange(task->reported_progress_, done);
-    if (task->publish() && !task->has_ended) park(*task);
-    if (task->has_ended && --call.unfinished == 0) over.push_back(calls_.extract(&call).mapped());
-  }
-  news_.clear();
-  return over;
 }
 
 Stats Runner::stats() const {
@@ -317,6 +248,9 @@ Stats Runner::stats() const {
   return stats;
 }
 
-void Runner::clear_cache() { model_->backend->discard_pages(tree_.clear()); }
+void Runner::clear_cache() {
+  tree_.clear();
+  model_->backend->discard_pages(tree_.idle_pages());
+}
 
 }  // namespace kvfork

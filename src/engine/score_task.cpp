@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "engine/prompt.h"
+#include "engine/checks.h"
 #include "kvfork/error.h"
 #include "sampler/settings.h"
 
@@ -23,43 +23,56 @@ void check_set(const TokenSet& set, std::size_t vocab_size, const char* name) {
   }
 }
 
+// A request asks about the distribution after each number of positions from `first` up to `end`.
+struct Anchors {
+  Anchors(const CheckedPrompt& prompt, const ScoreRequest& request)
+      : first(prompt.stem().size() + request.first),
+        end(prompt.size() + (request.after_last ? 1 : 0)) {}
+
+  // No distribution follows nothing.
+  std::size_t first_probed() const { return std::max<std::size_t>(first, 1); }
+  std::size_t positions_needed() const { return first < end ? end - 1 : 0; }
+
+  std::size_t first;
+  std::size_t end;
+};
+
 }  // namespace
 
-ScoreTask::ScoreTask(Engine& engine, const ScoreRequest& request)
-    : top_logprobs_(request.top_logprobs),
-      top_among_(request.top_among),
-      mass_of_(request.mass_of),
-      entropy_(request.entropy) {
-  const CheckedPrompt prompt(engine, request.prompt);
+CheckedPrompt check_request(Engine& engine, const ScoreRequest& request) {
+  CheckedPrompt prompt(engine, request.prompt);
   const std::size_t vocab_size = engine.info().vocab_size;
-  check_top_count(top_logprobs_, vocab_size, "top_logprobs");
-  check_set(top_among_, vocab_size, "top_among");
-  check_set(mass_of_, vocab_size, "mass_of");
+  check_top_count(request.top_logprobs, vocab_size, "top_logprobs");
+  check_set(request.top_among, vocab_size, "top_among");
+  check_set(request.mass_of, vocab_size, "mass_of");
   if (request.first > prompt.tokens().size()) {
     throw InputError(concat("first is ", request.first, ", but the text has ",
                             prompt.tokens().size(), " tokens."));
   }
+  const Anchors anchors(prompt, request);
+  prompt.check_fits(anchors.positions_needed());
+  if (anchors.first_probed() < anchors.end) prompt.check_predicts(anchors.first_probed());
+  return prompt;
+}
 
-  // Probe i follows `anchor + i` tokens.
-  std::size_t anchor = prompt.stem().size() + request.first;
-  const std::size_t end = prompt.size() + (request.after_last ? 1 : 0);
-  const std::size_t length = anchor < end ? end - 1 : 0;
-  prompt.check_fits(length);
-  prompt.start(*this, length);
+ScoreTask::ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request)
+    : top_logprobs_(request.top_logprobs),
+      top_among_(request.top_among),
+      mass_of_(request.mass_of),
+      entropy_(request.entropy) {
+  const Anchors anchors(prompt, request);
+  prompt.start(*this, anchors.positions_needed());
   targets_.assign(prompt.tokens().begin() + static_cast<std::ptrdiff_t>(request.first),
                   prompt.tokens().end());
-
-  if (anchor == 0 && anchor < end) {
+  if (anchors.first == 0 && anchors.end > 0) {
     record({.log_mass = kNaN, .entropy = kNaN});
     if (!targets_.empty()) {
       score_.logprobs.push_back(kNaN);
       score_.is_greedy.push_back(false);
       targets_.erase(targets_.begin());
     }
-    ++anchor;
   }
-  if (anchor < end) prompt.check_predicts(anchor);
-  for (; anchor < end; ++anchor) {
+  for (std::size_t anchor = anchors.first_probed(); anchor < anchors.end; ++anchor) {
     probes.push_back({.anchor = static_cast<std::uint32_t>(anchor), .reads = 1});
   }
 }
@@ -76,8 +89,9 @@ void ScoreTask::take_probe(std::size_t index, std::span<const Reduced> answers) 
   const Reduced& answer = answers.front();
   check_answer(answer);
   record(answer);
-  if (mass_of_ && mass_of_->empty())
+  if (mass_of_ && mass_of_->empty()) {
     score_.log_masses.back() = -std::numeric_limits<float>::infinity();
+  }
   if (index == targets_.size()) return;
   score_.logprobs.push_back(answer.normaliser.logprob(answer.chosen_logits.front()));
   score_.is_greedy.push_back(answer.greedy == targets_[index]);

@@ -2,17 +2,19 @@
 
 #include <cstddef>
 
-#include "engine/engine.h"
+#include "engine/prompt.h"
 #include "engine/task.h"
 #include "kvfork/scoring.h"
 
 namespace kvfork {
 
+// Throws if the request is wrong.
+CheckedPrompt check_request(Engine& engine, const ScoreRequest& request);
+
 // A row that reads the cached hidden state before each of its tokens.
 class ScoreTask final : public Task {
  public:
-  // Throws if the request is wrong.
-  ScoreTask(Engine& engine, const ScoreRequest& request);
+  ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request);
 
   void add_probe(std::size_t index, Batch& batch) override;
   void take_probe(std::size_t index, std::span<const Reduced> answers) override;

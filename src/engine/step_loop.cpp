@@ -3,16 +3,18 @@
 #include <pthread.h>
 
 #include <iostream>
+#include <new>
+#include <system_error>
 #include <tuple>
 #include <utility>
 
+#include "base/allocation.h"
 #include "base/processor.h"
+#include "base/text.h"
 #include "kvfork/error.h"
 
 namespace kvfork {
 namespace {
-
-constexpr const char* kClosed = "The model is closed. Load it again to use it.";
 
 struct Registry {
   std::mutex mutex;
@@ -25,11 +27,20 @@ Registry& registry() {
   return *instance;
 }
 
-thread_local const StepLoop* serving = nullptr;
+void print(const Profile& profile) try {
+  if (profile.enabled()) std::cerr << profile.report();
+} catch (const std::bad_alloc&) {
+  std::cerr << "kvfork had no memory to write its profile.\n";
+}
 
 }  // namespace
 
-StepLoop::StepLoop(std::unique_ptr<Runner> runner) : runner_(std::move(runner)) {
+StepLoop::StepLoop(std::unique_ptr<Runner> runner)
+    : runner_(std::move(runner)),
+      closed_error_(
+          std::make_exception_ptr(Error("The model is closed. Load it again to use it."))),
+      forked_error_(std::make_exception_ptr(
+          Error("This call was started before the process forked. Start it again."))) {
   static std::once_flag hooked;
   std::call_once(hooked,
                  [] { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
@@ -43,45 +54,42 @@ StepLoop::~StepLoop() {
   std::erase(registry().loops, this);
 }
 
-void StepLoop::post(Command command) {
-  if (serving == this) return command(*runner_);
+void StepLoop::post(Command&& command) noexcept {
+  if (server_ == std::this_thread::get_id()) return run(command.entry_);
   const std::scoped_lock lock(mutex_);
-  if (is_closed_) return;
-  queue_.push_back({std::move(command)});
+  if (is_closed_ || command.entry_.empty()) return;
+  queue_.splice(queue_.end(), command.entry_);
   to_loop_.notify_one();
 }
 
-void StepLoop::enqueue(Entry entry) {
+void StepLoop::enqueue(Command command) {
   const std::scoped_lock lock(mutex_);
-  if (is_closed_) throw Error(kClosed);
+  if (is_closed_) std::rethrow_exception(closed_error_);
   ensure_thread();
-  queue_.push_back(std::move(entry));
+  queue_.splice(queue_.end(), command.entry_);
   to_loop_.notify_one();
 }
 
 void StepLoop::submit(const std::shared_ptr<Call>& call) {
-  call->unfinished = call->tasks.size();
-  for (const auto& task : call->tasks) {
-    task->owner = call.get();
-    call->progress.total += task->progress().total;
-  }
-  enqueue({[call](Runner& runner) { runner.start(call); }});
+  if (call->tasks.empty()) return check_open();
+  enqueue(Command([calls = Calls{call}](Runner& runner) mutable { runner.roster().start(calls); }));
 }
 
-void StepLoop::call(const Command& command) {
+void StepLoop::call(const Command::Work& work) {
   bool is_done = false;
   std::exception_ptr error;
-  const auto run = [&](Runner& runner) {
+  Command command([&](Runner& runner) {
     try {
-      command(runner);
+      work(runner);
     } catch (...) {
-      error = std::current_exception();
+      error = current_error();
     }
     const std::scoped_lock lock(mutex_);
     is_done = true;
     to_callers_.notify_all();
-  };
-  enqueue({.command = run, .is_awaited = true});
+  });
+  command.entry_.front().is_awaited = true;
+  enqueue(std::move(command));
   std::unique_lock lock(mutex_);
   to_callers_.wait(lock, [&] { return is_done; });
   if (error) std::rethrow_exception(error);
@@ -99,10 +107,11 @@ bool StepLoop::wait_for(std::unique_lock<std::mutex>& lock, std::chrono::millise
 
 void StepLoop::check_open() const {
   const std::scoped_lock lock(mutex_);
-  if (is_closed_) throw Error(kClosed);
+  if (is_closed_) std::rethrow_exception(closed_error_);
 }
 
-void StepLoop::close() {
+void StepLoop::close() noexcept {
+  const std::scoped_lock closing(closing_);
   std::unique_lock lock(mutex_);
   if (std::exchange(is_closed_, true)) return;
   const std::unique_ptr<std::thread> thread = std::move(thread_);
@@ -113,62 +122,76 @@ void StepLoop::close() {
   } else {
     serve();
   }
-  if (const Profile& profile = runner_->model().profile; profile.enabled()) {
-    std::cerr << profile.report();
-  }
+  print(runner_->model().profile);
   runner_.reset();
 }
 
-void StepLoop::ensure_thread() {
+void StepLoop::ensure_thread() try {
   if (!thread_) thread_ = std::make_unique<std::thread>([this] { serve(); });
+} catch (const std::system_error& error) {
+  throw OutOfMemory(concat("The system refused the model a thread: ", error.what(),
+                           ". Raise the limit on processes or memory, or end some threads."));
 }
 
-void StepLoop::serve() {
+void StepLoop::serve() noexcept {
+  prepare_to_throw();
   const FloatMode mode;
-  serving = this;
+  server_ = std::this_thread::get_id();
   for (bool has_work = false, is_last = false; !is_last;) {
     std::unique_lock lock(mutex_);
     is_busy_ = false;
     if (is_paused_) to_callers_.notify_all();
-    const auto is_needed = [&] { return has_work || is_closed_ || !queue_.empty(); };
-    if (runner_->has_blocked_rows() && !to_loop_.wait_for(lock, kPatience, is_needed))
+    const auto is_needed = [&] { return has_work || is_closed_ || inherited_ || !queue_.empty(); };
+    if (runner_->has_blocked_rows() && !to_loop_.wait_for(lock, kPatience, is_needed)) {
       has_work = true;
+    }
     to_loop_.wait(lock, [&] { return !is_paused_ && is_needed(); });
     is_busy_ = true;
     is_last = is_closed_;
-    std::vector<Entry> entries = std::exchange(queue_, {});
+    Queue commands = std::exchange(queue_, {});
     lock.unlock();
 
-    for (const Entry& entry : entries) entry.command(*runner_);
-    entries.clear();
+    if (inherited_) drop_inherited_calls();
+    run(commands);
     publish();
     if (is_last) {
-      runner_->fail_all(std::make_exception_ptr(Error(kClosed)));
+      runner_->roster().fail_all(closed_error_);
     } else {
       has_work = runner_->step();
     }
     publish();
   }
-  serving = nullptr;
+  server_ = std::thread::id();
   const std::scoped_lock lock(mutex_);
   is_busy_ = false;
-  to_callers_.notify_all();
+}
+
+void StepLoop::run(Queue& queue) {
+  for (; !queue.empty(); queue.pop_front()) queue.front().work(*runner_);
+}
+
+void StepLoop::drop_inherited_calls() {
+  run(*inherited_);
+  inherited_.reset();
+  runner_->roster().fail_all(forked_error_);
+  runner_->holds().release_brief();
 }
 
 void StepLoop::publish() {
-  if (!runner_->has_news()) return;
-  std::vector<std::shared_ptr<Call>> over;  // Outlives the lock.
+  if (!runner_->roster().has_news()) return;
+  Calls over;  // Outlives the lock.
   const std::scoped_lock lock(mutex_);
-  over = runner_->publish();
+  runner_->roster().publish(over);
   for (Waiter* waiter : waiters_) {
     if ((*waiter->condition)()) waiter->woken.notify_one();
   }
 }
 
-// Every mutex is held across the fork, so the child finds each loop between two steps.
+// Every mutex is held across the fork, so the child finds each loop closed or between two steps.
 void StepLoop::before_fork() {
   registry().mutex.lock();
   for (StepLoop* loop : registry().loops) {
+    loop->closing_.lock();
     std::unique_lock lock(loop->mutex_);
     loop->is_paused_ = true;
     loop->to_callers_.wait(lock, [&] { return !loop->is_busy_; });
@@ -181,6 +204,7 @@ void StepLoop::after_fork_in_parent() {
     loop->is_paused_ = false;
     loop->to_loop_.notify_one();
     loop->mutex_.unlock();
+    loop->closing_.unlock();
   }
   registry().mutex.unlock();
 }
@@ -192,14 +216,13 @@ void StepLoop::after_fork_in_child() {
     std::construct_at(&loop->to_loop_);
     std::construct_at(&loop->to_callers_);
     loop->waiters_.clear();
-    std::erase_if(loop->queue_, [](const Entry& entry) { return entry.is_awaited; });
-    loop->queue_.push_back({[](Runner& runner) {
-      runner.fail_all(std::make_exception_ptr(
-          Error("This call was started before the process forked. Start it again.")));
-      runner.release_brief_holds();
-    }});
+    loop->server_ = std::thread::id();
+    std::erase_if(loop->queue_, [](const Command::Entry& entry) { return entry.is_awaited; });
+    Queue& inherited = loop->inherited_ ? *loop->inherited_ : loop->inherited_.emplace();
+    inherited.splice(inherited.end(), loop->queue_);
     loop->is_paused_ = false;
     loop->mutex_.unlock();
+    loop->closing_.unlock();
   }
   registry().mutex.unlock();
 }

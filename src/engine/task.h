@@ -45,10 +45,11 @@ class Task : public Sequence {
   virtual void stop_drafting() {}
   // After a step in which it had a turn or a draft: keeps what was right, and sets up the next
   // step's work, if it has any. Returns how many guesses it kept.
-  virtual std::size_t settle(PrefixTree& /*tree*/) { return 0; }
+  virtual std::size_t settle(PrefixTree& /*tree*/) noexcept { return 0; }
 
   virtual Progress progress() const;
-  // Under the loop's mutex: shows the caller what is new. True asks to be parked.
+  // Under the loop's mutex: shows the caller what is new. True asks to be parked. If it throws,
+  // what was new is lost, and a second call does not throw.
   virtual bool publish() { return false; }
 
   // Counts the prompt's tokens before `found` as cached, and those before `reached` as seen.
@@ -75,29 +76,21 @@ class Task : public Sequence {
   HeadRow::Cached hidden_at(std::size_t position) const;
 
  private:
+  friend class Roster;
   friend class Runner;
 
   std::size_t seen_ = 0;  // The most that has been cached at any time.
-  bool has_news_ = false;
+
+  // The roster's.
   bool is_parked_ = false;
+  bool has_news_ = false;
+  Task* next_news_ = nullptr;
+  std::size_t reported_progress_ = 0;
+
+  // The runner's.
+  std::size_t drafted_ = 0;
   std::chrono::steady_clock::time_point blocked_since_;
   bool has_restarted_ = false;  // On an emptied cache, for want of one page.
-  std::size_t drafted_ = 0;
-  std::size_t reported_progress_ = 0;
 };
-
-// The rows that one caller waits for. The loop's mutex guards the counts and `news`.
-struct Call {
-  std::vector<std::unique_ptr<Task>> tasks;
-  std::size_t unfinished = 0;
-  Progress progress;
-  std::size_t generated_tokens = 0;
-  std::vector<Task*> news;  // Generating rows with something unread.
-};
-
-// Throws unless a list of that many likeliest tokens can be made.
-void check_top_count(std::size_t count, std::size_t vocab_size, const char* name);
-// Throws unless the answer is one.
-void check_answer(const Reduced& answer);
 
 }  // namespace kvfork

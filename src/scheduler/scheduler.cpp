@@ -32,7 +32,7 @@ class Scheduler::Step {
     // Indices, because advancing one sequence may preempt later ones.
     const std::vector<Sequence*>& running = scheduler_.running_;
     for (std::size_t i = 0; i < running.size(); ++i) {  // NOLINT(modernize-loop-convert)
-      if (!running[i]->in_queue_) advance(*running[i], /*is_urgent=*/true);
+      if (!running[i]->is_queued_) advance(*running[i], /*is_urgent=*/true);
     }
     take_turns();
     // Those that are part-way go on while another's admission waits for their pages.
@@ -53,7 +53,7 @@ class Scheduler::Step {
   void take_turns() {
     std::list<Queue>& queues = scheduler_.queues_;
     while (!queues.empty() && has_room()) {
-      Sequence& sequence = *queues.front().sequences.front();
+      Sequence& sequence = *queues.front().queued.front();
       // A sequence that is refused keeps the turn, or small ones could starve it.
       if (!sequence.is_running_ && !scheduler_.admit(sequence)) return;
       queues.splice(queues.end(), queues, queues.begin());
@@ -64,7 +64,7 @@ class Scheduler::Step {
   // Gives the sequence its turn, if it has had none. Says whether that covered all its work.
   bool advance(Sequence& sequence, bool is_urgent) {
     if (sequence.planned_in_ == scheduler_.step_) return false;
-    if (sequence.is_blocked && !sequence.in_queue_) return false;
+    if (sequence.is_blocked && !sequence.is_queued_) return false;
     PrefixTree& tree = *scheduler_.tree_;
     tree.follow(sequence.lease, sequence.tokens);
     Turn turn{.sequence = &sequence,
@@ -158,7 +158,7 @@ class Scheduler::Step {
   // With no turn planned, the oldest has preempted all the others and still has no page.
   Sequence* stuck() const {
     if (!scheduler_.running_.empty()) return scheduler_.running_.front();
-    return scheduler_.queues_.empty() ? nullptr : scheduler_.queues_.front().sequences.front();
+    return scheduler_.queues_.empty() ? nullptr : scheduler_.queues_.front().queued.front();
   }
 
   Scheduler& scheduler_;
@@ -170,13 +170,33 @@ class Scheduler::Step {
 };
 
 Scheduler::Scheduler(PrefixTree& tree, Costs costs, std::size_t max_running)
-    : tree_(&tree), costs_(costs), max_running_(max_running) {}
+    : tree_(&tree), costs_(costs), max_running_(max_running) {
+  running_.reserve(max_running);
+}
 
-void Scheduler::add(Sequence& sequence) { enqueue(sequence, /*first=*/false); }
+void Scheduler::add(Sequence& sequence) {
+  std::list<Sequence*> place = {&sequence};
+  if (!queue_of_.contains(sequence.call)) {
+    std::list<Queue> made(1);
+    queue_of_.emplace(sequence.call, made.begin());
+    resting_.splice(resting_.end(), made);
+  }
+  sequence.place_ = place.begin();
+  std::list<Sequence*>& planned = queue_of_.at(sequence.call)->planned;
+  planned.splice(planned.end(), place);
+  enqueue(sequence, /*first=*/false);
+}
 
-void Scheduler::remove(Sequence& sequence) {
+void Scheduler::remove(Sequence& sequence) noexcept {
+  if (!sequence.place_) return;
+  stop(sequence);
   dequeue(sequence);
-  if (std::exchange(sequence.is_running_, false)) std::erase(running_, &sequence);
+  const auto queue = queue_of_.at(sequence.call);
+  queue->planned.erase(*std::exchange(sequence.place_, std::nullopt));
+  if (queue->queued.empty() && queue->planned.empty()) {
+    resting_.erase(queue);
+    queue_of_.erase(sequence.call);
+  }
 }
 
 Plan Scheduler::plan(const StepLimits& limits) {
@@ -184,12 +204,12 @@ Plan Scheduler::plan(const StepLimits& limits) {
   return Step(*this, limits).make();
 }
 
-void Scheduler::commit(const Plan& plan) {
+void Scheduler::commit(const Plan& plan) noexcept {
   tree_->commit();
   for (const Turn& turn : plan.turns) turn.sequence->next_probe += turn.probes;
 }
 
-void Scheduler::roll_back() {
+void Scheduler::roll_back() noexcept {
   while (!running_.empty()) preempt(*running_.back());
   tree_->roll_back();
 }
@@ -197,45 +217,50 @@ void Scheduler::roll_back() {
 bool Scheduler::has_blocked() const { return std::ranges::any_of(running_, &Sequence::is_blocked); }
 
 void Scheduler::enqueue(Sequence& sequence, bool first) {
-  auto [entry, is_new] = queue_of_.try_emplace(sequence.call);
-  if (is_new) entry->second = queues_.insert(queues_.end(), Queue{.call = sequence.call});
-  std::list<Sequence*>& sequences = entry->second->sequences;
-  sequence.in_queue_ = sequences.insert(first ? sequences.begin() : sequences.end(), &sequence);
-  if (first) queues_.splice(queues_.begin(), queues_, entry->second);
+  const auto queue = queue_of_.at(sequence.call);
+  std::list<Sequence*>& queued = queue->queued;
+  if (queued.empty()) queues_.splice(queues_.end(), resting_, queue);
+  if (first) queues_.splice(queues_.begin(), queues_, queue);
+  queued.splice(first ? queued.begin() : queued.end(), queue->planned, *sequence.place_);
+  sequence.is_queued_ = true;
 }
 
 void Scheduler::dequeue(Sequence& sequence) {
-  if (!sequence.in_queue_) return;
-  const auto entry = queue_of_.find(sequence.call);
-  entry->second->sequences.erase(*std::exchange(sequence.in_queue_, std::nullopt));
-  if (entry->second->sequences.empty()) {
-    queues_.erase(entry->second);
-    queue_of_.erase(entry);
-  }
+  if (!std::exchange(sequence.is_queued_, false)) return;
+  const auto queue = queue_of_.at(sequence.call);
+  queue->planned.splice(queue->planned.end(), queue->queued, *sequence.place_);
+  if (queue->queued.empty()) resting_.splice(resting_.end(), queues_, queue);
 }
 
 bool Scheduler::admit(Sequence& sequence) {
   if (running_.size() == max_running_) return false;
-  if (const auto stem = std::exchange(sequence.stem, nullptr)) {
-    sequence.tokens.insert(sequence.tokens.begin(), stem->data(),
-                           stem->data() + sequence.stem_length);
+  running_.push_back(&sequence);  // Before anything that may throw.
+  sequence.is_running_ = true;
+  if (sequence.stem) {
+    sequence.tokens.insert(sequence.tokens.begin(), sequence.stem->data(),
+                           sequence.stem->data() + sequence.stem_length);
+    sequence.stem = nullptr;
   }
   tree_->follow(sequence.lease, sequence.tokens);
 
-  std::size_t needed = running_.empty() ? pages_lacking(sequence) : pages_wanted(sequence);
-  for (const Sequence* other : running_) needed += pages_wanted(*other);
-  if (needed > tree_->available_pages()) {
-    sequence.lease.reset();
-    return false;
+  std::size_t needed = 0;
+  for (const Sequence* each : running_) {
+    needed += running_.size() == 1 ? pages_lacking(*each) : pages_wanted(*each);
   }
-  sequence.is_running_ = true;
-  running_.push_back(&sequence);
-  return true;
+  if (needed <= tree_->available_pages()) return true;
+  stop(sequence);
+  sequence.lease.reset();
+  return false;
+}
+
+void Scheduler::stop(Sequence& sequence) {
+  if (std::exchange(sequence.is_running_, false)) std::erase(running_, &sequence);
 }
 
 void Scheduler::preempt(Sequence& sequence) {
-  remove(sequence);
+  stop(sequence);
   sequence.lease.reset();
+  dequeue(sequence);
   enqueue(sequence, /*first=*/true);
 }
 

@@ -58,27 +58,30 @@ class Scheduler {
   // The sequence must stay where it is until it is removed. One call's rows start in this order.
   void add(Sequence& sequence);
   // Its lease is left to its owner. Removing a sequence that is not here does nothing.
-  void remove(Sequence& sequence);
+  void remove(Sequence& sequence) noexcept;
 
-  // Follow it with commit() or roll_back(). No turns means that nothing can be done.
+  // Follow it with commit() or roll_back(). No turns means that nothing can be done. If it
+  // throws, follow it with roll_back(): the sequence that lacked memory is among the running ones.
   Plan plan(const StepLimits& limits);
-  void commit(const Plan& plan);
+  void commit(const Plan& plan) noexcept;
   // Sends every running sequence back to wait, and drops the step's claims.
-  void roll_back();
+  void roll_back() noexcept;
 
   const std::vector<Sequence*>& running() const { return running_; }
   bool has_blocked() const;  // Among those.
 
  private:
+  // One call's sequences. They and the queues move between lists by splicing, which cannot fail.
   struct Queue {
-    std::uint64_t call = 0;
-    std::list<Sequence*> sequences;  // Those that wait, or have not yet had all their work planned.
+    std::list<Sequence*> queued;  // Those that wait, or have not yet had all their work planned.
+    std::list<Sequence*> planned;
   };
   class Step;
 
   void enqueue(Sequence& sequence, bool first);
   void dequeue(Sequence& sequence);
   bool admit(Sequence& sequence);
+  void stop(Sequence& sequence);
   void preempt(Sequence& sequence);
 
   PrefixTree* tree_;
@@ -88,6 +91,7 @@ class Scheduler {
 
   std::vector<Sequence*> running_;  // The oldest first.
   std::list<Queue> queues_;         // The call whose turn it is first.
+  std::list<Queue> resting_;        // Those with nothing queued.
   std::unordered_map<std::uint64_t, std::list<Queue>::iterator> queue_of_;
 };
 

@@ -48,8 +48,10 @@ class Sequence {
  private:
   friend class Scheduler;
 
+  // In one of its call's two lists, from when it is added until it is removed.
+  std::optional<std::list<Sequence*>::iterator> place_;
+  bool is_queued_ = false;
   bool is_running_ = false;
-  std::optional<std::list<Sequence*>::iterator> in_queue_;
   std::uint64_t planned_in_ = 0;  // The last step that gave it a turn.
 };
 

@@ -109,7 +109,8 @@ class Simulation {
     }
     for (Row& row : rows_) change(row);
     if (below(30) == 0) {
-      const std::vector<PageId> idle = tree_.clear();
+      tree_.clear();
+      const std::vector<PageId> idle = tree_.idle_pages();
       for (const PageId page : idle) pages_[page] = {};
       EXPECT_TRUE(std::ranges::is_sorted(idle));
       EXPECT_EQ(tree_.used_pages(), tree_.leased_pages());

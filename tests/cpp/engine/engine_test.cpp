@@ -14,18 +14,12 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/page.h"
 #include "kvfork/kvfork.h"
 #include "support/tiny_model.h"
-
-#ifdef __SANITIZE_THREAD__
-// The sanitizer cannot see the atomic count of an exception's owners, which is inside libstdc++.
-extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
-  return "race:std::__exception_ptr::exception_ptr::_M_release";
-}
-#endif
 
 namespace kvfork::testing {
 namespace {
@@ -311,6 +305,46 @@ TEST_F(EngineTest, AWatcherThatThrowsCancelsItsCall) {
   EXPECT_THROW(model.generate({long_row()}, interrupt), std::domain_error);
   EXPECT_THROW(model.branch({{1, 2}}, {{1, {3}}}, interrupt), std::domain_error);
   expect_usable(model);
+}
+
+TEST_F(EngineTest, AWatcherMayCallTheModelWhileItsPrefixIsWritten) {
+  Model model = load_with_pages(4, {.store = folder / "store"});
+  const GenerationRequest small = continuing({{1, 2, 3}}, 5);
+  const GenerationRequest large = continuing({random_tokens(2 * kPageTokens, 2)}, 5);
+  std::size_t refusals = 0;
+  const Watcher asking = [&](Progress progress) {
+    if (progress.done < progress.total) return;
+    expect_as_alone(model.generate({small})[0], small);
+    // The pages that it lacks are let go only once this watcher has returned.
+    EXPECT_THROW(model.generate({large}), OutOfMemory);
+    ++refusals;
+  };
+  const Prefix document = model.prefix({random_tokens(3 * kPageTokens, 1)}, "", asking);
+  EXPECT_TRUE(document.stored_at());
+  EXPECT_GT(std::exchange(refusals, 0), 1U);
+  document.save(folder / "saved.kvf", asking);
+  EXPECT_GT(refusals, 0U);
+  expect_as_alone(model.generate({large})[0], large);
+}
+
+TEST_F(EngineTest, ARowWaitsForThePagesOfAPrefixThatAnotherThreadWrites) {
+  Model model = load_with_pages(4, {.store = folder / "store"});
+  const GenerationRequest large = continuing({random_tokens(2 * kPageTokens, 2)}, 5);
+  std::optional<GenerationStream> stream;
+  model.prefix({random_tokens(3 * kPageTokens, 1)}, "", [&](Progress progress) {
+    if (stream || progress.done < progress.total) return;
+    stream = std::async(std::launch::async, [&] { return model.start({large}); }).get();
+    for (int step = 0; step < 2; ++step) model.stats();
+    EXPECT_TRUE(stream->poll(std::chrono::seconds(0)).empty());
+  });
+  expect_as_alone(drain(*stream, 1)[0], large);
+}
+
+TEST_F(EngineTest, AShortRowDoesNotWaitForALongOneOfItsCall) {
+  Model model = load();
+  GenerationStream stream =
+      model.start({continuing({std::vector<Token>(700, 1)}, 1), continuing({{2}}, 1)});
+  EXPECT_EQ(stream.poll(std::chrono::seconds(60)).at(0).row, 1U);
 }
 
 TEST_F(EngineTest, ARowWaitsForASlowReaderWithoutItsPages) {
