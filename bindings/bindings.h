@@ -19,6 +19,7 @@
 #include <utility>
 #include <vector>
 
+#include "gil.h"
 #include "kvfork/kvfork.h"
 
 namespace kvfork::bindings {
@@ -42,17 +43,15 @@ struct SharedTokens {
 // is None.
 template <typename Work>
 auto blocking(nb::handle report, const Work& work) {
+  const ReleasedGil gil;
   const Watcher watcher =
-      [report, due = std::chrono::steady_clock::time_point()](Progress progress) mutable {
+      [&gil, report, due = std::chrono::steady_clock::time_point()](Progress progress) mutable {
         // Taking the GIL from a busy thread costs milliseconds.
         const auto now = std::chrono::steady_clock::now();
         if (now < due && progress.done < progress.total) return;
         due = now + std::chrono::milliseconds(40);
-        const nb::gil_scoped_acquire gil;
-        if (PyErr_CheckSignals() != 0) throw nb::python_error();
-        if (!report.is_none()) report(progress.done, progress.total);
+        gil.check_in(report, progress);
       };
-  const nb::gil_scoped_release released;
   return work(watcher);
 }
 

@@ -53,7 +53,7 @@ std::optional<std::string> finish_reason(const Generation& part) {
 
 std::vector<Generation> poll(GenerationStream& stream, double seconds) {
   const std::chrono::duration<double> timeout(seconds);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return stream.poll(std::chrono::ceil<std::chrono::milliseconds>(timeout));
 }
 

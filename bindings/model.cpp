@@ -117,7 +117,7 @@ void bind_records(nb::module_& module) {
 void bind_model(nb::module_& module) {
   bind_records(module);
   const ModelOptions defaults;
-  const auto no_gil = nb::call_guard<nb::gil_scoped_release>();
+  const auto no_gil = nb::call_guard<ReleasedGil>();
   nb::class_<Model>(module, "Model")
       .def("__init__", make_model, "folder"_a, nb::kw_only(), "dtype"_a = defaults.dtype,
            "device"_a = defaults.device, "threads"_a = nb::none(), "memory"_a = nb::none(),
@@ -145,8 +145,9 @@ void bind_model(nb::module_& module) {
       .def("take_warnings",
            [](Model& self) {
              nb::list warnings;
-             for (const std::string& warning : self.take_warnings())
+             for (const std::string& warning : self.take_warnings()) {
                warnings.append(to_text(warning));
+             }
              return warnings;
            })
       .def("close", &Model::close, no_gil);

@@ -30,7 +30,7 @@ void bind_store(nb::module_& module) {
       .def_ro("tokens", &PrefixFileInfo::tokens)
       .def_prop_ro("annotation", text_of(&PrefixFileInfo::annotation));
 
-  const auto no_gil = nb::call_guard<nb::gil_scoped_release>();
+  const auto no_gil = nb::call_guard<ReleasedGil>();
   module.def("inspect_prefix_file", &inspect_prefix_file, "file"_a, no_gil);
   module.def("verify_prefix_file", verify, "file"_a, "watcher"_a = nb::none());
   module.def("list_store", &list_store, "folder"_a, no_gil);

@@ -1,5 +1,8 @@
-"""A model serves many threads, and survives cancellation, Ctrl-C, a full cache and a fork."""
+"""A model serves many threads, and survives what its process meets: Ctrl-C, forks, caps, exit."""
 
+import os
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +13,8 @@ import kvfork
 
 # A million tokens, which no test waits for.
 ENDLESS = {"n": 300, "temperature": 1, "max_new_tokens": 3400, "ignore_eos": True}
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and Linux's limits")
 
 
 def test_calls_from_many_threads_equal_their_solo_runs(llama, llama_folder):
@@ -145,6 +150,195 @@ def test_a_closed_model_fails_its_rows_and_later_calls(llama_folder):
 def test_a_document_keeps_its_model_alive(llama, llama_folder):
     document = kvfork.load(llama_folder).read(DOC)
     assert document.ask(QUESTION, **BRIEF) == llama.read(DOC).ask(QUESTION, **BRIEF)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: model.generate("Go", **ENDLESS),
+        lambda model: list(model.generate("Go", stream=True, **ENDLESS)),
+        lambda model: model.score([[5 + i % 250, 5 + i // 250, *[7] * 3000] for i in range(300)]),
+    ],
+    ids=["generate", "stream", "score"],
+)
+def test_closing_ends_a_call_on_another_thread(llama, call):
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(call, llama)
+        while llama.stats().computed_tokens == 0 and not running.done():
+            time.sleep(0.001)
+        llama.close()
+        with pytest.raises(kvfork.Error, match="closed"):
+            running.result(timeout=120)
+
+
+@on_linux
+def test_prefixes_that_outlive_their_models_keep_no_threads_or_cache(llama_folder):
+    threads, mapped, tokens = run_python(
+        """
+        import os, time
+        from support import DOC
+        from process import mapped_bytes
+
+        def use_and_close():
+            with kvfork.load(sys.argv[1], threads=3, memory="100MB") as model:
+                return model.prefix(DOC)
+
+        def threads():
+            time.sleep(0.2)  # A thread is listed for a moment after it is joined.
+            return len(os.listdir("/proc/self/task"))
+
+        prefixes = [use_and_close() for _ in range(3)]
+        before = threads(), mapped_bytes()
+        prefixes += [use_and_close() for _ in range(10)]
+        same = [prefix.token_ids == prefixes[0].token_ids for prefix in prefixes]
+        print(json.dumps([threads() - before[0], mapped_bytes() - before[1], same]))
+        """,
+        llama_folder,
+        environment={"MALLOC_ARENA_MAX": "1"},
+    )
+    assert threads == 0
+    assert mapped < 100e6
+    assert all(tokens)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "model.generate('Go', **ENDLESS)",
+        "model.score([DOC] * 50, progress=True)",
+        "model.stats()",
+    ],
+    ids=["generate", "score", "stats"],
+)
+def test_a_program_may_exit_with_a_live_stream_and_a_thread_in_a_call(llama_folder, work):
+    assert run_python(
+        f"""
+        import threading, time
+        from support import DOC
+        ENDLESS = {ENDLESS} | {{"n": 3, "progress": True}}
+        model = kvfork.load(sys.argv[1], threads=2)
+        stream = model.read(DOC).ask("Why?", stream=True, **ENDLESS)
+        next(stream)
+
+        def work_for_ever():
+            while True:
+                {work}
+
+        class SlowToExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.5)  # The thread returns from its call while the interpreter is ending.
+
+        sys.modules["slow_to_exit"] = SlowToExit()
+        threading.Thread(target=work_for_ever, daemon=True).start()
+        time.sleep(0.2)
+        print("true")
+        """,
+        llama_folder,
+    )
+
+
+def test_two_models_run_at_once_and_close_apart(llama, gpt2, llama_folder):
+    models = [llama, gpt2, kvfork.load(llama_folder, dtype="int8", threads=3)]
+    prompts = [f"{i} {QUESTION}" for i in range(8)]
+    expected = [model.generate(prompts, **BRIEF) for model in models]
+    for model in models:
+        model.clear_cache()
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda m: m.generate(prompts, **BRIEF), models * 2)) == expected * 2
+
+    with pytest.raises(kvfork.PrefixError, match="another model"):
+        models[2].generate("Why?", prefix=llama.prefix(DOC))
+    stream = llama.generate(prompts[0], stream=True, **BRIEF)
+    models[2].close()
+    assert list(stream)[-1].result == expected[0][0]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_of_multiprocessing_answer_as_their_parent(llama, llama_folder, tmp_path, method):
+    # A forked worker inherits the model in mid-stream. A spawned one loads its own.
+    (tmp_path / "asking.py").write_text(
+        "import sys, kvfork\n"
+        "from support import BRIEF, DOC, bits\n"
+        "document = kvfork.load(sys.argv[1], threads=2).read(DOC)\n"
+        "def ask(question):\n"
+        "    return bits(document.ask(question, **BRIEF))\n"
+    )
+    questions = [f"{QUESTION} {i}" for i in range(4)]
+    answers = run_python(
+        f"""
+        import multiprocessing
+        sys.path.append(sys.argv[2])
+        import asking
+        busy = asking.document.ask("Why?", stream=True, **{ENDLESS} | {{"n": 2}})
+        next(busy)
+        with multiprocessing.get_context({method!r}).Pool(2) as pool:
+            answers = pool.map(asking.ask, {questions}, chunksize=1)
+        print(json.dumps([*answers, asking.ask({questions[0]!r})]))
+        """,
+        llama_folder,
+        tmp_path,
+    )
+    expected = [bits(result) for result in llama.read(DOC).ask(questions, **BRIEF)]
+    assert answers == [*expected, expected[0]]
+
+
+def test_a_stream_that_is_printed_to_a_closed_pipe_stops(llama):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb", buffering=0) as pipe, pytest.raises(BrokenPipeError):
+        pipe.writelines(d.text.encode() for d in llama.generate("Go", stream=True, **ENDLESS))
+    stopped = llama.stats()
+    assert stopped.held_kv_bytes == 0
+    assert llama.stats().computed_tokens == stopped.computed_tokens
+
+
+@on_linux
+def test_the_defaults_keep_within_the_caps_on_cores_and_address_space(llama, llama_folder):
+    threads, budget, answer = run_python(
+        """
+        import os, resource
+        from support import BRIEF, DOC, bits
+        from process import mapped_bytes
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        resource.setrlimit(resource.RLIMIT_AS, (mapped_bytes() + 800_000_000,) * 2)
+        model = kvfork.load(sys.argv[1])
+        info, answer = model.info(), model.generate(DOC, **BRIEF)
+        print(json.dumps([info.threads, info.memory_budget, bits(answer)]))
+        """,
+        llama_folder,
+    )
+    assert threads == 1
+    assert 0 < budget <= 400_000_000
+    assert answer == bits(llama.generate(DOC, **BRIEF))
+
+
+@on_linux
+def test_a_call_that_the_system_has_no_memory_for_fails_alone(llama, llama_folder):
+    refusals, answers = run_python(
+        """
+        import resource
+        from support import BRIEF, DOC, QUESTION, bits
+        from process import mapped_bytes
+        model = kvfork.load(sys.argv[1], threads=2, memory="100MB")
+        document = model.read(DOC)
+        _, hard = resource.getrlimit(resource.RLIMIT_AS)
+        refusals, answers = [], []
+        for spare in (0, 1 << 18, 1 << 20, 1 << 22):
+            resource.setrlimit(resource.RLIMIT_AS, (mapped_bytes() + spare, hard))
+            try:
+                model.branch([7] * 600, 250)
+            except MemoryError as error:
+                refusals.append(type(error).__name__)
+            resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
+            answers.append(bits(document.ask(QUESTION, **BRIEF)))
+        print(json.dumps([refusals, answers]))
+        """,
+        llama_folder,
+        environment={"MALLOC_ARENA_MAX": "1"},
+    )
+    assert len(refusals) == 4
+    assert "OutOfMemory" in refusals
+    assert answers == [bits(llama.read(DOC).ask(QUESTION, **BRIEF))] * 4
 
 
 def test_a_bar_is_drawn_on_request_and_not_when_stderr_is_a_file(llama, capsys):
