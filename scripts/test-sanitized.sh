@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Usage: test-sanitized.sh [asan] [tsan]
+# Builds and runs those presets, by default both: every C++ test under AddressSanitizer, with its
+# leak check, and UndefinedBehaviorSanitizer; the engine's and the pool's under ThreadSanitizer.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Older sanitizer runtimes crash at start where addresses are randomised by more than 28 bits.
+# Some containers forbid turning that off.
+fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
+"${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=(env)
+
+[[ $# -gt 0 ]] || set -- asan tsan
+for preset in "$@"; do
+  cmake --preset "$preset" -G Ninja --log-level=WARNING
+  cmake --build --preset "$preset"
+  "${fixed_addresses[@]}" ctest --preset "$preset" \
+    --parallel "${CTEST_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}"
+done
