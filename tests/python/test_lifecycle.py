@@ -285,7 +285,7 @@ def test_workers_of_multiprocessing_answer_as_their_parent(llama, llama_folder, 
 def test_a_stream_that_is_printed_to_a_closed_pipe_stops(llama):
     reader, writer = os.pipe()
     os.close(reader)
-    with open(writer, "wb", buffering=0) as pipe, pytest.raises(BrokenPipeError):
+    with os.fdopen(writer, "wb", buffering=0) as pipe, pytest.raises(BrokenPipeError):
         pipe.writelines(d.text.encode() for d in llama.generate("Go", stream=True, **ENDLESS))
     stopped = llama.stats()
     assert stopped.held_kv_bytes == 0

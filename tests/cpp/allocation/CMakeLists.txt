@@ -6,3 +6,4 @@ target_include_directories(kvfork_allocation_tests PRIVATE .. "${PROJECT_SOURCE_
 target_link_libraries(kvfork_allocation_tests PRIVATE kvfork GTest::gmock GTest::gtest_main)
 target_link_options(kvfork_allocation_tests PRIVATE LINKER:--wrap=mmap)
 add_test(NAME kvfork_allocation_tests COMMAND kvfork_allocation_tests --gtest_brief=1)
+set_tests_properties(kvfork_allocation_tests PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=)
