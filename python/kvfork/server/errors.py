@@ -16,7 +16,12 @@ import kvfork
 log = logging.getLogger("kvfork.server")
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    # OpenAI's clients obey this. The same request would meet the same fault, after the same work.
+    500: {"X-Should-Retry": "false"},
+}
 
 
 class Problem(BaseModel):
@@ -64,8 +69,6 @@ def blaming(text: str, body: BaseModel, **renamed: str) -> Iterator[None]:
         yield
     except kvfork.OutOfMemory as error:
         raise Refusal(f"{text}: {error}", text, status=413, code="out_of_memory") from None
-    except RecursionError:
-        raise Refusal("the body has data that is nested too deeply") from None
     except kvfork.InputError as error:
         message = _in_fields(str(error), body, renamed)
         if isinstance(error, kvfork.ContextOverflow):

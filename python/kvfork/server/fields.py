@@ -65,8 +65,8 @@ class Body(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
-    asks_for_nothing: ClassVar[dict[str, object]] = {}
-    """Options that are not implemented, with the value at which that makes no difference."""
+    asks_for_nothing: ClassVar[dict[str, list[object]]] = {}
+    """Options that are not implemented, with the values at which that makes no difference."""
 
     @model_validator(mode="before")
     @classmethod
@@ -74,7 +74,7 @@ class Body(BaseModel):
         if not isinstance(given, dict):
             return given
         idle = cls.asks_for_nothing
-        return {name: v for name, v in given.items() if v is not None and v != idle.get(name)}
+        return {name: v for name, v in given.items() if v not in [None, *idle.get(name, [])]}
 
 
 class Sampling(Body):

@@ -29,6 +29,9 @@ Deltas: TypeAlias = Generator[kvfork.Delta, None, None]
 Work: TypeAlias = Callable[..., BaseModel | None]
 """From a job and the route's arguments to the reply, or to None after sending a stream."""
 
+# JSON leaves these as they are, but clients that read a stream by lines would split an event there.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
 
 @dataclass(frozen=True)
 class Service:
@@ -112,7 +115,7 @@ class Job:
         return None
 
     def _write_event(self, data: str, *, more: bool = True) -> None:
-        event = f"data: {data}\n\n".encode()
+        event = f"data: {data.translate(_LINE_BREAKS)}\n\n".encode()
         self._write({"type": "http.response.body", "body": event, "more_body": more})
 
     def _write(self, message: Message) -> None:

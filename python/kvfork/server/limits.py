@@ -1,4 +1,4 @@
-"""How much one request, or one key, may ask for. docs/serving.md states these."""
+"""How much one request, or one key, may ask for. docs/limits.md states these."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,13 @@ MAX_CANDIDATES = 65_536
 MAX_TOP_LOGPROBS = 20
 MAX_REPLY_TOKENS = 1_048_576
 """The tokens of one reply, where each alternative in `top_logprobs` counts as one."""
+MAX_WINDOW_TOKENS = 8_388_608
+"""In all the windows of a score. Each is read afresh, so a small stride multiplies the work."""
+MAX_NAME_CHARACTERS = 256
 MAX_STOPS = 32
 MAX_STOP_CHARACTERS = 256
+MAX_IDLE_SECONDS = 75
+"""Longer than clients and proxies keep a connection, so that none is closed just as they use it."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import uvicorn
 import kvfork
 from kvfork.server.access import Access
 from kvfork.server.app import create_app
-from kvfork.server.limits import Limits
+from kvfork.server.limits import MAX_IDLE_SECONDS, Limits
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -42,6 +42,7 @@ class Server:
             log_config=None,
             access_log=False,  # It would hold query strings, and whatever clients put there.
             server_header=False,
+            timeout_keep_alive=MAX_IDLE_SECONDS,
             timeout_graceful_shutdown=limits.shutdown_seconds,
         )
         self._uvicorn = uvicorn.Server(config)

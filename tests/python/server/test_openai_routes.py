@@ -6,6 +6,8 @@ import re
 import openai
 import pytest
 import tiny_models
+from openai.types import Completion
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from serving import CHAT, MODEL, serving
 from support import DOC
 
@@ -266,3 +268,55 @@ def test_the_tokenizer_routes_give_a_harness_what_it_needs(server, llama):
     ids = server.post("/tokenize", prompt="Owls hunt.")["tokens"]
     assert ids == llama.tokenize("Owls hunt.")
     assert server.post("/detokenize", tokens=ids[1:]) == {"prompt": "Owls hunt."}
+
+
+def test_replies_pass_the_clients_own_validation_even_when_empty(server, llama):
+    at_once = {str(llama.info().end_token_ids[0]): 100}
+    for options, reason, tokens in [
+        ({"max_tokens": 0}, "length", 0),
+        ({"logit_bias": at_once}, "stop", 1),
+    ]:
+        request = {"model": MODEL, "messages": CHAT, "logprobs": True, **options}
+        whole = ChatCompletion.model_validate(server.post("/v1/chat/completions", **request))
+        with server.openai.chat.completions.stream(**request) as stream:
+            [streamed] = stream.until_done().current_completion_snapshot.choices
+        for choice in (whole.choices[0], streamed):
+            assert (choice.message.content, choice.finish_reason) == ("", reason)
+            assert len(choice.logprobs.content) == whole.usage.completion_tokens == tokens
+        for event in server.events("/v1/chat/completions", **request):
+            ChatCompletionChunk.model_validate(event)
+
+        [completed] = Completion.model_validate(
+            server.post("/v1/completions", prompt="a", **options)
+        ).choices
+        [last] = [chunk.choices[0] for chunk in complete(server, "a", stream=True, **options)]
+        assert (
+            (completed.text, completed.finish_reason)
+            == (last.text, last.finish_reason)
+            == ("", reason)
+        )
+
+
+def test_a_reply_can_be_sent_back_with_the_options_that_frameworks_add(server):
+    said = chat(server, max_tokens=2).choices[0].message
+    idle = {"tool_choice": "auto", "parallel_tool_calls": True, "service_tier": "auto"}
+    labels = {"metadata": {"run": "7"}, "prompt_cache_key": "a", "safety_identifier": "b"}
+    assert chat(server, [*CHAT, said, *CHAT], max_tokens=1, extra_body=idle | labels).choices
+    with pytest.raises(openai.BadRequestError, match="tool_choice"):
+        chat(server, tool_choice="required")
+
+
+def test_an_event_is_one_line_whatever_its_text(server):
+    text = "a\u2028b\u2029c\x85d"
+    body = {"prompt": text, "echo": True, "max_tokens": 0, "stream": True}
+    first = server.http.post("/v1/completions", json=body).text.splitlines()[0]
+    assert json.loads(first.removeprefix("data: "))["choices"][0]["text"] == text
+
+
+def test_a_fault_of_the_models_own_is_not_retried(tmp_path):
+    (tiny_models.write_llama(tmp_path) / "chat_template.jinja").write_text("{% if %}")
+    with serving(tmp_path) as server:
+        client = server.openai.with_options(max_retries=2)
+        with pytest.raises(openai.InternalServerError, match="template is broken") as failed:
+            client.chat.completions.create(model=MODEL, messages=CHAT)
+    assert failed.value.request.headers["x-stainless-retry-count"] == "0"

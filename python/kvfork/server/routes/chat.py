@@ -11,7 +11,7 @@ from kvfork.server.errors import Refusal, blaming
 from kvfork.server.fields import STREAMS, Body, Count, TopCount, check_reply_size, one_of
 from kvfork.server.jobs import Job, Threaded
 from kvfork.server.limits import MAX_REPLY_TOKENS
-from kvfork.server.routes.openai import RENAMED, Envelope, OpenAIRequest, Reply
+from kvfork.server.routes.openai import LABEL, RENAMED, Envelope, OpenAIRequest, Reply
 from kvfork.server.spelling import Speller
 
 router = APIRouter(tags=["OpenAI"])
@@ -37,14 +37,15 @@ class ToolCall(Body):
         try:
             arguments = json.loads(self.function.arguments)
         except (ValueError, RecursionError):
-            raise Refusal("messages: a tool call's arguments are not JSON", "messages") from None
+            message = "messages: a tool call's arguments are not JSON, or are nested too deeply"
+            raise Refusal(message, "messages") from None
         return self.model_dump() | {
             "function": {"name": self.function.name, "arguments": arguments}
         }
 
 
 class Message(Body):
-    asks_for_nothing: ClassVar = {"annotations": []}
+    asks_for_nothing: ClassVar = {"annotations": [[]]}
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
@@ -68,11 +69,15 @@ class Message(Body):
 
 class ChatRequest(OpenAIRequest):
     asks_for_nothing: ClassVar = {
-        "tools": [],
-        "tool_choice": "none",
-        "parallel_tool_calls": False,
-        "modalities": ["text"],
-        "store": False,
+        "tools": [[]],
+        "functions": [[]],
+        # With no tools, these choose nothing.
+        "tool_choice": ["none", "auto"],
+        "function_call": ["none", "auto"],
+        "parallel_tool_calls": [False, True],
+        "modalities": [["text"]],
+        "service_tier": ["auto", "default"],
+        "store": [False],
     }
 
     messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
@@ -80,6 +85,9 @@ class ChatRequest(OpenAIRequest):
     max_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: TopCount = 0
+    metadata: dict[str, str] | None = Field(None, description=LABEL)
+    prompt_cache_key: str | None = Field(None, description=LABEL)
+    safety_identifier: str | None = Field(None, description=LABEL)
 
 
 class TokenLogprob(BaseModel):

@@ -28,7 +28,7 @@ router = APIRouter(tags=["OpenAI"])
 
 
 class CompletionRequest(OpenAIRequest):
-    asks_for_nothing: ClassVar = {"best_of": 1, "suffix": ""}
+    asks_for_nothing: ClassVar = {"best_of": [1], "suffix": [""]}
 
     prompt: Texts
     max_tokens: Count = 16

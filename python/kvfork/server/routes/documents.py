@@ -19,7 +19,7 @@ from kvfork.server.fields import (
     check_reply_size,
 )
 from kvfork.server.jobs import Job, TheTenant, Threaded
-from kvfork.server.limits import MAX_ROWS
+from kvfork.server.limits import MAX_NAME_CHARACTERS, MAX_ROWS
 from kvfork.server.shelf import Record
 
 router = APIRouter(tags=["Documents"])
@@ -35,7 +35,7 @@ History = Annotated[
 class ReadRequest(Body):
     text: Text
     instructions: str | None = None
-    name: Annotated[str, Field(max_length=256)] | None = None
+    name: Annotated[str, Field(max_length=MAX_NAME_CHARACTERS)] | None = None
     stream: bool = False
 
 

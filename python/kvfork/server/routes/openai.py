@@ -19,11 +19,13 @@ RENAMED = {
 }
 """The library's keywords, as these routes spell them."""
 
+LABEL = "A label for the caller's own use. It is not kept."
+
 ChoiceT = TypeVar("ChoiceT", bound=BaseModel)
 
 
 class StreamOptions(Body):
-    asks_for_nothing: ClassVar = {"include_obfuscation": False}
+    asks_for_nothing: ClassVar = {"include_obfuscation": [False]}
 
     include_usage: bool = False
 
@@ -54,7 +56,7 @@ class OpenAIRequest(Sampling):
     min_tokens: Count | None = None
     response_format: ResponseFormat | None = None
     stream_options: StreamOptions | None = None
-    user: str | None = Field(None, description="A label for the caller's own use. It is not kept.")
+    user: str | None = Field(None, description=LABEL)
 
     def settings(self) -> dict[str, Any]:
         if self.stream_options is not None and not self.stream:

@@ -21,12 +21,9 @@ from kvfork.server.fields import (
     one_of,
 )
 from kvfork.server.jobs import Job, Threaded
-from kvfork.server.limits import MAX_CANDIDATES, MAX_REPLY_TOKENS
+from kvfork.server.limits import MAX_CANDIDATES, MAX_WINDOW_TOKENS
 
 router = APIRouter(tags=["Scoring"])
-
-# Each window is read afresh, so a small stride multiplies the work and the memory of a request.
-_MOST_WINDOW_TOKENS = 8 * MAX_REPLY_TOKENS
 
 Positive = Annotated[int, Field(ge=1, lt=2**31)]
 Options = Annotated[list[int | TokenIds | str], Field(fail_fast=True)]
@@ -109,7 +106,7 @@ def _score(job: Job, body: ScoreRequest) -> Scores:
         check_reply_size("texts", tokens, body.top_logprobs)
         if body.window and body.stride:
             read = tokens * math.ceil(min(body.window, job.model.context_length) / body.stride)
-            check_limit("stride", read, _MOST_WINDOW_TOKENS, "tokens in all its windows")
+            check_limit("stride", read, MAX_WINDOW_TOKENS, "tokens in all its windows")
         options = body.model_dump(exclude={"texts"})
         return Scores(data=job.model.score(texts, progress=job.progress, **options))
 
