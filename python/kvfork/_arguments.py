@@ -14,16 +14,39 @@ from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, NoReturn
 
+from kvfork._limits import MAX_DATA_DEPTH, MAX_DATA_VALUES, MAX_TEXT_CHARACTERS
 from kvfork.errors import InputError
 
 MAX_COUNT = 2**31 - 1
 
+_DATA = (list, tuple, Mapping)
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def refuse(name: str, value: object, wanted: str) -> NoReturn:
-    raise InputError(f"{name} is {reprlib.repr(value)}, but must be {wanted}")
+    is_vast = isinstance(value, int) and value.bit_length() > 1000  # Python refuses to print one.
+    shown = "a vast number" if is_vast else reprlib.repr(value)
+    raise InputError(f"{name} is {shown}, but must be {wanted}")
+
+
+def check_size(name: str, count: int, most: int, units: str, way_out: str) -> None:
+    if count > most:
+        raise InputError(f"{name} has {count:,} {units}, but may have {most:,}; {way_out}")
+
+
+def check_data(name: str, value: object) -> None:
+    """Comes before anything that recurses. Data that holds itself counts as too deep."""
+    level, count = [value], 0
+    for _ in range(MAX_DATA_DEPTH + 1):
+        inner = [x.values() if isinstance(x, Mapping) else x for x in level if isinstance(x, _DATA)]
+        if not inner:
+            return
+        count += sum(map(len, inner))
+        if count > MAX_DATA_VALUES:
+            raise InputError(f"{name} has more than {MAX_DATA_VALUES:,} values; simplify it")
+        level = [item for items in inner for item in items]
+    raise InputError(f"{name} is nested more than {MAX_DATA_DEPTH} deep; flatten it")
 
 
 def plain(value: Any) -> Any:
@@ -68,6 +91,7 @@ def as_choice(name: str, value: object, *choices: str | None) -> None:
 def as_string(name: str, value: object) -> str:
     if not isinstance(value, str):
         refuse(name, value, "a string")
+    check_size(name, len(value), MAX_TEXT_CHARACTERS, "characters", "split it")
     if not value.isascii() and (found := _SURROGATE.search(value)):
         raise InputError(
             f"{name} has a lone surrogate, {found.group()!a}, at character {found.start()}; "
@@ -88,6 +112,17 @@ def as_token_ids(name: str, value: Any) -> list[int]:
         pass
     index = next(i for i, item in enumerate(ids) if not _is_token_id(item))
     refuse(f"item {index} of {name}", ids[index], "one of the model's token ids")
+
+
+def as_token_set(name: str, value: Any) -> list[int]:
+    """Token ids whose order does not matter."""
+    return as_token_ids(name, list(value) if isinstance(value, Set) else value)
+
+
+def check_ids(name: str, ids: list[int], vocab_size: int) -> None:
+    if ids and (min(ids) < 0 or max(ids) >= vocab_size):
+        stray = next(token for token in ids if not 0 <= token < vocab_size)
+        refuse(name, stray, f"from 0 to {vocab_size - 1}")
 
 
 def _is_token_id(item: Any) -> bool:

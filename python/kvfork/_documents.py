@@ -20,10 +20,11 @@ def read(
     content = as_one_text("read", "the document", text)
     if not (content.strip() if isinstance(content, str) else content):
         raise InputError("the document is empty; give the text that the questions are about")
+    given = as_template_args(template_args)
     try:
         # As they will be after saving, so that a loaded document is laid out just like this one.
-        arguments = json.loads(json.dumps(as_template_args(template_args)))
-    except TypeError:
+        arguments = json.loads(json.dumps(given))
+    except (TypeError, ValueError):
         refuse("template_args", template_args, "JSON data, as it is saved with the document")
     if arguments and not engine.chat_template.available:
         raise InputError("template_args is given, but this model has no chat template; drop it")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from kvfork import _native
-from kvfork._generation.grammar import Vocabulary
+from kvfork._generation.guide import Vocabulary
 from kvfork._progress import Progress, ProgressBar
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.tokenizer import Tokenizer
@@ -39,8 +39,12 @@ class Engine:
             with ProgressBar(progress, label, "tok") as bar:
                 yield bar
         finally:
-            for message in self.native.take_warnings():
-                warnings.warn(message, StoreWarning, stacklevel=_caller_level())
+            pass_on_warnings(self.native, StoreWarning)
+
+
+def pass_on_warnings(native: _native.Model, category: type[Warning]) -> None:
+    for message in native.take_warnings():
+        warnings.warn(message, category, stacklevel=_caller_level())
 
 
 def _caller_level() -> int:

@@ -4,11 +4,16 @@ docs/documents.md specifies the fields. Files outlive releases: add fields, and 
 """
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+from kvfork._arguments import as_flag, as_string, check_data
+from kvfork._rows import as_text
 from kvfork._text.pieces import Piece, Special
 from kvfork.errors import PrefixError
+
+T = TypeVar("T")
 
 _VERSION = 1
 _PREVIEW_CHARACTERS = 60
@@ -62,12 +67,17 @@ class Origin:
             pieces = [_as_piece(piece) for piece in fields["pieces"]]
             saved = fields["document"]
             document = saved and DocumentSource(
-                saved["text"], saved["instructions"], saved["template_args"]
+                as_text("its text", saved["text"]),
+                _optional(as_string, saved["instructions"]),
+                dict(saved["template_args"]),
             )
-            return cls(pieces, fields["bos"], fields["ids_check"], document)
-        except (TypeError, KeyError) as error:
+            check_data("its annotation", document and document.template_args)
+            return cls(
+                pieces, _optional(as_flag, fields["bos"]), fields["ids_check"], document or None
+            )
+        except (TypeError, KeyError, ValueError) as error:
             raise PrefixError(
-                f"{file} is damaged: its annotation is incomplete. Read the text again.", "damaged"
+                f"{file} is damaged: its annotation is malformed. Read the text again.", "damaged"
             ) from error
 
     def preview(self) -> str:
@@ -78,4 +88,10 @@ class Origin:
 
 
 def _as_piece(saved: Any) -> Piece:
-    return saved if isinstance(saved, str | list) else Special(saved["special"])
+    if isinstance(saved, dict):
+        return Special(as_string("a special token", saved["special"]))
+    return as_text("a piece", saved)
+
+
+def _optional(convert: Callable[[str, Any], T], saved: Any) -> T | None:
+    return None if saved is None else convert("a field", saved)

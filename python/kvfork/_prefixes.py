@@ -19,7 +19,7 @@ from kvfork.prefix import Prefix
 def from_text(
     engine: Engine, text: PromptText, progress: Progress, document: DocumentSource | None = None
 ) -> Prefix:
-    prompt = text.encode()
+    prompt = text.encode_for(engine.info.context_length)
     earlier = text.prefix._origin if text.prefix and not text.at_start else Origin([], text.bos)
     # BOS alone is still a start, which the next text must not make again.
     pieces = joined([*earlier.pieces, *text.pieces]) or [prompt.token_ids] * bool(prompt.token_ids)
@@ -76,11 +76,11 @@ def from_file(engine: Engine, file: Path, recompute: bool, progress: Progress) -
     except PrefixError as error:
         if error.kind != "mismatch" or not recompute:
             raise
-        return recomputed(engine, file, progress)
+        return _recomputed(engine, file, progress)
     return Prefix(engine, native, Origin.from_annotation(native.annotation, native.tokens, file))
 
 
-def recomputed(engine: Engine, file: Path, progress: Progress) -> Prefix:
+def _recomputed(engine: Engine, file: Path, progress: Progress) -> Prefix:
     """Goes back to the saved text, not to its ids: the tokenizer may be another, too."""
     saved = _native.inspect_prefix_file(file)
     origin = Origin.from_annotation(saved.annotation, saved.tokens, file)

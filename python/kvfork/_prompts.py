@@ -1,6 +1,7 @@
 """The tokens of a row: its text after its prefix, with BOS where it belongs."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from kvfork import _native
 from kvfork._arguments import as_flag, refuse
@@ -8,6 +9,9 @@ from kvfork._text.pieces import Piece, joined
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import ContextOverflow, InputError
 from kvfork.prefix import Prefix
+
+# A text of up to this many that does not fit is refused with its exact count of tokens.
+_COUNTED_CHARACTERS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,23 @@ class Prompt:
         return _native.Prompt(self.token_ids, self.prefix._native, self.kept)
 
 
+def refuse_if_vast(tokenizer: Tokenizer, pieces: list[Piece], context_length: int) -> None:
+    """Tokenising takes far more memory than its text, so only the start of a vast one is tried."""
+    for text in pieces:
+        if not isinstance(text, str) or len(text) <= _COUNTED_CHARACTERS:
+            continue
+        length = 16 * context_length
+        while length < len(text):
+            # The cut changes only the tokens near it.
+            if len(tokenizer.encoding(text[:length])) > 2 * context_length:
+                raise ContextOverflow(
+                    f"the text has {len(text):,} characters, and the first {length:,} alone have "
+                    f"more tokens than the {context_length} that the model's context holds; "
+                    "shorten it"
+                )
+            length *= 2
+
+
 def as_prefix(value: object) -> Prefix | None:
     if value is not None and not isinstance(value, Prefix):
         refuse("prefix", value, "a Prefix, such as model.prefix(text) or document.prefix")
@@ -38,7 +59,7 @@ def as_prefix(value: object) -> Prefix | None:
 
 
 class PromptText:
-    """A text in its place, not yet tokenised."""
+    """A text in its place. It is tokenised once, however many rows cut it to fit."""
 
     def __init__(
         self,
@@ -70,6 +91,10 @@ class PromptText:
 
     def encode(self) -> Prompt:
         """The tokens of the prefix's text and this one, joined."""
+        return self._joined
+
+    @cached_property
+    def _joined(self) -> Prompt:
         if self.prefix is None or self.at_start or self._added_bos():
             if not (self.pieces or self.prefix or self.bos):
                 raise InputError("the text is empty; give some text or a prefix, or set bos=True")
@@ -79,12 +104,21 @@ class PromptText:
 
     def encode_alone(self) -> Prompt:
         """The prefix's own tokens, and then this text's."""
+        return self._alone
+
+    @cached_property
+    def _alone(self) -> Prompt:
         token_ids = self._added_bos() + self._tokenizer.encode(self.pieces, at_start=self.at_start)
         return Prompt(token_ids, self.prefix, len(self.prefix) if self.prefix else 0)
 
+    def encode_for(self, context_length: int) -> Prompt:
+        """For a text that is to be run whole. The engine refuses one that is a little too long."""
+        refuse_if_vast(self._tokenizer, self.pieces, context_length)
+        return self.encode()
+
     def encode_whole(self, context_length: int) -> Prompt:
         """For a call that can truncate, and so has a better way out to offer than the engine."""
-        prompt = self.encode()
+        prompt = self.encode_for(context_length)
         if len(prompt) > context_length:
             raise ContextOverflow(
                 f"the text has {len(prompt)} tokens{' with its prefix' if self.prefix else ''}, "

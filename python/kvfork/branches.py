@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from kvfork import _native
-from kvfork._arguments import as_count, as_token_ids, is_list, plain, refuse
+from kvfork._arguments import as_count, as_token_ids, check_ids, is_list, plain, refuse
 from kvfork._engine import Engine
+from kvfork._keywords import methods_check_keywords
+from kvfork._memory import check_room
 from kvfork._progress import Progress
 from kvfork._rows import Array
-from kvfork._scoring.candidates import Candidates, check_ids
-from kvfork.errors import OutOfMemory
+from kvfork._scoring.candidates import Candidates
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,6 +22,7 @@ Selection: TypeAlias = Sequence[int] | slice | Array | None
 TokenIds: TypeAlias = Sequence[int] | Array | None
 
 
+@methods_check_keywords
 class Branches:
     """The candidates in order of position, and then of option.
 
@@ -88,7 +90,7 @@ class Branches:
         """The ids and log-probabilities of the likeliest next tokens, each [n, k]."""
         k = as_count("k", k, most=self._engine.info.vocab_size)
         # The engine's pairs, and then the two arrays.
-        check_room(f"the {k:,} likeliest of {len(self):,} rows", 4 * len(self) * k, "lower k")
+        check_room(f"the {k:,} likeliest of {len(self):,} rows", 16 * len(self) * k, "lower k")
         with self._engine.working(progress, "Projecting") as bar:
             ids, logprobs = self._native.next_top(k, bar.update)
         return ids[self._first :], logprobs[self._first :]
@@ -105,7 +107,7 @@ class Branches:
         width = info.vocab_size if ids is None else len(ids)
         check_room(
             f"{len(numbers):,} rows of {width:,} logits",
-            len(numbers) * width,
+            4 * len(numbers) * width,
             "ask for some at a time with rows= or tokens=, or for the likeliest with next_top",
         )
         with self._engine.working(progress, "Projecting") as bar:
@@ -125,14 +127,3 @@ class Branches:
             if not -len(numbers) <= row < len(numbers):
                 refuse("a row", row, f"one of the {len(numbers)} candidates, counted from 0")
         return [numbers[row] for row in listed]
-
-
-def check_room(what: str, numbers: int, way_out: str) -> None:
-    """Refuses a result of this many 32-bit numbers before any of it is computed."""
-    needed, free = 4 * numbers, _native.free_memory()
-    if needed > free:
-        raise OutOfMemory(f"{what} take {_size(needed)}, but {_size(free)} is free; {way_out}")
-
-
-def _size(nbytes: int) -> str:
-    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"

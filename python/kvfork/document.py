@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork._arguments import is_list, refuse
 from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow
+from kvfork._keywords import methods_check_keywords
 from kvfork._layout import Layout
 from kvfork._origin import DocumentSource
 from kvfork._progress import Progress
 from kvfork._prompts import PromptText
-from kvfork._rows import OnError, Rows, Text, Texts, as_text
+from kvfork._rows import OnError, Rows, Text, Texts, as_text, unpadded
 from kvfork._scoring.choose import choose
 from kvfork.errors import InputError
 from kvfork.prefix import Prefix
@@ -26,6 +27,19 @@ History: TypeAlias = Sequence[tuple[Text, Text | Generation]] | None
 Options: TypeAlias = Sequence[Text] | Sequence[Sequence[Text]]
 
 
+class _AskOptions(GenerationSettings, total=False):
+    history: History
+    attention_mask: Texts | None
+
+
+class _ChooseOptions(TypedDict, total=False):
+    history: History
+    attention_mask: Texts | None
+    errors: OnError
+    progress: Progress
+
+
+@methods_check_keywords
 class Document:
     """Made by `Model.read` or `Model.load_document`. Asking never copies or changes it."""
 
@@ -44,38 +58,29 @@ class Document:
         self,
         questions: Texts,
         *,
-        history: History = None,
         n: PerRow[int] = None,
         stream: Literal[True],
-        **settings: Unpack[GenerationSettings],
+        **settings: Unpack[_AskOptions],
     ) -> Stream: ...
     @overload
-    def ask(
-        self, questions: str, *, history: History = None, **settings: Unpack[GenerationSettings]
-    ) -> Generation: ...
+    def ask(self, questions: str, **settings: Unpack[_AskOptions]) -> Generation: ...
     @overload
-    def ask(
-        self,
-        questions: list[str],
-        *,
-        history: History = None,
-        **settings: Unpack[GenerationSettings],
-    ) -> list[Generation]: ...
+    def ask(self, questions: list[str], **settings: Unpack[_AskOptions]) -> list[Generation]: ...
     @overload
     def ask(
         self,
         questions: Texts,
         *,
-        history: History = None,
         n: PerRow[int] = None,
         stream: bool = False,
-        **settings: Unpack[GenerationSettings],
+        **settings: Unpack[_AskOptions],
     ) -> Any: ...
     def ask(
         self,
         questions: Texts,
         *,
         history: History = None,
+        attention_mask: Texts | None = None,
         n: PerRow[int] = None,
         stream: bool = False,
         **settings: Unpack[GenerationSettings],
@@ -84,39 +89,26 @@ class Document:
 
         `history` is earlier (question, answer) pairs, which every question sees.
         """
-        rows, earlier = Rows.of_texts("questions", questions), _as_turns(history)
-        layout = self._layout
+        rows, text_of = self._questions(questions, history, attention_mask)
+        layout, context_length = self._layout, self._engine.info.context_length
         call = Call(
             self._engine, rows, {**settings, "n": n}, stops=layout.stops, new_turn=layout.is_chat
         )
-        return call.run(lambda row, _: self._text(rows.items[row], earlier).encode(), stream=stream)
+        return call.run(lambda row, _: text_of(row).encode_for(context_length), stream=stream)
 
     @overload
     def choose(
-        self,
-        questions: str,
-        options: Options,
-        *,
-        history: History = None,
-        errors: OnError = "raise",
-        progress: Progress = None,
+        self, questions: str, options: Options, **more: Unpack[_ChooseOptions]
     ) -> Choice: ...
     @overload
+    def choose(self, questions: Texts, options: Options, **more: Unpack[_ChooseOptions]) -> Any: ...
     def choose(
         self,
         questions: Texts,
         options: Options,
         *,
         history: History = None,
-        errors: OnError = "raise",
-        progress: Progress = None,
-    ) -> Any: ...
-    def choose(
-        self,
-        questions: Texts,
-        options: Options,
-        *,
-        history: History = None,
+        attention_mask: Texts | None = None,
         errors: OnError = "raise",
         progress: Progress = None,
     ) -> Any:
@@ -124,16 +116,8 @@ class Document:
 
         `options` is one list for all the questions, or a list for each.
         """
-        rows, earlier = Rows.of_texts("questions", questions), _as_turns(history)
-        return choose(
-            self._engine,
-            self._layout,
-            rows,
-            lambda row: self._text(rows.items[row], earlier),
-            options,
-            errors,
-            progress,
-        )
+        rows, text_of = self._questions(questions, history, attention_mask)
+        return choose(self._engine, self._layout, rows, text_of, options, errors, progress)
 
     def tokenize(self, question: Text, *, history: History = None) -> list[int]:
         """Every token that the model sees before it answers this question."""
@@ -158,8 +142,17 @@ class Document:
             f"<kvfork.Document of {len(self._prefix)} tokens: {self._prefix._origin.preview()!r}>"
         )
 
-    def _text(self, question: object, earlier: list[str | list[int]]) -> PromptText:
-        text = as_text("the question", question)
+    def _questions(
+        self, questions: object, history: object, attention_mask: object
+    ) -> tuple[Rows, Callable[[int], PromptText]]:
+        rows, earlier = Rows.of_texts("questions", questions), _as_turns(history)
+        masks = rows.masks(attention_mask)
+        return rows, lambda row: self._text(rows.items[row], earlier, masks[row])
+
+    def _text(
+        self, question: object, earlier: list[str | list[int]], mask: Any = None
+    ) -> PromptText:
+        text = unpadded(as_text("the question", question), mask)
         if not (text.strip() if isinstance(text, str) else text):
             raise InputError("the question is empty; ask something")
         return PromptText(self._engine.tokenizer, self._layout.tail([*earlier, text]), self._prefix)

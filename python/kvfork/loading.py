@@ -1,14 +1,14 @@
 """From a name to a loaded model."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 from kvfork import _hub, _native
 from kvfork._arguments import as_bytes, as_count, as_string
-from kvfork._engine import Engine
-from kvfork._generation.grammar import Vocabulary
+from kvfork._engine import Engine, pass_on_warnings
+from kvfork._generation.guide import Vocabulary
+from kvfork._keywords import checks_keywords
 from kvfork._progress import Progress, ProgressBar
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.files import TokenizerFiles, read_json
@@ -18,6 +18,7 @@ from kvfork.model import Model
 from kvfork.store import Store
 
 
+@checks_keywords
 def load(
     model: str | os.PathLike[str],
     *,
@@ -58,8 +59,7 @@ def load(
         options["adapter"] = _hub.find_adapter(adapter, progress)
     with ProgressBar(progress, "Loading", "B") as bar:
         native = _native.Model(folder, name=name, watcher=bar.update, **options)
-    for message in native.take_warnings():
-        warnings.warn(message, DeviceWarning, stacklevel=2)
+    pass_on_warnings(native, DeviceWarning)
     return Model(_assemble(name, native, folder), kept_in)
 
 

@@ -8,10 +8,11 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork import _documents, _hub, _prefixes
-from kvfork._arguments import as_choice, as_flag, as_path, as_string, as_token_ids, refuse
+from kvfork._arguments import as_choice, as_flag, as_path, as_string, as_token_ids, check_ids
 from kvfork._engine import Engine
 from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
+from kvfork._keywords import methods_check_keywords
 from kvfork._progress import Progress
 from kvfork._prompts import Prompt, PromptText, as_prefix
 from kvfork._rows import Array, OnError, Rows, Text, Texts, as_one_text, as_text, unpadded
@@ -61,6 +62,7 @@ class _ScoreOptions(TypedDict, total=False):
     progress: Progress
 
 
+@methods_check_keywords
 class Model:
     """A language model and its cache, made by `kvfork.load`.
 
@@ -244,10 +246,13 @@ class Model:
         """Writes the assistant's next turn in one conversation, or in each of a list."""
         rows = Rows.of_conversations(messages)
         prefixes = rows.spread("prefix", prefix)
-        return Call(self._engine, rows, {**settings, "n": n}, new_turn=True).run(
-            lambda row, _: self._chat(rows.items[row], prefixes[row], template_args).encode(),
-            stream=stream,
-        )
+
+        def prompt_of(row: int, own: RowSettings) -> Prompt:
+            placed = self._chat(rows.items[row], prefixes[row], template_args)
+            return placed.encode_for(self.context_length)
+
+        call = Call(self._engine, rows, {**settings, "n": n}, new_turn=True)
+        return call.run(prompt_of, stream=stream)
 
     # Scoring and branching
 
@@ -360,9 +365,7 @@ class Model:
 
     def detokenize(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
         token_ids = as_token_ids("ids", ids)
-        for token in token_ids:
-            if not 0 <= token < self.vocab_size:
-                refuse("a token id", token, f"from 0 to {self.vocab_size - 1}")
+        check_ids("a token id", token_ids, self.vocab_size)
         skip = as_flag("skip_special_tokens", skip_special_tokens)
         return self._engine.tokenizer.decode(token_ids, at_start=True, skip_special=skip)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from kvfork import _native
 from kvfork._arguments import as_path
 from kvfork._engine import Engine
+from kvfork._keywords import methods_check_keywords
 from kvfork._origin import Origin
 from kvfork._progress import Progress
 from kvfork._text.seam import Seam
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+@methods_check_keywords
 class Prefix:
     """The keys, values and hidden states of a run of tokens. A `Model` makes it.
 

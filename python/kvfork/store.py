@@ -10,12 +10,14 @@ from pathlib import Path
 
 from kvfork import _native
 from kvfork._arguments import as_path
+from kvfork._keywords import methods_check_keywords
 from kvfork._origin import Origin
 from kvfork._progress import Progress, ProgressBar
 from kvfork.errors import InputError, PrefixError
 from kvfork.results import StoredPrefix
 
 
+@methods_check_keywords
 class Store:
     """Any number of models and processes may share one. It touches only the files that it wrote."""
 

@@ -46,3 +46,26 @@ def run_python(code, *arguments, environment=None):
     )
     assert finished.returncode == 0, finished.stderr
     return json.loads(finished.stdout)
+
+
+_CAPPED = """
+import resource
+for limit, most in [(resource.RLIMIT_DATA, 1_500_000_000), (resource.RLIMIT_CPU, 120)]:
+    resource.setrlimit(limit, (most, most))
+module, outcomes = __import__(sys.argv[1]), {}
+for name, call in module.capped_calls(*sys.argv[2:]):
+    print(name, file=sys.stderr, flush=True)  # The last one names the call that was killed.
+    try:
+        call()
+        outcomes[name] = "no error"
+    except Exception as error:
+        outcomes[name] = f"{type(error).__name__}: {error}"
+print(json.dumps(outcomes))
+"""
+
+
+def outcomes_under_caps(module, *arguments):
+    """How each of `module.capped_calls(*arguments)` ends, in one process with capped memory and
+    processor time."""
+    threads = {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # Their stacks count too.
+    return run_python(_CAPPED, module, *arguments, environment=threads)

@@ -63,7 +63,17 @@ def test_positions_count_bos_and_offsets_are_the_texts(llama):
     assert llama.branch(IDS, 1).offsets is None
 
 
-@pytest.mark.parametrize("context", ["She opened the note", "We drank some ", "It snowed \n"])
+@pytest.mark.parametrize(
+    "context",
+    [
+        "She opened the note",
+        "We drank some ",
+        "It snowed \n",
+        "Owls\u00a0",
+        "日本\u3000 \u2003\n",
+        "日本",
+    ],
+)
 def test_strings_follow_the_seam_rule_of_score(model, context):
     options = ["book", "s", " again", "tea", " 1874, and"]
     scores = model.score(options, context=context)

@@ -2,7 +2,7 @@
 
 import pytest
 import tiny_models
-from support import BRIEF, reference_tokenizer
+from support import BRIEF, bits, reference_tokenizer, run_python
 from tiny_models import BOS, END_OF_TURN
 
 import kvfork
@@ -28,7 +28,9 @@ def test_a_chat_has_the_templates_tokens_and_a_fixed_date(llama, llama_folder):
 
 
 def test_there_is_one_bos_as_chat_as_rendered_text_and_after_a_prefix(llama):
-    expected = llama.generate(llama.tokenize_chat(FRUIT), **BRIEF)
+    ids, [bos] = llama.tokenize_chat(FRUIT), llama.tokenize("")
+    assert (ids[0], ids.count(bos)) == (bos, 1)
+    expected = llama.generate(ids, **BRIEF)
     assert llama.chat(FRUIT, **BRIEF) == expected
     assert llama.generate(RENDERED, special_tokens=True, **BRIEF) == expected
     cut = RENDERED.index("fruit") + 2
@@ -116,3 +118,31 @@ def test_a_model_with_no_template_cannot_chat(gpt2):
     assert not gpt2.has_chat_template
     with pytest.raises(kvfork.InputError, match="no chat template; use generate"):
         gpt2.chat(FRUIT)
+
+
+def test_template_args_cannot_stand_in_for_the_messages(llama):
+    for call, given in [(llama.chat, FRUIT), (llama.tokenize_chat, FRUIT), (llama.read, "Owls.")]:
+        with pytest.raises(kvfork.InputError, match='template_args has "messages"'):
+            call(given, template_args={"messages": FRUIT})
+
+
+def test_a_saved_document_is_a_full_hit_on_another_day(tmp_path):
+    template = "{{ strftime_now('%d %B %Y %H:%M') }}{{ messages[0].content }}"
+    with load_with_template(tmp_path, template) as model:
+        document = model.read("The boat is green.")
+        document.save(tmp_path / "boat.kvf")
+        expected = document.ask("Why?", **BRIEF)
+        assert model.detokenize(document.prefix.token_ids).startswith("26 July 2024 00:00")
+    # Local time is a day apart in these two zones.
+    for zone in ("AAA+12", "BBB-12"):
+        answer, cached = run_python(
+            """
+            from support import BRIEF, bits
+            answer = kvfork.load(sys.argv[1]).load_document(sys.argv[2]).ask("Why?", **BRIEF)
+            print(json.dumps([bits(answer), answer.cached_tokens]))
+            """,
+            tmp_path,
+            tmp_path / "boat.kvf",
+            environment={"TZ": zone},
+        )
+        assert (answer, cached) == (bits(expected), len(document.prefix))

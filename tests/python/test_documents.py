@@ -137,7 +137,15 @@ def test_bad_documents_and_questions_are_named(gpt2, llama):
         (lambda: gpt2.read(DOC * 2), "1,?024"),
         (lambda: document.ask([QUESTION, " "]), "Row 1: the question is empty"),
         (lambda: document.ask(QUESTION, history=["Hi", "Yo"]), r"\(question, answer\) pairs"),
-        (lambda: document.ask(QUESTION, truncate="left"), "only generate truncates"),
+        (lambda: document.ask(QUESTION, truncate="left"), "only generate and score truncate"),
     ]:
         with pytest.raises(kvfork.InputError, match=message):
             call()
+
+
+def test_padded_questions_equal_their_rows(model):
+    document, options = model.read("The boat is green."), ["Yes", "No"]
+    padded, mask = [[0, 0, 65, 66], [67, 68, 69, 0]], [[0, 0, 1, 1], [1, 1, 1, 0]]
+    rows = [[65, 66], [67, 68, 69]]
+    assert document.ask(padded, attention_mask=mask, **BRIEF) == document.ask(rows, **BRIEF)
+    assert document.choose(padded, options, attention_mask=mask) == document.choose(rows, options)

@@ -203,3 +203,16 @@ def test_a_learned_prefix_for_other_heads_is_refused_at_load_with_both_shapes(ll
     write_prefix_tuning(tmp_path, [(np.ones((1, 4, 8, 32)),) * 2] * 2)
     with pytest.raises(kvfork.PrefixError, match=r"8, 2, 2, 4, 32.*8, 2, 2, 2, 32"):
         llama.load_learned_prefix(tmp_path)
+
+
+def test_generating_and_scoring_agree_after_a_prompt_tuning_adapter_with_the_text_cached(
+    llama, tmp_path
+):
+    vectors = tiny_models.random_values("adapter", (8, 64))
+    tiny_models.write_learned_prefix(tmp_path, "PROMPT_TUNING", vectors)
+    learned = llama.load_learned_prefix(tmp_path)
+    plain = llama.generate(GARDEN, **BRIEF)
+    tuned = llama.generate(GARDEN, prefix=learned, **BRIEF)
+    assert tuned.logprobs[0] != plain.logprobs[0]
+    assert llama.score(tuned.token_ids, context=GARDEN, prefix=learned).logprobs == tuned.logprobs
+    assert llama.generate(GARDEN, **BRIEF) == plain

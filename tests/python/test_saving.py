@@ -11,6 +11,7 @@ import tiny_models
 from support import BRIEF, DOC, QUESTION, bits, computed, run_python
 
 import kvfork
+from kvfork import _native
 
 SAMPLE = Path(__file__).parents[1] / "data" / "document-format-1.kvf"
 READING = {"instructions": "Be brief.", "template_args": {"date_string": "3 May 1874"}}
@@ -160,6 +161,27 @@ def test_a_spoilt_file_is_refused_even_when_recomputing(llama_folder, saved, spo
             model.load_document(saved, on_mismatch="recompute")
         assert caught.value.kind in kinds
         assert model.stats().held_kv_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"pieces": [["a"]]},
+        {"pieces": ["\ud800"]},
+        {"pieces": [{"special": 7}]},
+        {"bos": "yes"},
+        {"document": {"text": 7, "instructions": None, "template_args": {}}},
+        {"document": {"text": "a", "instructions": [], "template_args": {}}},
+        {"document": {"text": "a", "instructions": None, "template_args": 7}},
+    ],
+)
+def test_a_malformed_annotation_is_damage(llama, tmp_path, change):
+    fields = {"kvfork": 1, "pieces": [[7]], "bos": None, "ids_check": None, "document": None}
+    written = llama._engine.native.prefix(_native.Prompt([7]), json.dumps(fields | change))
+    written.save(tmp_path / "odd.kvf")
+    with pytest.raises(kvfork.PrefixError, match="annotation is malformed") as caught:
+        llama.load_prefix(tmp_path / "odd.kvf")
+    assert caught.value.kind == "damaged"
 
 
 def test_wrong_paths_and_wrong_kinds_of_file_are_named(llama, tmp_path):

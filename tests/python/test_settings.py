@@ -161,3 +161,22 @@ def test_only_a_rows_own_bad_setting_fails_alone(gpt2):
     assert "temperature is -1" in str(bad.error)
     with pytest.raises(kvfork.InputError, match="temperature is -1"):
         gpt2.generate([SEA] * 2, temperature=-1, errors="return")
+
+
+def test_an_unknown_keyword_to_any_call_is_named_with_advice(gpt2, gpt2_folder):
+    document = gpt2.read(SEA)
+    for call, message in [
+        (lambda: kvfork.load(gpt2_folder, thread=1), "thread is not .* did you mean threads"),
+        (lambda: kvfork.load(gpt2_folder, torch_dtype="auto"), "use dtype"),
+        (lambda: gpt2.score(SEA, contxt="A"), "did you mean context"),
+        (lambda: gpt2.score(SEA, max_tokens=1), "it takes texts, context, prefix"),
+        (lambda: gpt2.generate(SEA, prefx=None), "did you mean prefix"),
+        (lambda: gpt2.generate(SEA, max_tokens=1), "use max_new_tokens"),
+        (lambda: gpt2.branch(SEA, 1).next_logits(token=[1]), "did you mean tokens"),
+        (lambda: gpt2.stats(reset=True), "it takes none"),
+        (lambda: document.choose("Why?", ["a"], histroy=[]), "did you mean history"),
+        (lambda: document.prefix.save("a", overwrite=True), "it takes path, progress"),
+    ]:
+        with pytest.raises(kvfork.InputError, match=message) as caught:
+            call()
+        assert isinstance(caught.value, TypeError)

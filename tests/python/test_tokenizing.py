@@ -161,3 +161,10 @@ def test_ids_that_only_pad_the_vocabulary_have_no_text(tmp_path):
 def test_a_call_that_takes_one_text_says_so_when_given_several(gpt2, call, texts):
     with pytest.raises(kvfork.InputError, match=f"{call} takes one text.*call it for each"):
         getattr(gpt2, call)(texts)
+
+
+def test_dropout_left_in_the_tokenizer_is_off(gpt2, tmp_path):
+    file = tiny_models.write_gpt2(tmp_path) / "tokenizer.json"
+    tiny_models.edit_json(file, model=json.loads(file.read_text())["model"] | {"dropout": 0.5})
+    with kvfork.load(tmp_path) as model:
+        assert model.tokenize(tiny_models.CORPUS) == gpt2.tokenize(tiny_models.CORPUS)

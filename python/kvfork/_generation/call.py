@@ -9,9 +9,11 @@ from typing import Any, TypeAlias
 from kvfork import _native
 from kvfork._arguments import as_flag
 from kvfork._engine import Engine
-from kvfork._generation.grammar import Grammar, Guide
+from kvfork._generation.grammar import Grammar
+from kvfork._generation.guide import Guide
 from kvfork._generation.sample import Sample, refused
 from kvfork._generation.settings import CallSettings, RowSettings
+from kvfork._memory import ALTERNATIVE_BYTES, Room
 from kvfork._prompts import Prompt
 from kvfork._rows import Rows
 from kvfork._text.incremental import Detokenizer
@@ -23,6 +25,11 @@ Stream: TypeAlias = Generator[Delta, None, None]
 # How long to sleep when there is no news: briefly where there are signals or progress to see to.
 _WATCHFUL_SECONDS = 0.1
 _IDLE_SECONDS = 60.0
+
+# What a sample takes before it has made anything, and then for each token of its prompt.
+_SAMPLE_BYTES = 1500
+_PROMPT_TOKEN_BYTES = 8
+_FEWER_SAMPLES = "lower n, or give fewer rows in each call"
 
 
 class Call:
@@ -42,6 +49,7 @@ class Call:
         self._engine = engine
         self._rows = rows
         self._settings = CallSettings(settings, rows)
+        self._room = Room()
         self._stops = stops
         self._new_turn = new_turn
         self._end_tokens = frozenset(engine.info.end_tokens)
@@ -60,6 +68,8 @@ class Call:
                 _native.GenerationRequest(_native.Prompt([0]), **shared.native)
             )
             self._guide(shared)
+        samples = sum(self._settings.samples_of_row(row) or 1 for row in range(len(self._rows)))
+        self._room.take(f"{samples:,} samples", samples * _SAMPLE_BYTES, _FEWER_SAMPLES)
         outcomes = self._rows.try_map(
             lambda row: self._add(row, prompt_of, stream), self._settings.errors
         )
@@ -81,6 +91,7 @@ class Call:
         if settings.stop:
             tokenizer.require()
         prompt = prompt_of(row, settings)
+        self._make_room(prompt, settings)
         native_prompt = prompt.native()
         end_tokens = frozenset() if settings.native.get("ignore_eos") else self._end_tokens
         guide = self._guide(settings)
@@ -100,6 +111,16 @@ class Call:
             sample = Sample(row, number, prompt, text, stops, end_tokens, copy(guide))
             self._running[len(self._requests)] = sample, settings.max_new_tokens
             self._requests.append(request)
+
+    def _make_room(self, prompt: Prompt, settings: RowSettings) -> None:
+        if settings.n:
+            copies = settings.n * len(prompt.token_ids) * _PROMPT_TOKEN_BYTES
+            self._room.take("the samples' prompts", copies, _FEWER_SAMPLES)
+        if top := min(settings.native.get("top_logprobs", 0), self._engine.info.vocab_size):
+            # Rows often end early, so only each by itself must have room for its most.
+            count = top * min(settings.max_new_tokens, self._engine.info.context_length)
+            way_out = "lower top_logprobs or max_new_tokens"
+            Room().take(f"{count:,} alternatives", count * ALTERNATIVE_BYTES, way_out)
 
     def _guide(self, settings: RowSettings) -> Guide | None:
         if settings.grammar is None:

@@ -1,26 +1,20 @@
-"""JSON schemas and regexes as token masks. llguidance does the matching, and is optional."""
-
-from __future__ import annotations
+"""A JSON schema or a regex, checked for what llguidance would not survive."""
 
 import json
-import os
-import threading
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from kvfork import _native
-from kvfork._arguments import as_string, refuse
-from kvfork._text.tokenizer import Tokenizer
-from kvfork.errors import InputError, ModelError
+from kvfork import _limits
+from kvfork._arguments import as_string, check_data, check_size, refuse
+from kvfork.errors import InputError
 
-if TYPE_CHECKING:
-    from llguidance import LLMatcher, LLTokenizer
-
-# Room to indent, but not to write whitespace for ever.
-_JSON_WHITESPACE = r" |\n[ \t]{0,20}"
-_MOST_QUOTED = 500  # Characters of llguidance's messages, which may repeat a whole grammar.
+# llguidance spells each of these out, in thousands of bytes, before its own limits apply.
+_UNICODE_CLASS = re.compile(r"\\[dDwWpP]")
+# It then goes through each character of each range.
+_IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
+_WAY_OUT = "simplify it"
 
 
 @dataclass(frozen=True)
@@ -28,6 +22,17 @@ class Grammar:
     setting: str
     """Either "json_schema" or "regex"."""
     source: str
+    reference_levels: int = 0
+    """At least as many as the deepest way through a schema's references has."""
+
+    def __post_init__(self) -> None:
+        name, source, levels = self.setting, self.source, self.reference_levels
+        check_size(name, len(source), _limits.MAX_GRAMMAR_CHARACTERS, "characters", _WAY_OUT)
+        classes = len(_UNICODE_CLASS.findall(source))
+        check_size(name, classes, _limits.MAX_GRAMMAR_CLASSES, r"classes such as \w", _WAY_OUT)
+        folded = source.count("[") if _IGNORES_CASE.search(source) else 0
+        check_size(name, folded, _limits.MAX_FOLDED_CLASSES, "brackets beside (?i)", _WAY_OUT)
+        check_size(name, levels, _limits.MAX_REFERENCE_LEVELS, "levels of references", _WAY_OUT)
 
 
 def as_regex(name: str, value: Any) -> Grammar:
@@ -39,122 +44,24 @@ def as_schema(name: str, value: Any) -> Grammar:
         refuse(name, value, 'a dict, such as {"type": "object"}')
     if "x-guidance" in value:
         raise InputError(f"{name} has x-guidance, which could let invalid text through; remove it")
+    check_data(name, value)
     try:
-        return Grammar(name, json.dumps(dict(value), allow_nan=False))
-    except (TypeError, ValueError, RecursionError) as error:
+        source = json.dumps(dict(value), allow_nan=False)
+    except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not JSON ({error}); give it only JSON's values") from None
 
-
-class Vocabulary:
-    """A model's tokens as llguidance needs them, built at first use. Any thread may use it.
-
-    Sets of tokens are Python ints, with a bit for each.
-    """
-
-    def __init__(self, tokenizer: Tokenizer, info: _native.ModelInfo) -> None:
-        self._tokenizer = tokenizer
-        self._mask_bytes = 4 * -(-info.vocab_size // 32)
-        self._size = info.vocab_size
-        self.end_tokens = sum(1 << token for token in set(info.end_tokens))
-        self._text_tokens = ((1 << info.vocab_size) - 1) & ~self.end_tokens
-        self._built: LLTokenizer | None = None
-        self._locks: dict[int, threading.Lock] = {}  # By process: a fork may copy one that is held.
-
-    def mask(self, tokens: int) -> _native.TokenMask:
-        return _native.TokenMask(tokens.to_bytes(self._mask_bytes, "little"))
-
-    def matcher(self, grammar: Grammar) -> LLMatcher:
-        library = _import_llguidance(grammar.setting)
-        if grammar.setting == "regex":
-            compiled = library.LLMatcher.grammar_from_regex(grammar.source)
-        else:
-            options = {"whitespace_pattern": _JSON_WHITESPACE}
-            try:
-                compiled = library.LLMatcher.grammar_from_json_schema(grammar.source, options)
-            except ValueError as error:
-                raise _unusable(grammar, str(error)) from None
-        limits = library.LLParserLimits(verbose_errors=False)
-        made: LLMatcher = library.LLMatcher(
-            self._build(library), compiled, log_level=0, limits=limits
-        )
-        return made
-
-    def text_allowed_by(self, matcher: LLMatcher) -> int:
-        tokens = int.from_bytes(matcher.compute_bitmask(), "little")
-        built = self._built
-        # Where the grammar dictates text that spells a special token, the mask holds that token.
-        if built and tokens.bit_count() == 1 and built.is_special_token(tokens.bit_length() - 1):
-            dictated = matcher.compute_ff_bytes().decode(errors="ignore")
-            tokens = sum(1 << token for token in built.greedy_tokenize(dictated)[:1])
-        return tokens & self._text_tokens
-
-    def _build(self, library: ModuleType) -> LLTokenizer:
-        backend = self._tokenizer.require()
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if self._built is None:
-                # It insists on an end token. A model may have none, so it gets a stand-in.
-                end = self._tokenizer.unused_id
-                self._text_tokens &= ~(1 << end)
-                size = max(self._size, backend.get_vocab_size())
-                try:
-                    self._built = library.LLTokenizer(backend.to_str(), size, end)
-                except ValueError as error:
-                    raise ModelError(
-                        f"llguidance cannot read this model's tokenizer: {error}. "
-                        "Leave out json_schema and regex, or use another model."
-                    ) from None
-            return self._built
+    levels = required = 0
+    for depth, part in _objects(value, 1):
+        levels += depth if "$ref" in part else 0
+        if isinstance(names := part.get("required"), list | tuple):
+            required += len(names)  # llguidance takes time in their square.
+    check_size(name, required, _limits.MAX_REQUIRED, "required properties", _WAY_OUT)
+    return Grammar(name, source, levels)
 
 
-class Guide:
-    """Follows one sample through its grammar. Copies are independent, and cheap until they move."""
-
-    def __init__(self, vocabulary: Vocabulary, grammar: Grammar, *, ignore_eos: bool) -> None:
-        self._vocabulary = vocabulary
-        self._grammar = grammar
-        self._end_tokens = 0 if ignore_eos else vocabulary.end_tokens
-        self._matcher = vocabulary.matcher(grammar)
-        self._has_own_matcher = False
-        self.first_mask = self._next_mask()
-        if self.first_mask is None:
-            raise _unusable(grammar, "it matches only the empty text")
-
-    def after(self, token: int) -> _native.TokenMask | None:
-        """What may follow `token`. None once the text is complete, and can be no longer."""
-        if self._vocabulary.end_tokens >> token & 1:
-            return None
-        if not self._has_own_matcher:
-            self._matcher, self._has_own_matcher = self._matcher.deep_copy(), True
-        self._matcher.consume_token(token)
-        return self._next_mask()
-
-    def _next_mask(self) -> _native.TokenMask | None:
-        matcher = self._matcher
-        tokens = self._vocabulary.text_allowed_by(matcher)
-        # A matcher never raises. One that has failed looks just like one that has finished.
-        if matcher.is_error() and not matcher.get_error().startswith("NoExtensionBias"):
-            raise _unusable(self._grammar, matcher.get_error())
-        if not matcher.is_error() and matcher.is_accepting():
-            return self._vocabulary.mask(tokens | self._end_tokens) if tokens else None
-        if not tokens:
-            raise _unusable(self._grammar, "no token of this model can continue the text")
-        return self._vocabulary.mask(tokens)
-
-
-def _unusable(grammar: Grammar, cause: str) -> InputError:
-    # Less the quotation of llguidance's own grammar, which the caller never wrote.
-    cause = cause.partition("\n   1 | ")[0].removesuffix("<non-verbose/>").strip()
-    cause = cause.rpartition("\nerror: ")[2].rpartition("(in regex): ")[2]
-    return InputError(
-        f"{grammar.setting} is unusable: {cause[:_MOST_QUOTED]}; correct or simplify it"
-    )
-
-
-def _import_llguidance(setting: str) -> ModuleType:
-    try:
-        import llguidance
-    except ImportError:
-        raise InputError(
-            f'{setting} needs the llguidance package: pip install "kvfork[constrained]"'
-        ) from None
-    return llguidance
+def _objects(value: object, depth: int) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    if isinstance(value, Mapping):
+        yield depth, value
+        value = list(value.values())
+    for item in value if isinstance(value, list | tuple) else ():
+        yield from _objects(item, depth + 1)

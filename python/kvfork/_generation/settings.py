@@ -1,6 +1,5 @@
 """The keywords of generate, chat and ask, sorted into one set a row."""
 
-import difflib
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
@@ -14,11 +13,14 @@ from kvfork._arguments import (
     as_number,
     as_string,
     as_token_ids,
+    as_token_set,
+    check_size,
     is_list,
     plain,
     refuse,
 )
 from kvfork._generation.grammar import Grammar, as_regex, as_schema
+from kvfork._limits import MAX_SAMPLES, MAX_STOP_CHARACTERS, MAX_STOPS
 from kvfork._progress import Progress, as_progress
 from kvfork._rows import Array, OnError, Rows
 from kvfork.errors import InputError
@@ -27,7 +29,6 @@ T = TypeVar("T")
 PerRow: TypeAlias = T | Sequence[T | None] | Array | None
 
 DEFAULT_MAX_NEW_TOKENS = 256
-MAX_SAMPLES = 65_536
 
 
 class GenerationSettings(TypedDict, total=False):
@@ -55,10 +56,6 @@ class GenerationSettings(TypedDict, total=False):
     progress: Progress
 
 
-class UnknownKeyword(InputError, TypeError):
-    """Python's own error for this is a TypeError."""
-
-
 @dataclass(frozen=True)
 class RowSettings:
     native: dict[str, Any]
@@ -84,8 +81,6 @@ class CallSettings:
         self._shared: dict[str, Any] = {}
         self._by_row: dict[str, list[Any]] = {}
         for name, value in values.items():
-            if name not in _CONVERTERS:
-                raise UnknownKeyword(f"{name} is not a setting{_advice(name)}")
             value = plain(value)
             if is_list(value) and _is_by_row(name, value := list(value)):
                 self._by_row[name] = rows.each(name, value)
@@ -137,14 +132,12 @@ def _is_by_row(name: str, values: list[Any]) -> bool:
 
 def _as_stops(name: str, value: Any) -> tuple[str, ...]:
     stops = tuple(value) if is_list(value) or isinstance(value, Set) else (value,)
+    check_size(name, len(stops), MAX_STOPS, "strings", "give fewer")
     for stop in stops:
         if not as_string(name, stop):
             refuse(name, stop, "a string of one character or more")
+        check_size(name, len(stop), MAX_STOP_CHARACTERS, "characters", "shorten it")
     return stops
-
-
-def _as_allowed(name: str, value: Any) -> list[int]:
-    return as_token_ids(name, list(value) if isinstance(value, Set) else value)
 
 
 def _as_bias(name: str, value: Any) -> list[tuple[int, float]]:
@@ -169,7 +162,7 @@ _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
     "presence_penalty": as_number,
     "frequency_penalty": as_number,
     "logit_bias": _as_bias,
-    "allow": _as_allowed,
+    "allow": as_token_set,
     "seed": partial(as_count, most=2**64 - 1),
     "stop": _as_stops,
     "ignore_eos": as_flag,
@@ -179,22 +172,3 @@ _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
     "draft": as_flag,
     "n": _as_samples,
 }
-
-_ELSEWHERE = {
-    "do_sample": "give a temperature to sample, and none for greedy decoding",
-    "max_length": "use max_new_tokens",
-    "max_tokens": "use max_new_tokens",
-    "num_return_sequences": "use n",
-    "pad_token_id": "there is no padding, so leave it out",
-    "past_key_values": "use prefix=model.import_prefix(past_key_values)",
-    "stop_strings": "use stop",
-    "truncate": "only generate truncates, as a cut would break a chat's layout",
-}
-
-
-def _advice(name: str) -> str:
-    if name in _ELSEWHERE:
-        return f"; {_ELSEWHERE[name]}"
-    if close := difflib.get_close_matches(name, _CONVERTERS, n=1):
-        return f"; did you mean {close[0]}?"
-    return f"; the settings are {', '.join(_CONVERTERS)}"

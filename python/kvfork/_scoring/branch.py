@@ -1,17 +1,17 @@
 """One call of `Model.branch`."""
 
-from collections.abc import Set
 from dataclasses import replace
 
 from kvfork import _native
-from kvfork._arguments import as_count, as_token_ids, plain
+from kvfork._arguments import as_count, as_token_set, check_ids, plain
 from kvfork._engine import Engine
+from kvfork._memory import check_room
 from kvfork._progress import Progress, ProgressBar
-from kvfork._prompts import Prompt, as_prefix
+from kvfork._prompts import Prompt, as_prefix, refuse_if_vast
 from kvfork._rows import as_one_text
-from kvfork._scoring.candidates import CandidateReader, Candidates, check_ids
+from kvfork._scoring.candidates import CandidateReader, Candidates
 from kvfork._scoring.context import Context
-from kvfork.branches import Branches, check_room
+from kvfork.branches import Branches
 from kvfork.errors import ContextOverflow
 
 
@@ -27,7 +27,9 @@ def branch(
     progress: Progress,
 ) -> Branches:
     context = Context(engine.tokenizer, "", as_prefix(prefix), bos, special_tokens)
-    placed = context.place(as_one_text("branch", "the text", text))
+    given = as_one_text("branch", "the text", text)
+    refuse_if_vast(engine.tokenizer, [given], engine.info.context_length)
+    placed = context.place(given)
     allowed, candidates, prompt = _as_allowed(engine, allow), plain(candidates), placed.whole()
     # A BOS that was added counts as the text's first token.
     added = placed.before.token_ids if placed.before.token_ids == [engine.tokenizer.bos_id] else []
@@ -74,7 +76,7 @@ def _try_likeliest(
     total = count * len(prompt.token_ids)
     check_room(
         f"the hidden states of {total:,} candidates",
-        total * engine.info.hidden_size,
+        4 * total * engine.info.hidden_size,
         "ask for fewer at each position, or narrow them with allow=",
     )
     among = None if allowed is None else _native.TokenSet(list(allowed))
@@ -93,6 +95,6 @@ def _try_likeliest(
 def _as_allowed(engine: Engine, allow: object) -> frozenset[int] | None:
     if allow is None:
         return None
-    ids = as_token_ids("allow", list(allow) if isinstance(allow, Set) else allow)
+    ids = as_token_set("allow", allow)
     check_ids("an id in allow", ids, engine.info.vocab_size)
     return frozenset(ids)

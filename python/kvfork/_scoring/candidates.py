@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kvfork import _native
-from kvfork._arguments import as_string, as_token_ids, is_list, plain, refuse
+from kvfork._arguments import as_string, as_token_ids, check_ids, is_list, plain, refuse
 from kvfork._engine import Engine
 from kvfork._scoring.context import after_seam
 from kvfork._text.seam import Seam
@@ -14,6 +14,7 @@ from kvfork.errors import ContextOverflow, InputError
 
 # How many tokens before a string candidate are tokenised again with it.
 _NEAR_TOKENS = 8
+_CHARACTER_TOKENS = 4  # The most that one character takes: a token for each byte.
 
 
 @dataclass
@@ -126,9 +127,18 @@ class _StringSite:
             known = [token for token in ids[first:end] if token != _native.NO_TOKEN]
             return tokenizer.decode(known, at_start=False, skip_special=True)
 
+        def last_whitespace(end: int) -> int:
+            """How many tokens spell it. One character, such as U+3000, may take several."""
+            for first in range(end - 1, max(end - 1 - _CHARACTER_TOKENS, 0), -1):
+                if not spelling(first, first + 1):
+                    break
+                if spelling(first, end).isspace():
+                    return end - first
+            return 0
+
         self.anchor = anchor
-        while self.anchor > 1 and spelling(self.anchor - 1, self.anchor).isspace():
-            self.anchor -= 1
+        while count := last_whitespace(self.anchor):
+            self.anchor -= count
         self._moved = spelling(self.anchor, anchor) + moved
         first = self.anchor
         while first > max(self.anchor - _NEAR_TOKENS, 0) and spelling(first - 1, first):
@@ -146,12 +156,6 @@ class _StringSite:
         if self._after_text:
             return after_seam(self._tokenizer, self._seam, self._length, [text])
         return self._tokenizer.encode([text], at_start=self._at_start), False
-
-
-def check_ids(name: str, ids: list[int], vocab_size: int) -> None:
-    if ids and (min(ids) < 0 or max(ids) >= vocab_size):
-        stray = next(token for token in ids if not 0 <= token < vocab_size)
-        refuse(name, stray, f"from 0 to {vocab_size - 1}")
 
 
 def _by_position(candidates: Any) -> list[tuple[int, Any]]:

@@ -9,7 +9,7 @@ from kvfork._arguments import as_choice, is_list, plain, refuse
 from kvfork._engine import Engine
 from kvfork._layout import Layout
 from kvfork._progress import Progress
-from kvfork._prompts import PromptText
+from kvfork._prompts import PromptText, refuse_if_vast
 from kvfork._rows import OnError, Rows, as_text
 from kvfork._scoring.context import Lead, without_last_whitespace
 from kvfork._scoring.requests import Reading, read_rows, requests_for
@@ -34,8 +34,9 @@ def choose(
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         # The question keeps its whitespace, so that its tokens are those that `ask` gives it.
-        question = Lead(engine.tokenizer, question_of(row))
-        checked[row] = _as_options(listed[row])
+        asked, checked[row] = question_of(row), _as_options(listed[row])
+        refuse_if_vast(engine.tokenizer, [*asked.pieces, *checked[row]], engine.info.context_length)
+        question = Lead(engine.tokenizer, asked)
         requests = []
         for number, option in enumerate(checked[row]):
             spaced = isinstance(option, str) and not option[0].isspace()

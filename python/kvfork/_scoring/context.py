@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kvfork._arguments import as_flag
-from kvfork._prompts import Prompt, PromptText
+from kvfork._prompts import Prompt, PromptText, refuse_if_vast
 from kvfork._scoring.spans import Span, spans_of
 from kvfork._text.pieces import Piece, joined
-from kvfork._text.seam import Seam
+from kvfork._text.seam import Seam, agreeing
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import ContextOverflow
 from kvfork.prefix import Prefix
@@ -66,6 +66,11 @@ class Context:
         if limit is None or len(placed.whole()) <= limit:
             return placed
         return replace(placed, before=lead.cut_to_fit(limit, len(placed.token_ids)))
+
+    def refuse_if_vast(self, text: str | list[int], context_length: int, *, cut: bool) -> None:
+        """For a text that is scored without windows. With `cut`, the context may be any length."""
+        whole: list[Piece] = [text] if cut else [*self._given.pieces, text]
+        refuse_if_vast(self._tokenizer, whole, context_length)
 
     def _pieces(self, text: str) -> list[Piece]:
         return self._tokenizer.split(text) if self._special_tokens else joined([text])
@@ -157,9 +162,7 @@ def _trimmed_prefix(
     for end in (joined(near), pieces):
         short = tokenizer.encode(end, at_start=True)
         long = tokenizer.encode(joined([*end, whitespace]), at_start=True)
-        same = next(
-            (i for i, (a, b) in enumerate(zip(short, long, strict=False)) if a != b), len(short)
-        )
+        same = agreeing(short, long)
         kept = len(held) - len(long[same:])
         if same > 0 and held[kept - 1 :] == long[same - 1 :]:
             break

@@ -8,10 +8,15 @@ from typing import Any
 from kvfork import _native
 from kvfork._arguments import as_count
 from kvfork._engine import Engine
+from kvfork._memory import Room
 from kvfork._progress import Progress
 from kvfork._rows import OnError, Rows
 from kvfork._scoring.context import Placed
 from kvfork.errors import ContextOverflow, Error, InputError
+
+# What a request takes until the call ends.
+_WINDOW_BYTES = 1000
+_WINDOW_TOKEN_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,10 @@ def requests_for(
         raise ContextOverflow(
             f"window is {windows.size}{after}, but the model's context holds {limit}; lower it"
         )
+    else:
+        count = max(length - max(done, windows.size), 0) // windows.stride + 1
+        nbytes = count * (_WINDOW_BYTES + _WINDOW_TOKEN_BYTES * min(windows.size, length))
+        Room().take(f"the tokens of {count:,} windows", nbytes, "raise stride")
 
     opening = ids[:1] if ids[:1] == [engine.tokenizer.bos_id] else []
     requests = []

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from kvfork import _native
 from kvfork._arguments import as_choice, as_count
 from kvfork._engine import Engine
+from kvfork._memory import ALTERNATIVE_BYTES, Room
 from kvfork._progress import Progress
 from kvfork._prompts import as_prefix
 from kvfork._rows import OnError, Rows, as_text, unpadded
@@ -67,14 +68,20 @@ def score(
     masks, tops = rows.masks(attention_mask), rows.spread("top_logprobs", top_logprobs)
     sizes, strides = rows.spread("window", window), rows.spread("stride", stride)
     placed: dict[int, Placed] = {}
+    room = Room()
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         text = unpadded(as_text("the text", rows.items[row]), masks[row])
         windows = Windows.of(sizes[row], strides[row])
         # The last token is only predicted, so it takes no position. Windows fit by themselves.
         limit = engine.info.context_length + 1 if truncate and not windows else None
+        if not windows:
+            context_of(row).refuse_if_vast(text, engine.info.context_length, cut=bool(truncate))
         placed[row] = context_of(row).place(text, limit)
         top = 0 if tops[row] is None else as_count("top_logprobs", tops[row])
+        count = min(top, engine.info.vocab_size) * len(placed[row].token_ids)
+        way_out = "lower top_logprobs, or give fewer rows in each call"
+        room.take("the alternatives", count * ALTERNATIVE_BYTES, way_out)
         return [requests_for(engine, placed[row], windows, top_logprobs=top)]
 
     outcomes = read_rows(engine, rows, rows.try_map(plan, errors), errors, progress)

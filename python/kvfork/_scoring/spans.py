@@ -21,11 +21,8 @@ def spans_of(tokenizer: Tokenizer, pieces: list[Piece], count: int, at_start: bo
             spans.append((position, position + len(piece.spelling)))
             position += len(piece.spelling)
         elif isinstance(piece, str):
-            kept = tokenizer._unswallowed(pieces, i, piece)
-            spacer = "" if at_start and i == 0 else tokenizer._spacer
-            found = tokenizer.encoding(spacer + kept).offsets
-            shift = position + piece.find(kept) - len(spacer)
-            spans += [(start + shift, end + shift) for start, end in found[bool(spacer) :]]
+            found = tokenizer.spans(pieces, i, at_start=at_start)
+            spans += [(position + start, position + end) for start, end in found]
             position += len(piece)
 
     # In place, a text may start with more or fewer tokens than it does alone.

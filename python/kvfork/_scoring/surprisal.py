@@ -58,6 +58,8 @@ def surprisal(
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         words = as_string("the text", rows.items[row]).rstrip()
+        if not windows:
+            context_of(row).refuse_if_vast(words, engine.info.context_length, cut=False)
         text = placed[row] = context_of(row).place(words)
         if not words:
             return []

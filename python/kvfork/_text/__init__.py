@@ -1,1 +1,1 @@
-"""Strings to token ids and back. Nothing here needs the engine."""
+"""Strings to token ids and back. Nothing here needs a loaded model."""

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from kvfork._arguments import as_string, is_list, refuse
+from kvfork._arguments import as_string, check_data, check_size, is_list, refuse
+from kvfork._limits import MAX_MESSAGES
 from kvfork._text.files import TokenizerFiles
 from kvfork._text.tokenizer import Tokenizer
-from kvfork.errors import Error, InputError
+from kvfork.errors import InputError
 
 Message: TypeAlias = Mapping[str, Any]
 
@@ -20,7 +21,7 @@ class ChatTemplate:
         source = files.chat_template() if tokenizer.available else None
         if isinstance(source, list):
             self._sources = {
-                e.get("name"): e.get("template") for e in source if isinstance(e, dict)
+                str(e.get("name")): e.get("template") for e in source if isinstance(e, dict)
             }
         else:
             self._sources = {"default": source}
@@ -33,15 +34,16 @@ class ChatTemplate:
         """A caller's conversation, ready for the assistant's turn."""
         if not is_list(messages) or not (listed := list(messages)):
             refuse("a conversation", messages, 'a list such as [{"role": "user", "content": "Hi"}]')
+        check_data("the conversation", listed)
         checked = [_as_message(f"message {i}", message) for i, message in enumerate(listed)]
-        return self.render_escaped(self._escaped("a message", checked), template_args)
+        arguments = as_template_args(template_args)
+        return self.render_escaped(self._escaped("a message", checked), arguments)
 
-    def render_escaped(
-        self, messages: list[Message], template_args: Mapping[str, Any] | None
-    ) -> str:
+    def render_escaped(self, messages: list[Message], template_args: dict[str, Any]) -> str:
         if not self.available:
             raise InputError("this model has no chat template; use generate, or an Instruct model")
-        from kvfork._text.jinja import compile_template
+        check_size("the conversation", len(messages), MAX_MESSAGES, "messages", "leave some out")
+        from kvfork._text.template.dialect import render
 
         variables: dict[str, Any] = {
             "add_generation_prompt": True,
@@ -49,16 +51,10 @@ class ChatTemplate:
             "documents": None,
         }
         variables |= self._named_tokens
-        variables |= self._escaped("template_args", as_template_args(template_args))
+        variables |= self._escaped("template_args", template_args)
         variables["messages"] = messages
         with_tools = variables["tools"] is not None and self._sources.get("tool_use")
-        template = compile_template(str(with_tools or self._sources["default"]))
-        try:
-            return template.render(variables)
-        except Error:
-            raise
-        except Exception as error:  # A template is a program, and may fail in any way.
-            raise InputError(f"the model's chat template refuses this chat: {error}") from error
+        return render(str(with_tools or self._sources["default"]), variables)
 
     def _escaped(self, name: str, value: Any) -> Any:
         if isinstance(value, str):
@@ -75,6 +71,9 @@ def as_template_args(value: object) -> dict[str, Any]:
         return {}
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         refuse("template_args", value, "a dict of the chat template's variables")
+    if "messages" in value:
+        raise InputError('template_args has "messages", which the call itself sets; leave it out')
+    check_data("template_args", value)
     return dict(value)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import tokenizers
 
+from kvfork._limits import MAX_SETTINGS_BYTES, MAX_SETTINGS_VALUES, MAX_TOKENIZER_BYTES
+from kvfork._text.tokenizer import is_backend_failure
 from kvfork.errors import ModelError
 
 _NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token")
@@ -38,10 +40,15 @@ class TokenizerFiles:
                 # Left over from training, these would cut long texts in silence.
                 backend.no_truncation()
                 backend.no_padding()
+                if getattr(backend.model, "dropout", None):  # And this would split them at random.
+                    backend.model.dropout = None
                 # Its cache of words is kept per thread, at 3 MB each by default.
                 if resize_cache := getattr(backend.model, "_resize_cache", None):
                     resize_cache(256)
-        except Exception as error:  # The tokenizers package raises nothing narrower.
+        except BaseException as error:
+            is_bad_file = isinstance(error, Exception) or is_backend_failure(error)
+            if isinstance(error, ModelError) or not is_bad_file:
+                raise
             raise ModelError(
                 f"Cannot read the tokenizer in {self.folder}: {error}. Download or save it again."
             ) from error
@@ -51,6 +58,9 @@ class TokenizerFiles:
         whole, vocabulary, merges = (
             self.folder / name for name in ("tokenizer.json", "vocab.json", "merges.txt")
         )
+        for file in [whole] if whole.exists() else [vocabulary, merges]:
+            if file.exists():
+                _check_file(file, MAX_TOKENIZER_BYTES)
         if whole.exists():
             return tokenizers.Tokenizer.from_file(str(whole))
         if not (vocabulary.exists() or merges.exists()):
@@ -73,16 +83,21 @@ class TokenizerFiles:
             for spelling, number in read_json(self.folder / "added_tokens.json").items()
         }
         known = {token.content for token in backend.get_added_tokens_decoder().values()}
-        for _, token in sorted(declared.items(), key=lambda item: int(item[0])):
-            if token["content"] not in known:
-                flags = {flag: token[flag] for flag in _TOKEN_FLAGS if flag in token}
-                backend.add_tokens([tokenizers.AddedToken(token["content"], **flags)])
+        in_order = [declared[number] for number in sorted(declared, key=int)]
+        # All at once, as each call rebuilds the backend's matcher.
+        if missing := [_added_token(t) for t in in_order if t["content"] not in known]:
+            backend.add_tokens(missing)
 
         extra = self.settings.get("additional_special_tokens") or []
         known = {t.content for t in backend.get_added_tokens_decoder().values() if t.special}
-        for spelling in [*self.named_tokens().values(), *map(_spelling, extra)]:
-            if spelling not in known and backend.token_to_id(spelling) is not None:
-                backend.add_special_tokens([spelling])
+        named = dict.fromkeys([*self.named_tokens().values(), *map(_spelling, extra)])
+        if plain := [s for s in named if s not in known and backend.token_to_id(s) is not None]:
+            backend.add_special_tokens(plain)
+
+
+def _added_token(declared: dict[str, Any]) -> tokenizers.AddedToken:
+    flags = {flag: declared[flag] for flag in _TOKEN_FLAGS if flag in declared}
+    return tokenizers.AddedToken(declared["content"], **flags)
 
 
 def _split_as_qwen(backend: tokenizers.Tokenizer) -> None:
@@ -102,8 +117,18 @@ def _spelling(token: Any) -> str:
     return str(token.get("content") if isinstance(token, dict) else token)
 
 
+def _check_file(file: Path, most_bytes: int) -> None:
+    if not file.is_file():  # A pipe or a device might never end.
+        raise ModelError(f"{file} is not a regular file. Download or save it again.")
+    if (size := file.stat().st_size) > most_bytes:
+        raise ModelError(
+            f"{file} has {size:,} bytes, but may have {most_bytes:,}. Download or save it again."
+        )
+
+
 def _read_text(file: Path) -> str:
     try:
+        _check_file(file, MAX_SETTINGS_BYTES)
         return file.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise ModelError(f"Cannot read {file}: {error}. Download or save it again.") from error
@@ -111,10 +136,18 @@ def _read_text(file: Path) -> str:
 
 def read_json(file: Path) -> dict[str, Any]:
     """A JSON object, which is empty if the file is not there."""
+    text = _read_text(file) if file.exists() else "{}"
+    # Parsed, a value may take thirty times its text. Each but the first follows one of these.
+    if sum(map(text.count, ",[{")) > MAX_SETTINGS_VALUES:
+        raise ModelError(
+            f"{file} has more than {MAX_SETTINGS_VALUES:,} values. Download or save it again."
+        )
     try:
-        value = json.loads(_read_text(file)) if file.exists() else {}
+        value = json.loads(text)
     except ValueError as error:
         raise ModelError(f"{file} is not JSON: {error}. Download or save it again.") from error
+    except RecursionError:
+        raise ModelError(f"{file} is nested too deeply. Download or save it again.") from None
     if not isinstance(value, dict):
         raise ModelError(f"{file} does not hold a JSON object. Download or save it again.")
     return value

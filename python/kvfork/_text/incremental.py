@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from kvfork._text.tokenizer import Tokenizer
 
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
+_CHARACTER_BYTES = 4
+# A run of bytes that never make a character would otherwise be decoded again at every token.
+_MOST_PENDING = 32
 
 
 class Detokenizer:
@@ -25,7 +28,21 @@ class Detokenizer:
             self._pending, self._given, self._at_start = [], 0, False
         else:
             self._given += len(new)
+            if len(self._pending) >= _MOST_PENDING:
+                return new + self._give_up_start(text)
         return new
+
+    def _give_up_start(self, text: str) -> str:
+        """Lets go of bytes that can no longer make a character, where a cut changes no text."""
+        decode = self._tokenizer.decode
+        for kept in range(_CHARACTER_BYTES, 2 * _CHARACTER_BYTES):
+            start = decode(self._pending[:-kept], at_start=self._at_start)
+            if start + decode(self._pending[-kept:], at_start=False) == text:
+                new = start[self._given :]
+                self._pending, self._at_start = self._pending[-kept:], False
+                self._given = max(self._given - len(start), 0)
+                return new
+        return ""
 
     def finish(self) -> str:
         """What is left. Bytes that never made a character become U+FFFD."""

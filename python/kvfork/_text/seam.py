@@ -35,7 +35,7 @@ class Seam:
         self._near = [text[word_end.end() :]] if word_end else []
         self._near_ids = tokenizer.encode(self._near, at_start=False)
         # Tokenised alone, the near end may start otherwise than it does in place.
-        self._trusted = _agreeing(reversed(self._near_ids), reversed(ids))
+        self._trusted = agreeing(reversed(self._near_ids), reversed(ids))
 
     def join(self, pieces: Sequence[Piece]) -> tuple[int, list[int]]:
         """How many of the first text's tokens stay, and the tokens that follow them."""
@@ -50,7 +50,7 @@ class Seam:
         self, end: Sequence[Piece], alone: list[int], pieces: Sequence[Piece], *, at_start: bool
     ) -> tuple[int, list[int]]:
         together = self._tokenizer.encode(joined([*end, *pieces]), at_start=at_start)
-        kept = _agreeing(alone, together)
+        kept = agreeing(alone, together)
         return len(alone) - kept, together[kept:]
 
     @cached_property
@@ -58,7 +58,8 @@ class Seam:
         return self._tokenizer.encode(self._far, at_start=self._far_is_start)
 
 
-def _agreeing(first: Iterable[int], second: Iterable[int]) -> int:
+def agreeing(first: Iterable[int], second: Iterable[int]) -> int:
+    """How many tokens the two start with alike."""
     count = 0
     for a, b in zip(first, second, strict=False):
         if a != b:

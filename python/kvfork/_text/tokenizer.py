@@ -2,19 +2,24 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import tokenizers
 
+from kvfork._memory import check_room
 from kvfork._text.pieces import Piece, Special, joined
-from kvfork.errors import InputError
+from kvfork.errors import InputError, ModelError
+
+T = TypeVar("T")
 
 # Marks a spelling as plain text. It is a lone surrogate, which no caller's string may hold.
 _ESCAPE = "\udfff"
 # Only the backend's batch call lets other threads run. It starts a pool of its own, which is worth
 # it from this many characters.
 _LONG_TEXT = 100_000
+_WORKING_BYTES = 160  # What the backend takes for each byte of a text.
 
 
 class Tokenizer:
@@ -32,7 +37,7 @@ class Tokenizer:
         added = backend.get_added_tokens_decoder()
         self._specials = {t.content: (i, t) for i, t in added.items() if t.special}
         backend.encode_special_tokens = True  # That is, encode their spellings as plain text.
-        sample = backend.encode("a")
+        sample = _guarded(backend.encode, "a")
         if sample.special_tokens_mask[:1] == [1]:
             self.adds_bos, self.bos_id = True, sample.ids[0]
         elif isinstance(start_token, str):
@@ -42,7 +47,7 @@ class Tokenizer:
         # is encoded and decoded after this token of ours, so that it is not at the start.
         self._spacer = f"<{os.urandom(12).hex()}>"
         backend.add_tokens([tokenizers.AddedToken(self._spacer, normalized=False)])
-        self._spacer_id: int = backend.encode(self._spacer, add_special_tokens=False).ids[0]
+        self._spacer_id: int = self.encoding(self._spacer).ids[0]
 
     @property
     def available(self) -> bool:
@@ -92,17 +97,36 @@ class Tokenizer:
 
     def encoding(self, text: str) -> tokenizers.Encoding:
         """The backend's own result, without BOS."""
+        backend = self.require()
         if len(text) < _LONG_TEXT:
-            return self.require().encode(text, add_special_tokens=False)
-        return self.require().encode_batch([text], add_special_tokens=False)[0]
+            return _guarded(backend.encode, text, add_special_tokens=False)
+        # The backend ends the process when it runs out of memory.
+        nbytes = len(text.encode()) * _WORKING_BYTES
+        check_room(f"the tokens of {len(text):,} characters", nbytes, "split the text")
+        found: list[tokenizers.Encoding] = _guarded(
+            backend.encode_batch, [text], add_special_tokens=False
+        )
+        return found[0]
 
     def decode(self, ids: Sequence[int], *, at_start: bool, skip_special: bool = False) -> str:
         """Ids past the tokenizer's own, which pad many a model's vocabulary, have no text."""
         backend = self.require()
         known = [i for i in ids if i != self._spacer_id]
         if at_start:
-            return str(backend.decode(known, skip_special))
-        return str(backend.decode([self._spacer_id, *known], skip_special))[len(self._spacer) :]
+            return str(_guarded(backend.decode, known, skip_special))
+        spaced = _guarded(backend.decode, [self._spacer_id, *known], skip_special)
+        return str(spaced)[len(self._spacer) :]
+
+    def spans(self, pieces: Sequence[Piece], i: int, *, at_start: bool) -> list[tuple[int, int]]:
+        """Where each token of the string `pieces[i]` lies in it."""
+        text = str(pieces[i])
+        kept, spacer = (
+            self._unswallowed(pieces, i, text),
+            "" if at_start and i == 0 else self._spacer,
+        )
+        shift = text.find(kept) - len(spacer)
+        found = self.encoding(spacer + kept).offsets[bool(spacer) :]
+        return [(start + shift, end + shift) for start, end in found]
 
     def _encode_string(self, text: str, at_start: bool) -> list[int]:
         spaced = text if at_start else self._spacer + text
@@ -129,4 +153,23 @@ class Tokenizer:
 
     @cached_property
     def _special_starts(self) -> re.Pattern[str]:
-        return re.compile(f"(?={self._any_special()}).", re.DOTALL)
+        # The class in front spares most characters a trial of each of what may be thousands.
+        firsts = "".join(sorted({re.escape(spelling[:1]) for spelling in self._specials}))
+        start = f"(?=[{firsts}])" if firsts else ""
+        return re.compile(f"{start}(?={self._any_special()}).", re.DOTALL)
+
+
+def is_backend_failure(error: BaseException) -> bool:
+    """The tokenizers package raises a bare Exception, or a panic, which is not even that."""
+    return type(error) is Exception or type(error).__name__ == "PanicException"
+
+
+def _guarded(call: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+    try:
+        return call(*arguments, **keywords)
+    except BaseException as error:
+        if not is_backend_failure(error):
+            raise
+        raise ModelError(
+            f"The model's tokenizer failed: {error}. Download or save it again."
+        ) from error

@@ -64,6 +64,9 @@ def as_format(schema):
         ("/v1/completions", {"best_of": 2}, "best_of", "not an option"),
         ("/v1/completions", {"suffix": "end"}, "suffix", "not an option"),
         ("/v1/completions", {"echo": True, "truncate": "left"}, "truncate", "echo"),
+        ("/v1/completions", {"stop": "a" * 257}, "stop", "1 to 256"),
+        ("/v1/completions", {"regex": "a" * 1_000_001}, "regex", "1,000,000"),
+        ("/v1/chat/completions", {"messages": CHAT * 10_001}, "messages", "10,000"),
         ("/v1/completions", {"regex": "("}, "regex", "regex"),
         ("/v1/chat/completions", {"tools": [{"type": "function"}]}, "tools", "not an option"),
         ("/v1/chat/completions", {"messages": PICTURE}, "messages[0].content", "only text"),
@@ -83,6 +86,7 @@ def as_format(schema):
             "response_format",
             "",
         ),
+        ("/v1/documents", {"name": "a" * 257}, "name", "256"),
         ("/v1/documents", {"text": " "}, "text", "empty"),
         ("/v1/documents", {"text": DOC * 8, "stream": True}, "text", r"\d+ tokens.*4096"),
         ("/v1/documents", {"path": "lease.txt"}, "path", "not an option"),
@@ -189,8 +193,8 @@ def test_an_error_in_mid_stream_reaches_the_client(llama_folder):
         assert failed.value.code == "out_of_memory"
 
 
-@pytest.mark.parametrize("depth", [300, 800])
-def test_deeply_nested_data_is_no_server_error(server, depth):
+@pytest.mark.parametrize("depth", [129, 800, 100_000])
+def test_deeply_nested_data_is_refused(server, depth):
     nested = '{"items":' * depth + "{}" + "}" * depth
     call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": nested}}
     chat = {"messages": [*CHAT, {"role": "assistant", "tool_calls": [call]}], "max_tokens": 1}
@@ -199,7 +203,9 @@ def test_deeply_nested_data_is_no_server_error(server, depth):
         ("/v1/chat/completions", json.dumps(chat)),
         (server.read("Owls hunt.") + "/ask", ask),
     ]:
-        assert server.http.post(path, content=content, headers=JSON).status_code in (200, 400)
+        response = server.http.post(path, content=content, headers=JSON)
+        assert response.status_code == 400
+        assert "nested" in response.json()["error"]["message"]
 
 
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))

@@ -1,0 +1,157 @@
+"""JSON schemas and regexes as token masks. llguidance does the matching, and is optional."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from kvfork import _native
+from kvfork._generation.grammar import Grammar
+from kvfork._text.tokenizer import Tokenizer
+from kvfork.errors import InputError, ModelError
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher, LLTokenizer
+
+# Room to indent, but not to write whitespace for ever.
+_JSON_WHITESPACE = r" |\n[ \t]{0,20}"
+_MOST_QUOTED = 500  # Characters of llguidance's messages, which may repeat a whole grammar.
+
+# llguidance follows references by recursion, and a long chain of them would overflow a usual stack.
+_STACK_BYTES_PER_LEVEL = 16_384  # A whole number of pages on any system.
+_SPARE_STACK_BYTES = 1 << 20
+_stack_locks: dict[int, threading.Lock] = {}  # The size is a setting of the whole process.
+
+
+class Vocabulary:
+    """A model's tokens as llguidance needs them, built at first use. Any thread may use it.
+
+    Sets of tokens are Python ints, with a bit for each.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, info: _native.ModelInfo) -> None:
+        self._tokenizer = tokenizer
+        self._mask_bytes = 4 * -(-info.vocab_size // 32)
+        self._size = info.vocab_size
+        self.end_tokens = sum(1 << token for token in set(info.end_tokens))
+        self._text_tokens = ((1 << info.vocab_size) - 1) & ~self.end_tokens
+        self._built: LLTokenizer | None = None
+        self._locks: dict[int, threading.Lock] = {}  # By process: a fork may copy one that is held.
+
+    def mask(self, tokens: int) -> _native.TokenMask:
+        return _native.TokenMask(tokens.to_bytes(self._mask_bytes, "little"))
+
+    def matcher(self, grammar: Grammar) -> LLMatcher:
+        library = _import_llguidance(grammar.setting)
+        if grammar.setting == "regex":
+            compiled = library.LLMatcher.grammar_from_regex(grammar.source)
+        else:
+            options = {"whitespace_pattern": _JSON_WHITESPACE}
+            try:
+                compiled = library.LLMatcher.grammar_from_json_schema(grammar.source, options)
+            except ValueError as error:
+                raise _unusable(grammar, str(error)) from None
+        limits = library.LLParserLimits(verbose_errors=False)
+        built = self._build(library)
+        return _with_stack(
+            grammar.reference_levels * _STACK_BYTES_PER_LEVEL,
+            lambda: library.LLMatcher(built, compiled, log_level=0, limits=limits),
+        )
+
+    def text_allowed_by(self, matcher: LLMatcher) -> int:
+        tokens = int.from_bytes(matcher.compute_bitmask(), "little")
+        built = self._built
+        # Where the grammar dictates text that spells a special token, the mask holds that token.
+        if built and tokens.bit_count() == 1 and built.is_special_token(tokens.bit_length() - 1):
+            dictated = matcher.compute_ff_bytes().decode(errors="ignore")
+            tokens = sum(1 << token for token in built.greedy_tokenize(dictated)[:1])
+        return tokens & self._text_tokens
+
+    def _build(self, library: ModuleType) -> LLTokenizer:
+        backend = self._tokenizer.require()
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if self._built is None:
+                # It insists on an end token. A model may have none, so it gets a stand-in.
+                end = self._tokenizer.unused_id
+                self._text_tokens &= ~(1 << end)
+                size = max(self._size, backend.get_vocab_size())
+                try:
+                    self._built = library.LLTokenizer(backend.to_str(), size, end)
+                except ValueError as error:
+                    raise ModelError(
+                        f"llguidance cannot read this model's tokenizer: {error}. "
+                        "Leave out json_schema and regex, or use another model."
+                    ) from None
+            return self._built
+
+
+class Guide:
+    """Follows one sample through its grammar. Copies are independent, and cheap until they move."""
+
+    def __init__(self, vocabulary: Vocabulary, grammar: Grammar, *, ignore_eos: bool) -> None:
+        self._vocabulary = vocabulary
+        self._grammar = grammar
+        self._end_tokens = 0 if ignore_eos else vocabulary.end_tokens
+        self._matcher = vocabulary.matcher(grammar)
+        self._has_own_matcher = False
+        self.first_mask = self._next_mask()
+        if self.first_mask is None:
+            raise _unusable(grammar, "it matches only the empty text")
+
+    def after(self, token: int) -> _native.TokenMask | None:
+        """What may follow `token`. None once the text is complete, and can be no longer."""
+        if self._vocabulary.end_tokens >> token & 1:
+            return None
+        if not self._has_own_matcher:
+            self._matcher, self._has_own_matcher = self._matcher.deep_copy(), True
+        self._matcher.consume_token(token)
+        return self._next_mask()
+
+    def _next_mask(self) -> _native.TokenMask | None:
+        matcher = self._matcher
+        tokens = self._vocabulary.text_allowed_by(matcher)
+        # A matcher never raises. One that has failed looks just like one that has finished.
+        if matcher.is_error() and not matcher.get_error().startswith("NoExtensionBias"):
+            raise _unusable(self._grammar, matcher.get_error())
+        if not matcher.is_error() and matcher.is_accepting():
+            return self._vocabulary.mask(tokens | self._end_tokens) if tokens else None
+        if not tokens:
+            raise _unusable(self._grammar, "no token of this model can continue the text")
+        return self._vocabulary.mask(tokens)
+
+
+def _with_stack(nbytes: int, make: Callable[[], LLMatcher]) -> LLMatcher:
+    if nbytes <= _SPARE_STACK_BYTES:
+        return make()
+    with ThreadPoolExecutor(1) as pool:
+        with _stack_locks.setdefault(os.getpid(), threading.Lock()):
+            usual = threading.stack_size(nbytes + 8 * _SPARE_STACK_BYTES)
+            try:
+                made = pool.submit(make)
+            finally:
+                threading.stack_size(usual)
+        return made.result()
+
+
+def _unusable(grammar: Grammar, cause: str) -> InputError:
+    # Less the quotation of llguidance's own grammar, which the caller never wrote.
+    cause = cause.partition("\n<backtrace>")[0]
+    cause = cause.partition("\n   1 | ")[0].removesuffix("<non-verbose/>").strip()
+    cause = cause.rpartition("\nerror: ")[2].rpartition("(in regex): ")[2]
+    return InputError(
+        f"{grammar.setting} is unusable: {cause[:_MOST_QUOTED]}; correct or simplify it"
+    )
+
+
+def _import_llguidance(setting: str) -> ModuleType:
+    try:
+        import llguidance
+    except ImportError:
+        raise InputError(
+            f'{setting} needs the llguidance package: pip install "kvfork[constrained]"'
+        ) from None
+    return llguidance

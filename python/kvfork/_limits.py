@@ -1,0 +1,37 @@
+"""How large the library's inputs may be. docs/limits.md states these, and a test holds it to them.
+
+Each is far above what people bring, so that only a mistake or a hostile file meets one.
+"""
+
+MAX_TEXT_CHARACTERS = 50_000_000
+MAX_MESSAGES = 10_000
+MAX_SAMPLES = 65_536
+MAX_STOPS = 1024
+MAX_STOP_CHARACTERS = 4096
+MAX_GRAMMAR_CHARACTERS = 1_000_000
+"""Of a regex, or of a schema as JSON."""
+MAX_GRAMMAR_CLASSES = 10_000
+MAX_FOLDED_CLASSES = 1000
+MAX_REFERENCE_LEVELS = 50_000
+"""The depths of all a schema's references, added up."""
+MAX_REQUIRED = 20_000
+
+# Of messages, template variables and schemas.
+MAX_DATA_DEPTH = 128
+MAX_DATA_VALUES = 1_000_000
+
+MAX_TOKENIZER_BYTES = 256_000_000
+# Of each of a model's other files that Python reads.
+MAX_SETTINGS_BYTES = 64_000_000
+MAX_SETTINGS_VALUES = 2_000_000
+
+MAX_TEMPLATE_CHARACTERS = 400_000
+MAX_TEMPLATE_SECONDS = 5
+"""Of processor time, for one conversation."""
+MAX_TEMPLATE_CALL_DEPTH = 100
+MAX_TEMPLATE_DATA_DEPTH = 256
+# A template's output, or any one value of it, has these bytes, plus a multiple of its input's.
+TEMPLATE_ROOM_BYTES = 4_000_000
+TEMPLATE_ROOM_PER_INPUT = 4
+TEMPLATE_ROOMS_IN_ALL = 32
+"""All the values that it holds add up to at most this many times that."""
