@@ -101,6 +101,21 @@ def test_ctrl_c_stops_a_long_run_without_a_traceback(start_generate):
     assert process.stderr.read().strip() == b"interrupted"
 
 
+def test_ctrl_c_during_the_import_ends_the_command_in_silence():
+    script = """
+import signal, sys, _kvfork_launcher
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == "kvfork.model":
+        signal.raise_signal(signal.SIGINT)
+
+sys.addaudithook(interrupt)
+_kvfork_launcher.main()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=PATIENCE)
+    assert (ended.returncode, ended.stderr) == (-signal.SIGINT, b"")
+
+
 def test_a_closed_pipe_ends_the_run_in_silence(start_generate):
     process = start_generate("-")
     process.stdout.close()
