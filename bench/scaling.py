@@ -22,7 +22,7 @@ from bench.shapes import GPT2, LLAMA_1B, TINY
 from bench.workloads import Branching, Generating
 
 # "In proportion" allows this much more than the ratio of the sizes.
-_SLACK = 1.2
+SLACK = 1.2
 
 
 def top_p_part(harness: Harness) -> Iterator[Figure]:
@@ -47,7 +47,7 @@ def ragged_part(harness: Harness) -> Iterator[Figure]:
     tokens = sum(ragged.prompt_tokens) / sum(full.prompt_tokens)
     what = "prompts of 900, 40 and 4 tokens, as a share of the time of three of 900"
     basis = f"{short:.2f} s and {long:.2f} s, for {tokens:.0%} of the tokens"
-    yield Figure("ragged", what, short / long, _SLACK * tokens, "{:.0%}", basis)
+    yield Figure("ragged", what, short / long, SLACK * tokens, "{:.0%}", basis)
 
 
 def candidates_part(harness: Harness) -> Iterator[Figure]:
@@ -57,7 +57,7 @@ def candidates_part(harness: Harness) -> Iterator[Figure]:
         long, short = in_turns(model, many, few, harness.repeats)
     what = "gpt2, the time of 40 candidates a position over that of 4"
     basis = f"{long:.2f} s and {short:.2f} s"
-    yield Figure("branch-memory", what, long / short, _SLACK * 10, "{:.1f}", basis)
+    yield Figure("branch-memory", what, long / short, SLACK * 10, "{:.1f}", basis)
 
 
 def rows_part(harness: Harness) -> Iterator[Figure]:
@@ -66,9 +66,9 @@ def rows_part(harness: Harness) -> Iterator[Figure]:
     long, large = in_new_process(_generate_from_file, harness, 100_000)
     what = "`kvfork generate`, 100,000 rows over 10,000"
     basis = f"{long:.2f} s and {short:.2f} s"
-    yield Figure("rows", f"{what}: time", long / short, _SLACK * 10, "{:.1f}", basis)
+    yield Figure("rows", f"{what}: time", long / short, SLACK * 10, "{:.1f}", basis)
     basis = f"{large / 1e6:.0f} MB and {small / 1e6:.0f} MB"
-    yield Figure("rows", f"{what}: peak memory", large / small, _SLACK, "{:.2f}", basis)
+    yield Figure("rows", f"{what}: peak memory", large / small, SLACK, "{:.2f}", basis)
 
 
 def _generate_from_file(harness: Harness, rows: int) -> tuple[float, int]:
