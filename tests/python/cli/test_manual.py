@@ -1,0 +1,49 @@
+"""Runs every example in docs/commands.md, with a tiny model in the place of each real one."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import tiny_models
+
+import kvfork
+
+ROOT = Path(__file__).parents[3]
+PAGE = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def long_llama(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "long-llama"
+    return tiny_models.write_llama(folder, max_position_embeddings=16384)
+
+
+@pytest.mark.parametrize("block", blocks("sh"), ids=lambda block: block.split()[1])
+def test_the_commands_run(block, run, long_llama):
+    shutil.copytree(ROOT / "examples", "examples")
+    for line in block.splitlines():
+        source, _, command = line.rpartition(" | ")
+        piped = subprocess.check_output(source, shell=True) if source else b"Who pays?\n"
+        program, *arguments = shlex.split(command, comments=True)
+        assert program == "kvfork"
+        if arguments[0] == "store":
+            with kvfork.load(long_llama, threads=1, store=True) as model:
+                name = model.read("The mill").prefix.stored_at.name
+            arguments = [name if each == "NAME" else each for each in arguments]
+        else:
+            arguments += ["--model", long_llama, "--threads", 1]
+        outcome = run(*arguments, stdin=piped)
+        assert outcome.out or re.search("has the results|removed", outcome.err), line
+
+
+@pytest.mark.parametrize("block", blocks("json"), ids=range(len(blocks("json"))))
+def test_the_rows_run(block, generate, long_llama):
+    errors = generate("-", "--model", long_llama, stdin=block).column("error")
+    assert errors == [None] * block.count("\n")
