@@ -25,8 +25,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def refuse(name: str, value: object, wanted: str) -> NoReturn:
-    is_vast = isinstance(value, int) and value.bit_length() > 1000  # Python refuses to print one.
-    shown = "a vast number" if is_vast else reprlib.repr(value)
+    try:
+        shown = reprlib.repr(value)
+    except ValueError:  # Python refuses to print thousands of digits.
+        shown = "too long to show"
     raise InputError(f"{name} is {shown}, but must be {wanted}")
 
 

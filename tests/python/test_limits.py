@@ -79,7 +79,10 @@ CALLS = {
     "stops": (lambda m: m.generate("a", stop=["b"] * 1025), "InputError: stop has 1,025 .*1,024"),
     "a stop": (lambda m: m.generate("a", stop="b" * 4097), "InputError: stop has 4,097 .*4,096"),
     "n": (lambda m: m.generate("a", n=65_537), "InputError: n is 65537.*65536"),
-    "a vast number": (lambda m: m.generate("a", seed=10**5000), "InputError: seed is a vast"),
+    "a vast number": (
+        lambda m: m.generate("a", seed=10**5000),
+        "InputError: seed is .*, but must be",
+    ),
     "rows times n": (
         lambda m: m.generate(["a"] * 1000, n=65_536),
         "OutOfMemory: 65,536,000 samples.*lower n",

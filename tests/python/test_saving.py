@@ -89,6 +89,8 @@ def test_the_file_is_safetensors_and_its_size_follows_its_tokens(gpt2, tmp_path)
     tensors = safetensors.numpy.load_file(tmp_path / "ids.kvf")
     assert tensors["token_ids"].tolist() == prefix.token_ids
     assert np.array_equal(tensors["hidden"], prefix.hidden)
+    # Keys and values in each of two layers, and a hidden state: all 64 wide, in float32.
+    assert prefix.nbytes == 100 * (2 * 2 + 1) * 64 * 4
     assert (tmp_path / "ids.kvf").stat().st_size < 1.05 * prefix.nbytes
 
 

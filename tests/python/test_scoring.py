@@ -234,10 +234,13 @@ def test_logits_take_bounded_memory_however_long_the_text(tmp_path):
     )
     growth = run_python(
         """
-        import resource
-        unit = 1 if sys.platform == "darwin" else 1024
+        import pathlib, re, resource
         def peak():
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+            if sys.platform == "darwin":
+                return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            # On Linux that figure starts at the parent's, which could hide any growth.
+            status = pathlib.Path("/proc/self/status").read_text()
+            return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status)[1])
         model = kvfork.load(sys.argv[1], threads=2)
         before = peak()
         ids = list(range(int(sys.argv[2])))

@@ -43,11 +43,11 @@ def test_a_space_left_on_the_context_moves_to_the_text(model):
 def test_a_text_that_would_merge_is_tokenised_alone_and_flagged(model):
     context = "She opened the note"
     ids = model.tokenize(context)
-    assert model.tokenize(f"{context}book")[: len(ids)] != ids
+    assert all(model.tokenize(context + text)[: len(ids)] != ids for text in ("book", "s"))
     for lead in [{"context": context}, {"prefix": model.prefix(context)}]:
-        scores = model.score(["book", " again"], **lead)
-        assert [score.merged for score in scores] == [True, False]
-        for text, score in zip(["book", " again"], scores, strict=True):
+        scores = model.score(["book", "s", " again"], **lead)
+        assert [score.merged for score in scores] == [True, True, False]
+        for text, score in zip(["book", "s", " again"], scores, strict=True):
             assert bits(score) == bits(model.score(model.tokenize(text, bos=False), context=ids))
 
 

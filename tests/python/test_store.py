@@ -59,6 +59,18 @@ def test_one_changed_weight_under_the_same_name_is_a_miss(llama_folder, store, t
     assert answer == read_and_ask(folder, None)[2]
 
 
+@pytest.mark.parametrize(
+    ("config", "options"), [({"rope_theta": 10000.0}, {}), ({}, {"dtype": "bfloat16"})]
+)
+def test_another_rope_setting_or_dtype_is_a_miss(llama_folder, store, tmp_path, config, options):
+    folder = shutil.copytree(llama_folder, tmp_path / "model")
+    read_and_ask(folder, store)
+    tiny_models.edit_json(folder / "config.json", **config)
+    with kvfork.load(folder, store=store, **options) as model:
+        assert model.read(DOC).prefix.cached_tokens == 0
+    assert len(kvfork.Store(store).list()) == 2
+
+
 @pytest.mark.parametrize("damage", ["halved", "flipped", "emptied"])
 def test_a_damaged_file_costs_one_warning_and_is_rebuilt(llama_folder, store, damage):
     prefix, _, expected = read_and_ask(llama_folder, store)

@@ -94,10 +94,10 @@ def requests_for(
 
     opening = ids[:1] if ids[:1] == [engine.tokenizer.bos_id] else []
     requests = []
-    for passed in range(0, length + 1, windows.stride):
+    # Earlier windows are all context.
+    skipped = math.ceil(max(min(done, length - 1) - windows.size, 0) / windows.stride)
+    for passed in range(skipped * windows.stride, length + 1, windows.stride):
         end = min(passed + windows.size + 1, length)
-        if end <= done and end < length:
-            continue  # It is all context.
         part = replace(prompt, token_ids=opening + ids[len(opening) + passed : end])
         request = _native.ScoreRequest(
             part.native(), first=done - passed, after_last=end > len(ids), **asked
