@@ -6,6 +6,35 @@
 #include "kvfork/error.h"
 
 namespace kvfork::cuda {
+namespace {
+
+// cudaSetDevice cannot put a thread back as it was: one that had no card would get card 0, and a
+// context of some hundred megabytes on it. The driver can. Both of these return 0 for success.
+struct ContextCalls {
+  int (*get_current)(void** context) = nullptr;
+  int (*set_current)(void* context) = nullptr;
+};
+
+template <typename Function>
+void find_in_driver(const char* name, Function*& function) {
+  constexpr unsigned kAsOfVersion = 12000;
+  void* found = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &found, kAsOfVersion, cudaEnableDefault), "start");
+  if (found == nullptr) check(cudaErrorSymbolNotFound, "start");
+  function = reinterpret_cast<Function*>(found);
+}
+
+const ContextCalls& context_calls() {
+  static const ContextCalls calls = [] {
+    ContextCalls found;
+    find_in_driver("cuCtxGetCurrent", found.get_current);
+    find_in_driver("cuCtxSetCurrent", found.set_current);
+    return found;
+  }();
+  return calls;
+}
+
+}  // namespace
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
@@ -26,22 +55,18 @@ bool is_forked() {
   return getpid() != first_user;
 }
 
-OnCard::OnCard(int index) : index_(index) {
+OnCard::OnCard(int index) {
   if (is_forked()) {
     throw Error(
         "CUDA does not work in a forked process. Start the process by spawning it, and load the "
         "model there.");
   }
-  check(cudaGetDevice(&previous_), "tell which card is in use");
+  if (context_calls().get_current(&previous_) != 0) check(cudaErrorInitializationError, "start");
   check(cudaSetDevice(index), "start");
 }
 
-OnCard::~OnCard() {
-  // That card's next user will meet the same failure.
-  if (previous_ != index_ && cudaSetDevice(previous_) != cudaSuccess) {
-    static_cast<void>(cudaGetLastError());
-  }
-}
+// If this fails, the context is gone, and its next user will learn so.
+OnCard::~OnCard() { context_calls().set_current(previous_); }
 
 Allocation::Allocation(Side side, std::size_t size) : size_(size) {
   if (size == 0) return;

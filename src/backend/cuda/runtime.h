@@ -26,8 +26,7 @@ class OnCard {
   ~OnCard();
 
  private:
-  int index_;
-  int previous_ = 0;
+  void* previous_ = nullptr;  // The driver's context, if the thread had one.
 };
 
 // Bytes on the current card, or pinned on the host, aligned to kAlignment.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <string_view>
 #include <utility>
 
 #include "driver.h"
@@ -11,6 +12,7 @@
 using kvfork::stand_in::Call;
 using kvfork::stand_in::current_card;
 using kvfork::stand_in::driver;
+using kvfork::stand_in::has_context;
 using kvfork::stand_in::Memory;
 
 namespace {
@@ -24,7 +26,7 @@ std::size_t free_bytes() {
 
 // Freeing waits for whatever might be using the memory.
 cudaError_t release(const char* name, void* pointer, bool pinned) {
-  const Call call(name);
+  const Call call(name, Call::kWork);
   if (pointer == nullptr) return call.error();
   const int owner = driver().memory.owner(pointer, 0);
   if (!driver().memory.starts_allocation(pointer) || pinned != (owner == Memory::kPinned)) {
@@ -36,6 +38,20 @@ cudaError_t release(const char* name, void* pointer, bool pinned) {
   }
   driver().memory.release(pointer);
   return call.error();
+}
+
+// A card's context is the address of its element here.
+char contexts[256];
+
+int get_context(void** context) {
+  *context = has_context ? &contexts[current_card] : nullptr;
+  return 0;
+}
+
+int set_context(void* context) {
+  has_context = context != nullptr;
+  current_card = has_context ? static_cast<int>(static_cast<char*>(context) - contexts) : 0;
+  return 0;
 }
 
 }  // namespace
@@ -52,13 +68,13 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  const Call call(__func__);
+  const Call call(__func__, Call::kQuery);
   if (!call.failed()) *count = static_cast<int>(driver().machine.cards.size());
   return call.error();
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  Call call(__func__);
+  Call call(__func__, Call::kQuery);
   if (call.failed()) return call.error();
   if (!exists(device)) return call.fail(cudaErrorInvalidDevice);
   const kvfork::stand_in::Card& card = driver().machine.cards[device];
@@ -73,21 +89,34 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  const Call call(__func__);
+  const Call call(__func__, Call::kQuery);
   if (!call.failed()) *device = current_card;
   return call.error();
 }
 
 cudaError_t cudaSetDevice(int device) {
-  Call call(__func__);
+  Call call(__func__, Call::kQuery);
   if (call.failed()) return call.error();
   if (!exists(device)) return call.fail(cudaErrorInvalidDevice);
   current_card = device;
+  has_context = true;
+  driver().counts.started_cards.insert(device);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/) {
+  const Call call(__func__, Call::kQuery);
+  if (call.failed()) return call.error();
+  const std::string_view name = symbol;
+  *function = nullptr;  // An unknown name is no error.
+  if (name == "cuCtxGetCurrent") *function = reinterpret_cast<void*>(&get_context);
+  if (name == "cuCtxSetCurrent") *function = reinterpret_cast<void*>(&set_context);
   return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
-  const Call call(__func__);
+  const Call call(__func__, Call::kWork);
   if (call.failed()) return call.error();
   *free = free_bytes();
   *total = driver().machine.cards.at(current_card).memory;
@@ -95,7 +124,7 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 }
 
 cudaError_t cudaMalloc(void** pointer, std::size_t size) {
-  Call call(__func__, cudaErrorMemoryAllocation);
+  Call call(__func__, Call::kAllocation);
   if (call.failed()) return call.error();
   if (size > free_bytes()) return call.fail(cudaErrorMemoryAllocation);
   *pointer = size == 0 ? nullptr : driver().memory.allocate(current_card, size);
@@ -103,7 +132,7 @@ cudaError_t cudaMalloc(void** pointer, std::size_t size) {
 }
 
 cudaError_t cudaMallocHost(void** pointer, std::size_t size) {
-  const Call call(__func__, cudaErrorMemoryAllocation);
+  const Call call(__func__, Call::kAllocation);
   if (call.failed()) return call.error();
   *pointer = size == 0 ? nullptr : driver().memory.allocate(Memory::kPinned, size);
   return cudaSuccess;

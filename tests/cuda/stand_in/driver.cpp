@@ -12,11 +12,15 @@ namespace {
 
 thread_local cudaError_t last_error = cudaSuccess;
 
-Fault fault_from_environment() {
-  const char* variable = std::getenv("KVFORK_STAND_IN_FAULT");
-  const std::string_view name = variable != nullptr ? variable : "";
-  if (name == "product") return Fault::kMatrixProduct;
-  return name == "shuffle" ? Fault::kShuffle : Fault::kNone;
+Machine machine_from_environment() {
+  const auto is = [](const char* variable, std::string_view value) {
+    const char* set = std::getenv(variable);
+    return set != nullptr && set == value;
+  };
+  Machine machine;
+  if (is("CUDA_VISIBLE_DEVICES", "")) machine.cards.clear();
+  if (is("KVFORK_STAND_IN_FAULT", "shuffle")) machine.fault = Fault::kShuffle;
+  return machine;
 }
 
 struct ErrorText {
@@ -37,6 +41,7 @@ const ErrorText& text_of(cudaError_t error) {
       {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "invalid device ordinal"},
       {cudaErrorNoKernelImageForDevice, "cudaErrorNoKernelImageForDevice", "no kernel image"},
       {cudaErrorInvalidResourceHandle, "cudaErrorInvalidResourceHandle", "invalid handle"},
+      {cudaErrorSymbolNotFound, "cudaErrorSymbolNotFound", "named symbol not found"},
       {cudaErrorLaunchFailure, "cudaErrorLaunchFailure", "unspecified launch failure"},
       {cudaErrorUnknown, "cudaErrorUnknown", "unknown error"},
   };
@@ -50,7 +55,7 @@ const ErrorText& text_of(cudaError_t error) {
 
 // Never destroyed, since a model may outlive the process's statics.
 Driver& driver() {
-  static auto* instance = new Driver{.machine = {.fault = fault_from_environment()}};
+  static auto* instance = new Driver{.machine = machine_from_environment()};
   return *instance;
 }
 
@@ -67,15 +72,16 @@ void Driver::drain(CUstream_st& stream) {
   std::fesetenv(&callers_mode);
 }
 
-Call::Call(const char* name, cudaError_t injected_error) : lock_(driver().mutex) {
+Call::Call(const char* name, Kind kind) : lock_(driver().mutex) {
   Driver& state = driver();
   ++state.counts.calls;
   if (state.process == 0) state.process = getpid();
 
   if (state.calls_until_failure >= 0 && state.calls_until_failure-- == 0) {
     state.counts.failed_call = name;
-    state.crashed |= injected_error == cudaErrorLaunchFailure;
-    fail(injected_error);
+    state.crashed |= kind == kWait;
+    const cudaError_t other = kind == kAllocation ? cudaErrorMemoryAllocation : cudaErrorUnknown;
+    fail(state.crashed ? cudaErrorLaunchFailure : other);
   } else if (state.machine.driver_version / 1000 < CUDART_VERSION / 1000) {
     fail(cudaErrorInsufficientDriver);
   } else if (state.process != getpid()) {
@@ -84,6 +90,9 @@ Call::Call(const char* name, cudaError_t injected_error) : lock_(driver().mutex)
     fail(cudaErrorNoDevice);
   } else if (state.crashed) {
     fail(cudaErrorLaunchFailure);
+  } else if (kind != kQuery) {
+    has_context = true;
+    state.counts.started_cards.insert(current_card);
   }
 }
 
@@ -99,6 +108,7 @@ void configure(const Machine& machine) {
   state.crashed = false;
   state.process = 0;
   current_card = 0;
+  has_context = false;
   last_error = cudaSuccess;
 }
 

@@ -42,12 +42,17 @@ Driver& driver();
 // The shared memory that a kernel may use without asking for more.
 inline constexpr std::size_t kDefaultSharedLimit = std::size_t{48} << 10;
 
+// A thread that has no context works on card 0, and gets a context there when it needs one.
 inline thread_local int current_card = 0;
+inline thread_local bool has_context = false;
 
 // One call of the runtime, which holds the driver's lock.
 class Call {
  public:
-  explicit Call(const char* name, cudaError_t injected_error = cudaErrorUnknown);
+  // All but a query need a context. The kind also decides how a call fails when a test asks.
+  enum Kind : std::uint8_t { kQuery, kWork, kAllocation, kWait };
+
+  Call(const char* name, Kind kind);
 
   // Whether it fails whatever its arguments: for lack of a driver or a card, or as a test asked.
   bool failed() const { return error_ != cudaSuccess; }

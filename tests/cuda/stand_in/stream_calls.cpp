@@ -71,7 +71,7 @@ cudaError_t check_launch(const cudaLaunchConfig_t& config, const void* kernel) {
 
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel,
                    std::span<const void* const> words, std::function<void()> thread) {
-  Call call("cudaLaunchKernelEx");
+  Call call("cudaLaunchKernelEx", Call::kWork);
   if (call.failed()) return call.error();
   const cudaError_t error = check_launch(config, kernel);
   if (error != cudaSuccess) return call.fail(error);
@@ -95,7 +95,7 @@ using stand_in::driver;
 using stand_in::stream_of;
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute /*attribute*/, int value) {
-  Call call(__func__);
+  Call call(__func__, Call::kWork);
   if (call.failed()) return call.error();
   const auto bytes = static_cast<std::size_t>(value);
   if (bytes > driver().machine.cards.at(stand_in::current_card).shared_memory) {
@@ -106,7 +106,7 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute /*attribu
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  const Call call(__func__);
+  const Call call(__func__, Call::kWork);
   if (call.failed()) return call.error();
   *stream = new CUstream_st{.card = stand_in::current_card};
   driver().streams[*stream].reset(*stream);
@@ -114,14 +114,14 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-  const Call call(__func__);
+  const Call call(__func__, Call::kWork);
   driver().drain(stream_of(stream));  // Queued work outlives its stream.
   driver().streams.erase(stream);
   return call.error();
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  const Call call(__func__, cudaErrorLaunchFailure);
+  const Call call(__func__, Call::kWait);
   ++driver().counts.synchronisations;
   if (!call.failed()) driver().drain(stream_of(stream));
   return call.error();
@@ -129,7 +129,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 
 cudaError_t cudaMemcpyAsync(void* target, const void* source, std::size_t size, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  const Call call(__func__);
+  const Call call(__func__, Call::kWork);
   if (call.failed() || size == 0) return call.error();
   const auto require = [&](const void* address, bool on_host, const char* what) {
     if (on_host) return stand_in::require_on_host(address, size, what);
@@ -142,7 +142,7 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, std::size_t size, 
 }
 
 cudaError_t cudaMemsetAsync(void* target, int value, std::size_t size, cudaStream_t stream) {
-  const Call call(__func__);
+  const Call call(__func__, Call::kWork);
   if (call.failed() || size == 0) return call.error();
   stand_in::require_on_card(target, size, stream_of(stream).card, "a memset's target");
   stream->queue.emplace_back([=] { std::memset(target, value, size); });

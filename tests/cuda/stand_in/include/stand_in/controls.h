@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,12 +33,13 @@ struct Machine {
 };
 
 // Replaces the machine, mends it, and zeroes the counts. Allocations stay. A process starts with
-// Machine{}, and the fault that KVFORK_STAND_IN_FAULT names: "product" or "shuffle".
+// Machine{}, less its card if CUDA_VISIBLE_DEVICES is empty, and with wrong shuffles if
+// KVFORK_STAND_IN_FAULT is "shuffle".
 void configure(const Machine& machine);
 
 // Makes one runtime call fail, after `skipped` others. An allocation runs out of memory. A
 // synchronisation finds that a kernel crashed, which loses the queued work and fails all later
-// calls. A call that releases something still does. Any other has no effect.
+// calls. A call that releases something still does. Any other has no effect. -1 calls it off.
 void fail_call(std::int64_t skipped);
 
 struct Counts {
@@ -46,6 +48,8 @@ struct Counts {
   // Includes the calls that wait without being asked to: frees, and copies of pageable memory.
   std::int64_t synchronisations = 0;
   std::map<const void*, std::int64_t> launches;  // By kernel.
+  // Those that a call needed a context on, which takes a real card's time and memory.
+  std::set<int> started_cards;
 };
 Counts take_counts();  // Since they were last taken.
 
