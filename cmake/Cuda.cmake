@@ -46,7 +46,7 @@ find_library(KVFORK_CUDA_RUNTIME cudart_static REQUIRED NO_DEFAULT_PATH
 
 function(kvfork_compile_cuda target)
   target_compile_features(${target} PRIVATE cuda_std_20)
-  target_include_directories(${target} SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   # Same bits: a multiply and an add are fused only where the source says so.
   set(options --fmad=false --expt-relaxed-constexpr -Xcompiler=-ffp-contract=off,-Wall,-Wextra
               -Xcompiler=-Wno-missing-field-initializers -Xptxas=--warn-on-spills)

@@ -20,6 +20,8 @@ from kvfork.integrations.ray import connect
 STORE_BYTES = 100_000_000
 WATCH = Path(__file__).parent / "watch"
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+# These tests take device="auto" to be the processor, in a CUDA build too.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")

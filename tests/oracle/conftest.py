@@ -5,6 +5,9 @@ import small_models
 import torch
 from reference import Twins
 
+# These tests take device="auto" to be the processor, in a CUDA build too.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 REAL_MODELS = {
     "gpt2": "openai-community/gpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",

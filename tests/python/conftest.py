@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -7,6 +8,8 @@ import kvfork
 
 # A shell starts background jobs with Ctrl-C ignored, which a test's processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# These tests take device="auto" to be the processor, in a CUDA build too.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(autouse=True)

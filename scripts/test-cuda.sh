@@ -1,0 +1,81 @@
+#!/usr/bin/env bash
+# Usage: test-cuda.sh [card] [host]
+# Tests the CUDA backend. With no argument it does both:
+#   card  compiles with nvcc, and runs that build: on the GPU if there is one, and else on the CPU.
+#   host  runs the same sources over the host stand-in, under sanitizers, and lints them.
+# Only the first run needs the network.
+set -euo pipefail
+
+export PATH=$PWD/.venv/bin:$PATH PIP_DISABLE_PIP_VERSION_CHECK=1
+jobs=$(getconf _NPROCESSORS_ONLN)
+
+# A warning of either compiler fails the build, and so does a spilled register.
+build() {
+  echo "Building build/$1."
+  scripts/build-cuda.sh "$1" -C cmake.define.KVFORK_WARNINGS_AS_ERRORS=ON \
+    -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -C cmake.define.KVFORK_BUILD_TESTS=ON \
+    -C 'cmake.define.KVFORK_TEST_FILES=conformance/*_test.cpp'
+}
+
+# in_shards COMMAND ...: runs a GoogleTest program on every core.
+in_shards() {
+  seq 0 $((jobs - 1)) | xargs -P "$jobs" -I SHARD_NUMBER \
+    env GTEST_TOTAL_SHARDS="$jobs" GTEST_SHARD_INDEX=SHARD_NUMBER "$@"
+}
+
+# conformance BUILD [RUNNER ...]: fails, rather than skip, if no CUDA device can be used.
+conformance() {
+  KVFORK_TEST_DEVICE=cuda "${@:2}" "build/$1/tests/cpp/kvfork_tests" --gtest_brief=1 \
+    --gtest_filter='Conformance/*/cuda*:Targets.*'
+}
+
+# The driver is asked, not kvfork: a card that kvfork wrongly turns down must fail the tests.
+has_card() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == *GPU* ]]; }
+
+test_card() {
+  build cuda
+  build/cuda/env/bin/python -m pytest tests/cuda/python/test_without_a_card.py
+  if ! has_card; then
+    echo "There is no GPU here: the kernels were compiled for one, and were not run on one."
+    return
+  fi
+  nvidia-smi --list-gpus
+  conformance cuda
+  build/cuda/env/bin/python -m pytest tests/cuda/python/test_on_a_card.py
+
+  local sanitizer
+  sanitizer=$(find .venv -path '*/nvidia/*/bin/compute-sanitizer' -print -quit)
+  for tool in memcheck synccheck racecheck; do
+    echo "compute-sanitizer: $tool"
+    conformance cuda "$sanitizer" --tool "$tool" --error-exitcode 1
+  done
+}
+
+test_host() {
+  build cuda-stand-in
+  local folder=build/cuda-stand-in
+  "$folder/tests/cuda/kvfork_stand_in_tests" --gtest_brief=1
+  conformance cuda-stand-in in_shards
+  in_shards "$folder/tests/cuda/kvfork_cuda_tests" --gtest_brief=1
+
+  # Python itself has no sanitizer, so the runtime is loaded before it, with the C++ library whose
+  # exceptions it intercepts. The interpreter frees little at exit.
+  local libraries
+  libraries=$(ldd "$folder/tests/cuda/kvfork_cuda_tests" | awk '/libasan|libstdc/ { print $3 }')
+  LD_PRELOAD=${libraries//$'\n'/ } ASAN_OPTIONS=detect_leaks=0 \
+    "$folder/env/bin/python" -m pytest --capture=sys tests/cuda/python
+
+  python .venv/bin/run-clang-tidy.py -quiet -hide-progress -p "$folder" -j "$jobs" \
+    -extra-arg=-Wno-error -extra-arg=-Wno-unknown-warning-option \
+    '/(src/backend/cuda/|src/engine/gpus|tests/cuda/)'
+}
+
+(($#)) || set -- card host
+scripts/require.sh googletest
+pip install --quiet --group test --group lint
+for part in "$@"; do
+  case $part in
+    card | host) "test_$part" ;;
+    *) echo "test-cuda.sh: no such part: $part" >&2; exit 2 ;;
+  esac
+done
