@@ -1,5 +1,6 @@
 """Runs the chosen parts. The tables go to stdout, and each result to stderr as it comes."""
 
+import os
 import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -85,6 +86,8 @@ def main(
     page_path: Path | None,
 ) -> None:
     """Measures the machine's ceilings, and then the named parts, or all of them."""
+    # These parts are about the processor, in every process that they start. bench.card has GPUs.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     machine = measure_machine(tool, threads)
     harness = Harness(models, machine.threads, repeats, tool, text)
     results: list[Measurement] = []

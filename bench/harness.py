@@ -36,16 +36,18 @@ class Harness:
     text: Path = CONTRACT  # For measuring accuracy.
 
     def model_source(self, shape: Shape) -> str:
-        """A model id or a folder, ready to load."""
-        if shape == GPT2:
-            return "openai-community/gpt2"
-        return str(random_llama(shape, self.models_folder))
+        return model_source(shape, self.models_folder)
 
     def load(self, shape: Shape, dtype: str = "bfloat16", **options: Any) -> kvfork.Model:
         return kvfork.load(self.model_source(shape), dtype=dtype, threads=self.threads, **options)
 
     def fastest(self, model: kvfork.Model, work: Callable[[], object]) -> float:
         return min(timed(model, work) for _ in range(self.repeats))
+
+
+def model_source(shape: Shape, models_folder: Path) -> str:
+    """A model id or a folder, ready to load."""
+    return "openai-community/gpt2" if shape == GPT2 else str(random_llama(shape, models_folder))
 
 
 def timed(model: kvfork.Model, work: Callable[[], object]) -> float:

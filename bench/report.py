@@ -31,7 +31,7 @@ class Timing:
     def cells(self, ceilings: Ceilings) -> list[str]:
         share = self.share(ceilings)
         figures = [f"{self.seconds:.2f}", f"{self.limit(ceilings):.2f}", f"{share:.1%}"]
-        target = _verdict(f"{self.target:.0%}", share >= self.target)
+        target = verdict(f"{self.target:.0%}", share >= self.target)
         return [f"`{self.part}`", self.shape.name, self.dtype, *figures, target]
 
     def record(self, ceilings: Ceilings) -> dict[str, Any]:
@@ -69,7 +69,7 @@ class Figure:
         target = ""
         if self.target is not None:
             bound = "at least" if self.at_least else "at most"
-            target = _verdict(f"{bound} {self.form.format(self.target)}", self.met)
+            target = verdict(f"{bound} {self.form.format(self.target)}", self.met)
         return [f"`{self.part}`", self.what, self.form.format(self.value), target, self.basis]
 
     def record(self, ceilings: Ceilings) -> dict[str, Any]:
@@ -142,5 +142,5 @@ def table_row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _verdict(target: str, met: bool) -> str:
+def verdict(target: str, met: bool) -> str:
     return target if met else f"{target} **(missed)**"

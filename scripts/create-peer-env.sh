@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: create-peer-env.sh MAIN_ENV PARENT (llama.cpp | openvino | transformers)
+# Usage: create-peer-env.sh MAIN_ENV PARENT (llama.cpp | openvino | transformers | transformers-cuda)
 # Installs one of the engines that the benchmark runs beside kvfork, into PARENT/NAME.
 set -euo pipefail
 
@@ -47,6 +47,11 @@ case $peer in
     # llama.cpp's converter runs here too, and imports sentencepiece.
     create_with_torch
     pip install --no-compile torch 'transformers>=5.27,<6' sentencepiece
+    ;;
+  transformers-cuda)
+    # On Linux, PyPI's torch is built for CUDA.
+    create_plain
+    pip install --no-compile torch 'transformers>=5.27,<6'
     ;;
   *)
     echo "create-peer-env.sh: no such peer: $peer" >&2

@@ -1,9 +1,5 @@
 """Runs each engine on each row. The table goes to stdout, and each result to stderr as it comes."""
 
-import json
-import os
-import pickle
-import subprocess
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -15,9 +11,10 @@ from bench import options, page
 from bench.harness import Harness
 from bench.machine import measure_machine
 from bench.peers import chart, table
-from bench.peers.engines import ENGINES, ENVIRONMENT, OURS, Installation
+from bench.peers.engines import ENGINES, OURS, Installation
 from bench.peers.job import Job, Trial
-from bench.peers.results import Result, Run
+from bench.peers.process import perform
+from bench.peers.results import Run
 from bench.peers.suite import Group, Parts, groups
 
 
@@ -47,21 +44,6 @@ def _missing_parts(run: Run, engine: str, dtype: str, group: Group) -> list[str]
     names = [name for name in group.measured.works if name not in leaves_out]
     done = all(engine in run.results_for(name, dtype) for name in names)
     return [] if done or dtype in leaves_out else names
-
-
-def perform(engine: str, job: Job, peers: Installation, log: Path) -> Iterator[Result]:
-    reading, writing = os.pipe()
-    command = [peers.python(engine), "-m", "bench.peers.worker", str(writing)]
-    with log.open("w") as chatter, os.fdopen(reading) as lines:
-        streams = {"stdin": subprocess.PIPE, "stdout": chatter, "stderr": chatter}
-        with subprocess.Popen(command, env=ENVIRONMENT, pass_fds=[writing], **streams) as worker:
-            os.close(writing)
-            with worker.stdin:
-                pickle.dump(job, worker.stdin)
-            for line in lines:
-                yield Result(engine=engine, dtype=job.dtype, **json.loads(line))
-    if worker.returncode:
-        raise ChildProcessError(f"{engine} ended with status {worker.returncode}: see {log}.")
 
 
 @click.command(context_settings={"show_default": True})
@@ -100,12 +82,9 @@ def main(
     peers, faults = Installation(folder), []
     # Every model is converted before anything is timed.
     jobs = list(jobs_for(run, engines or ENGINES, Harness(models, threads, 1, tool), peers))
-    (folder / "logs").mkdir(exist_ok=True)
     for engine, job in jobs:
-        log = folder / "logs" / f"{engine}-{next(iter(job.measured.tasks))}-{job.dtype}.log"
         try:
-            for result in perform(engine, job, peers, log):
-                print(engine, result.part, job.dtype, f"{result.seconds:.2f} s", file=sys.stderr)
+            for result in perform(engine, job, peers):
                 run.results.append(result)
                 run.save(saved)
         except ChildProcessError as error:

@@ -51,3 +51,5 @@ class Job:
     threads: int
     probe: Trial  # The same parts at a fraction of the cost, to choose among settings.
     measured: Trial
+    device: str = "cpu"
+    repeats: int = 1  # Of each trial, on one loaded model. The fastest time of each part counts.

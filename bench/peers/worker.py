@@ -64,14 +64,24 @@ def _run(driver: type[BaseDriver], job: Job, trial: Trial, plan: Plan) -> Iterat
     with closing(driver(job, trial, plan[0][0])) as engine:
         engine.generate([[0] * 8], [2])  # Brings the weights in, and compiles what is lazy.
         settings = {part: setting for setting, parts in plan for part in parts}
-        for part, task in trial.tasks.items():
-            if part in settings or isinstance(task, Read):
-                engine.setting = settings.get(part, engine.setting)
-                start = time.perf_counter()
-                tokens = _perform(engine, task)
-                record = {"part": part, "seconds": time.perf_counter() - start, "tokens": tokens}
-                if part in settings:
-                    yield record | {"setting": engine.setting}
+        earlier = []
+        for _ in range(job.repeats - 1):
+            earlier += _run_once(engine, trial, settings)
+            engine.forget()
+        for record in _run_once(engine, trial, settings):
+            same_part = [other for other in earlier if other["part"] == record["part"]]
+            yield min([record, *same_part], key=lambda timed: timed["seconds"])
+
+
+def _run_once(engine: BaseDriver, trial: Trial, settings: dict[str, Setting]) -> Iterator[Record]:
+    for part, task in trial.tasks.items():
+        if part in settings or isinstance(task, Read):
+            engine.setting = settings.get(part, engine.setting)
+            start = time.perf_counter()
+            tokens = _perform(engine, task)
+            record = {"part": part, "seconds": time.perf_counter() - start, "tokens": tokens}
+            if part in settings:
+                yield record | {"setting": engine.setting}
 
 
 def _perform(engine: BaseDriver, task: Task) -> list[Tokens]:

@@ -31,5 +31,9 @@ class BaseDriver(ABC):
     def branch(self, text: Tokens, candidates: list[Tokens]) -> list[Tokens]:
         raise NotImplementedError
 
+    def forget(self) -> None:
+        """Drops the document and all that is cached, so that a trial can be repeated."""
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027
         """Frees what collecting the driver would not."""

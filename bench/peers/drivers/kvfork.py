@@ -8,7 +8,9 @@ class Driver(BaseDriver):
 
     def __init__(self, job: Job, trial: Trial, setting: Setting) -> None:
         super().__init__(job, trial, setting)
-        self._model = kvfork.load(trial.model, dtype=job.dtype, threads=job.threads)
+        self._model = kvfork.load(
+            trial.model, dtype=job.dtype, device=job.device, threads=job.threads
+        )
         self._document: kvfork.Prefix | None = None
 
     def read(self, document: Tokens) -> None:
@@ -28,6 +30,12 @@ class Driver(BaseDriver):
     def branch(self, text: Tokens, candidates: list[Tokens]) -> list[Tokens]:
         ids, _ = self._model.branch(text, candidates, progress=False).next_top(1)
         return ids.reshape(len(text), -1).tolist()
+
+    def forget(self) -> None:
+        if self._document is not None:
+            self._document.release()
+        self._document = None
+        self._model.clear_cache()
 
     def close(self) -> None:
         self._model.close()

@@ -1,6 +1,7 @@
 """transformers, driven as someone would who wanted speed from it."""
 
 import copy
+from functools import partial
 
 import torch
 import transformers
@@ -20,6 +21,8 @@ class Driver(BaseDriver):
     def settings(job: Job) -> list[Setting]:
         if job.measured.document:
             return [{"questions": "4D mask"}, {"questions": "copied cache"}]
+        if job.device != "cpu":  # A card gains more from large groups than it loses to padding.
+            return [{"larger groups": factor} for factor in (1, 2, 4, 8)]
         return [{}]
 
     def __init__(self, job: Job, trial: Trial, setting: Setting) -> None:
@@ -28,19 +31,27 @@ class Driver(BaseDriver):
         torch.set_grad_enabled(False)
         dtype = getattr(torch, job.dtype)
         self._model = transformers.AutoModelForCausalLM.from_pretrained(trial.model, dtype=dtype)
+        self._model.to(job.device)
         self._document = transformers.DynamicCache()
+        # Setting torch's default device would slow down every operation in the model.
+        self._tensor, self._arange, self._ones, self._eye = (
+            partial(make, device=job.device)
+            for make in (torch.tensor, torch.arange, torch.ones, torch.eye)
+        )
 
     def read(self, document: Tokens) -> None:
-        self._model.base_model(torch.tensor([document]), cache=self._document)
+        self._model.base_model(self._tensor([document]), cache=self._document)
+        if self._model.device.type == "cuda":
+            torch.cuda.synchronize()  # The other parts wait when they fetch their tokens.
         if self._document.get_seq_length() != len(document):
             raise RuntimeError("The cache does not hold the document.")
 
     def generate(self, prompts: list[Tokens], new_tokens: list[int]) -> list[Tokens]:
         if not self._document.get_seq_length():
             order = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
-            outputs = {}
-            for start in range(0, len(order), _GROUP_ROWS):
-                rows = order[start : start + _GROUP_ROWS]
+            outputs, size = {}, _GROUP_ROWS * self.setting.get("larger groups", 1)
+            for start in range(0, len(order), size):
+                rows = order[start : start + size]
                 steps = max(new_tokens[row] for row in rows)
                 group = self._padded([prompts[row] for row in rows], steps)
                 outputs.update(zip(rows, group, strict=True))
@@ -52,23 +63,26 @@ class Driver(BaseDriver):
 
     def branch(self, text: Tokens, candidates: list[Tokens]) -> list[Tokens]:
         self.read(text)
-        ids = torch.tensor(candidates).flatten()
-        positions = torch.arange(1, len(text) + 1).repeat_interleave(len(candidates[0]))
-        picked = []
-        for group in torch.arange(len(ids)).split(_GROUP_CANDIDATES):
-            sees_text = torch.arange(len(text)) < positions[group, None]
-            sees = torch.cat([sees_text, torch.eye(len(group), dtype=torch.bool)], 1)
+        ids = self._tensor(candidates).flatten()
+        positions = self._arange(1, len(text) + 1).repeat_interleave(len(candidates[0]))
+        picked, size = [], _GROUP_CANDIDATES * self.setting.get("larger groups", 1)
+        for group in self._arange(len(ids)).split(size):
+            sees_text = self._arange(len(text)) < positions[group, None]
+            sees = torch.cat([sees_text, self._eye(len(group), dtype=torch.bool)], 1)
             cache = copy.deepcopy(self._document)
             picked.append(self._pick(ids[None, group], positions[None, group], sees, cache, 0)[0])
         return torch.cat(picked).reshape(len(text), -1).tolist()
+
+    def forget(self) -> None:
+        self._document = transformers.DynamicCache()
 
     def _padded(self, prompts: list[Tokens], steps: int) -> list[Tokens]:
         """A left-padded batch, in which each row has a copy of the document's cache."""
         held, width = self._document.get_seq_length(), max(map(len, prompts))
         cache = copy.deepcopy(self._document)
         cache.batch_repeat_interleave(len(prompts))
-        ids = torch.tensor([[0] * (width - len(prompt)) + prompt for prompt in prompts])
-        real = torch.ones(len(prompts), held + width + steps, dtype=torch.long)
+        ids = self._tensor([[0] * (width - len(prompt)) + prompt for prompt in prompts])
+        real = self._ones(len(prompts), held + width + steps, dtype=torch.long)
         for row, prompt in enumerate(prompts):
             real[row, held : held + width - len(prompt)] = 0
         positions = (real.cumsum(1) - 1).clamp(min=0)
@@ -82,16 +96,16 @@ class Driver(BaseDriver):
     def _in_one_row(self, prompts: list[Tokens], steps: int) -> list[Tokens]:
         """All the questions after one copy of the document, kept apart by the mask."""
         held, cache = self._document.get_seq_length(), copy.deepcopy(self._document)
-        lengths, rows = torch.tensor(list(map(len, prompts))), torch.arange(len(prompts))
-        ids = torch.tensor([[token for prompt in prompts for token in prompt]])
-        positions = held + torch.cat([torch.arange(length) for length in lengths])
+        lengths, rows = self._tensor(list(map(len, prompts))), self._arange(len(prompts))
+        ids = self._tensor([[token for prompt in prompts for token in prompt]])
+        positions = held + self._tensor([i for prompt in prompts for i in range(len(prompt))])
         owners, last = rows.repeat_interleave(lengths), lengths.cumsum(0) - 1
 
         picked = []
         for step in range(steps):
             new = ids.shape[1]
             sees_own = (owners == owners[-new:, None]).tril(len(owners) - new)
-            sees = torch.cat([torch.ones(new, held, dtype=torch.bool), sees_own], 1)
+            sees = torch.cat([self._ones(new, held, dtype=torch.bool), sees_own], 1)
             ids = self._pick(ids, positions[None], sees, cache, last)
             picked.append(ids)
             positions, owners, last = held + lengths + step, torch.cat([owners, rows]), rows
