@@ -10,6 +10,7 @@ import click
 from bench import (
     accuracy,
     drafting,
+    growth,
     memory,
     options,
     page,
@@ -39,6 +40,9 @@ OTHER_PARTS = {
     "top-p": [scaling.top_p_part],
     "ragged": [scaling.ragged_part],
     "rows": [scaling.rows_part],
+    "candidates": [growth.candidates_part],
+    "documents": [growth.documents_part],
+    "stored-files": [growth.stored_files_part],
     "branch-memory": [memory.branch_memory_part, scaling.candidates_part],
     "http": [serving.http_part],
     "soak": [soak.soak_part],
