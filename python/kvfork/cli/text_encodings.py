@@ -9,6 +9,7 @@ import unicodedata
 UNDECODED = re.compile("[\ud800-\udfff]")
 MARK_UNDECODED = "kvfork.mark"
 codecs.register_error(MARK_UNDECODED, lambda error: ("\udfff", error.end))
+_REPLACEMENTS = dict.fromkeys(range(0xD800, 0xE000), "\ufffd")
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),  # Before UTF-16, whose mark it starts with.
@@ -47,6 +48,11 @@ def contradicts(head: bytes, encoding: str) -> bool:
 def has_loose_accents(text: str) -> bool:
     """Whether a letter and its accent are two characters where they could be one."""
     return bool(_ACCENT.search(text)) and not unicodedata.is_normalized("NFC", text)
+
+
+def with_replacements(text: str) -> str:
+    """Puts U+FFFD for each byte that did not decode."""
+    return text.translate(_REPLACEMENTS)
 
 
 def as_windows_1252(escaped: str) -> str | None:

@@ -117,7 +117,7 @@ class TextFile:
             f"the text is not valid {self._encoding or 'UTF-8 or Windows-1252'}; "
             "save the file as UTF-8, or name its encoding with --encoding"
         )
-        return Line(line.number, line.text.encode(errors="replace").decode(), problem)
+        return Line(line.number, text_encodings.with_replacements(line.text), problem)
 
 
 @contextmanager
@@ -125,7 +125,7 @@ def open_text(path: str, encoding: str | None = None) -> Iterator[TextFile]:
     """Opens a file, or standard input for "-"."""
     # Unbuffered: Python aborts at exit if a thread is still waiting inside a buffered read.
     if path != STDIN:
-        with Path(path).open("rb", buffering=0) as stream:
+        with _open_file(path) as stream:
             yield TextFile(stream, path, encoding)
     elif sys.stdin is None:
         raise CommandError("standard input is closed: name a file instead of -")
@@ -154,6 +154,15 @@ def read_text_or_saved(path: str, encoding: str | None = None) -> str | Path:
 
 def can_reread(path: str) -> bool:
     return path != STDIN and Path(path).is_file()
+
+
+def _open_file(path: str) -> BinaryIO:
+    try:
+        return Path(path).open("rb", buffering=0)
+    except FileNotFoundError as error:  # It is often the text itself, given in a file's place.
+        raise CommandError(
+            f"{path}: {error.strerror}; name a file, or give - and pipe the text in"
+        ) from None
 
 
 def _read_head(stream: BinaryIO) -> bytes:

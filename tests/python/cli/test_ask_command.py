@@ -100,6 +100,10 @@ def test_a_bad_question_costs_only_itself(ask, expected):
     assert "question 2: the question is empty" in outcome.err
 
 
+def test_a_question_that_names_a_file_gets_a_warning(ask):
+    assert "'lease.txt' is a file, but is asked" in ask("lease.txt", "lease.txt").err
+
+
 def test_a_model_cannot_send_control_codes_to_the_terminal(ask, monkeypatch):
     ask_freely = kvfork.Document.ask
     monkeypatch.setattr(
@@ -113,7 +117,7 @@ def test_a_model_cannot_send_control_codes_to_the_terminal(ask, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["missing.txt", "Why?"], 1, "missing.txt: No such file"),
+        (["Who pays?", "lease.txt"], 1, "Who pays?: No such file or directory; name a file"),
         ([".", "Why?"], 1, "Is a directory"),
         (["report.pdf", "Why?"], 1, "report.pdf is a PDF"),
         (["long.txt", "Why?"], 1, "long.txt: "),

@@ -30,6 +30,15 @@ def test_rows_may_come_from_standard_input(generate, gpt2):
     assert_equal(outcome.records, gpt2.generate(PROMPTS, max_new_tokens=4))
 
 
+def test_a_hyphen_as_the_output_is_stdout(generate):
+    assert generate("-", "-o", "-", stdin="Owls").out == generate("-", stdin="Owls").out
+
+
+def test_a_column_flag_that_cannot_apply_gets_a_warning(generate):
+    outcome = generate("-", "--input-format", "lines", "--text-column", "a", stdin="Owls")
+    assert "--text-column has no effect" in outcome.err
+
+
 def test_a_rows_settings_replace_the_flags(generate, gpt2):
     name = write_rows(
         {"prompt": "Owls", "max_new_tokens": 40.0},

@@ -1,5 +1,6 @@
 """`kvfork ask`: reads a document once and answers questions about it."""
 
+import os
 import time
 from functools import partial
 from pathlib import Path
@@ -66,6 +67,7 @@ def ask(
     source = read_text_or_saved(document, encoding)
     if isinstance(source, Path) and instructions is not None:
         raise WrongCallError(f"--instructions cannot be changed in {source}: give its text instead")
+    _warn_of_files(questions)
     if questions_file is not None:
         questions += tuple(tables.read_list(questions_file, "question", MAX_QUESTIONS, encoding))
 
@@ -84,6 +86,15 @@ def ask(
         all_answered = answer(questions) if questions else converse(answer, encoding)
     if not all_answered:
         raise click.exceptions.Exit(failures.FAILED)
+
+
+def _warn_of_files(questions: tuple[str, ...]) -> None:
+    """As from `kvfork ask *.txt`. Path.is_file would raise for a long question."""
+    if name := next(filter(os.path.isfile, questions), None):
+        terminal.warn(
+            f"{name!r} is a file, but is asked as a question: give one document, "
+            "and a file of questions with --questions"
+        )
 
 
 def _describe_reading(prefix: kvfork.Prefix, seconds: float) -> None:

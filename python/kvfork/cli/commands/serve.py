@@ -81,7 +81,7 @@ def serve(
     limits: Limits,
     loader: ModelOptions,
 ) -> None:
-    """Serve the OpenAI API, documents, scoring, and a page to ask from.
+    """Serve the OpenAI API, documents, and a page to ask from.
 
     Ctrl-C or SIGTERM lets running requests finish. A second Ctrl-C drops them.
     """

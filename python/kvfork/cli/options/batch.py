@@ -59,7 +59,7 @@ def batch_options(schema: tables.Schema) -> Decorator:
             file,
             schema,
             tables.ReadOptions(columns=named, **reading),
-            tables.Destination(output, overwrite, resume),
+            tables.Destination(None if output == Path("-") else output, overwrite, resume),
             batch_size,
             chosen_ray(ray, ray_address, ray_workers),
         )

@@ -50,7 +50,10 @@ def model_options(default: str = DEFAULT_MODEL) -> Decorator:
             help="float32, bfloat16 or int8. By default, as the model was saved.",
         ),
         click.option(
-            "--device", default="auto", metavar="DEVICE", help="Where to compute, as in cpu."
+            "--device",
+            default="auto",
+            metavar="DEVICE",
+            help="cpu, cuda or cuda:1. By default, a GPU if one can run the model.",
         ),
         click.option(
             "--threads",

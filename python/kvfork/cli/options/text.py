@@ -12,7 +12,9 @@ truncate_option = click.option(
 token_options = bundle(
     "tokens",
     lambda bos, special_tokens: given(bos=bos, special_tokens=special_tokens or None),
-    click.option("--bos/--no-bos", default=None, help="By default, as the tokenizer does."),
+    click.option(
+        "--bos/--no-bos", default=None, help="Start with BOS. By default, as the tokenizer does."
+    ),
     click.option(
         "--special-tokens", is_flag=True, help="Read text such as <|im_end|> as that token."
     ),

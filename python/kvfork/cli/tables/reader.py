@@ -34,6 +34,9 @@ def count_rows(path: str, schema: Schema, options: ReadOptions) -> int | None:
 
 
 def _read_lines(name: str, lines: Iterator[Line], schema: Schema, options: ReadOptions) -> Table:
+    for field in options.columns:
+        flag = "--text-column" if field == schema.text else f"--{field}-column"
+        terminal.warn(f"{flag} has no effect, because {name} is read as plain text")
     for wanted in options.keep:
         if folded(wanted) not in schema.text_names:
             raise WrongCallError(
