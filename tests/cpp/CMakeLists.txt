@@ -30,3 +30,7 @@ add_test(NAME wide_kernels_share_no_symbols
          COMMAND "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}"
                  "-DOBJECTS=$<JOIN:$<TARGET_OBJECTS:kvfork_kernels>,|>"
                  -P "${CMAKE_CURRENT_SOURCE_DIR}/kernels/no_shared_symbols.cmake")
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(allocation)
+endif()

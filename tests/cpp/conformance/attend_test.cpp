@@ -1,6 +1,7 @@
 // attend(), on forests of every form. AttentionRig::step() holds each one to the reference.
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -165,6 +166,31 @@ TEST_P(Attend, CopiesOfPagesThatTheSameStepFills) {
   forest.step();
 }
 
+TEST_P(Attend, RandomForests) {
+  for (int round = 0; round < 25; ++round) {
+    SCOPED_TRACE(concat("round ", round));
+    const std::size_t window = dice.one_in(3) ? dice.between(1, 70) : 0;
+    AttentionRig forest(target(), {dice.between(1, 7), 1, 4, true, false, {window}}, dice);
+    std::vector<Sequence*> sequences = {
+        &forest.start(dice.one_in(4) ? dice.between(470, 515) : dice.between(0, 40))};
+    forest.extend(*sequences.front(), dice.between(1, 70));
+    for (int strand = 0; strand < 7; ++strand) {
+      // Near the end, where this step is still writing, and often between two pages.
+      const Sequence& from = *sequences[dice.between(0, sequences.size() - 1)];
+      const std::size_t end = from.positions.size();
+      std::size_t length = end - dice.between(0, std::min<std::size_t>(end - 1, 40));
+      if (length > kPageTokens && dice.one_in(2)) length -= length % kPageTokens;
+      const std::size_t count = dice.between(1, dice.one_in(3) ? 40 : 3);
+      if (dice.one_in(3)) {
+        forest.branch(from, length, count);
+      } else {
+        forest.extend(*sequences.emplace_back(&forest.fork(from, length)), count);
+      }
+    }
+    forest.step();
+  }
+}
+
 // A score against such a key overflows, and zero times such a value must still be zero.
 TEST_P(Attend, WhatOtherRowsLeftInAPageWeighsNothing) {
   AttentionRig forest(target(), {.windows = {20}}, dice);
@@ -177,6 +203,24 @@ TEST_P(Attend, WhatOtherRowsLeftInAPageWeighsNothing) {
   forest.extend(forest.fork(text, 38), 1);
   forest.branch(text, 39, 1);
   forest.branch(text, 30, 5);
+  forest.step();
+}
+
+// The rows before it, and those whose window has left it, share its page and its tile. The three
+// that see it have zero queries.
+TEST_P(Attend, AVastKeyOutOfSightWeighsNothing) {
+  const AttentionShape shape = {.rope = false, .windows = {3}};
+  AttentionRig forest(target(), shape, dice);
+  Tokens tokens = forest.tokens(12);
+  const std::size_t queries = shape.heads * shape.head_dim;
+  std::fill_n(&tokens[5][0][queries], shape.kv_heads * shape.head_dim, 1e38F);
+  for (const std::size_t row : {5, 6, 7}) {
+    std::fill_n(tokens[row][0].begin(), queries, 0);
+  }
+  Sequence& text = forest.start(2);
+  forest.extend(text, tokens);
+  forest.branch(text, 2, tokens);
+  forest.branch(text, 7, 1);
   forest.step();
 }
 

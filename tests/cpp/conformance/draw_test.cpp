@@ -99,7 +99,7 @@ class Draws : public TargetTest {
 
   // Each likely token is counted by itself, and the others by thirds of the vocabulary.
   void expect_distribution(HeadRig& rig, const Draw& draw) {
-    const std::size_t count = target().is_stand_in ? 150 : 5000;
+    const std::size_t count = target().is_stand_in ? 400 : 5000;
     const std::vector<double> chances = chances_of(rig.logits(), draw);
     const auto bin_of = [&](Token token) {
       return chances[token] > 0.02 ? token : -1 - token / 370;

@@ -274,7 +274,7 @@ struct Effort {
 };
 
 Effort effort_for(const Target& target) {
-  if (target.is_stand_in) return {{.rows = 10, .new_tokens = 10}, 1};
+  if (target.is_stand_in) return {{.rows = 12, .new_tokens = 50}, 2};
   if (target.isa == "scalar") return {{.rows = 24, .new_tokens = 100}, 3};
   return {{.rows = 40, .new_tokens = 100}, 7};
 }
@@ -320,7 +320,6 @@ TEST_P(SameBits, EveryRowEqualsThatRowAlone) {
       accepted += stats.accepted_tokens;
     }
   }
-  if (target().is_stand_in) return;  // Its few short rows need not have had a guess.
   EXPECT_GT(accepted, 0U);
   EXPECT_GT(drafted, accepted);
 }

@@ -44,7 +44,8 @@ class Rig {
   Activations& activations();
 
   std::unique_ptr<const Norm> make_norm(const reference::NormWeights& norm);
-  // Ends the forward pass with a norm that changes no bit, and so hides no error of scale.
+  // Ends the forward pass with a norm that changes no bit, and so hides no error of scale. That
+  // holds for numbers from 2^-86 to 2^27.
   void finish_unchanged(Activations& hidden);
 
   // One strand, in which row r is token r, on the pages 0, 1, 2 and so on.
