@@ -116,7 +116,8 @@ def _use_store(harness: Harness, files: int) -> _Costs:
             lookup = min(_time_reading(model, n, stored=True) for n in range(_TRIALS))
             write = min(_time_reading(model, number, stored=False) for number in fresh)
         listing = min(_time_listing(store, files + _TRIALS) for _ in range(5))
-        limit = sum(entry.nbytes for entry in store.list())
+        sizes = [entry.nbytes for entry in store.list()]
+        limit = sum(sizes) + sizes[0] // 2  # Files differ by a few bytes.
         with harness.load(TINY, store=store, store_limit=limit) as model:
             eviction = min(_time_reading(model, number, stored=False) for number in later)
         _time_listing(store, files + _TRIALS)  # One file went for each that came.
