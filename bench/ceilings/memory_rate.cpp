@@ -11,16 +11,12 @@
 
 #include "trials.h"
 
-#if defined(__x86_64__)
-#define KVFORK_WIDEST_LOADS __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define KVFORK_WIDEST_LOADS
-#endif
-
 namespace kvfork::bench {
 namespace {
 
-using CacheLine = std::uint64_t __attribute__((vector_size(64)));
+struct CacheLine {
+  std::uint64_t words[8];
+};
 
 // Far beyond any cache, and about the size of a small model's weights.
 constexpr std::size_t kBufferBytes = std::size_t{2} << 30;
@@ -32,17 +28,18 @@ struct Pattern {
   std::size_t prefetch_lines;  // How far ahead each is prefetched; 0 leaves it to the hardware.
 };
 
-// Reads `length` lines of each stream. The streams lie one after another.
-KVFORK_WIDEST_LOADS void read_streams(const CacheLine* lines, std::size_t length, Pattern pattern) {
-  CacheLine sum = {};
+// Reads `length` lines of each stream. The streams lie one after another. Loading one word fetches
+// its whole line, so the rate is the memory's own, whatever vectors the processor has.
+void read_streams(const CacheLine* lines, std::size_t length, Pattern pattern) {
+  std::uint64_t sum = 0;
   for (std::size_t i = 0; i < length; ++i) {
     for (std::size_t stream = 0; stream < pattern.streams; ++stream) {
       const CacheLine* line = lines + stream * length + i;
       if (pattern.prefetch_lines != 0) __builtin_prefetch(line + pattern.prefetch_lines, 0, 2);
-      sum ^= *line;
+      sum ^= line->words[0];
     }
   }
-  [[maybe_unused]] const volatile CacheLine kept = sum;
+  [[maybe_unused]] const volatile std::uint64_t kept = sum;
 }
 
 }  // namespace
