@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <functional>
 
+#include "backend/page_order.h"
+
 namespace kvfork::cpu {
 namespace {
-
-// The strands of one sequence have the very same span, and are neighbours in the batch.
-bool same_sequence(const Strand& a, const Strand& b) { return a.pages.data() == b.pages.data(); }
 
 bool share_a_page(const Strand& a, const Strand& b) {
   return !a.pages.empty() && !b.pages.empty() && a.pages.front() == b.pages.front();
@@ -40,9 +39,8 @@ void AttentionPlan::order_rows(const Batch& batch, const Pages& pages) {
     }
     strands_.push_back(&strand);
   }
-  std::ranges::stable_sort(strands_, [](const Strand* a, const Strand* b) {
-    return !same_sequence(*a, *b) && std::ranges::lexicographical_compare(a->pages, b->pages);
-  });
+  std::ranges::stable_sort(strands_,
+                           [](const Strand* a, const Strand* b) { return in_page_order(*a, *b); });
 
   addresses_.clear();
   addresses_.reserve(page_count);  // Rows point into it.

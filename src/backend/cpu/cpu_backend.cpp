@@ -12,6 +12,7 @@
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/pages.h"
 #include "backend/cpu/product.h"
+#include "backend/elements.h"
 #include "base/machine.h"
 
 namespace kvfork::cpu {
@@ -38,9 +39,7 @@ class CpuBackend final : public Backend {
   std::string isa() const override { return context_.kernels.name; }
   std::uint32_t numerics() const override { return kNumerics; }
   std::size_t threads() const override { return pool_.size(); }
-  Element state_element() const override {
-    return precision_ == Precision::kFloat32 ? Element::kFloat32 : Element::kBFloat16;
-  }
+  Element state_element() const override { return state_element_of(precision_); }
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {
     auto matrix = precision_ == Precision::kInt8 && !source.lookup_only

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "backend/cpu/packed_matrix.h"
+#include "backend/elements.h"
 #include "tensor/row_reader.h"
 
 namespace kvfork::cpu {
@@ -136,13 +137,6 @@ class FloatMatrix final : public PackedMatrix {
   Element element_;
   Context context_;
 };
-
-Element stored_element(const MatrixSource& source, Precision precision) {
-  if (precision != Precision::kFloat32 && !source.lookup_only) return Element::kBFloat16;
-  const Element first = source.parts.front()->element();
-  const auto agrees = [&](const auto& part) { return part->element() == first; };
-  return std::ranges::all_of(source.parts, agrees) ? first : Element::kFloat32;
-}
 
 }  // namespace
 
