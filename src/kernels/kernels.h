@@ -103,8 +103,12 @@ struct Int8Kernels {
   std::size_t max_tile_rows;
   // Added to each stored weight, for instructions that take one side unsigned.
   std::uint8_t weight_offset;
-  // Rotates and quantises one row, of activations or of weights. A non-finite x makes its scale
-  // NaN.
+  // How many activations one Line of an operand holds: 64, or 32 where their signs lie apart.
+  std::size_t line_depth;
+  // Rotates and rounds one group, padded to whole rotations, and returns its scale. A non-finite x
+  // makes that NaN.
+  float (*quantise)(const float* x, std::size_t count, std::int8_t* out);
+  // Quantises `depth` activations and writes them as one row of a tile of `rows` rows.
   void (*pack_row)(const float* row, std::size_t depth, Line* out, std::size_t rows);
   // Undoes the rotation of kRotationWidth values, in place.
   void (*unrotate)(float* x);

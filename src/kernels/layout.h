@@ -1,4 +1,4 @@
-// The layouts that the kernels multiply. They are the same on every code path.
+// The layouts that the kernels multiply. Only operands differ between code paths.
 //
 // Weights   Panels of kLanes output columns. A panel is [depth][kLanes] in float32 or float16, and
 //           [depth / 2][kLanes][2] in bfloat16. Depth is padded with zeros to be even.
@@ -10,7 +10,9 @@
 // In int8 the depth is padded to a multiple of kRotationWidth and cut into groups, the last one
 // short. A group of a panel is [depth / 4][kLanes][4] bytes, then a Line of each column's scale. A
 // group of an operand is a header Line a row (its scale, then the integer that its sums start
-// from), then [depth / 64][rows] Lines.
+// from), then [depth / line_depth][rows] Lines. Such a Line is 64 integers or, on a path that
+// splits their signs off, 32 magnitudes and then a byte for each that is all ones if it was
+// negative.
 #pragma once
 
 #include <cstddef>
@@ -48,8 +50,8 @@ constexpr std::size_t panel_index(Element type, std::size_t depth, std::size_t k
 }
 
 // The Lines of one int8 operand row, and of one int8 panel.
-constexpr std::size_t int8_row_lines(std::size_t depth) {
-  return ceil_div(depth, kRotationWidth) + ceil_div(depth, kGroupDepth);
+constexpr std::size_t int8_row_lines(std::size_t depth, std::size_t line_depth) {
+  return round_up(depth, kRotationWidth) / line_depth + ceil_div(depth, kGroupDepth);
 }
 constexpr std::size_t int8_panel_lines(std::size_t depth) {
   return round_up(depth, kRotationWidth) / 4 + ceil_div(depth, kGroupDepth);

@@ -56,7 +56,7 @@ class Int8Matrix final : public PackedMatrix {
 
   std::size_t max_tile_rows() const override { return context_.kernels.int8.max_tile_rows; }
   std::size_t operand_lines(std::size_t depth) const override {
-    return kernels::int8_row_lines(depth);
+    return kernels::int8_row_lines(depth, context_.kernels.int8.line_depth);
   }
 
   void pack_row(const float* row, std::size_t depth, Line* out, std::size_t rows) const override {
@@ -110,20 +110,19 @@ class Int8Matrix final : public PackedMatrix {
     return first_word(column, 4) + kernels::int8_panel_lines(input) * sizeof(Line);
   }
 
-  // Quantises one group of a column, as a row of activations would be, and spreads it over the
-  // panel.
+  // Quantises one group of a column, and spreads it over the panel.
   void put_group(std::size_t column, std::size_t input, const float* values, std::size_t count) {
-    std::array<Line, kernels::int8_row_lines(kGroupDepth)> packed;
-    pack_row(values, count, packed.data(), 1);
+    std::array<std::int8_t, kGroupDepth> integers;
+    const float scale = context_.kernels.int8.quantise(values, count, integers.data());
     std::byte* words = group_of(column, input);
     const std::size_t quads = round_up(count, kRotationWidth) / 4;
     for (std::size_t quad = 0; quad < quads; ++quad) {
       std::uint32_t word = 0;
-      std::memcpy(&word, &packed[1 + quad / kLanes].lanes[quad % kLanes], sizeof word);
+      std::memcpy(&word, &integers[4 * quad], sizeof word);
       word ^= offsets_;
       std::memcpy(words + quad * sizeof(Line), &word, sizeof word);
     }
-    std::memcpy(words + quads * sizeof(Line), &packed[0].lanes[0], sizeof(float));
+    std::memcpy(words + quads * sizeof(Line), &scale, sizeof scale);
   }
 
   // Each source row becomes a column.

@@ -10,7 +10,7 @@ using kernels::Line;
 
 // A block's slab of the operand, its sums and two strips of weights stay in the second-level cache.
 constexpr std::size_t kBlockRows = 132;
-constexpr std::size_t kSlabLines = 64;  // A row.
+constexpr std::size_t kSlabLines = 72;  // A row. On AVX2, that is 2,048 inputs in int8.
 constexpr std::size_t kBlockSumLines = 2048;
 // The widest tile spans this many panels.
 constexpr std::size_t kStripPanels = 4;

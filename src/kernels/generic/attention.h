@@ -120,9 +120,11 @@ class AttentionKernel {
   }
 
   // Pages that the whole tile reads are taken to be read by the other tiles too.
+  unsigned turns(const Run& run) const {
+    return run.rows == tile_.rows ? static_cast<unsigned>(tile_.turns) : 1;
+  }
   std::size_t ahead_step(const Run& run) const {
-    const auto turns = static_cast<unsigned>(run.rows == tile_.rows ? tile_.turns : 1);
-    return (static_cast<unsigned>(Weights::kStepBytes) + turns - 1) / turns;
+    return (static_cast<unsigned>(Weights::kStepBytes) + turns(run) - 1) / turns(run);
   }
   std::size_t ahead_start(const Run& run, std::size_t depth) const {
     return run.rows == tile_.rows ? tile_.turn * ahead_step(run) * (depth / Weights::kStepDepth)
@@ -147,7 +149,8 @@ class AttentionKernel {
                    .sums = scores_ + run->page * kPagePanels * tile_.rows + run->row,
                    .sums_rows = tile_.rows,
                    .resume = false,
-                   .piece_sums = kPagePanels * tile_.rows},
+                   .piece_sums = kPagePanels * tile_.rows,
+                   .ahead_in_order = turns(*run) == 1},
                   run->rows, kPagePanels);
     }
   }
@@ -246,7 +249,8 @@ class AttentionKernel {
                    .ahead_step = ahead_step(*run),
                    .sums = out.weighted + run->row,
                    .sums_rows = tile_.rows,
-                   .resume = run != runs_ || !starts_whole},
+                   .resume = run != runs_ || !starts_whole,
+                   .ahead_in_order = turns(*run) == 1},
                   run->rows, value_panels_);
     }
   }

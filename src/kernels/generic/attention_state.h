@@ -15,7 +15,7 @@ void merge_attention(const AttentionState& total, const AttentionState& next, st
   Line peak;
   Line keep;
   Line add;
-  for (std::size_t lane = 0; lane < kLanes; lane += V::kWidth) {
+  for (std::size_t lane = 0; lane < rows; lane += V::kWidth) {
     const auto before = V::load(total.peak->lanes + lane);
     const auto after = V::load(next.peak->lanes + lane);
     V::store(peak.lanes + lane, V::max(before, after));

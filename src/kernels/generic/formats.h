@@ -4,7 +4,9 @@
 //   kStepDepth, kStepBytes   the depth that a step covers, and its bytes in one panel
 //   kTerms                   the instructions that a step chains on each accumulator
 //   weights(step, part, t)   term t's weights, for one vector's worth of a panel's columns
-//   word(t)                  which of the step's 32-bit operand words goes with term t
+//   activation(words, t)     what goes with them, from the step's 32-bit words of an operand row
+//   kLineSteps               the steps that one Line of an operand lasts for
+//   kMaxRows, kAccumulators  the tallest tile, and the registers that its sums may take
 //   kIsGrouped               whether the sums are integers, scaled after each group of the depth
 #pragma once
 
@@ -55,10 +57,14 @@ struct Float32Weights {
   static constexpr std::size_t kStepDepth = 1;
   static constexpr std::size_t kStepBytes = kLanes * 4;
   static constexpr std::size_t kTerms = 1;
+  static constexpr std::size_t kLineSteps = kLanes;
   static constexpr std::size_t kMaxRows = Isa::kMaxRows;
+  static constexpr std::size_t kAccumulators = Isa::kAccumulators;
   static constexpr bool kIsGrouped = false;
 
-  static constexpr std::size_t word(std::size_t /*term*/) { return 0; }
+  static Floats activation(const float* words, std::size_t /*term*/) {
+    return Isa::broadcast(words);
+  }
   static Floats weights(const std::byte* step, std::size_t part, std::size_t /*term*/) {
     return V::load(step + part * sizeof(Floats));
   }
@@ -82,11 +88,19 @@ struct WidenedBFloat16Weights : Float32Weights<Isa> {
   using Floats = typename V::Floats;
   static constexpr std::size_t kStepDepth = 2;
   static constexpr std::size_t kTerms = 2;
+  static constexpr std::size_t kLineSteps = kLanes / 2;
 
-  static constexpr std::size_t word(std::size_t term) { return 1 - term; }
+  static Floats activation(const float* words, std::size_t term) {
+    return Isa::broadcast(words + 1 - term);
+  }
   static Floats weights(const std::byte* step, std::size_t part, std::size_t term) {
     const auto pairs = V::bits(V::load(step + part * sizeof(Floats)));
-    return V::from_bits(term == 0 ? pairs & 0xFFFF0000U : pairs << 16);
+    if (term == 1) return V::from_bits(pairs << 16);
+    if constexpr (requires { Isa::high_halves(pairs); }) {
+      return V::from_bits(Isa::high_halves(pairs));
+    } else {
+      return V::from_bits(pairs & 0xFFFF0000U);
+    }
   }
 };
 
@@ -100,14 +114,43 @@ struct PairedBFloat16Weights : Float32Weights<Isa> {
 
 // Quads of int8, and their int32 sums, travel in the lanes of a Floats, as bits.
 template <typename Isa>
-struct Int8Weights : Float32Weights<Isa> {
+struct QuadWeights : Float32Weights<Isa> {
   using Floats = typename Isa::Floats;
   static constexpr std::size_t kStepDepth = 4;
   static constexpr std::size_t kMaxRows = Isa::kMaxInt8Rows;
+  static constexpr std::size_t kAccumulators = Isa::kAccumulators * kMaxRows / Isa::kMaxRows;
   static constexpr bool kIsGrouped = true;
 
   static Floats accumulate(Floats x, Floats w, Floats sum) { return Isa::dot_quads(x, w, sum); }
 };
+
+// Multiplies the activations' magnitudes by weights whose bits are flipped where the activation is
+// negative. A flipped weight is one less than its negation, which each sum's start makes up for.
+template <typename Isa>
+struct SplitSignQuadWeights : QuadWeights<Isa> {
+  using Floats = typename Isa::Floats;
+  static constexpr std::size_t kLineSteps = kLanes / 2;
+  static constexpr std::size_t kAccumulators = Isa::kAccumulators;
+  struct Activation {
+    Floats magnitudes;
+    Floats signs;
+  };
+
+  static Activation activation(const float* words, std::size_t /*term*/) {
+    return {Isa::broadcast(words), Isa::broadcast(words + kLineSteps)};
+  }
+  // Each row reads the weights from memory, which leaves the registers to a wide tile of few rows.
+  static const Floats* weights(const std::byte* step, std::size_t part, std::size_t /*term*/) {
+    return reinterpret_cast<const Floats*>(step) + part;
+  }
+  static Floats accumulate(Activation x, const Floats* w, Floats sum) {
+    return Isa::dot_quads(x.magnitudes, x.signs, w, sum);
+  }
+};
+
+template <typename Isa>
+using Int8Weights =
+    std::conditional_t<Isa::kSplitsSigns, SplitSignQuadWeights<Isa>, QuadWeights<Isa>>;
 
 // A precision pairs an operand with the format of its own weights, keys and values.
 template <typename Isa>

@@ -66,7 +66,9 @@ class ProductKernels {
   static void multiply(const ProductBlock& block) {
     using Kernel = TileKernel<Isa, Weights>;
     const std::size_t tiles = (block.rows + block.tile_rows - 1) / block.tile_rows;
-    const std::size_t strip = Kernel::max_panels(block.tile_rows);
+    const std::size_t last_rows = block.rows - (tiles - 1) * block.tile_rows;
+    // A last tile of one or two rows needs a wide strip, to have enough chains in flight.
+    const std::size_t strip = Kernel::max_panels(last_rows <= 2 ? last_rows : block.tile_rows);
     const std::size_t ahead_step = (Weights::kStepBytes + tiles - 1) / tiles;
     const std::size_t scales =
         Weights::kIsGrouped ? (block.depth + kGroupDepth - 1) / kGroupDepth : 0;
@@ -80,7 +82,7 @@ class ProductKernels {
       if (tiles == 1) ahead = weights + kStreamAheadBytes;
       for (std::size_t tile = 0; tile < tiles; ++tile) {
         const std::size_t row = tile * block.tile_rows;
-        const std::size_t rows = tile + 1 < tiles ? block.tile_rows : block.rows - row;
+        const std::size_t rows = tile + 1 < tiles ? block.tile_rows : last_rows;
         const Piece piece = {.weights = weights, .ahead = ahead + tile * share};
         Kernel::run({.operand = block.operand + tile * block.tile_stride,
                      .operand_rows = rows,

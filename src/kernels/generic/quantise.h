@@ -12,11 +12,20 @@ namespace kvfork::kernels {
 template <typename Isa>
 class Quantiser {
  public:
+  static constexpr std::size_t kLineDepth = Isa::kSplitsSigns ? sizeof(Line) / 2 : sizeof(Line);
+
+  static float quantise(const float* x, std::size_t count, std::int8_t* out) {
+    return round_group(x, count, [out](std::size_t block, std::size_t k, Words integers) {
+      Isa::store_low_bytes(reinterpret_cast<std::byte*>(out + block * kRotationWidth + k),
+                           integers);
+    });
+  }
+
   static void pack_row(const float* row, std::size_t depth, Line* out, std::size_t rows) {
     for (std::size_t first = 0; first < depth; first += kGroupDepth) {
       const std::size_t count = depth - first < kGroupDepth ? depth - first : kGroupDepth;
       pack_group(row + first, count, out, rows);
-      out += (1 + kGroupDepth / kRotationWidth) * rows;
+      out += (1 + kGroupDepth / kLineDepth) * rows;
     }
   }
 
@@ -34,6 +43,7 @@ class Quantiser {
   using Floats = typename V::Floats;
   using Words = typename V::Words;
   static constexpr std::size_t kVectors = kRotationWidth / V::kWidth;
+  static constexpr std::size_t kBlockLines = kRotationWidth / kLineDepth;
   static constexpr float kNormaliser = 0.125F;  // 1 / sqrt(kRotationWidth)
 
   // Arbitrary signs go first. Without them, values that share a sign would add up to one outlier.
@@ -59,7 +69,10 @@ class Quantiser {
     if constexpr (2 * kDistance < kRotationWidth) hadamard<2 * kDistance>(x);
   }
 
-  static void pack_group(const float* row, std::size_t count, Line* out, std::size_t rows) {
+  // Calls put(a block of the rotation, a depth within it, the integers from there on), and returns
+  // their scale.
+  template <typename Put>
+  [[gnu::always_inline]] static float round_group(const float* row, std::size_t count, Put put) {
     const std::size_t blocks = (count + kRotationWidth - 1) / kRotationWidth;
     Floats rotated[kGroupDepth / kRotationWidth][kVectors];
     Floats peaks{};
@@ -83,22 +96,33 @@ class Quantiser {
     const Floats to_integer = V::splat(peak > 1e-30F ? 127 / peak : 0);
     // Adding this leaves the nearest integer in the low bits.
     const Floats shifter = V::splat(0x1.8p23F);
-    Words total{};
     for (std::size_t block = 0; block < blocks; ++block) {
-      auto* const bytes = reinterpret_cast<std::byte*>(out + (1 + block) * rows);
 #pragma GCC unroll 16
       for (std::size_t v = 0; v < kVectors; ++v) {
-        const Words integers =
-            V::bits(Isa::fma(rotated[block][v], to_integer, shifter)) - V::bits(shifter);
-        total += integers;
-        Isa::store_low_bytes(bytes + v * V::kWidth, integers);
+        put(block, v * V::kWidth,
+            V::bits(Isa::fma(rotated[block][v], to_integer, shifter)) - V::bits(shifter));
       }
     }
-    out->lanes[0] = peak * (kNormaliser / 127) + V::sum_lanes(faults);
-    // Takes back what the weights' offset will add.
+    return peak * (kNormaliser / 127) + V::sum_lanes(faults);
+  }
+
+  static void pack_group(const float* row, std::size_t count, Line* out, std::size_t rows) {
+    Words excess{};  // What the path's way of multiplying adds to every sum.
+    out->lanes[0] = round_group(row, count, [&](std::size_t block, std::size_t k, Words integers) {
+      Line* const line = out + (1 + block * kBlockLines + k / kLineDepth) * rows;
+      std::byte* const bytes = reinterpret_cast<std::byte*>(line) + k % kLineDepth;
+      if constexpr (Isa::kSplitsSigns) {
+        const Words signs = -(integers >> 31);
+        Isa::store_low_bytes(bytes, (integers ^ signs) - signs);
+        Isa::store_low_bytes(bytes + kLineDepth, signs);
+        excess += integers & signs;
+      } else {
+        Isa::store_low_bytes(bytes, integers);
+        excess += integers * Isa::kInt8WeightOffset;
+      }
+    });
     std::uint32_t start = 0;
-    for (std::size_t lane = 0; lane < V::kWidth; ++lane)
-      start -= total[lane] * Isa::kInt8WeightOffset;
+    for (std::size_t lane = 0; lane < V::kWidth; ++lane) start -= excess[lane];
     __builtin_memcpy(&out->lanes[1], &start, sizeof start);
   }
 };

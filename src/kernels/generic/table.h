@@ -4,7 +4,8 @@
 //   kMaxRows, kAccumulators   the tallest tile, and the registers that its sums may take
 //   fma, broadcast, load_float16
 //   kMultipliesPairs          and, if so, to_pairs and dot_pairs
-//   dot_quads, store_low_bytes, kMaxInt8Rows, kInt8WeightOffset
+//   dot_quads, store_low_bytes, kMaxInt8Rows, kInt8WeightOffset, kSplitsSigns
+//   high_halves               only if masking the odd elements of pairs needs care
 #pragma once
 
 #include <cstddef>
@@ -25,17 +26,32 @@ template <typename Isa, typename Weights>
 std::uint64_t spin(std::size_t rounds) {
   using V = Simd<Isa>;
   // Values that the compiler cannot know, so that it merges no chains.
-  volatile float unknown = 0;
-  const auto x = V::splat(unknown);
-  const auto w = V::splat(unknown);
+  Line unknown[2] = {};
+  asm volatile("" : "+m"(unknown));
+  const auto x = Weights::activation(unknown[0].lanes, 0);
+  const auto w = Weights::weights(reinterpret_cast<const std::byte*>(&unknown[1]), 0, 0);
   typename V::Floats sums[Isa::kAccumulators];
-  for (auto& sum : sums) sum = V::splat(unknown);
+#pragma GCC unroll 32
+  for (auto& sum : sums) {
+    asm volatile("" : "+m"(unknown));
+    sum = V::load(unknown[0].lanes);
+  }
   for (std::size_t round = 0; round < rounds; ++round) {
 #pragma GCC unroll 32
-    // Where a product is several instructions, it must depend on the sum, or it would be hoisted.
-    for (auto& sum : sums) sum = Weights::accumulate(x, Weights::kIsGrouped ? sum : w, sum);
+    for (auto& sum : sums) {
+      // A product of several intrinsics must depend on the sum, or it would be hoisted.
+      if constexpr (Weights::kIsGrouped && !Isa::kSplitsSigns) {
+        sum = Weights::accumulate(x, sum, sum);
+      } else {
+        sum = Weights::accumulate(x, w, sum);
+      }
+    }
   }
-  for (const auto& sum : sums) unknown = V::sum_lanes(sum);
+#pragma GCC unroll 32
+  for (const auto& sum : sums) {
+    V::store(unknown[0].lanes, sum);
+    asm volatile("" : "+m"(unknown));
+  }
   return rounds * Isa::kAccumulators * V::kWidth * (Weights::kStepDepth / Weights::kTerms);
 }
 
@@ -59,6 +75,8 @@ consteval Kernels make_kernels(const char* name) {
           .bfloat16 = make_precision<Isa, BFloat16Precision<Isa>>(&Product::multiply_bfloat16),
           .int8 = {.max_tile_rows = Isa::kMaxInt8Rows,
                    .weight_offset = Isa::kInt8WeightOffset,
+                   .line_depth = Quantiser<Isa>::kLineDepth,
+                   .quantise = &Quantiser<Isa>::quantise,
                    .pack_row = &Quantiser<Isa>::pack_row,
                    .unrotate = &Quantiser<Isa>::unrotate,
                    .multiply = &Product::multiply_int8},

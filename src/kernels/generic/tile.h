@@ -34,6 +34,9 @@ struct Tile {
   // If not 0, each piece is a product of its own with the whole operand, and its sums lie this many
   // lines after the last one's.
   std::size_t piece_sums = 0;
+  // Lets a lone row prefetch in address order, which memory serves faster than a line of each panel
+  // in turn. The panels must abut, and ahead_step must be a whole step.
+  bool ahead_in_order = false;
 };
 
 template <typename Isa, typename Weights>
@@ -42,7 +45,7 @@ class TileKernel {
   // The widest tile of this many rows whose sums stay in registers.
   static constexpr std::size_t max_panels(std::size_t rows) {
     std::size_t panels = kMaxWeightVectors / kParts;
-    while (panels > 1 && rows * panels * kParts > kAccumulators) panels /= 2;
+    while (panels > 1 && rows * panels * kParts > Weights::kAccumulators) panels /= 2;
     return panels;
   }
 
@@ -56,9 +59,6 @@ class TileKernel {
   using Floats = typename V::Floats;
   static constexpr std::size_t kParts = kLanes / V::kWidth;  // Vectors a panel.
   static constexpr std::size_t kMaxWeightVectors = 4;
-  static constexpr std::size_t kAccumulators =
-      Isa::kAccumulators * Weights::kMaxRows / Isa::kMaxRows;
-  static constexpr std::size_t kLineSteps = kLanes / Weights::kTerms;
 
   template <std::size_t... kIndex>
   static void with_rows(Tile& tile, std::size_t rows, std::size_t panels,
@@ -126,7 +126,8 @@ class TileKernel {
       Floats scales[kVectors];
 #pragma GCC unroll 4
       for (std::size_t v = 0; v < kVectors; ++v) {
-        scales[v] = Weights::weights(at.weights + v / kParts * tile.panel_bytes, v % kParts, 0);
+        scales[v] =
+            V::load(at.weights + v / kParts * tile.panel_bytes + v % kParts * sizeof(Floats));
         __builtin_prefetch(at.ahead + v / kParts * tile.panel_bytes, 0, 2);
       }
       for_sums(sums, tile.sums, tile.sums_rows,
@@ -158,18 +159,25 @@ class TileKernel {
   [[gnu::always_inline]] static void accumulate(Floats (&sums)[kRows][kVectors], const Line*& line,
                                                 Piece& at, std::size_t depth, const Tile& tile) {
     auto& [weights, ahead] = at;
+    const bool in_order = kRows == 1 && tile.ahead_in_order;
+    const std::size_t ahead_stride = in_order ? tile.ahead_step : tile.panel_bytes;
+    const std::size_t ahead_step = in_order ? tile.ahead_step * kVectors / kParts : tile.ahead_step;
     std::size_t left = depth / Weights::kStepDepth;
     do {
-      const std::size_t steps = left < kLineSteps ? left : kLineSteps;
+      const std::size_t steps = left < Weights::kLineSteps ? left : Weights::kLineSteps;
       left -= steps;
       const float* words = line->lanes;
       const float* const end = words + steps * Weights::kTerms;
 #pragma GCC unroll 1
       do {
-        step(sums, words, weights, ahead, tile.panel_bytes);
+#pragma GCC unroll 4
+        for (std::size_t panel = 0; panel < kVectors / kParts; ++panel) {
+          __builtin_prefetch(ahead + panel * ahead_stride, 0, 2);
+        }
+        step(sums, words, weights, tile.panel_bytes);
         words += Weights::kTerms;
         weights += Weights::kStepBytes;
-        ahead += tile.ahead_step;
+        ahead += ahead_step;
       } while (words != end);
       line += tile.operand_rows;
     } while (left > 0);
@@ -177,24 +185,19 @@ class TileKernel {
 
   template <std::size_t kRows, std::size_t kVectors>
   [[gnu::always_inline]] static void step(Floats (&sums)[kRows][kVectors], const float* words,
-                                          const std::byte* weights, const std::byte* ahead,
-                                          std::size_t panel_bytes) {
-#pragma GCC unroll 4
-    for (std::size_t panel = 0; panel < kVectors / kParts; ++panel) {
-      __builtin_prefetch(ahead + panel * panel_bytes, 0, 2);
-    }
+                                          const std::byte* weights, std::size_t panel_bytes) {
 #pragma GCC unroll 2
     for (std::size_t term = 0; term < Weights::kTerms; ++term) {
       // Makes the second term load its weights again; keeping them would spill the sums.
       if (term > 0) asm volatile("" : "+r"(weights));
-      Floats w[kVectors];
+      decltype(Weights::weights(weights, 0, 0)) w[kVectors];
 #pragma GCC unroll 4
       for (std::size_t v = 0; v < kVectors; ++v) {
         w[v] = Weights::weights(weights + v / kParts * panel_bytes, v % kParts, term);
       }
 #pragma GCC unroll 12
       for (std::size_t row = 0; row < kRows; ++row) {
-        const Floats x = Isa::broadcast(words + row * kLanes + Weights::word(term));
+        const auto x = Weights::activation(words + row * kLanes, term);
 #pragma GCC unroll 4
         for (std::size_t v = 0; v < kVectors; ++v) {
           sums[row][v] = Weights::accumulate(x, w[v], sums[row][v]);

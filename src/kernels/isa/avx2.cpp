@@ -19,17 +19,31 @@ struct Avx2 {
   static Floats load_float16(const std::byte* from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
   }
+  // The tallest tile has no register for the mask. Unless it is read anew each time, the compiler
+  // keeps it in one and spills sums instead.
+  static Words high_halves(Words pairs) {
+    constexpr std::uint32_t kHigh = 0xFFFF0000U;
+    static const volatile Words mask = {kHigh, kHigh, kHigh, kHigh, kHigh, kHigh, kHigh, kHigh};
+    return pairs & mask;
+  }
 
-  static constexpr std::size_t kMaxInt8Rows = 4;
+  static constexpr std::size_t kMaxInt8Rows = 3;
   static constexpr std::uint8_t kInt8WeightOffset = 0;
+  static constexpr bool kSplitsSigns = true;
 
-  // The weights take the activations' signs, so that no 16-bit pair sum can saturate.
-  static Floats dot_quads(Floats x, Floats w, Floats sum) {
-    const __m256i quad = _mm256_castps_si256(x);
-    const __m256i pairs =
-        _mm256_maddubs_epi16(_mm256_abs_epi8(quad), _mm256_sign_epi8(_mm256_castps_si256(w), quad));
-    const auto quads = __builtin_bit_cast(Words, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    return __builtin_bit_cast(Floats, __builtin_bit_cast(Words, sum) + quads);
+  // Magnitudes are at most 127, so no 16-bit pair sum can saturate. An exclusive or stands in for
+  // vpsignb, which would compete with the multiplications for their two ports. It is in assembly,
+  // because GCC 12 reorders the intrinsics until the sums spill.
+  static Floats dot_quads(Floats magnitudes, Floats signs, const Floats* w, Floats sum) {
+    Floats products;
+    asm volatile(
+        "vpxor %4, %3, %1\n"
+        "vpmaddubsw %1, %2, %1\n"
+        "vpmaddwd %5, %1, %1\n"
+        "vpaddd %1, %0, %0"
+        : "+x"(sum), "=&x"(products)
+        : "x"(magnitudes), "x"(signs), "m"(*w), "x"(_mm256_set1_epi16(1)));
+    return sum;
   }
   static void store_low_bytes(std::byte* to, Words x) {
     const auto all = __builtin_bit_cast(__m256i, x);

@@ -32,6 +32,7 @@ struct Avx512Base {  // NOLINT(bugprone-crtp-constructor-accessibility): it is n
     return __builtin_bit_cast(__m512i, x);
   }
 
+  static constexpr bool kSplitsSigns = false;
 #ifdef __AVX512VNNI__
   static constexpr std::size_t kMaxInt8Rows = 12;
   static constexpr std::uint8_t kInt8WeightOffset = 128;

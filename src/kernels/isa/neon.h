@@ -31,6 +31,7 @@ struct NeonBase {
 
   static constexpr std::size_t kMaxInt8Rows = 5;
   static constexpr std::uint8_t kInt8WeightOffset = 0;
+  static constexpr bool kSplitsSigns = false;
 
   // In assembly, because GCC 12 copies every accumulator around the intrinsics.
   static Floats dot_quads(Floats x, Floats w, Floats sum) {

@@ -23,6 +23,7 @@ struct Scalar {
 
   static constexpr std::size_t kMaxInt8Rows = 2;
   static constexpr std::uint8_t kInt8WeightOffset = 0;
+  static constexpr bool kSplitsSigns = false;
 
   static Floats dot_quads(Floats x, Floats w, Floats sum) {
     using Integers = std::int32_t __attribute__((vector_size(16)));

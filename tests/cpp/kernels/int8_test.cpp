@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -9,7 +10,6 @@ namespace {
 
 // Around the ends of a rotation and of a group, and the widths of two real models.
 constexpr std::size_t kDepths[] = {1, 3, 63, 64, 65, 200, 256, 257, 576, 960};
-constexpr std::size_t kGroupLines = int8_row_lines(kGroupDepth);
 
 // Signs, and then the Hadamard matrix, on each block of the row padded with zeros.
 std::vector<double> rotated(std::span<const float> row) {
@@ -38,27 +38,15 @@ struct Quantised {
 
 class Int8 : public PathTest {
  protected:
-  static std::int32_t start_of(std::span<const std::int8_t> group) {
-    return -path().int8.weight_offset * std::accumulate(group.begin(), group.end(), 0);
+  static std::size_t row_lines(std::size_t depth) {
+    return int8_row_lines(depth, path().int8.line_depth);
   }
 
-  // Packs the row as the first of a tile of two, and reads it back.
   static Quantised quantise(std::span<const float> row) {
-    std::vector<Line> tile = unwritten_lines(2 * int8_row_lines(row.size()) + 1);
-    path().int8.pack_row(row.data(), row.size(), tile.data(), 2);
-    for (std::size_t i = 1; i < tile.size(); i += 2) EXPECT_EQ(tile[i].lanes[0], kUnwritten);
-    EXPECT_EQ(tile.back().lanes[0], kUnwritten);
-
     Quantised out{.integers = std::vector<std::int8_t>(round_up(row.size(), kRotationWidth))};
-    for (std::size_t k = 0; k < row.size(); k += sizeof(Line)) {
-      const std::size_t line = k / kGroupDepth + 1 + k / sizeof(Line);
-      std::memcpy(&out.integers[k], &tile[2 * line], sizeof(Line));
-    }
-    for (std::size_t group = 0; group * kGroupDepth < row.size(); ++group) {
-      const Line& header = tile[2 * group * kGroupLines];
-      out.scales.push_back(header.lanes[0]);
-      if (!std::isfinite(header.lanes[0])) continue;
-      EXPECT_EQ(std::bit_cast<std::int32_t>(header.lanes[1]), start_of(out.group(group)));
+    for (std::size_t k = 0; k < row.size(); k += kGroupDepth) {
+      const std::size_t count = std::min(kGroupDepth, row.size() - k);
+      out.scales.push_back(path().int8.quantise(&row[k], count, &out.integers[k]));
     }
     return out;
   }
@@ -88,7 +76,7 @@ class Int8 : public PathTest {
           {.operand = operand.data(),
            .rows = rows.size(),
            .tile_rows = tile_rows,
-           .tile_stride = int8_row_lines(count) * tile_rows,
+           .tile_stride = row_lines(count) * tile_rows,
            .depth = count,
            .weights = reinterpret_cast<const std::byte*>(&weights[int8_panel_lines(k)]),
            .panels = panels,
@@ -157,6 +145,24 @@ class Int8 : public PathTest {
     }
   }
 
+  static std::vector<Line> lay_out_tiles(std::span<const Quantised> rows, std::size_t tile_rows,
+                                         std::size_t first, std::size_t count) {
+    std::vector<Line> lines;
+    for (std::size_t row = 0; row < rows.size(); row += tile_rows) {
+      const auto tile = rows.subspan(row, std::min(tile_rows, rows.size() - row));
+      for (std::size_t k = first; k < first + count; k += path().int8.line_depth) {
+        for (std::size_t i = 0; i < tile.size() && k % kGroupDepth == 0; ++i) {
+          const std::int32_t start = start_of(tile[i].group(k / kGroupDepth));
+          lines.push_back(unwritten_lines(1).front());
+          lines.back().lanes[0] = tile[i].scales[k / kGroupDepth];
+          std::memcpy(&lines.back().lanes[1], &start, sizeof start);
+        }
+        for (const Quantised& x : tile) lines.push_back(line_of(&x.integers[k]));
+      }
+    }
+    return lines;
+  }
+
  private:
   static std::vector<Line> lay_out_panels(std::span<const Quantised> columns) {
     const std::uint8_t offset = path().int8.weight_offset;
@@ -176,27 +182,29 @@ class Int8 : public PathTest {
     return lines;
   }
 
-  static std::vector<Line> lay_out_tiles(std::span<const Quantised> rows, std::size_t tile_rows,
-                                         std::size_t first, std::size_t count) {
-    std::vector<Line> lines;
-    for (std::size_t row = 0; row < rows.size(); row += tile_rows) {
-      const auto tile = rows.subspan(row, std::min(tile_rows, rows.size() - row));
-      for (std::size_t k = first; k < first + count; k += sizeof(Line)) {
-        for (std::size_t i = 0; i < tile.size() && k % kGroupDepth == 0; ++i) {
-          const std::int32_t start = start_of(tile[i].group(k / kGroupDepth));
-          lines.push_back({{tile[i].scales[k / kGroupDepth]}});
-          std::memcpy(&lines.back().lanes[1], &start, sizeof start);
-        }
-        for (const Quantised& x : tile) {
-          std::memcpy(&lines.emplace_back(), &x.integers[k], sizeof(Line));
-        }
-      }
+  static bool splits_signs() { return path().int8.line_depth < sizeof(Line); }
+
+  static std::int32_t start_of(std::span<const std::int8_t> group) {
+    std::int32_t start = 0;
+    for (const std::int8_t x : group) {
+      start -= splits_signs() ? std::min<int>(x, 0) : path().int8.weight_offset * x;
     }
-    return lines;
+    return start;
+  }
+
+  static Line line_of(const std::int8_t* integers) {
+    const std::size_t count = path().int8.line_depth;
+    std::array<std::int8_t, sizeof(Line)> bytes{};
+    std::copy_n(integers, count, bytes.begin());
+    for (std::size_t i = 0; i < count && splits_signs(); ++i) {
+      bytes[i] = static_cast<std::int8_t>(std::abs(integers[i]));
+      bytes[count + i] = static_cast<std::int8_t>(integers[i] < 0 ? -1 : 0);
+    }
+    return std::bit_cast<Line>(bytes);
   }
 };
 
-TEST_P(Int8, PackingRotatesAndRoundsEachGroupToItsOwnPeak) {
+TEST_P(Int8, QuantisingRotatesAndRoundsEachGroupToItsOwnPeak) {
   for (const std::size_t depth : kDepths) {
     std::vector<float> row = uniform(depth + 1);
     row[0] = 50;
@@ -210,6 +218,24 @@ TEST_P(Int8, PackingRotatesAndRoundsEachGroupToItsOwnPeak) {
                   kStepError * step)
           << k << " of " << depth;
       ASSERT_NE(packed.integers[k], -128);
+    }
+  }
+}
+
+TEST_P(Int8, PackingWritesEachRowOfATileAndNothingElse) {
+  constexpr std::size_t kRows = 3;
+  for (const std::size_t depth : kDepths) {
+    const std::vector<float> x = uniform(kRows * depth);
+    std::vector<Line> tile = unwritten_lines(kRows * row_lines(depth) + 1);
+    for (std::size_t row = 0; row < kRows; ++row) {
+      path().int8.pack_row(&x[row * depth], depth, &tile[row], kRows);
+    }
+    std::vector<Line> expected =
+        lay_out_tiles(quantise_each(x, depth), kRows, 0, round_up(depth, kRotationWidth));
+    expected.push_back(unwritten_lines(1).front());
+    ASSERT_EQ(tile.size(), expected.size());
+    for (std::size_t i = 0; i < tile.size(); ++i) {
+      ASSERT_EQ(bits_of(tile[i].lanes), bits_of(expected[i].lanes)) << i << " at depth " << depth;
     }
   }
 }
