@@ -33,6 +33,7 @@ test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
 	$(BIN)/pytest
 
 test-sanitized: .venv/.has-build ## Run the C++ tests under the sanitizers
+	scripts/require.sh googletest
 	scripts/test-sanitized.sh
 
 test-cuda: .venv/.created ## Compile and test the CUDA backend, with a GPU or without
