@@ -168,8 +168,7 @@ __global__ void __launch_bounds__((Block<T, kDim>::kThreads), 1) attend_segments
 #pragma unroll
     for (int j = 0; j < kDim / kFragmentColumns; ++j) {
       if (j * kFragmentColumns >= width) continue;
-      *reinterpret_cast<Vector<float, 2>*>(partial + j * kFragmentColumns + lane_column()) = {
-          {sums[j][2 * half], sums[j][2 * half + 1]}};
+      store_pair(partial + j * kFragmentColumns + lane_column(), &sums[j][2 * half]);
     }
     if (lane_column() == 0) {
       partial[width] = weight;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "backend/cuda/kernels/product.h"
@@ -34,6 +35,7 @@ struct Block : Tile {
 
   using Inputs = SharedRows<Input, kDepth>;
   using Weights = SharedRows<Weight, kDepth>;
+  using Sums = SharedRows<float, kColumns>;  // At the end, in place of the slabs.
   static constexpr std::size_t kInputBytes = kRows * Inputs::kRowBytes;
   static constexpr std::size_t kStageBytes = kInputBytes + kColumns * Weights::kRowBytes;
 
@@ -41,7 +43,7 @@ struct Block : Tile {
     return {
         .blocks = ceil_div(product.input.rows, kRows) * ceil_div(product.weights.rows, kColumns),
         .threads = kThreads,
-        .shared_bytes = Tile::kStages * kStageBytes};
+        .shared_bytes = std::max(Tile::kStages * kStageBytes, kRows * Sums::kRowBytes)};
   }
 
   __device__ static std::byte* stage(int slab) {
@@ -133,20 +135,30 @@ __global__ void __launch_bounds__((Block<Tile, Input, Weight>::kThreads), 1)
     ptx::wait_for_copies<B::kStages - 2>();
     __syncthreads();  // This slab is whole, and every warp has left the one before.
     request(slab + B::kStages - 1);
-#pragma unroll
+#pragma unroll 2
     for (int k = 0; k < B::kDepth; k += kStepDepth<Input>) {
       multiply_rows(sums, B::inputs(slab).from(top, k), B::weights(slab).from(left, k));
     }
   }
 
+  // By way of shared memory, a warp writes along one row, and the activation is compiled once.
+  const typename B::Sums done = {reinterpret_cast<float*>(ptx::shared_memory())};
+  __syncthreads();
 #pragma unroll
   for (int i = 0; i < 2 * B::kDown; ++i) {
 #pragma unroll
     for (int j = 0; j < B::kAcross; ++j) {
-      const float* pair = &sums[i / 2][j][i % 2 * 2];
-      write_pair(product, corner.row + top + 8 * i + lane_row(),
-                 corner.column + left + kFragmentColumns * j + lane_column(), pair[0], pair[1]);
+      store_pair(done[top + 8 * i + lane_row()] + left + kFragmentColumns * j + lane_column(),
+                 &sums[i / 2][j][i % 2 * 2]);
     }
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (int at = 2 * thread_index(); at < B::kRows * B::kColumns; at += 2 * B::kThreads) {
+    const int row = at / B::kColumns;
+    const int column = at % B::kColumns;
+    const auto pair = load_floats<2>(done[row] + column);
+    write_pair(product, corner.row + row, corner.column + column, pair.at[0], pair.at[1]);
   }
 }
 

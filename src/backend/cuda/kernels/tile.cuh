@@ -95,6 +95,10 @@ __device__ __forceinline__ Vector<float, kCount> load_floats(const T* from) {
   return floats;
 }
 
+__device__ __forceinline__ void store_pair(float* to, const float* pair) {
+  *reinterpret_cast<Vector<float, 2>*>(to) = {{pair[0], pair[1]}};
+}
+
 template <int kDown, int kAcross, int kWidth, typename Right>
 __device__ __forceinline__ void multiply_rows(float (&sums)[kDown][kAcross][4],
                                               SharedRows<float, kWidth> a,
