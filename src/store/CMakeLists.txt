@@ -1,4 +1,4 @@
 kvfork_layer(store
-  SOURCES prefix_file.cpp prefix_layout.cpp prefix_store.cpp provenance.cpp staged_file.cpp store.cpp
-          store_folder.cpp
+  SOURCES prefix_description.cpp prefix_file.cpp prefix_layout.cpp prefix_store.cpp provenance.cpp
+          staged_file.cpp store.cpp store_folder.cpp
   USES formats)

@@ -18,9 +18,6 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::size_t kMaxHeaderBytes = 0xFFFF;
-constexpr std::size_t kMaxTokens = std::size_t{1} << 24;
-constexpr std::size_t kMaxTokenBytes = std::size_t{1} << 24;
-constexpr std::size_t kMaxAnnotationBytes = std::size_t{1} << 28;
 
 // Every format starts alike: two bytes of the header's length, its six zeros, and this JSON.
 constexpr std::size_t kSignatureAt = 2;
@@ -39,23 +36,6 @@ auto bytes_of(Items& items) {
   }
 }
 
-void check_limits(const StateShape& shape, std::size_t tokens, std::size_t annotation_bytes) {
-  if (tokens == 0 || tokens > kMaxTokens) {
-    throw FormatError(concat("it has ", tokens, " tokens, and a file holds 1 to ", kMaxTokens));
-  }
-  // In floating point, where the sizes that a header claims cannot overflow.
-  const double keys = 1.0 * shape.layers * shape.kv_heads * shape.head_dim * size_of(shape.element);
-  const double hidden = 1.0 * shape.hidden_size * sizeof(float);
-  if (keys == 0 || hidden == 0 || 2 * keys + hidden > kMaxTokenBytes) {
-    throw FormatError(concat("the states of each token are empty, or take more than ",
-                             format_bytes(kMaxTokenBytes)));
-  }
-  if (annotation_bytes > kMaxAnnotationBytes) {
-    throw FormatError(concat("its annotation takes ", format_bytes(annotation_bytes),
-                             ", and the limit is ", format_bytes(kMaxAnnotationBytes)));
-  }
-}
-
 void check_positions(const PrefixHeader& header) {
   if (const Token lowest = std::ranges::min(header.tokens); lowest < kNoToken) {
     throw FormatError(concat("it has the token id ", lowest));
@@ -63,69 +43,6 @@ void check_positions(const PrefixHeader& header) {
   if (header.first_hidden > header.tokens.size()) {
     throw FormatError("its hidden states begin past its last token");
   }
-}
-
-// Wider elements come first, so that every tensor is aligned.
-SafetensorsHeader plan_tensors(const StateShape& shape, std::size_t tokens,
-                               std::size_t annotation_bytes) {
-  check_limits(shape, tokens, annotation_bytes);
-  const std::vector<std::size_t> keys{tokens, shape.layers, shape.kv_heads, shape.head_dim};
-  SafetensorsHeader container;
-  container.append("checksums", "U64", {ceil_div(tokens, kFileBlockTokens)});
-  container.append("token_ids", "I32", {tokens});
-  container.append("hidden", "F32", {tokens, shape.hidden_size});
-  container.append("keys", dtype_of(shape.element), keys);
-  container.append("values", dtype_of(shape.element), keys);
-  container.append("annotation", "U8", {annotation_bytes});
-  return container;
-}
-
-const TensorEntry& find_tensor(const SafetensorsHeader& container, std::string_view name,
-                               std::size_t dimensions) {
-  const auto found = std::ranges::find(container.tensors, name, &TensorEntry::name);
-  if (found == container.tensors.end() || found->shape.size() != dimensions) {
-    throw FormatError(concat("it has no valid tensor \"", name, "\""));
-  }
-  return *found;
-}
-
-const std::string& find_text(const SafetensorsHeader& container, std::string_view key,
-                             const std::string* fallback = nullptr) {
-  for (const auto& [name, text] : container.metadata) {
-    if (name == key) return text;
-  }
-  if (fallback != nullptr) return *fallback;
-  throw FormatError(concat("its metadata has no \"", key, "\""));
-}
-
-template <typename Number>
-Number find_number(const SafetensorsHeader& container, std::string_view key, int base = 10) {
-  const std::string& text = find_text(container, key);
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    throw FormatError(concat("its \"", key, "\" is not a valid number"));
-  }
-  return number;
-}
-
-Provenance decode_provenance(const SafetensorsHeader& container) {
-  const TensorEntry& keys = find_tensor(container, "keys", 4);
-  const std::optional<Element> element = element_of(keys.dtype);
-  if (!element) throw FormatError("its keys are of an unknown dtype");
-  const std::string absent;
-  return {.model = find_text(container, "model"),
-          .shape = {.layers = keys.shape[1],
-                    .kv_heads = keys.shape[2],
-                    .head_dim = keys.shape[3],
-                    .hidden_size = find_tensor(container, "hidden", 2).shape[1],
-                    .element = *element},
-          .weights = find_number<std::uint64_t>(container, "weights", 16),
-          .settings = find_number<std::uint64_t>(container, "settings", 16),
-          .tokenizer = find_number<std::uint64_t>(container, "tokenizer", 16),
-          .isa = find_text(container, "isa"),
-          .numerics = find_number<std::uint32_t>(container, "numerics"),
-          .products = find_text(container, "products", &absent)};
 }
 
 // A block's share of one tensor.
@@ -214,23 +131,15 @@ PrefixLayout::PrefixLayout(PrefixHeader header, std::string stored_as)
 PrefixLayout::PrefixLayout(const File& file) {
   const std::string header_bytes = read_header_bytes(file, kMaxHeaderBytes);
   const SafetensorsHeader container = SafetensorsHeader::parse(header_bytes);
-  header_.provenance = decode_provenance(container);
-  header_.reproducible = find_text(container, "reproducible") == "true";
-  header_.first_hidden = find_number<std::size_t>(container, "first_hidden");
-  stored_as_ = find_text(container, "stored_as");
-
   // Nothing is allocated until its size is within the limits and borne out by the file.
-  const std::size_t tokens = find_tensor(container, "token_ids", 1).shape[0];
-  const std::size_t annotation_bytes = find_tensor(container, "annotation", 1).shape[0];
-  const StateShape& shape = header_.provenance.shape;
-  if (container.tensors != plan_tensors(shape, tokens, annotation_bytes).tensors) {
-    throw FormatError("its tensors do not fit one another");
-  }
+  PrefixDescription described = read_description(container);
   container.check_size(file, header_bytes.size());
 
-  place_tensors(tokens, header_bytes.size());
-  header_.tokens.resize(tokens);
-  header_.annotation.resize(annotation_bytes);
+  header_ = std::move(described.header);
+  stored_as_ = std::move(described.stored_as);
+  place_tensors(described.tokens, header_bytes.size());
+  header_.tokens.resize(described.tokens);
+  header_.annotation.resize(described.annotation_bytes);
   file.read(checksums_at_, bytes_of(block_checksums_));
   file.read(tokens_at_, bytes_of(header_.tokens));
   file.read(annotation_at_, bytes_of(header_.annotation));
@@ -294,24 +203,7 @@ void PrefixLayout::place_tensors(std::size_t tokens, std::size_t header_bytes) {
 }
 
 std::string PrefixLayout::encode_header(std::uint64_t checksum) const {
-  const Provenance& provenance = header_.provenance;
-  SafetensorsHeader container =
-      plan_tensors(provenance.shape, header_.tokens.size(), header_.annotation.size());
-  container.metadata = {{"format", "kvfork.prefix"},
-                        {"version", std::to_string(kPrefixFormat)},
-                        {"checksum", to_hex(checksum)},
-                        {"model", provenance.model},
-                        {"weights", to_hex(provenance.weights)},
-                        {"settings", to_hex(provenance.settings)},
-                        {"tokenizer", to_hex(provenance.tokenizer)},
-                        {"isa", provenance.isa},
-                        {"numerics", std::to_string(provenance.numerics)},
-                        {"reproducible", header_.reproducible ? "true" : "false"},
-                        {"first_hidden", std::to_string(header_.first_hidden)},
-                        {"stored_as", stored_as_}};
-  if (!provenance.products.empty())
-    container.metadata.emplace_back("products", provenance.products);
-  return container.encode();
+  return describe_prefix(header_, stored_as_, checksum).encode();
 }
 
 // Covers every byte but the states, and those too, by way of their checksums.

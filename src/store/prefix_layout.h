@@ -10,11 +10,10 @@
 #include <vector>
 
 #include "formats/file.h"
+#include "store/prefix_description.h"
 #include "store/prefix_file.h"
 
 namespace kvfork {
-
-inline constexpr std::uint32_t kPrefixFormat = 1;
 
 // The format that a file claims, or nothing if it is not a prefix file. Throws for one whose first
 // bytes are damaged.

@@ -1,0 +1,141 @@
+#include "store/prefix_description.h"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "formats/errors.h"
+
+namespace kvfork {
+namespace {
+
+constexpr std::size_t kMaxTokens = std::size_t{1} << 24;
+constexpr std::size_t kMaxTokenBytes = std::size_t{1} << 24;
+constexpr std::size_t kMaxAnnotationBytes = std::size_t{1} << 28;
+
+void check_limits(const StateShape& shape, std::size_t tokens, std::size_t annotation_bytes) {
+  if (tokens == 0 || tokens > kMaxTokens) {
+    throw FormatError(concat("it has ", tokens, " tokens, and a file holds 1 to ", kMaxTokens));
+  }
+  // In floating point, where the sizes that a header claims cannot overflow.
+  const double keys = 1.0 * shape.layers * shape.kv_heads * shape.head_dim * size_of(shape.element);
+  const double hidden = 1.0 * shape.hidden_size * sizeof(float);
+  if (keys == 0 || hidden == 0 || 2 * keys + hidden > kMaxTokenBytes) {
+    throw FormatError(concat("the states of each token are empty, or take more than ",
+                             format_bytes(kMaxTokenBytes)));
+  }
+  if (annotation_bytes > kMaxAnnotationBytes) {
+    throw FormatError(concat("its annotation takes ", format_bytes(annotation_bytes),
+                             ", and the limit is ", format_bytes(kMaxAnnotationBytes)));
+  }
+}
+
+// Wider elements come first, so that every tensor is aligned.
+SafetensorsHeader plan_tensors(const StateShape& shape, std::size_t tokens,
+                               std::size_t annotation_bytes) {
+  check_limits(shape, tokens, annotation_bytes);
+  const std::vector<std::size_t> keys{tokens, shape.layers, shape.kv_heads, shape.head_dim};
+  SafetensorsHeader container;
+  container.append("checksums", "U64", {ceil_div(tokens, kFileBlockTokens)});
+  container.append("token_ids", "I32", {tokens});
+  container.append("hidden", "F32", {tokens, shape.hidden_size});
+  container.append("keys", dtype_of(shape.element), keys);
+  container.append("values", dtype_of(shape.element), keys);
+  container.append("annotation", "U8", {annotation_bytes});
+  return container;
+}
+
+const TensorEntry& find_tensor(const SafetensorsHeader& container, std::string_view name,
+                               std::size_t dimensions) {
+  const auto found = std::ranges::find(container.tensors, name, &TensorEntry::name);
+  if (found == container.tensors.end() || found->shape.size() != dimensions) {
+    throw FormatError(concat("it has no valid tensor \"", name, "\""));
+  }
+  return *found;
+}
+
+const std::string& find_text(const SafetensorsHeader& container, std::string_view key,
+                             const std::string* fallback = nullptr) {
+  for (const auto& [name, text] : container.metadata) {
+    if (name == key) return text;
+  }
+  if (fallback != nullptr) return *fallback;
+  throw FormatError(concat("its metadata has no \"", key, "\""));
+}
+
+template <typename Number>
+Number find_number(const SafetensorsHeader& container, std::string_view key, int base = 10) {
+  const std::string& text = find_text(container, key);
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    throw FormatError(concat("its \"", key, "\" is not a valid number"));
+  }
+  return number;
+}
+
+Provenance decode_provenance(const SafetensorsHeader& container) {
+  const TensorEntry& keys = find_tensor(container, "keys", 4);
+  const std::optional<Element> element = element_of(keys.dtype);
+  if (!element) throw FormatError("its keys are of an unknown dtype");
+  const std::string absent;
+  return {.model = find_text(container, "model"),
+          .shape = {.layers = keys.shape[1],
+                    .kv_heads = keys.shape[2],
+                    .head_dim = keys.shape[3],
+                    .hidden_size = find_tensor(container, "hidden", 2).shape[1],
+                    .element = *element},
+          .weights = find_number<std::uint64_t>(container, "weights", 16),
+          .settings = find_number<std::uint64_t>(container, "settings", 16),
+          .tokenizer = find_number<std::uint64_t>(container, "tokenizer", 16),
+          .isa = find_text(container, "isa"),
+          .numerics = find_number<std::uint32_t>(container, "numerics"),
+          .products = find_text(container, "products", &absent)};
+}
+
+}  // namespace
+
+SafetensorsHeader describe_prefix(const PrefixHeader& header, const std::string& stored_as,
+                                  std::uint64_t checksum) {
+  const Provenance& provenance = header.provenance;
+  SafetensorsHeader container =
+      plan_tensors(provenance.shape, header.tokens.size(), header.annotation.size());
+  container.metadata = {{"format", "kvfork.prefix"},
+                        {"version", std::to_string(kPrefixFormat)},
+                        {"checksum", to_hex(checksum)},
+                        {"model", provenance.model},
+                        {"weights", to_hex(provenance.weights)},
+                        {"settings", to_hex(provenance.settings)},
+                        {"tokenizer", to_hex(provenance.tokenizer)},
+                        {"isa", provenance.isa},
+                        {"numerics", std::to_string(provenance.numerics)},
+                        {"reproducible", header.reproducible ? "true" : "false"},
+                        {"first_hidden", std::to_string(header.first_hidden)},
+                        {"stored_as", stored_as}};
+  if (!provenance.products.empty()) {
+    container.metadata.emplace_back("products", provenance.products);
+  }
+  return container;
+}
+
+PrefixDescription read_description(const SafetensorsHeader& container) {
+  PrefixDescription found = {
+      .header = {.provenance = decode_provenance(container),
+                 .reproducible = find_text(container, "reproducible") == "true",
+                 .first_hidden = find_number<std::size_t>(container, "first_hidden")},
+      .tokens = find_tensor(container, "token_ids", 1).shape[0],
+      .annotation_bytes = find_tensor(container, "annotation", 1).shape[0],
+      .stored_as = find_text(container, "stored_as")};
+  const StateShape& shape = found.header.provenance.shape;
+  if (container.tensors != plan_tensors(shape, found.tokens, found.annotation_bytes).tensors) {
+    throw FormatError("its tensors do not fit one another");
+  }
+  return found;
+}
+
+}  // namespace kvfork
