@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/config.h"
 #include "formats/file_tensor.h"
+#include "formats/folder.h"
 #include "formats/json.h"
 #include "kvfork/error.h"
 
@@ -20,6 +21,7 @@ using Tensors = std::map<std::string, std::shared_ptr<const FileTensor>>;
 
 constexpr std::string_view kSingleName = "model.safetensors";
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
+constexpr std::size_t kMaxShards = 4096;
 
 [[noreturn]] void refuse_index(const Config& index, std::string_view fault) {
   throw ModelError(concat("The index ", index.origin(), " ", fault,
@@ -36,9 +38,14 @@ bool stays_in_folder(const std::string& name) {
 Tensors open_shards(const fs::path& folder) {
   const Config index = Config::read(folder / kIndexName);
   const std::optional<Config> weight_map = index.section("weight_map");
-  if (!weight_map || weight_map->keys().empty()) refuse_index(index, "lists no tensors");
   std::map<std::string, std::set<std::string>> listed;  // The tensors of each shard.
-  for (const std::string& name : weight_map->keys()) listed[weight_map->text(name)].insert(name);
+  for (const std::string& name : weight_map ? weight_map->keys() : std::vector<std::string>()) {
+    listed[weight_map->text(name)].insert(name);
+    if (listed.size() > kMaxShards) {
+      refuse_index(index, concat("names more than ", kMaxShards, " shards"));
+    }
+  }
+  if (listed.empty()) refuse_index(index, "lists no tensors");
 
   Tensors tensors;
   for (auto& [shard, names] : listed) {
@@ -64,7 +71,7 @@ Tensors open_shards(const fs::path& folder) {
 }
 
 // The way out of a folder that has no weights under the usual names, judged by what it does have.
-std::string advise_on(const std::set<std::string>& names) {
+std::string advise_on(const std::vector<std::string>& names) {
   const auto has = [&](std::string_view start, std::string_view end) {
     return std::ranges::any_of(names, [&](const std::string& name) {
       return name.starts_with(start) && name.ends_with(end);
@@ -83,10 +90,7 @@ std::string advise_on(const std::set<std::string>& names) {
 
 [[noreturn]] void refuse_folder(const fs::path& folder) {
   std::error_code error;
-  std::set<std::string> names;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    names.insert(entry->path().filename().string());
-  }
+  const std::vector<std::string> names = names_in(folder, error);
   if (error) {
     throw ModelError(concat("Cannot read the model folder ", folder.string(), ": ", error.message(),
                             ". Give a folder that save_pretrained wrote."));

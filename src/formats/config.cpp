@@ -14,6 +14,8 @@ namespace {
 
 // The largest real ones are the indexes of models with thousands of experts, at about 20 MB.
 constexpr std::size_t kMaxConfigBytes = 64'000'000;
+// Of a list that is read, such as the end tokens or each layer's type.
+constexpr std::size_t kMaxListItems = 4096;
 constexpr std::int64_t kMaxSize = (std::int64_t{1} << 31) - 1;
 
 std::optional<double> finite_number(const Json& json) {
@@ -43,6 +45,8 @@ std::optional<Kind> exactly(const Json& json) {
   return value != nullptr ? std::optional(*value) : std::nullopt;
 }
 
+std::string describe(const Json* json) { return json != nullptr ? json->describe() : "missing"; }
+
 }  // namespace
 
 struct Config::Data {
@@ -58,11 +62,10 @@ struct Config::Data {
     return json != nullptr && json->as<std::nullptr_t>() == nullptr ? json : nullptr;
   }
 
-  [[noreturn]] void refuse(const std::string& key, const Json* found,
-                           std::string_view expected) const {
+  [[noreturn]] void refuse(const std::string& key, std::string_view expected,
+                           std::string_view found) const {
     throw ModelError(concat("In ", origin, ", ", excerpt(section + key), " must be ", expected,
-                            ", but is ", found != nullptr ? found->describe() : "missing",
-                            ". Correct the file, or download it again."));
+                            ", but is ", found, ". Correct the file, or download it again."));
   }
 
   template <typename Value>
@@ -70,7 +73,7 @@ struct Config::Data {
             std::string_view expected) const {
     const Json* json = find(key);
     std::optional<Value> value = json != nullptr ? convert(*json) : std::move(fallback);
-    if (!value) refuse(key, json, expected);
+    if (!value) refuse(key, expected, describe(json));
     return *std::move(value);
   }
 
@@ -80,10 +83,13 @@ struct Config::Data {
     const Json* json = find(key);
     if (json == nullptr) return {};
     const auto* list = json->as<Json::Array>();
+    if (list != nullptr && list->size() > kMaxListItems) {
+      refuse(key, concat("a list of at most ", kMaxListItems), concat("one of ", list->size()));
+    }
     std::vector<Value> values;
     for (const Json& item : list != nullptr ? std::span(*list) : std::span(json, 1)) {
       std::optional<Value> value = convert(item);
-      if (!value) refuse(key, &item, expected);
+      if (!value) refuse(key, expected, item.describe());
       values.push_back(*std::move(value));
     }
     return values;
@@ -93,15 +99,7 @@ struct Config::Data {
 Config::Config(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
 
 Config Config::read(const std::filesystem::path& file) {
-  const std::string text = reading_model_file(file.native(), [&] {
-    const File opened = open_model_file(file);
-    if (const std::uint64_t bytes = opened.status().bytes; bytes > kMaxConfigBytes) {
-      throw FormatError(concat("it takes ", format_bytes(bytes), ", and the limit for settings is ",
-                               format_bytes(kMaxConfigBytes)));
-    }
-    return opened.read_start(kMaxConfigBytes);
-  });
-  return parse(text, file.string());
+  return parse(read_model_file(file, kMaxConfigBytes), file.string());
 }
 
 Config Config::parse(std::string_view json, std::string origin) {
@@ -163,6 +161,14 @@ double Config::number(const std::string& key, std::optional<double> fallback) co
   return data_->one(key, fallback, finite_number, "a finite number");
 }
 
+double Config::number_in(const std::string& key, Range range,
+                         std::optional<double> fallback) const {
+  const double value = number(key, fallback);
+  if (value >= range.lowest && value <= range.highest) return value;
+  data_->refuse(key, concat("a number from ", range.lowest, " to ", range.highest),
+                describe(data_->find(key)));
+}
+
 bool Config::flag(const std::string& key, std::optional<bool> fallback) const {
   return data_->one(key, fallback, exactly<bool>, "true or false");
 }
@@ -182,7 +188,7 @@ std::vector<std::string> Config::texts(const std::string& key) const {
 std::optional<Config> Config::section(const std::string& key) const {
   const Json* json = data_->find(key);
   if (json == nullptr) return std::nullopt;
-  if (json->as<Json::Object>() == nullptr) data_->refuse(key, json, "an object");
+  if (json->as<Json::Object>() == nullptr) data_->refuse(key, "an object", json->describe());
   return Config(std::make_shared<const Data>(
       Data{{data_->object, json}, data_->origin, data_->section + key + "."}));
 }

@@ -16,6 +16,11 @@ namespace kvfork {
 // absent and there is no fallback.
 class Config {
  public:
+  struct Range {
+    double lowest = 0;
+    double highest = 0;
+  };
+
   static Config read(const std::filesystem::path& file);
   // `origin` names the text in messages.
   static Config parse(std::string_view json, std::string origin);
@@ -35,6 +40,7 @@ class Config {
   std::size_t size(const std::string& key, std::optional<std::size_t> fallback = {}) const;
   // A finite number.
   double number(const std::string& key, std::optional<double> fallback = {}) const;
+  double number_in(const std::string& key, Range range, std::optional<double> fallback = {}) const;
   bool flag(const std::string& key, std::optional<bool> fallback = {}) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
   // One value or a list of them. Empty when absent.

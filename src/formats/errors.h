@@ -13,14 +13,9 @@ namespace kvfork {
 class FileError : public Error {
  public:
   using Error::Error;
-  explicit FileError(std::error_code code) : Error(code.message()), code_(code) {}
+  explicit FileError(std::error_code code) : Error(code.message()) {}
   explicit FileError(int error_number)
       : FileError(std::error_code(error_number, std::generic_category())) {}
-
-  bool is_missing() const noexcept { return code_ == std::errc::no_such_file_or_directory; }
-
- private:
-  std::error_code code_;
 };
 
 // The bytes break their format's rules. The message is a clause, such as "it is cut short".

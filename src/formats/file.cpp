@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <ctime>
 #include <utility>
 
 #include "base/text.h"
@@ -24,10 +25,13 @@ FileStatus summarise(const struct stat& status) {
 #else
   const timespec modified = status.st_mtim;
 #endif
+  // A file system keeps dates that the clock, in nanoseconds, cannot.
+  constexpr std::time_t kMaxSeconds = 9'000'000'000;
+  const std::time_t seconds = std::clamp(modified.tv_sec, -kMaxSeconds, kMaxSeconds);
   const std::chrono::nanoseconds fraction(modified.tv_nsec);
   return {.bytes = static_cast<std::uint64_t>(status.st_size),
-          .modified = Clock::from_time_t(modified.tv_sec) +
-                      std::chrono::duration_cast<Clock::duration>(fraction),
+          .modified =
+              Clock::from_time_t(seconds) + std::chrono::duration_cast<Clock::duration>(fraction),
           .device = static_cast<std::uint64_t>(status.st_dev),
           .inode = status.st_ino,
           .is_regular = S_ISREG(status.st_mode)};

@@ -25,6 +25,13 @@ using Nulls = std::vector<Json>;
   throw FormatError(concat("its JSON is not valid at line ", line, ", near byte ", position));
 }
 
+// On an error the parser spells out each control character before it, at eight times the size.
+void check_line_breaks(std::string_view text) {
+  const auto is_break = [](char byte) { return byte == '\n' || byte == '\r' || byte == '\t'; };
+  if (std::cmp_less_equal(std::ranges::count_if(text, is_break), kMaxJsonBreaks)) return;
+  throw FormatError(concat("its JSON has more than ", kMaxJsonBreaks, " line breaks and tabs"));
+}
+
 // The parser knows no NaN or Infinity, so each goes through it as a null.
 std::string replace_non_finite(std::string_view text, Nulls& nulls) {
   using Limits = std::numeric_limits<double>;
@@ -34,6 +41,7 @@ std::string replace_non_finite(std::string_view text, Nulls& nulls) {
                                            {"-Infinity", {-Limits::infinity()}}}};
   const auto is_next = [&](const Json::Member& word) { return text.starts_with(word.key); };
   std::string plain;
+  plain.reserve(text.size());
   bool in_string = false;
   while (!text.empty()) {
     const auto word = in_string ? words.end() : std::ranges::find_if(words, is_next);
@@ -148,6 +156,7 @@ class TreeBuilder {
 }  // namespace
 
 Json Json::parse(std::string_view text, Dialect dialect) {
+  check_line_breaks(text);
   if (dialect == Dialect::kStrict) return TreeBuilder(dialect, {}).build(text);
   Nulls nulls;
   const std::string plain = replace_non_finite(text, nulls);

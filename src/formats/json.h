@@ -13,6 +13,7 @@ namespace kvfork {
 inline constexpr std::size_t kMaxJsonDepth = 64;
 // A tensor takes about eight, so this allows a quarter of a million of them in one file.
 inline constexpr std::size_t kMaxJsonValues = 2'000'000;
+inline constexpr std::size_t kMaxJsonBreaks = 4'000'000;  // Line breaks and tabs.
 
 struct Json {
   struct Member;

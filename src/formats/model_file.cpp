@@ -19,6 +19,17 @@ File open_model_file(const std::filesystem::path& path) {
   return file;
 }
 
+std::string read_model_file(const std::filesystem::path& path, std::size_t limit) {
+  return reading_model_file(path.native(), [&] {
+    const File file = open_model_file(path);
+    if (const std::uint64_t bytes = file.status().bytes; bytes > limit) {
+      throw FormatError(
+          concat("it takes ", format_bytes(bytes), ", and the limit is ", format_bytes(limit)));
+    }
+    return file.read_start(limit);
+  });
+}
+
 void refuse_model_file(std::string_view name, const FileError& error) {
   throw ModelError(concat("Cannot read ", name, ": ", error.what(),
                           ". Check the path and its permissions, or download the file again."));

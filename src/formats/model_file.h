@@ -11,6 +11,8 @@ namespace kvfork {
 
 // Opens a file of a model or adapter, refusing the stand-ins that a failed download leaves.
 File open_model_file(const std::filesystem::path& path);
+// All of such a file. Every fault is a ModelError, as is a size past the limit.
+std::string read_model_file(const std::filesystem::path& path, std::size_t limit);
 
 [[noreturn]] void refuse_model_file(std::string_view name, const FileError& error);
 [[noreturn]] void refuse_model_file(std::string_view name, const FormatError& error);

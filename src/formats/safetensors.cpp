@@ -47,8 +47,9 @@ std::uint64_t count_elements(const TensorEntry& tensor) {
 std::vector<std::size_t> parse_sizes(const Json::Member& tensor, std::string_view field) {
   const Json* json = tensor.value.find(field);
   const auto* list = json != nullptr ? json->as<Json::Array>() : nullptr;
-  if (list == nullptr || list->size() > kMaxDimensions) {
-    refuse_tensor(tensor.key, concat("has no valid ", field));
+  if (list == nullptr) refuse_tensor(tensor.key, concat("has no valid ", field));
+  if (list->size() > kMaxDimensions) {
+    refuse_tensor(tensor.key, concat("has more than ", kMaxDimensions, " numbers in its ", field));
   }
   std::vector<std::size_t> sizes;
   for (const Json& item : *list) {

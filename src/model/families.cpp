@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/text.h"
+#include "formats/json.h"
 #include "kvfork/error.h"
 
 namespace kvfork {
@@ -24,8 +25,8 @@ const Family& family_of(const Config& config) {
     if (type == family.name) return family;
     names += concat(names.empty() ? "" : ", ", family.name);
   }
-  throw ModelError(concat(config.origin(), " describes the architecture \"", type,
-                          "\", which kvfork does not implement. Choose a model of type ", names,
+  throw ModelError(concat(config.origin(), " describes the architecture ", excerpt(type),
+                          ", which kvfork does not implement. Choose a model of type ", names,
                           "."));
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "base/text.h"
+#include "formats/json.h"
 #include "model/families.h"
 
 namespace kvfork {
@@ -28,7 +29,7 @@ Dimensions read_dimensions(const Loader& loader) {
 Output read_activation(Loader& loader) {
   const std::string name = loader.config().text("activation_function", "gelu_new");
   if (name != "gelu" && name != "gelu_new" && name != "gelu_fast" && name != "gelu_pytorch_tanh") {
-    loader.refuse(concat("the activation \"", name, "\""), "gelu and gelu_new");
+    loader.refuse("the activation " + excerpt(name), "gelu and gelu_new");
   }
   loader.note("exact_gelu", name == "gelu" ? 1 : 0);
   return name == "gelu" ? Output::kGeluErf : Output::kGeluTanh;
@@ -51,8 +52,7 @@ Transformer build_gpt2(Loader& loader) {
   const Dimensions& d = model.dimensions;
   const std::size_t width = d.hidden_size;
   const Output activation = read_activation(loader);
-  const double epsilon = loader.config().number("layer_norm_epsilon", 1e-5);
-  loader.note("epsilon", epsilon);
+  const double epsilon = loader.epsilon("layer_norm_epsilon", 1e-5);
 
   loader.vocabulary(model, "transformer.wte", /*tied_by_default=*/true);
   model.positions = loader.table("transformer.wpe", d.context_length, width);

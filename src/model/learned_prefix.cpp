@@ -1,9 +1,14 @@
 #include "model/learned_prefix.h"
 
-#include <algorithm>
+#include <cstring>
 #include <string>
 
+#include "base/machine.h"
+#include "base/text.h"
+#include "formats/json.h"
+#include "kvfork/error.h"
 #include "model/peft_folder.h"
+#include "tensor/row_reader.h"
 
 namespace kvfork {
 namespace {
@@ -34,17 +39,27 @@ void require_fit(const Config& config, const char* axes, const Shape& saved, con
 }
 
 // From [token, layer, 2, kv_head, head_dim] to [layer, 2, kv_head, token, head_dim].
-std::vector<float> group_by_head(const std::vector<float>& saved, std::size_t length,
-                                 std::size_t head_dim) {
-  const std::size_t heads = saved.size() / length / head_dim;
-  std::vector<float> grouped(saved.size());
+std::vector<float> read_by_head(const TensorSource& saved, std::size_t head_dim) {
+  const std::size_t length = saved.rows();
+  const std::size_t head_bytes = head_dim * sizeof(float);
+  std::vector<float> grouped(length * saved.columns());
+  RowReader reader(saved, Element::kFloat32);
   for (std::size_t token = 0; token < length; ++token) {
-    for (std::size_t head = 0; head < heads; ++head) {
-      std::copy_n(&saved[(token * heads + head) * head_dim], head_dim,
-                  &grouped[(head * length + token) * head_dim]);
+    const std::byte* row = reader.read(token, 1);
+    for (std::size_t head = 0; head < saved.columns() / head_dim; ++head) {
+      std::memcpy(&grouped[(head * length + token) * head_dim], row + head * head_bytes,
+                  head_bytes);
     }
   }
   return grouped;
+}
+
+void require_memory(const Config& config, const TensorSource& saved) {
+  const std::size_t bytes = saved.rows() * saved.columns() * sizeof(float);
+  if (bytes <= memory_limit()) return;
+  throw OutOfMemory(concat("The learned prefix of ", config.origin(), " takes ",
+                           format_bytes(bytes), ", and this machine or container has ",
+                           format_bytes(memory_limit()), ". Train one with fewer virtual tokens."));
 }
 
 LearnedPrefix read(const std::filesystem::path& folder, const StateShape& shape) {
@@ -66,10 +81,11 @@ LearnedPrefix read(const std::filesystem::path& folder, const StateShape& shape)
                "modules_to_save nor new tokens."));
   }
 
+  require_memory(config, *tensor);
   const std::size_t length = config.size("num_virtual_tokens");
   if (!is_keys_values) {
     require_fit(config, "tokens, hidden size", tensor->shape(), {length, shape.hidden_size});
-    return {.length = length, .embeddings = peft::read_finite(*tensor), .keys_values = {}};
+    return {.length = length, .embeddings = read_floats(*tensor), .keys_values = {}};
   }
   // The width alone would let 32 heads of 16 pass for 8 heads of 64.
   const std::size_t heads = config.size("num_attention_heads");
@@ -78,9 +94,7 @@ LearnedPrefix read(const std::filesystem::path& folder, const StateShape& shape)
               {length, shape.layers, 2, shape.kv_heads, shape.head_dim});
   require_fit(config, "tokens, keys and values of every layer", tensor->shape(),
               {length, shape.layers * 2 * shape.kv_heads * shape.head_dim});
-  return {.length = length,
-          .embeddings = {},
-          .keys_values = group_by_head(peft::read_finite(*tensor), length, shape.head_dim)};
+  return {.length = length, .embeddings = {}, .keys_values = read_by_head(*tensor, shape.head_dim)};
 }
 
 }  // namespace
@@ -89,8 +103,7 @@ LearnedPrefix read_learned_prefix(const std::filesystem::path& folder, const Sta
   try {
     return read(folder, shape);
   } catch (const ModelError& error) {
-    throw PrefixError(peft::holds(folder, peft::kConfigName) ? Kind::kDamaged : Kind::kIo,
-                      error.what());
+    throw PrefixError(peft::has_config(folder) ? Kind::kDamaged : Kind::kIo, error.what());
   }
 }
 

@@ -17,7 +17,8 @@ struct LearnedPrefix {
   std::vector<float> keys_values;
 };
 
-// Throws a PrefixError, with both shapes, if the adapter does not fit a model of this shape.
+// Throws a PrefixError, with both shapes, if the adapter does not fit a model of this shape,
+// and OutOfMemory if it does not fit the machine.
 LearnedPrefix read_learned_prefix(const std::filesystem::path& folder, const StateShape& shape);
 
 }  // namespace kvfork

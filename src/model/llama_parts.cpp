@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "formats/json.h"
 #include "model/rope.h"
 
 namespace kvfork {
@@ -37,13 +38,12 @@ std::string path(std::size_t layer, const std::string& module) {
 LlamaParts::LlamaParts(Loader& loader, const Defaults& defaults)
     : loader_(&loader),
       dimensions_(read_dimensions(loader, defaults)),
-      epsilon_(loader.config().number("rms_norm_eps", 1e-6)),
       frequencies_(
-          std::make_shared<std::vector<float>>(rope_frequencies(loader, dimensions_.head_dim))) {
-  loader.note("epsilon", epsilon_);
+          std::make_shared<std::vector<float>>(rope_frequencies(loader, dimensions_.head_dim))),
+      epsilon_(loader.epsilon("rms_norm_eps", 1e-6)) {
   const std::string activation = loader.config().text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") {
-    loader.refuse(concat("the activation \"", activation, "\""), "silu");
+    loader.refuse("the activation " + excerpt(activation), "silu");
   }
 }
 

@@ -41,8 +41,8 @@ class LlamaParts {
  private:
   Loader* loader_;
   Dimensions dimensions_;
-  double epsilon_;
   std::shared_ptr<const std::vector<float>> frequencies_;
+  double epsilon_;
 };
 
 }  // namespace kvfork

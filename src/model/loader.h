@@ -49,6 +49,8 @@ class Loader {
   // Sets the embeddings and the head, as one matrix if they are tied.
   void vocabulary(Transformer& transformer, const std::string& embeddings, bool tied_by_default);
 
+  // Reads and notes the norms' epsilon.
+  double epsilon(const std::string& key, double fallback);
   // Throws for sizes that do not fit together, or that are past the limits.
   void check(const Dimensions& dimensions) const;
   [[noreturn]] void refuse(const std::string& setting, const std::string& supported) const;

@@ -5,30 +5,28 @@
 #include <optional>
 #include <string>
 
-#include "base/text.h"
-#include "kvfork/error.h"
+#include "formats/json.h"
 
 namespace kvfork {
 namespace {
 
-float positive(Loader& loader, const Config& section, const std::string& key,
-               std::optional<double> fallback = {}) {
-  const double value = section.number(key, fallback);
-  if (value <= 0) {
-    throw ModelError(
-        concat(section.origin(), " sets ", key, " to ", value, "; it must be positive."));
-  }
+// Within this, each frequency and each angle is a normal float32.
+constexpr Config::Range kRopeRange = {1e-9, 1e15};
+
+float read_setting(Loader& loader, const Config& section, const std::string& key,
+                   std::optional<double> fallback = {}) {
+  const double value = section.number_in(key, kRopeRange, fallback);
   loader.note(key, value);
   return static_cast<float>(value);
 }
 
 // Short waves stay, long ones are stretched, and those between are blended.
 void stretch_like_llama3(Loader& loader, const Config& rope, std::vector<float>& frequencies) {
-  const float factor = positive(loader, rope, "factor");
-  const float low = positive(loader, rope, "low_freq_factor");
-  const float high = positive(loader, rope, "high_freq_factor");
-  const float trained = positive(loader, rope, "original_max_position_embeddings",
-                                 loader.config().number("max_position_embeddings", 0));
+  const float factor = read_setting(loader, rope, "factor");
+  const float low = read_setting(loader, rope, "low_freq_factor");
+  const float high = read_setting(loader, rope, "high_freq_factor");
+  const float trained = read_setting(loader, rope, "original_max_position_embeddings",
+                                     loader.config().number("max_position_embeddings", 0));
   for (float& frequency : frequencies) {
     const float wavelength = 2 * std::numbers::pi_v<float> / frequency;
     if (wavelength > trained / low) {
@@ -53,7 +51,8 @@ std::vector<float> rope_frequencies(Loader& loader, std::size_t head_dim) {
     loader.refuse("a partial_rotary_factor", "rotating whole heads");
   }
 
-  const float theta = positive(loader, rope, "rope_theta", config.number("rope_theta", 10'000));
+  const float theta =
+      read_setting(loader, rope, "rope_theta", config.number_in("rope_theta", kRopeRange, 10'000));
   std::vector<float> frequencies(head_dim / 2);
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
     // Rounded where transformers rounds: at position 5,000, one ulp here is a visible angle.
@@ -65,10 +64,10 @@ std::vector<float> rope_frequencies(Loader& loader, std::size_t head_dim) {
   if (type == "llama3") {
     stretch_like_llama3(loader, rope, frequencies);
   } else if (type == "linear") {
-    const float factor = positive(loader, rope, "factor");
+    const float factor = read_setting(loader, rope, "factor");
     for (float& frequency : frequencies) frequency /= factor;
   } else if (type != "default") {
-    loader.refuse(concat("the RoPE type \"", type, "\""), "default, linear and llama3");
+    loader.refuse("the RoPE type " + excerpt(type), "default, linear and llama3");
   }
   return frequencies;
 }

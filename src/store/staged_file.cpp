@@ -12,6 +12,7 @@
 
 #include "base/hash.h"
 #include "formats/errors.h"
+#include "formats/folder.h"
 
 namespace kvfork {
 namespace {
@@ -111,10 +112,10 @@ void StagedFile::publish() {
 }
 
 void remove_litter(const fs::path& folder) {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    const fs::path& path = entry->path();
-    if (!is_partial_name(path.filename().native())) continue;
+  std::error_code ignored;
+  for (const std::string& name : names_in(folder, ignored)) {
+    if (!is_partial_name(name)) continue;
+    const fs::path path = folder / name;
     const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
     if (descriptor < 0) continue;
     const File partial(descriptor);

@@ -7,7 +7,8 @@
 
 #include "base/hash.h"
 #include "formats/errors.h"
-#include "store/prefix_layout.h"
+#include "formats/folder.h"
+#include "store/prefix_description.h"
 
 namespace kvfork {
 namespace {
@@ -67,8 +68,8 @@ bool StoreEntry::is_current() const {
 std::vector<StoreEntry> scan_store(const fs::path& folder) {
   std::vector<StoreEntry> entries;
   std::error_code error;
-  for (fs::directory_iterator item(folder, error), end; item != end; item.increment(error)) {
-    if (auto entry = StoreEntry::at(item->path())) entries.push_back(*std::move(entry));
+  for (const std::string& name : names_in(folder, error)) {
+    if (auto entry = StoreEntry::at(folder / name)) entries.push_back(*std::move(entry));
   }
   if (error && error != std::errc::no_such_file_or_directory) throw FileError(error);
   std::ranges::sort(entries, std::greater(), [](const StoreEntry& e) { return e.status.modified; });

@@ -35,7 +35,7 @@ std::string_view name_of(Element element) {
 void convert(const void* from, Element from_type, void* to, Element to_type, std::size_t count) {
   using Half = std::uint16_t;
   if (from_type == to_type) {
-    std::memcpy(to, from, count * size_of(to_type));
+    if (count > 0) std::memcpy(to, from, count * size_of(to_type));  // It takes no null pointers.
   } else if (to_type == Element::kFloat16) {
     throw std::logic_error("nothing converts to float16");
   } else if (from_type == Element::kFloat32) {

@@ -1,8 +1,9 @@
 #include "tensor/row_reader.h"
 
 #include <algorithm>
-#include <span>
+#include <cstring>
 
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "kvfork/error.h"
 
@@ -26,10 +27,14 @@ const std::byte* RowReader::read(std::size_t first, std::size_t count) {
 }
 
 std::vector<float> read_floats(const TensorSource& tensor) {
-  std::vector<float> values(tensor.rows() * tensor.columns());
-  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(values));
+  constexpr std::size_t kPieceElements = 1 << 16;
+  const std::size_t width = tensor.columns();
+  std::vector<float> values(tensor.rows() * width);
   RowReader reader(tensor, Element::kFloat32);
-  std::copy_n(reader.read(0, tensor.rows()), bytes.size(), bytes.data());
+  for (std::size_t row = 0, count = 0; row * width < values.size(); row += count) {
+    count = std::min(ceil_div(kPieceElements, width), tensor.rows() - row);
+    std::memcpy(&values[row * width], reader.read(row, count), count * width * sizeof(float));
+  }
   return values;
 }
 
