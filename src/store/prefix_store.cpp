@@ -35,6 +35,8 @@ std::size_t guess_shared(const StoreEntry& entry, std::span<const Token> tokens)
   return std::min(entry.name.tokens, tokens.size());
 }
 
+enum class Kept : std::uint8_t { kNot, kAlready, kNow };
+
 }  // namespace
 
 // It holds no lock, in memory or on disk, which is what makes it safe after a fork.
@@ -45,6 +47,7 @@ struct PrefixStore::Data {
   std::string partition;
   Warn warn;
   std::array<std::atomic<std::uint64_t>, 1024> warned{};  // The hashes of recent faults.
+  std::atomic<bool> has_trimmed = false;
 
   StoreName name_of(std::span<const Token> tokens) const {
     return StoreName::of(provenance, tokens, partition);
@@ -99,6 +102,15 @@ struct PrefixStore::Data {
     return nullptr;
   }
 
+  std::optional<Match> match(const StoreEntry& entry, std::span<const Token> tokens) {
+    std::shared_ptr<const PrefixFile> file = open(entry);
+    const std::size_t length = file ? count_shared(tokens, file->header().tokens) : 0;
+    if (length == 0) return std::nullopt;
+    // Unrelated documents share a chat template's opening, which must not keep them alive.
+    if (2 * length >= std::min(tokens.size(), entry.name.tokens)) mark_used(entry.path);
+    return Match{std::move(file), length};
+  }
+
   // This provenance's files that may share tokens, each with how many: the best first.
   std::vector<std::pair<std::size_t, StoreEntry>> rank(std::span<const Token> tokens) const try {
     const std::string maker = name_of({}).maker;
@@ -107,7 +119,7 @@ struct PrefixStore::Data {
       const std::size_t shared = entry.name.maker == maker ? guess_shared(entry, tokens) : 0;
       if (shared > 0) ranked.emplace_back(shared, std::move(entry));
     }
-    // Among equals the shortest wins, and so a file of exactly these tokens does.
+    // Among equals the shortest wins.
     std::ranges::sort(ranked, [](const auto& a, const auto& b) {
       return std::pair(b.first, a.second.name.tokens) < std::pair(a.first, b.second.name.tokens);
     });
@@ -116,26 +128,25 @@ struct PrefixStore::Data {
     return {};  // The put() that follows a miss gives the warning.
   }
 
-  // Says whether the prefix has its file now.
-  bool keep(const fs::path& path, const PrefixHeader& header, const StateReader& states) {
+  Kept keep(const fs::path& path, const PrefixHeader& header, const StateReader& states) {
     PrefixLayout layout(header, path.filename());
     if (layout.file_bytes() > limit) {
       throw FormatError(concat("it takes ", format_bytes(layout.file_bytes()),
                                ", and the store's limit is ", format_bytes(limit)));
     }
     if (const std::optional<StoreEntry> entry = StoreEntry::at(path)) {
-      if (open(*entry)) return true;
-      if (entry->is_current()) return false;
+      if (open(*entry)) return Kept::kAlready;
+      if (entry->is_current()) return Kept::kNot;
     } else if (const auto status = status_of(path); status && !status->is_regular) {
       warn_of_file(path, "It is not a regular file. Move it out of the store.");
-      return false;
+      return Kept::kNot;
     }
     create_private_folder(folder);
     StagedFile staged(path);
     layout.write(staged.file(), states);
     staged.publish();
     forget(path);  // A fault in the new file would be news.
-    return true;
+    return Kept::kNow;
   }
 
   // Runs after the write, so that a write that fails costs no other file.
@@ -183,13 +194,12 @@ std::unique_ptr<PrefixStore> PrefixStore::partition(std::string name) const {
 }
 
 std::optional<PrefixStore::Match> PrefixStore::find(std::span<const Token> tokens) {
+  // None can beat the file of exactly these tokens, whose name is known without a scan.
+  if (const auto exact = StoreEntry::at(data_->folder / data_->name_of(tokens).text)) {
+    if (auto match = data_->match(*exact, tokens)) return match;
+  }
   for (const auto& [guess, entry] : data_->rank(tokens)) {
-    std::shared_ptr<const PrefixFile> file = data_->open(entry);
-    const std::size_t length = file ? count_shared(tokens, file->header().tokens) : 0;
-    if (length == 0) continue;
-    // Unrelated documents share a chat template's opening, which must not keep them alive.
-    if (2 * length >= std::min(tokens.size(), entry.name.tokens)) mark_used(entry.path);
-    return Match{std::move(file), length};
+    if (auto match = data_->match(entry, tokens)) return match;
   }
   return std::nullopt;
 }
@@ -197,13 +207,13 @@ std::optional<PrefixStore::Match> PrefixStore::find(std::span<const Token> token
 std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const StateReader& states) {
   if (!header.reproducible || !data_->provenance.same_bits(header.provenance)) return std::nullopt;
   const fs::path path = data_->folder / data_->name_of(header.tokens).text;
-  bool kept = false;
+  Kept kept = Kept::kNot;
   try {
     kept = data_->keep(path, header, states);
-    if (kept) {
-      mark_used(path);
-      data_->trim(path, header.tokens);
-    }
+    if (kept == Kept::kNot) return std::nullopt;
+    mark_used(path);
+    // Without a write, only a limit that is lower than the last run's can have been passed.
+    if (!data_->has_trimmed.exchange(true) || kept == Kept::kNow) data_->trim(path, header.tokens);
   } catch (const FileError& error) {
     data_->warn_once(error.what(),
                      concat("Cannot write to the store ", data_->folder.string(), ": ",
@@ -212,7 +222,7 @@ std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const State
     data_->warn_once(path, concat("The store cannot keep a prefix of ", header.tokens.size(),
                                   " tokens: ", error.what(), "."));
   }
-  return kept ? std::optional(path) : std::nullopt;
+  return kept != Kept::kNot ? std::optional(path) : std::nullopt;
 }
 
 void PrefixStore::discard(const PrefixFile& file, const std::string& reason) {

@@ -115,6 +115,14 @@ TEST_F(Store, TheLeastRecentlyUsedGoAtTheCap) {
   EXPECT_THAT(test.warnings, IsEmpty());
 }
 
+TEST_F(Store, ALoweredCapAppliesWithoutAWrite) {
+  const TempFolder shared;
+  const auto newer = TestStore(shared.path()).put(made_up_prefix(0, 10));
+  TestStore(shared.path()).put(made_up_prefix(100, 10));
+  TestStore(shared.path(), stored_bytes(10)).put(made_up_prefix(0, 10));
+  EXPECT_THAT(files_in(shared.path()), ::testing::ElementsAre(newer));
+}
+
 TEST_F(Store, AGrowingDocumentEvictsItsOwnPastFirst) {
   TestStore test(folder, stored_bytes(40) + stored_bytes(60));
   const fs::path other = test.put(second);
