@@ -29,7 +29,8 @@ for compiler in "$@"; do
   echo "== $("$compiler" --version | head -n 1)"
   library=$checkout/build/package-${compiler##*/} # Kept, so that a second run is quick.
   rm -rf "${scratch:?}"/*
-  build "$checkout" "$library" -DKVFORK_WARNINGS_AS_ERRORS=ON
+  # For speed, only the kernels are optimised.
+  build "$checkout" "$library" -DKVFORK_WARNINGS_AS_ERRORS=ON -DCMAKE_BUILD_TYPE=None
   cmake --install "$library" --prefix "$scratch/installed" >/dev/null
 
   # The package must not need its source, its build, or the place where it was installed.

@@ -10,7 +10,7 @@ model=HuggingFaceTB/SmolLM2-135M-Instruct
 scratch=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; rm -rf "$scratch"' EXIT
 cd "$scratch"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE PIP_NO_CACHE_DIR
 
 fail() {
   echo "check-installs.sh: $*" >&2
@@ -18,8 +18,6 @@ fail() {
 }
 
 pip() { tools/bin/pip --python env/bin/python --quiet "$@"; }
-
-package() { tools/bin/pyproject-build "$1" --outdir dist source &>build.txt || fail "$(<build.txt)"; }
 
 # fresh_install REQUIREMENT
 fresh_install() {
@@ -33,18 +31,20 @@ same_files() {
   diff <(sort <<<"$2") <(sort <<<"$3") >&2 || fail "$1 lacks the files at <, or has those at >"
 }
 
-build_sdist() {
-  [[ -d source ]] && return
+# Installs the sdist, and keeps the wheel that pip makes on the way, which saves a second build.
+install_sdist() {
   git clone --quiet "$checkout" source
   # What use leaves in a checkout.
   mkdir -p source/{build,python/kvfork/__pycache__}
   touch source/{.env,lease.kvf,build/old.o,python/kvfork/__pycache__/old.pyc}
-  package --sdist
+  tools/bin/pyproject-build --sdist --outdir dist source &>build.txt || fail "$(<build.txt)"
+  PIP_CACHE_DIR=$scratch/cache fresh_install dist/*.tar.gz
+  find cache -name 'kvfork-*.whl' -exec cp {} dist \;
 }
 
-build_wheel() {
-  build_sdist
-  compgen -G 'dist/*.whl' >/dev/null || package --wheel
+install_wheel() {
+  [[ -d dist ]] || install_sdist
+  fresh_install dist/*.whl
 }
 
 answers() {
@@ -63,8 +63,7 @@ confined() {
 add_extra() {
   local wanted="kvfork[$1]"
   shift
-  build_wheel
-  fresh_install dist/*.whl
+  install_wheel
   env/bin/python -c "import kvfork; kvfork.load('$model')"
   (confined "$@") 2>refusal.txt && fail "kvfork $1 works without $wanted"
   grep -qF "pip install \"$wanted\"" refusal.txt || fail "$wanted is not named: $(cat refusal.txt)"
@@ -72,24 +71,24 @@ add_extra() {
 }
 
 check_sdist() {
-  build_sdist
+  rm -rf source dist cache
+  install_sdist
   same_files "the sdist" "$(git -C source ls-files ':!.ci' && echo PKG-INFO)" \
     "$(tar --list --file dist/*.tar.gz | cut -d / -f 2-)"
-  fresh_install dist/*.tar.gz
   answers
 }
 
 check_git() {
-  fresh_install "git+file://$checkout"
+  # The same sources as the sdist's, so only the kernels are optimised, which is far quicker.
+  SKBUILD_CMAKE_BUILD_TYPE=None fresh_install "git+file://$checkout"
   answers
 }
 
 check_wheel() {
-  build_wheel
+  install_wheel
   tools/bin/twine check --strict dist/*
-  same_files "the wheel" "$(git -C source/python ls-files kvfork)" \
+  same_files "the wheel" "$(git -C source/python ls-files)" \
     "$("$python" -m zipfile --list dist/*.whl | awk 'NR > 1 && $1 !~ /dist-info|\.so$/ { print $1 }')"
-  fresh_install dist/*.whl
   answers
   tools/bin/mypy --strict --config-file= --python-executable env/bin/python \
     "$checkout/tests/installs/typed_program.py"
