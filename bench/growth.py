@@ -122,7 +122,7 @@ def _use_store(harness: Harness, files: int) -> _Costs:
             eviction = min(_time_reading(model, number, stored=False) for number in later)
         _time_listing(store, files + _TRIALS)  # One file went for each that came.
     return {
-        "time to load one": _Cost(lookup, "ms"),
+        "time to load one": _Cost(lookup, "ms", flat=True),
         "time to miss one and write it": _Cost(write, "ms"),
         "the same, when it evicts another": _Cost(eviction, "ms"),
         "time to list them": _Cost(listing, "ms"),
