@@ -2,6 +2,7 @@
 # Usage: test-cuda.sh [card] [host]
 # Tests the CUDA backend. With no argument it does both:
 #   card  compiles with nvcc, and runs that build: on the GPU if there is one, and else on the CPU.
+#         Named outright, it builds the card's tests even with no GPU, to have them ready for one.
 #   host  runs the same sources over the host stand-in, under sanitizers, and lints them.
 # Only the first run needs the network.
 set -euo pipefail
@@ -9,11 +10,14 @@ set -euo pipefail
 export PATH=$PWD/.venv/bin:$PATH PIP_DISABLE_PIP_VERSION_CHECK=1
 jobs=$(getconf _NPROCESSORS_ONLN)
 
-# A warning of either compiler fails the build, and so does a spilled register.
+# The two builds differ in one layer, so the second takes the others from the first's cache.
+export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER:-ccache} CCACHE_BASEDIR=$PWD
+
+# build NAME WITH_TESTS: a warning of either compiler fails it, and so does a spilled register.
 build() {
   echo "Building build/$1."
   scripts/build-cuda.sh "$1" -C cmake.define.KVFORK_WARNINGS_AS_ERRORS=ON \
-    -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -C cmake.define.KVFORK_BUILD_TESTS=ON \
+    -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -C cmake.define.KVFORK_BUILD_TESTS="$2" \
     -C 'cmake.define.KVFORK_TEST_FILES=conformance/*_test.cpp'
 }
 
@@ -26,14 +30,14 @@ in_shards() {
 # conformance BUILD [RUNNER ...]: fails, rather than skip, if no CUDA device can be used.
 conformance() {
   KVFORK_TEST_DEVICE=cuda "${@:2}" "build/$1/tests/cpp/kvfork_tests" --gtest_brief=1 \
-    --gtest_filter='Conformance/*/cuda*:Targets.*'
+    --gtest_filter="Conformance/*/cuda*:Targets.*-${leave_out:-}"
 }
 
 # The driver is asked, not kvfork: a card that kvfork wrongly turns down must fail the tests.
 has_card() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == *GPU* ]]; }
 
 test_card() {
-  build cuda
+  build cuda "$tests_for_card"
   build/cuda/env/bin/python -m pytest tests/cuda/python/test_without_a_card.py
   if ! has_card; then
     echo "There is no GPU here: the kernels were compiled for one, and were not run on one."
@@ -45,14 +49,15 @@ test_card() {
 
   local sanitizer
   sanitizer=$(find .venv -path '*/nvidia/*/bin/compute-sanitizer' -print -quit)
-  for tool in memcheck synccheck racecheck; do
-    echo "compute-sanitizer: $tool"
-    conformance cuda "$sanitizer" --tool "$tool" --error-exitcode 1
-  done
+  conformance cuda "$sanitizer" --tool memcheck --error-exitcode 1
+  conformance cuda "$sanitizer" --tool synccheck --error-exitcode 1
+  # This one is too slow for the tests that grow to fill a card.
+  leave_out='*.MoreQueries*:*.MoreLogits*:*Project.ARow*:*SameBits.EveryRow*' \
+    conformance cuda "$sanitizer" --tool racecheck --error-exitcode 1
 }
 
 test_host() {
-  build cuda-stand-in
+  build cuda-stand-in ON
   local folder=build/cuda-stand-in
   "$folder/tests/cuda/kvfork_stand_in_tests" --gtest_brief=1
   conformance cuda-stand-in in_shards
@@ -70,8 +75,12 @@ test_host() {
     '/(src/backend/cuda/|src/engine/gpus|tests/cuda/)'
 }
 
-(($#)) || set -- card host
-scripts/require.sh googletest
+tests_for_card=ON
+if (($# == 0)); then
+  has_card || tests_for_card=OFF
+  set -- card host
+fi
+scripts/require.sh googletest ccache
 pip install --quiet --group test --group lint
 for part in "$@"; do
   case $part in

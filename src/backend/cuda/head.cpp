@@ -103,7 +103,7 @@ void Head::reduce(std::span<const HeadRow> rows, std::span<Reduced> results) {
     }
   });
   // Calls take(i, what arrived) for each row that has lists: one that is not finite has none.
-  const auto download_lists = [&](const auto* lists, std::size_t count, auto take) {
+  const auto download_lists = [&](const auto* lists, std::size_t count, const auto& take) {
     stream_->download(lists, count, [=](auto arrived) {
       for (std::size_t i = 0; i < rows.size(); ++i) {
         if (results[i].status != Reduced::Status::kNotFinite) take(i, arrived);

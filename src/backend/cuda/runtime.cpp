@@ -61,12 +61,13 @@ OnCard::OnCard(int index) {
         "CUDA does not work in a forked process. Start the process by spawning it, and load the "
         "model there.");
   }
+  set_context_ = context_calls().set_current;
   if (context_calls().get_current(&previous_) != 0) check(cudaErrorInitializationError, "start");
   check(cudaSetDevice(index), "start");
 }
 
 // If this fails, the context is gone, and its next user will learn so.
-OnCard::~OnCard() { context_calls().set_current(previous_); }
+OnCard::~OnCard() { set_context_(previous_); }
 
 Allocation::Allocation(Side side, std::size_t size) : size_(size) {
   if (size == 0) return;

@@ -27,6 +27,7 @@ class OnCard {
 
  private:
   void* previous_ = nullptr;  // The driver's context, if the thread had one.
+  int (*set_context_)(void*) = nullptr;
 };
 
 // Bytes on the current card, or pinned on the host, aligned to kAlignment.

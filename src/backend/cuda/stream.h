@@ -51,7 +51,7 @@ class Stream {
   template <typename T>
   const T* upload(std::span<const T> values) {
     T* to = borrow<T>(values.size());
-    send(std::as_bytes(values), to);
+    send(std::as_bytes(values), static_cast<void*>(to));
     return to;
   }
   template <typename T>
@@ -61,7 +61,7 @@ class Stream {
 
   // Copies from the card. wait() calls receive(std::span<const T>), in the order of these calls.
   template <typename T, typename Receive>
-  void download(const T* from, std::size_t count, Receive receive) {
+  void download(const T* from, std::size_t count, const Receive& receive) {
     const std::span arrived(reinterpret_cast<const T*>(fetch(from, count * sizeof(T))), count);
     deliveries_.emplace_back([arrived, receive] { receive(arrived); });
   }

@@ -77,7 +77,9 @@ Call::Call(const char* name, Kind kind) : lock_(driver().mutex) {
   ++state.counts.calls;
   if (state.process == 0) state.process = getpid();
 
-  if (state.calls_until_failure >= 0 && state.calls_until_failure-- == 0) {
+  const bool is_chosen = state.calls_until_failure == 0;
+  if (state.calls_until_failure >= 0) --state.calls_until_failure;
+  if (is_chosen) {
     state.counts.failed_call = name;
     state.crashed |= kind == kWait;
     const cudaError_t other = kind == kAllocation ? cudaErrorMemoryAllocation : cudaErrorUnknown;

@@ -144,7 +144,7 @@ TEST_F(StandIn, LoadsMatricesInTheDocumentedLayout) {
 TEST_F(StandIn, ExchangesValuesBetweenThreads) {
   run(64, [](int thread) {
     EXPECT_EQ(__shfl_xor_sync(~0U, thread, 5), thread ^ 5);
-    EXPECT_EQ(__shfl_sync(~0U, thread + 0.1, 35), thread / 32 * 32 + 3.1);
+    EXPECT_EQ(__shfl_sync(~0U, thread + 0.1, 35), (thread & 32) + 3.1);
     EXPECT_TRUE(__syncthreads_or(thread == 40));
     EXPECT_FALSE(__syncthreads_or(false));
   });

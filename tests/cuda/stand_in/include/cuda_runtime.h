@@ -108,7 +108,7 @@ void collect_words([[maybe_unused]] T argument, [[maybe_unused]] std::vector<con
     __builtin_clear_padding(&argument);
     const std::size_t first = words.size();
     words.resize(first + sizeof(T) / sizeof(void*));
-    std::memcpy(&words[first], &argument, sizeof(T));
+    std::memcpy(static_cast<void*>(&words[first]), static_cast<const void*>(&argument), sizeof(T));
   }
 #endif
 }
