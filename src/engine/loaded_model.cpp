@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <string_view>
 
@@ -12,6 +10,7 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "engine/devices.h"
+#include "formats/model_file.h"
 #include "kvfork/error.h"
 #include "model/families.h"
 
@@ -21,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxThreads = 1024;
+constexpr std::size_t kMaxTokenizerBytes = 256'000'000;
 
 bool is_there(const fs::path& path) {
   std::error_code ignored;
@@ -74,9 +74,9 @@ std::size_t weight_bytes(const Checkpoint& checkpoint, Element weights, const st
 // The first of these sets of files that the folder has decides how text becomes ids.
 std::uint64_t tokenizer_hash(const fs::path& folder) {
   const auto contents = [&](const char* name) {
-    std::ostringstream text;
-    text << std::ifstream(folder / name, std::ios::binary).rdbuf();
-    return std::move(text).str();
+    std::error_code ignored;
+    const bool is_empty = !is_there(folder / name) || fs::is_empty(folder / name, ignored);
+    return is_empty ? std::string() : read_model_file(folder / name, kMaxTokenizerBytes);
   };
   if (is_there(folder / "tokenizer.json")) return hash64(contents("tokenizer.json"));
   return hash64(contents("merges.txt"), hash64(contents("vocab.json")));
