@@ -16,7 +16,7 @@ case ${1:-} in
     ;;
   run)
     if [[ ! -e $prepared ]]; then
-      echo "First, with the network, run: scripts/bench-cuda.sh prepare" >&2
+      echo "First, with the network, run: make prepare-bench-cuda" >&2
       exit 1
     fi
     scripts/build-cuda.sh cuda
