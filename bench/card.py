@@ -92,15 +92,9 @@ def describe(device: str) -> str:
 @options.models
 @click.option("--device", default="cuda:0", help="cpu only tries the benchmark itself.")
 @click.option("--repeats", default=3, type=click.IntRange(2), help="The first warms the card up.")
-@click.option(
-    "--peers",
-    "folder",
-    default="build/peers",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    help="Where the peer's environment is, and the logs go.",
-)
+@options.peers
 @click.option("--prepare", is_flag=True, help="Only download and make the models.")
-@click.option("--smoke", is_flag=True, help="Only check that everything runs, on tiny work.")
+@options.smoke
 def main(
     parts: tuple[str, ...],
     models: Path,

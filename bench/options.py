@@ -1,4 +1,4 @@
-"""The options that both of the benchmark's commands take."""
+"""The options that the benchmark's commands share."""
 
 from pathlib import Path
 
@@ -24,3 +24,11 @@ page = click.option(
     type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
     help="A Markdown page, such as docs/performance.md, whose marked places get the results.",
 )
+peers = click.option(
+    "--peers",
+    "folder",
+    default="build/peers",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="The peers' environments, converted models (8 GB), logs and results.json.",
+)
+smoke = click.option("--smoke", is_flag=True, help="Only check that everything runs, on tiny work.")

@@ -52,15 +52,9 @@ def _missing_parts(run: Run, engine: str, dtype: str, group: Group) -> list[str]
 @options.models
 @options.threads
 @options.page
-@click.option(
-    "--peers",
-    "folder",
-    default="build/peers",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="The peers' environments, converted models (8 GB), logs and results.json.",
-)
+@options.peers
 @click.option("--resume", is_flag=True, help="Keep the last run's results, and run what it lacks.")
-@click.option("--smoke", is_flag=True, help="Only check that everything runs, on tiny work.")
+@options.smoke
 def main(
     engines: tuple[str, ...],
     tool: Path,
