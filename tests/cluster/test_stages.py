@@ -104,12 +104,48 @@ def test_each_row_is_asked_of_its_document_and_a_bad_one_fails_alone(folder, mod
     assert_equal(rows, expected)
 
 
+def assert_every_core_is_free():
+    every_core = ray.util.placement_group([{"CPU": 1}] * 2)
+    try:
+        assert every_core.wait(60)
+    finally:
+        ray.util.remove_placement_group(every_core)
+
+
+def bias_that_calls(fault):
+    """A setting that passes a worker's check at its start, and calls `fault` in its first batch."""
+
+    class Bias(dict):
+        readings = 0
+
+        def values(self):
+            self.readings += 1
+            if self.readings > 1:
+                fault()
+            return super().values()
+
+    return Bias({70: 1})
+
+
 def test_a_bad_setting_is_named_and_leaves_no_core_taken(folder):
     with pytest.raises(kvfork.Error, match="could not start.*use max_new_tokens") as _held:
         stages.generate(dataset(prompt=["a", "b"]), folder, max_tokens=4)
-    every_core = ray.util.placement_group([{"CPU": 1}] * 2)
-    assert every_core.wait(60)
-    ray.util.remove_placement_group(every_core)
+    assert_every_core_is_free()
+
+
+def test_an_unexpected_exception_leaves_no_core_taken(folder):
+    with pytest.raises(ray.exceptions.RayTaskError, match="division by zero") as _held:
+        stages.generate(
+            dataset(prompt=["a", "b"]), folder, logit_bias=bias_that_calls(lambda: 1 / 0)
+        )
+    assert_every_core_is_free()
+
+
+def test_rows_that_kill_every_worker_end_the_stage(folder):
+    deadly = bias_that_calls(lambda: os.kill(os.getpid(), signal.SIGKILL))
+    with pytest.raises(kvfork.Error, match="4 workers died under the same rows") as _held:
+        stages.generate(dataset(prompt=["a"]), folder, logit_bias=deadly)
+    assert_every_core_is_free()
 
 
 @pytest.mark.parametrize(

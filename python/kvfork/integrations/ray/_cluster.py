@@ -2,6 +2,8 @@
 
 import os
 import socket
+from contextlib import ExitStack
+from ipaddress import ip_address
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
@@ -9,8 +11,13 @@ from urllib.parse import urlsplit
 import ray
 
 import kvfork
+from kvfork import _native
 
 _CONNECT_SECONDS = 20
+# Private names of this release of Ray.
+_CHECKED_RELEASE = "2.61"
+_CLUSTERS_ENABLED = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
+_START_DASHBOARD = "ray._private.node.Node.start_api_server"
 
 
 def connect(address: str | None = None, **options: Any) -> None:
@@ -30,20 +37,36 @@ def connect(address: str | None = None, **options: Any) -> None:
 
 
 def _start_local(options: dict[str, Any]) -> None:
-    """Ray has no public switch for two of these. If a release renames one, its patch raises."""
+    """Ray has no public switch for two of these, so each patch is checked for its effect."""
     # Every Ray process binds loopback when its node's address is that. Ray gives such an address
     # only with clusters disabled, which it reads on import.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    with (
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        # Even with the dashboard and reports off, this server asks three clouds' metadata
-        # services which of them it runs on.
-        mock.patch("ray._private.node.Node.start_api_server"),
-    ):
-        # A TPU that Ray finds by itself is looked up in a metadata service too.
-        defaults = {"num_cpus": kvfork.system_info().threads, "resources": {"TPU": 0}}
-        ray.init("local", include_dashboard=False, **(defaults | options))
+    # A TPU that Ray finds by itself is looked up in a cloud's metadata service.
+    resources = {"TPU": 0} | (options.get("resources") or {})
+    options = {"num_cpus": _native.default_threads()} | options | {"resources": resources}
+    with ExitStack() as patches:
+        try:
+            patches.enter_context(mock.patch(_CLUSTERS_ENABLED, False))
+            # Even with the dashboard and reports off, this server asks three clouds' metadata
+            # services which of them it runs on.
+            left_out = patches.enter_context(mock.patch(_START_DASHBOARD))
+            on_loopback = ip_address(ray.util.get_node_ip_address()).is_loopback
+        except (AttributeError, ImportError, ValueError) as error:
+            raise _unconfined() from error
+        if not on_loopback:
+            raise _unconfined()
+        ray.init("local", include_dashboard=False, **options)
+    if not left_out.called:
+        ray.shutdown()
+        raise _unconfined()
+
+
+def _unconfined() -> kvfork.Error:
+    return kvfork.Error(
+        f"kvfork cannot keep a local cluster of Ray {ray.__version__} on this machine. Run: pip "
+        f'install "ray[data]=={_CHECKED_RELEASE}.*", or start a cluster and give its address'
+    )
 
 
 def plan_workers(workers: int | None = None, threads: int | None = None) -> tuple[int, int]:

@@ -15,6 +15,7 @@ import ray
 
 import kvfork
 from kvfork.integrations.ray._cluster import connect, plan_workers
+from kvfork.integrations.ray._overseer import overseeing
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -58,19 +59,20 @@ class Stage:
         blocks = min(max(wanted, numbered.num_blocks()), rows)
         # Every step before the actors ends first, or they would hold the cores that it needs.
         ordered = numbered.sort(_KEY).repartition(blocks).materialize()
-        done = ordered.map_batches(
-            _Worker,
-            fn_constructor_args=(self, {**load, "threads": threads}),
-            compute=ray.data.ActorPoolStrategy(size=min(workers, rows)),
-            num_cpus=threads,
-            batch_size=min(batch_size, rows // blocks),
-            batch_format="pyarrow",
-        )
-        try:
-            done = done.materialize()
-        except ray.exceptions.ActorDiedError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise kvfork.Error(f"a worker could not start: {cause}") from error
+        with overseeing() as overseer:
+            work = ordered.map_batches(
+                _Worker,
+                fn_constructor_args=(self, {**load, "threads": threads}, overseer),
+                compute=ray.data.ActorPoolStrategy(size=min(workers, rows)),
+                num_cpus=threads,
+                batch_size=min(batch_size, rows // blocks),
+                batch_format="pyarrow",
+            )
+            try:
+                done = work.materialize()
+            except ray.exceptions.ActorDiedError as error:
+                cause = str(error).strip().splitlines()[-1]
+                raise kvfork.Error(f"a worker could not start: {cause}") from error
         return done.sort(_NUMBER).drop_columns([_NUMBER]).materialize()
 
     def _numbered(self, dataset: Dataset) -> tuple[Dataset, int]:
@@ -119,16 +121,19 @@ def _sort_key(cell: object) -> str:
 
 
 class _Worker:
-    def __init__(self, stage: Stage, load: dict[str, Any]) -> None:
+    def __init__(self, stage: Stage, load: dict[str, Any], overseer: Any) -> None:
+        ray.get(overseer.enrol.remote(ray.get_runtime_context().current_actor))
+        self._overseer = overseer
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Its pool would take every core.
         self._stage = stage
         self._model = kvfork.load(**load)
         self._run = stage.prepare(self._model)
-        # A row with no text checks the settings. Failing here frees the actor's cores, where an
-        # actor that fails a batch keeps them for as long as the caller holds the exception.
+        # A row with no text checks the settings, which would otherwise fail every batch.
         self._run(*[["a"] for _ in stage.columns[:-1]], [None])
 
     def __call__(self, batch: pa.Table) -> pa.Table:
+        if not ray.get(self._overseer.may_try.remote(batch[_NUMBER][0].as_py())):
+            raise kvfork.Error("this batch has killed too many workers")
         model = self._model
         results = self._run(*(batch[name].to_pylist() for name in self._stage.columns))
         errors = [each if isinstance(each, kvfork.Error) else each.error for each in results]
