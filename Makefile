@@ -29,7 +29,7 @@ demo: build ## Ask a small model about a contract
 
 test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	scripts/require.sh chromium
+	scripts/require.sh chromium curl
 	$(BIN)/pytest
 
 test-sanitized: .venv/.has-build ## Run the C++ tests under the sanitizers

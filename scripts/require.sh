@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: require.sh [compiler] [python] [googletest] [chromium] [emulation] [clang] [ccache]
+# Usage: require.sh [compiler] [python] [googletest] [chromium] [emulation] [clang] [ccache] [curl]
 # Installs those that are missing with the system's package manager, or says what to install.
 set -euo pipefail
 
@@ -7,6 +7,7 @@ compiles() { "${CXX:-c++}" -std=c++20 -fsyntax-only -x c++ - <<<"$1"; }
 
 has_compiler() { compiles '#include <span>'; }
 has_googletest() { compiles '#include <gmock/gmock.h>'; }
+has_curl() { hash curl jq; }
 has_ccache() { hash ccache; }
 has_chromium() { command -v chromium >/dev/null || command -v chromium-browser >/dev/null; }
 has_emulation() {
@@ -61,6 +62,7 @@ for name in "$@"; do
       'g++-aarch64-linux-gnu qemu-user googletest' '' ;;
     clang) require clang 'Clang with libFuzzer and the sanitizers' \
       'clang libclang-rt-dev' 'clang compiler-rt' ;;
+    curl) require curl 'curl and jq' 'curl jq' 'curl jq' ;;
     ccache) require ccache 'ccache' 'ccache' 'ccache' ;;
     *) echo "require.sh: no such requirement: $name" >&2; exit 2 ;;
   esac

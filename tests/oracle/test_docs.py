@@ -1,7 +1,7 @@
 """Runs the manual's Python examples: each page's blocks in order, as one program.
 
 A block that follows `<!-- not run: the reason -->` is left out. A page starts in an empty folder,
-but for a copy of examples/.
+but for a copy of examples/ and one passage in the place of a data set.
 """
 
 import os
@@ -51,6 +51,7 @@ def test_the_examples_run(page, tmp_path):
     script, folder = tmp_path / "page.py", tmp_path / "folder"
     script.write_text(PROGRAMS[page], encoding="utf-8")
     shutil.copytree(ROOT / "examples", folder / "examples")
+    (folder / "lambada_test.jsonl").write_text('{"text": "Once upon a time"}\n')
     # Out of the user's own store, but with the models that are already downloaded.
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HF_HOME": HF_HOME}
     assert subprocess.run([sys.executable, script], cwd=folder, env=environment).returncode == 0

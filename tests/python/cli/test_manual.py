@@ -4,19 +4,14 @@ import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import tiny_models
+from manual import ROOT, blocks
 
 import kvfork
 
-ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
-
-
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
+ROWS = blocks("commands.md", "json")
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +20,7 @@ def long_llama(tmp_path_factory):
     return tiny_models.write_llama(folder, max_position_embeddings=16384)
 
 
-@pytest.mark.parametrize("block", blocks("sh"), ids=lambda block: block.split()[1])
+@pytest.mark.parametrize("block", blocks("commands.md", "sh"), ids=lambda block: block.split()[1])
 def test_the_commands_run(block, run, long_llama):
     shutil.copytree(ROOT / "examples", "examples")
     for line in block.splitlines():
@@ -43,7 +38,7 @@ def test_the_commands_run(block, run, long_llama):
         assert outcome.out or re.search("has the results|removed", outcome.err), line
 
 
-@pytest.mark.parametrize("block", blocks("json"), ids=range(len(blocks("json"))))
+@pytest.mark.parametrize("block", ROWS, ids=range(len(ROWS)))
 def test_the_rows_run(block, generate, long_llama):
     errors = generate("-", "--model", long_llama, stdin=block).column("error")
     assert errors == [None] * block.count("\n")
