@@ -204,8 +204,8 @@ def test_prefixes_that_outlive_their_models_keep_no_threads_or_cache(llama_folde
 @pytest.mark.parametrize(
     "work",
     [
-        "model.generate('Go', **ENDLESS)",
-        "model.score([DOC] * 50, progress=True)",
+        "model.generate('Go', max_new_tokens=500, ignore_eos=True)",
+        "model.clear_cache(); model.score(DOC, progress=True)",
         "model.stats()",
     ],
     ids=["generate", "score", "stats"],
@@ -215,14 +215,15 @@ def test_a_program_may_exit_with_a_live_stream_and_a_thread_in_a_call(llama_fold
         f"""
         import threading, time
         from support import DOC
-        ENDLESS = {ENDLESS} | {{"n": 3, "progress": True}}
         model = kvfork.load(sys.argv[1], threads=2)
-        stream = model.read(DOC).ask("Why?", stream=True, **ENDLESS)
+        stream = model.read(DOC).ask("Why?", stream=True, **{ENDLESS} | {{"n": 3}})
         next(stream)
+        is_under_way = threading.Event()
 
         def work_for_ever():
             while True:
                 {work}
+                is_under_way.set()
 
         class SlowToExit:
             def __del__(self, sleep=time.sleep):
@@ -230,7 +231,7 @@ def test_a_program_may_exit_with_a_live_stream_and_a_thread_in_a_call(llama_fold
 
         sys.modules["slow_to_exit"] = SlowToExit()
         threading.Thread(target=work_for_ever, daemon=True).start()
-        time.sleep(0.2)
+        is_under_way.wait()
         print("true")
         """,
         llama_folder,
