@@ -3,6 +3,10 @@
 # share their headers and are optimised only where they compute references.
 function(kvfork_trim_sanitized_build)
   target_compile_options(kvfork_kernels PRIVATE -O1)
+  # These take the longest by far, and are the same source as the narrower paths.
+  file(GLOB widest src/kernels/isa/avx512*.cpp)
+  set_property(SOURCE ${widest} TARGET_DIRECTORY kvfork_kernels APPEND PROPERTY COMPILE_OPTIONS
+               -fno-sanitize=undefined)
   foreach(tests kvfork_tests kvfork_allocation_tests)
     if(TARGET ${tests})
       set_target_properties(${tests} PROPERTIES UNITY_BUILD OFF)
@@ -15,6 +19,7 @@ function(kvfork_trim_sanitized_build)
                               PROPERTIES COMPILE_OPTIONS -O1)
 endfunction()
 
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 cmake_language(DEFER CALL kvfork_trim_sanitized_build)

@@ -215,6 +215,22 @@ TEST_P(Sweep, MakingPrefixesAndARowThatCannotFit) {
   sweep(workload, with_pages(4));
 }
 
+TEST_P(Sweep, StoringSavingAndLoadingAPrefix) {
+  const std::filesystem::path file = folder / "saved.kvf";
+  const Workload workload = [&](Model& model, const Prefix& document) -> Work {
+    const Prompt longer = {{5, 6}, document};
+    return [&model, &file, longer](Findings& findings) {
+      model.clear_cache();
+      model.prefix(longer).save(file);
+      model.clear_cache();
+      findings.add(model.load_prefix(file), model);
+    };
+  };
+  ModelOptions options = with_pages(8);
+  options.store = folder / "store";
+  sweep(workload, options);
+}
+
 INSTANTIATE_TEST_SUITE_P(Allocations, Sweep,
                          ::testing::Values(Refusal::Kind::kOnce, Refusal::Kind::kFromThenOn),
                          [](const auto& test) { return test.index == 0 ? "Once" : "FromThenOn"; });
