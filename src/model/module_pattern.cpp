@@ -45,6 +45,14 @@ std::size_t expanded_bytes(const std::string& text) {
   return bytes;
 }
 
+// Looked for here, because libstdc++ overflows as it reads one with a long number.
+bool has_back_reference(std::string_view text) {
+  const auto starts_one = [](char first, char next) {
+    return first == '\\' && next >= '1' && next <= '9';
+  };
+  return std::ranges::adjacent_find(text, starts_one) != text.end();
+}
+
 // Most patterns are the end of a path, and there may be one for every module.
 bool is_path(std::string_view text) { return text.find_first_of("\\^$*+?()[]{}|") == text.npos; }
 
@@ -67,7 +75,7 @@ bool match(const std::regex& regex, const std::string& module) try {
 
 std::optional<ModulePattern> ModulePattern::compile(const std::string& text) try {
   const std::size_t bytes = expanded_bytes(text);
-  if (bytes > kMaxBytes) return std::nullopt;
+  if (bytes > kMaxBytes || has_back_reference(text)) return std::nullopt;
   if (is_path(text)) {
     return ModulePattern(
         bytes, [text](const std::string& module) { return ends_with_parts(module, text); });

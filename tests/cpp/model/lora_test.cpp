@@ -149,6 +149,7 @@ TEST_F(LoraTest, RefusesEveryOtherOptionByName) {
       {"newer_option", "true"},
       {"alpha_pattern", R"({"(?<=a)b": 1})"},
       {"rank_pattern", R"({"q_proj\\Z": 1})"},
+      {"rank_pattern", R"({"\\18446744073709551616": 1})"},
       {"peft_type", R"("IA3")"}};
   for (const auto& option : options) {
     EXPECT_THAT([&] { open(concat('"', option.first, "\": ", option.second)); },
