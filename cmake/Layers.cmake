@@ -37,6 +37,7 @@ function(kvfork_layer name)
     set(scope PUBLIC)
     add_library(kvfork_${name} OBJECT ${layer_SOURCES})
     kvfork_compile_options(kvfork_${name})
+    kvfork_compile_together(kvfork_${name})
     add_dependencies(kvfork_${name} kvfork_includes)
     set_property(GLOBAL APPEND PROPERTY KVFORK_OBJECTS $<TARGET_OBJECTS:kvfork_${name}>)
   else()
@@ -49,6 +50,14 @@ function(kvfork_layer name)
   endif()
   list(TRANSFORM layer_USES PREPEND kvfork_)
   target_link_libraries(kvfork_${name} ${scope} ${layer_USES})
+endfunction()
+
+# Most of a file's compile time goes into the standard headers, so an install compiles several files
+# as one. A build for editors and linters keeps each file's own command.
+function(kvfork_compile_together target)
+  if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+  endif()
 endfunction()
 
 # Same bits: the compiler must never fuse a multiply and an add that the source keeps apart.
