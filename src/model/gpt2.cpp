@@ -58,14 +58,14 @@ Transformer build_gpt2(Loader& loader) {
   model.positions = loader.table("transformer.wpe", d.context_length, width);
   for (std::size_t layer = 0; layer < d.layers; ++layer) {
     const std::string at = concat("transformer.h.", layer, ".");
-    model.layers.push_back(
-        {{.norm = loader.layer_norm(at + "ln_1", width, epsilon),
-          .qkv = loader.conv1d({at + "attn.c_attn", 3 * width, true}, width, Output::kPlain),
-          .attention = {layer, d.heads, read_scale(loader, d.head_dim, layer)},
-          .out = loader.conv1d({at + "attn.c_proj", width, true}, width, Output::kResidual)},
-         {.norm = loader.layer_norm(at + "ln_2", width, epsilon),
-          .up = loader.conv1d({at + "mlp.c_fc", d.mlp_size, true}, width, activation),
-          .down = loader.conv1d({at + "mlp.c_proj", width, true}, d.mlp_size, Output::kResidual)}});
+    auto& [block, mlp] = model.layers.emplace_back();
+    block.norm = loader.layer_norm(at + "ln_1", width, epsilon);
+    block.qkv = loader.conv1d({at + "attn.c_attn", 3 * width, true}, width, Output::kPlain);
+    block.attention = {layer, d.heads, read_scale(loader, d.head_dim, layer)};
+    block.out = loader.conv1d({at + "attn.c_proj", width, true}, width, Output::kResidual);
+    mlp.norm = loader.layer_norm(at + "ln_2", width, epsilon);
+    mlp.up = loader.conv1d({at + "mlp.c_fc", d.mlp_size, true}, width, activation);
+    mlp.down = loader.conv1d({at + "mlp.c_proj", width, true}, d.mlp_size, Output::kResidual);
   }
   model.final_norm = loader.layer_norm("transformer.ln_f", width, epsilon);
   return model;

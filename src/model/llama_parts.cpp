@@ -1,6 +1,7 @@
 #include "model/llama_parts.h"
 
 #include <cmath>
+#include <utility>
 
 #include "base/text.h"
 #include "formats/json.h"
@@ -61,15 +62,17 @@ AttentionBlock LlamaParts::attention(std::size_t layer, bool qkv_bias, bool out_
   const std::size_t width = dimensions_.hidden_size;
   const std::size_t queries = dimensions_.heads * dimensions_.head_dim;
   const std::size_t keys = dimensions_.kv_heads * dimensions_.head_dim;
+  // Not nested below: GCC 12 destroys a nested aggregate twice if a later initialiser throws.
+  Attention attention = {.layer = layer,
+                         .heads = dimensions_.heads,
+                         .scale = static_cast<float>(1 / std::sqrt(dimensions_.head_dim)),
+                         .frequencies = frequencies_};
   return {.norm = loader_->rms_norm(path(layer, "input_layernorm"), width, epsilon_),
           .qkv = loader_->linear({{path(layer, "self_attn.q_proj"), queries, qkv_bias},
                                   {path(layer, "self_attn.k_proj"), keys, qkv_bias},
                                   {path(layer, "self_attn.v_proj"), keys, qkv_bias}},
                                  width, Output::kPlain),
-          .attention = {.layer = layer,
-                        .heads = dimensions_.heads,
-                        .scale = static_cast<float>(1 / std::sqrt(dimensions_.head_dim)),
-                        .frequencies = frequencies_},
+          .attention = std::move(attention),
           .out = loader_->linear({{path(layer, "self_attn.o_proj"), width, out_bias}}, queries,
                                  Output::kResidual)};
 }

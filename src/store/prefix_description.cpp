@@ -124,13 +124,13 @@ SafetensorsHeader describe_prefix(const PrefixHeader& header, const std::string&
 }
 
 PrefixDescription read_description(const SafetensorsHeader& container) {
-  PrefixDescription found = {
-      .header = {.provenance = decode_provenance(container),
-                 .reproducible = find_text(container, "reproducible") == "true",
-                 .first_hidden = find_number<std::size_t>(container, "first_hidden")},
-      .tokens = find_tensor(container, "token_ids", 1).shape[0],
-      .annotation_bytes = find_tensor(container, "annotation", 1).shape[0],
-      .stored_as = find_text(container, "stored_as")};
+  PrefixDescription found;
+  found.header.provenance = decode_provenance(container);
+  found.header.reproducible = find_text(container, "reproducible") == "true";
+  found.header.first_hidden = find_number<std::size_t>(container, "first_hidden");
+  found.tokens = find_tensor(container, "token_ids", 1).shape[0];
+  found.annotation_bytes = find_tensor(container, "annotation", 1).shape[0];
+  found.stored_as = find_text(container, "stored_as");
   const StateShape& shape = found.header.provenance.shape;
   if (container.tensors != plan_tensors(shape, found.tokens, found.annotation_bytes).tensors) {
     throw FormatError("its tensors do not fit one another");

@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 import tiny_models
+from safetensors.numpy import load_file
 from support import run_python
 
 import kvfork
@@ -128,6 +129,17 @@ def test_a_header_past_its_limits(folder):
     tensor = {"dtype": "F32", "shape": [1] * 33, "data_offsets": [0, 4]}
     write_header(file, json.dumps({"w": tensor}).encode())
     assert "more than 32 numbers in its shape" in outcome(folder)
+
+
+@pytest.mark.parametrize("write", [tiny_models.write_gpt2, tiny_models.write_llama])
+def test_each_missing_tensor_is_named(tmp_path, write):
+    file = write(tmp_path, tokenizer=False) / "model.safetensors"
+    tensors = load_file(file)
+    for missing in tensors:
+        rest = {name: values for name, values in tensors.items() if name != missing}
+        tiny_models.write_safetensors(file, rest)
+        with pytest.raises(kvfork.ModelError, match=f"no tensor .*{missing}"):
+            kvfork.load(tmp_path, threads=1)
 
 
 def test_too_many_shards(folder):
