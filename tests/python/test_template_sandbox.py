@@ -149,9 +149,26 @@ HOSTILE = {
             "big.rfind('xy' + 'x' * 500000)",
             "big | trim('y' * 500000 + 'x')",
             "strftime_now('%1000Y' * 500000)",
+            "big.encode('punycode')",
+            "big.encode().replace('x'.encode(), big.encode())",
+            "'x'.encode().center(10**10)",
+            "'%9999999999d'.encode() % 1",
+            "big.translate({120: big})",
+            "(1).to_bytes(10**10, 'big')",
+            "big | wordwrap(1)",
+            "big | wordwrap(wrapstring=big)",
+            "{big: range(10000) | list} | pprint",
+            "('<>' * 500000) | striptags",
+            "big | urlize",
+            "lipsum(10**9)",
+            "([cycler(big)] * 10000) | join(attribute='current')",
+            "('{0.a}' * 100).format(namespace(a=big * 3))",
         ]
     },
-    "a width from an argument": ("{{ '{:{}}'.format(1, '9' * 10) }}", "InputError: .*format field"),
+    "a width from an argument": (
+        "{{ '{:{}}'.format(1, '9' * 10) }}",
+        "InputError: .*format field.*without it",
+    ),
     "a constant that Jinja would fold": (
         "{% autoescape 'x' | center(10000000000) %}{% endautoescape %}",
         MEMORY,
@@ -167,17 +184,12 @@ HOSTILE = {
             "self._TemplateReference__context.environment",
             "messages.append(1)",
             "messages[0].update(a=1)",
-            "'x'.encode()",
-            "'x'.translate({})",
-            "(1).to_bytes(10**10, 'big')",
         ]
     },
     "a dict changed through its class": (
         "{{ dict.update(messages[0], a=1) }}",
         "InputError: .*no attribute 'update'",
     ),
-    "filler text": ("{{ lipsum(10**9) }}", "InputError: .*'lipsum' is undefined"),
-    "chance": ("{{ [1, 2] | random }}", "ModelError: .*No filter named 'random'"),
     "another file": ("{% include 'config.json' %}", "InputError: .*no loader"),
     "a long source": ("x" * 400_001, "ModelError: .*400,001 characters, but may have 400,000"),
     "deep brackets": ("{{ " + "(" * 5000 + "1" + ")" * 5000 + " }}", "ModelError: .*too deeply"),
@@ -218,6 +230,30 @@ def test_a_hostile_template_is_stopped_with_the_reason(outcomes, name):
 def test_a_namespace_does_not_print_what_it_holds(folder):
     template = repeated(0, "namespace(a=ns.x, b=ns.x)", "{{ ns.x }}", "range(20)")
     assert rendered(folder, template) == "<Namespace>"
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "(text * 600).replace('r' * 6000, '') | length",
+        "(text * 600) | replace(new='', old='r' * 6000) | length",
+        "(text * 600).replace('', 'r' * 6000, 1) | length",
+        "cycler('a', 'b').next()",
+        "text | wordwrap(9, wrapstring='/')",
+        "{'key': [text] * 3} | pprint",
+        "text | striptags",
+        "text | urlize",
+        "[text] | random",
+        "text.encode('utf-16').decode('utf-16').translate({97: 'aa'})",
+        "(258).to_bytes(2, 'big').hex()",
+        "lipsum(2, false).count('\\n')",
+        "'{0[role]} {0.content}'.format(messages[0])",
+    ],
+)
+def test_what_is_rare_in_a_chat_is_rendered_as_plain_jinja_renders_it(folder, expression):
+    template, text = f"{{{{ {expression} }}}}", "See <b>a map</b> at www.example.org, or ask."
+    expected = ImmutableSandboxedEnvironment().from_string(template)
+    assert rendered(folder, template, text=text) == expected.render(messages=CHAT, text=text)
 
 
 # What the templates of Llama 3, Qwen3, Mistral and their fine-tunes do between them.

@@ -4,35 +4,37 @@ Each has an estimate from above, in characters, of the meter, the subject and th
 Any other operation is checked after it has run.
 """
 
+import codecs
 import math
 import re
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
+from contextlib import suppress
 from string import Formatter
 from typing import Any, TypeAlias
 
-from kvfork._text.template.meter import Meter, Overrun
+from markupsafe import Markup, escape
+
+from kvfork._text.template.meter import Meter, Unbounded
 
 Cost: TypeAlias = Callable[[Meter, Any, Sequence[Any]], float]
 
-# Nothing that a chat needs, and each with a cost of its own. `random` would change the results.
-REFUSED = frozenset(
-    [
-        "cycler",
-        "encode",
-        "lipsum",
-        "pprint",
-        "random",
-        "striptags",
-        "to_bytes",
-        "translate",
-        "urlize",
-        "wordwrap",
-    ]
-)
-
 _COMPARISONS_PER_CHARACTER = 64  # Time that allocates nothing is charged at this discount.
 _LONGEST_FLOAT = 320
+_LONGEST_ESCAPE = 10
+_LONGEST_CHARACTER_NAME = 100
+_STEP_IN_PYTHON = 16  # What one turn of an interpreted loop is charged.
+_LIPSUM_WORDS = 100  # In a paragraph, by default.
 _DIGITS = re.compile(r"\d+")
+_RUN = re.compile(r"\s+|\S+", re.ASCII)
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _squared_runs(text: str) -> int:
+    """For work that is quadratic in each word, and in each gap."""
+    return sum((run.end() - run.start()) ** 2 for run in _RUN.finditer(text))
 
 
 def _count(value: object) -> int:
@@ -49,7 +51,7 @@ def _padding(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
 
 
 def _padding_each_line(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
-    text = str(subject)
+    text = _text(subject)
     return (len(text.splitlines()) + text.count("\t") + 1) * _widest(meter, arguments)
 
 
@@ -62,10 +64,56 @@ def _joining(meter: Meter, separator: Any, arguments: Sequence[Any]) -> float:
 
 
 def _replacing(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
-    # Either may be the old text, as a filter's arguments can be given by name.
-    text, given = str(subject), [str(x) for x in arguments[:3]]
-    pairs = ((old, new) for i, old in enumerate(given) for new in given[:i] + given[i + 1 :])
-    return max((text.count(old) * len(new) for old, new in pairs), default=0)
+    if len(arguments) < 2:
+        return 0  # The call will fail.
+    old, new, *rest = arguments
+    spell = _text if isinstance(subject, bytes) and isinstance(old, bytes) else str
+    times = spell(subject).count(spell(old))
+    if isinstance(old, Markup) or isinstance(new, Markup):  # The subject may be escaped first.
+        times = max(times, escape(subject).count(str(old)))
+    if rest and isinstance(rest[0], int) and rest[0] >= 0:
+        times = min(times, rest[0])
+    return times * len(spell(new))
+
+
+def _translating(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
+    table = arguments[0] if arguments else ()
+    values = table.values() if isinstance(table, Mapping) else table
+    return len(subject) * max(map(_count, values), default=1)
+
+
+def _transcoding(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
+    for name in arguments:
+        with suppress(LookupError):
+            if codecs.lookup(str(name)).name in ("idna", "punycode"):
+                return len(subject) ** 2 * _STEP_IN_PYTHON
+    by_name = "namereplace" in arguments
+    return len(subject) * (_LONGEST_CHARACTER_NAME if by_name else _LONGEST_ESCAPE)
+
+
+def _wrapping(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
+    """What is left of a long word is copied for each line that it fills."""
+    text, (width, _, line_end, _) = str(subject), arguments
+    if not width >= 1:
+        return math.inf
+    copied: float = _squared_runs(text) / width / _COMPARISONS_PER_CHARACTER
+    return copied + len(text) * (_STEP_IN_PYTHON + _count(line_end))
+
+
+def _stripping_tags(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
+    """Some releases of MarkupSafe copy the text for each tag."""
+    text = str(subject)
+    return text.count("<") * len(text) / _COMPARISONS_PER_CHARACTER
+
+
+def _linking(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
+    text = str(escape(subject))
+    return _squared_runs(text) + len(text) * (_STEP_IN_PYTHON + sum(map(len, map(str, arguments))))
+
+
+def of_lipsum(meter: Meter, arguments: Sequence[Any]) -> float:
+    """Paragraphs times words."""
+    return 4 * _STEP_IN_PYTHON * max(_widest(meter, arguments), _LIPSUM_WORDS) ** 2
 
 
 def _searching(meter: Meter, subject: Any, arguments: Sequence[Any]) -> float:
@@ -106,11 +154,12 @@ def _filling(meter: Meter, fields: int, specifications: str, values: Sequence[An
 
 
 def _percent_formatting(meter: Meter, pattern: Any, arguments: Sequence[Any]) -> float:
-    if not isinstance(pattern, str):
+    if not isinstance(pattern, str | bytes):
         return 0
+    text = _text(pattern)
     values = [x for given in arguments for x in (given if isinstance(given, tuple) else [given])]
-    given_widths = pattern.count("*") * _widest(meter, values)
-    return given_widths + _filling(meter, pattern.count("%"), pattern, values)
+    given_widths = text.count("*") * _widest(meter, values)
+    return given_widths + _filling(meter, text.count("%"), text, values)
 
 
 def _format_filter(meter: Meter, pattern: Any, arguments: Sequence[Any]) -> float:
@@ -122,21 +171,26 @@ def _brace_formatting(meter: Meter, pattern: Any, arguments: Sequence[Any]) -> f
         (name, spec or "") for _, name, spec, _ in Formatter().parse(pattern) if name is not None
     ]
     specifications = " ".join(spec for _, spec in fields)
-    if "{" in specifications or any("." in name or "[" in name for name, _ in fields):
-        raise Overrun("has a format field whose size cannot be foreseen")
-    return _filling(meter, len(fields), specifications, arguments)
+    if "{" in specifications:
+        raise Unbounded("has a format field inside another, as in '{:{}}'")
+    paths = sum("." in name or "[" in name for name, _ in fields)
+    reached = paths * max(map(meter.reach, arguments), default=0)
+    return reached + _filling(meter, len(fields), specifications, arguments)
 
 
 OF_OPERATORS: dict[str, Cost] = {"*": _multiplying, "**": _raising, "%": _percent_formatting}
 
-OF_STRING_METHODS: dict[str, Cost] = {
-    **dict.fromkeys(["center", "ljust", "rjust", "zfill"], _padding),
+# Of strings, bytes and integers.
+OF_METHODS: dict[str, Cost] = {
+    **dict.fromkeys(["center", "ljust", "rjust", "zfill", "to_bytes"], _padding),
     **dict.fromkeys(["strip", "lstrip", "rstrip"], _searching),
     **dict.fromkeys(["rfind", "rindex", "rsplit", "rpartition"], _searching),
     **dict.fromkeys(["format", "format_map"], _brace_formatting),
+    **dict.fromkeys(["encode", "decode"], _transcoding),
     "expandtabs": _padding_each_line,
     "join": _joining,
     "replace": _replacing,
+    "translate": _translating,
 }
 
 OF_FILTERS: dict[str, Cost] = {
@@ -149,9 +203,15 @@ OF_FILTERS: dict[str, Cost] = {
     "replace": _replacing,
     "round": _rounding,
     "sort": _sorting,
+    "striptags": _stripping_tags,
     "sum": _summing,
     "trim": _searching,
+    "urlize": _linking,
+    "wordwrap": _wrapping,
 }
+
+# These get every argument of their filter in its place, even those given by name or left out.
+POSITIONAL = frozenset([_replacing, _wrapping])
 
 # These take a remainder, which for a string means formatting it.
 OF_TESTS: dict[str, Cost] = dict.fromkeys(["divisibleby", "even", "odd"], _percent_formatting)

@@ -1,7 +1,9 @@
 """The Jinja dialect that chat templates are written in."""
 
 import functools
+import io
 import json
+import pprint
 from datetime import datetime
 from typing import Any, ClassVar, NoReturn
 
@@ -11,7 +13,7 @@ from jinja2.nodes import Node
 from jinja2.parser import Parser
 
 from kvfork._limits import MAX_DATA_DEPTH, MAX_TEMPLATE_CHARACTERS
-from kvfork._text.template.meter import Meter, Overrun, current_meter
+from kvfork._text.template.meter import Meter, Overrun, Unbounded, current_meter
 from kvfork._text.template.sandbox import Sandbox
 from kvfork.errors import InputError, ModelError
 
@@ -60,12 +62,27 @@ def _to_json(
     return meter.join(encoder.iterencode(value))
 
 
+class _MeteredText(io.StringIO):
+    def write(self, text: str) -> int:
+        meter = current_meter.get()
+        meter.tick()
+        meter.afford(self.tell() + len(text))
+        return super().write(text)
+
+
+def _pprint(value: object) -> str:
+    """Metered as it is written, since each item is indented by all the keys above it."""
+    text = _MeteredText()
+    pprint.PrettyPrinter(stream=text).pprint(value)
+    return text.getvalue().removesuffix("\n")
+
+
 @functools.lru_cache(maxsize=16)
 def _compile(source: str) -> jinja2.Template:
     if len(source) > MAX_TEMPLATE_CHARACTERS:
         _refuse(f"has {len(source):,} characters, but may have {MAX_TEMPLATE_CHARACTERS:,}")
     sandbox = Sandbox(
-        {"tojson": _to_json},
+        {"pprint": _pprint, "tojson": _to_json},
         trim_blocks=True,
         lstrip_blocks=True,
         extensions=[loopcontrols, _GenerationTag],
@@ -94,6 +111,11 @@ def render(source: str, variables: dict[str, Any]) -> str:
         raise InputError(
             f"the model's chat template was stopped, as it {overrun}; shorten the chat, or put "
             "another chat_template.jinja in the model's folder"
+        ) from None
+    except Unbounded as unbounded:
+        raise InputError(
+            f"the model's chat template {unbounded}, which kvfork does not run; put a "
+            "chat_template.jinja without it in the model's folder"
         ) from None
     except Exception as error:  # A template is a program, and may fail in any way.
         cause = str(error)[:_MOST_QUOTED] or type(error).__name__

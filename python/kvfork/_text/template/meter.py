@@ -9,7 +9,7 @@ from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from jinja2.runtime import LoopContext
-from jinja2.utils import Namespace
+from jinja2.utils import Cycler, Namespace
 
 from kvfork import _limits
 
@@ -19,7 +19,7 @@ _PLAIN = frozenset([str, int, float, bool, type(None)])
 _CONTAINERS = (list, tuple, dict, set, frozenset, MappingView, Mapping)
 # Through these a template reaches other values, whose size is unknown or may yet change. Each
 # counts as a share of the room, so that a value can hold only a few.
-_HANDLES = (Namespace, LoopContext, MethodType)
+_HANDLES = (Namespace, Cycler, LoopContext, MethodType)
 _HANDLES_IN_A_VALUE = 16
 _SMALL_BYTES = 2048  # A value of up to this size is charged for good, and not followed.
 _ENTRY_BYTES = 200
@@ -28,6 +28,10 @@ _BYTES_PER_CHARACTER = 4
 
 class Overrun(Exception):
     """Its message goes on from "the template". Jinja catches no exception of this class."""
+
+
+class Unbounded(Exception):
+    """The template does what has no estimate, whatever the chat. Its message goes on likewise."""
 
 
 class _Entry(NamedTuple):
@@ -118,6 +122,10 @@ class Meter:
 
     def size(self, value: object) -> int:
         return sys.getsizeof(value) if type(value) in _PLAIN else self._measure(value)[0]
+
+    def reach(self, value: object) -> int:
+        """The size of the largest value that a path of attributes from this one may lead to."""
+        return min(_HANDLES_IN_A_VALUE * self.size(value), self._room)
 
     def _measure(self, value: object) -> tuple[int, int]:
         """Its size and its depth. Templates cannot change a container, so each is walked once."""

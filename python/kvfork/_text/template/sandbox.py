@@ -1,6 +1,7 @@
 """Jinja's sandbox, with every loop, call, operator, filter and output reporting to the meter."""
 
 import functools
+import inspect
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from jinja2 import Template, nodes, pass_context
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import Namespace
+from jinja2.utils import Cycler, Namespace, generate_lorem_ipsum
 from jinja2.visitor import NodeTransformer
 
 from kvfork._text.template import costs
@@ -29,7 +30,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters = _all_metered(self.filters | filters, costs.OF_FILTERS)
         self.filters |= {"_made": _made, "_printed": _printed, "_tick": _tick}
         self.tests = _all_metered(self.tests, costs.OF_TESTS)
-        self.globals = {name: x for name, x in self.globals.items() if name not in costs.REFUSED}
+        self.globals |= {"cycler": _cycler, "lipsum": _lipsum}
         # Through the class itself, dict.update could change any dict.
         self.globals |= {"dict": lambda *a, **k: dict(*a, **k), "namespace": _Namespace}
 
@@ -43,7 +44,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         meter = current_meter.get()
         method = getattr(callee, "__wrapped__", callee)  # Jinja wraps str.format.
         subject, cost = getattr(method, "__self__", None), None
-        if isinstance(subject, str) and (cost := costs.OF_STRING_METHODS.get(method.__name__)):
+        if isinstance(subject, str | bytes | int) and (
+            cost := costs.OF_METHODS.get(method.__name__)
+        ):
             arguments = tuple(map(_listed, arguments))
         given = [*arguments, *(keywords[name] for name in keywords.keys() - _SCOPES)]
         _prepare(cost, subject, given)
@@ -64,7 +67,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().getitem(obj, argument)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        if attr.startswith("__") or (attr in costs.REFUSED and isinstance(obj, str | int)):
+        if attr.startswith("__"):
             # Jinja would let it pass as an empty text.
             raise SecurityError(f"access to attribute {attr!r} is unsafe")
         return super().is_safe_attribute(obj, attr, value)
@@ -81,6 +84,16 @@ class _Namespace(Namespace):
 
     def __repr__(self) -> str:
         return "<Namespace>"  # What it holds is not counted in its size.
+
+
+def _cycler(*items: Any) -> Cycler:
+    return Cycler(*current_meter.get().made_with_parts(items))
+
+
+def _lipsum(*arguments: Any, **keywords: Any) -> str:
+    meter = current_meter.get()
+    meter.afford(costs.of_lipsum(meter, [*arguments, *keywords.values()]))
+    return generate_lorem_ipsum(*arguments, **keywords)
 
 
 def _prepare(cost: costs.Cost | None, subject: Any, arguments: Sequence[Any]) -> None:
@@ -111,15 +124,19 @@ def _listed(value: Any) -> Any:
 
 
 def _all_metered(functions: dict[str, Any], known: dict[str, costs.Cost]) -> dict[str, Any]:
-    kept = functions.keys() - costs.REFUSED
-    return {name: _metered(functions[name], known.get(name)) for name in kept}
+    return {name: _metered(function, known.get(name)) for name, function in functions.items()}
 
 
 def _metered(function: Callable[..., Any], cost: costs.Cost | None) -> Callable[..., Any]:
     at = int(hasattr(function, "jinja_pass_arg"))  # Jinja's context may come before the subject.
+    signature = inspect.signature(function) if cost in costs.POSITIONAL else None
 
     @functools.wraps(function)
     def metered(*arguments: Any, **keywords: Any) -> Any:
+        if signature:
+            bound = signature.bind(*arguments, **keywords)
+            bound.apply_defaults()
+            arguments, keywords = bound.args, bound.kwargs
         subject, rest = arguments[at], arguments[at + 1 :]
         subject = _listed(subject) if cost else subject
         _prepare(cost, subject, [*rest, *keywords.values()])
