@@ -1,7 +1,5 @@
 """A loaded model's parts, which the model, its prefixes and its documents share."""
 
-import inspect
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -12,6 +10,7 @@ from kvfork._generation.guide import Vocabulary
 from kvfork._progress import Progress, ProgressBar
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.tokenizer import Tokenizer
+from kvfork._warnings import warn_caller
 from kvfork.errors import StoreWarning
 from kvfork.results import ModelInfo
 
@@ -44,12 +43,4 @@ class Engine:
 
 def pass_on_warnings(native: _native.Model, category: type[Warning]) -> None:
     for message in native.take_warnings():
-        warnings.warn(message, category, stacklevel=_caller_level())
-
-
-def _caller_level() -> int:
-    """The stack level of the nearest code that is not ours."""
-    level, frame = 0, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(("kvfork.", "contextlib")):
-        level, frame = level + 1, frame.f_back
-    return level
+        warn_caller(message, category)

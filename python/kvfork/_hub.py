@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from enum import Enum, auto
@@ -11,6 +10,7 @@ from pathlib import Path
 from kvfork._arguments import as_path, as_string, refuse
 from kvfork._progress import Progress
 from kvfork._text.files import read_json
+from kvfork._warnings import warn_caller
 from kvfork.errors import InputError, ModelError
 
 _REPOSITORY_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
@@ -165,7 +165,7 @@ class _Repository:
                     if listed := download.glance():
                         fetch_all(self.name, listed, download.fetch)
             except ModelError as error:
-                warnings.warn(f"Loading without some of the model's files. {error}", stacklevel=4)
+                warn_caller(f"Loading without some of the model's files. {error}")
             return cached
         with Download(self.name, self._revision, progress) as download:
             folder = fetch_all(self.name, download.list_files(), download.fetch)

@@ -121,9 +121,11 @@ def test_a_model_with_no_template_cannot_chat(gpt2):
 
 
 def test_template_args_cannot_stand_in_for_the_messages(llama):
-    for call, given in [(llama.chat, FRUIT), (llama.tokenize_chat, FRUIT), (llama.read, "Owls.")]:
-        with pytest.raises(kvfork.InputError, match='template_args has "messages"'):
-            call(given, template_args={"messages": FRUIT})
+    for call, given in [(llama.tokenize_chat, FRUIT), (llama.read, "Owls.")]:
+        with pytest.warns(UserWarning, match='template_args has "messages"') as caught:
+            result = call(given, template_args={"messages": object()})
+        assert [warning.filename for warning in caught] == [__file__]
+        assert call == llama.read or result == call(given)
 
 
 def test_a_saved_document_is_a_full_hit_on_another_day(tmp_path):

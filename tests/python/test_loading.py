@@ -104,3 +104,10 @@ def test_plain_generation_imports_nothing_heavy(gpt2_folder):
         gpt2_folder,
     )
     assert {"numpy", "jinja2", "tqdm", "huggingface_hub", "torch"}.isdisjoint(imported)
+
+
+def test_a_device_warning_points_at_the_caller(gpt2_folder, monkeypatch):
+    monkeypatch.setattr(kvfork._native.Model, "take_warnings", lambda _: ["A card is busy."])
+    with pytest.warns(kvfork.DeviceWarning) as caught:
+        kvfork.load(gpt2_folder, threads=1).close()
+    assert [warning.filename for warning in caught] == [__file__]

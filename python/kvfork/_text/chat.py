@@ -7,6 +7,7 @@ from kvfork._arguments import as_string, check_data, check_size, is_list, refuse
 from kvfork._limits import MAX_MESSAGES
 from kvfork._text.files import TokenizerFiles
 from kvfork._text.tokenizer import Tokenizer
+from kvfork._warnings import warn_caller
 from kvfork.errors import InputError
 
 Message: TypeAlias = Mapping[str, Any]
@@ -71,10 +72,12 @@ def as_template_args(value: object) -> dict[str, Any]:
         return {}
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         refuse("template_args", value, "a dict of the chat template's variables")
-    if "messages" in value:
-        raise InputError('template_args has "messages", which the call itself sets; leave it out')
-    check_data("template_args", value)
-    return dict(value)
+    arguments = dict(value)
+    if "messages" in arguments:
+        warn_caller('template_args has "messages", which is ignored: the call itself sets it')
+        del arguments["messages"]
+    check_data("template_args", arguments)
+    return arguments
 
 
 def _as_message(name: str, message: object) -> Message:
