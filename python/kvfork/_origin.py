@@ -4,11 +4,14 @@ docs/documents.md specifies the fields. Files outlive releases: add fields, and 
 """
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any, TypeVar
 
 from kvfork._arguments import as_flag, as_string, check_data
+from kvfork._limits import MAX_DATA_VALUES
 from kvfork._rows import as_text
 from kvfork._text.pieces import Piece, Special
 from kvfork.errors import PrefixError
@@ -17,6 +20,12 @@ T = TypeVar("T")
 
 _VERSION = 1
 _PREVIEW_CHARACTERS = 60
+
+# A string, a comma or an opening bracket. Each value but the first is or follows one.
+_PART = re.compile(r'"[^"]*"?|[,\[{]')
+# Above what `to_annotation` writes for a token, and for a value of `template_args`.
+_PARTS_PER_TOKEN = 16
+_PARTS_PER_VALUE = 4
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,15 @@ class Origin:
     @classmethod
     def from_annotation(cls, annotation: str, token_ids: list[int], file: object) -> "Origin":
         """A file that a C++ program saved, with an annotation of its own, is just its ids."""
+        most = _PARTS_PER_TOKEN * len(token_ids) + _PARTS_PER_VALUE * MAX_DATA_VALUES
+        if _has_more_parts(annotation, most):  # Parsed, a value may take thirty times its text.
+            if not annotation.startswith('{"kvfork"'):
+                return cls([token_ids])
+            raise PrefixError(
+                f"{file} is damaged: its annotation has more than {most:,} strings, commas and "
+                "brackets. Read the text again.",
+                "damaged",
+            )
         try:
             fields = json.loads(annotation)
             version = fields["kvfork"]
@@ -85,6 +103,13 @@ class Origin:
         text = " ".join(piece for piece in pieces if isinstance(piece, str))
         words = " ".join(text.lstrip()[: 10 * _PREVIEW_CHARACTERS].split())
         return "".join(filter(str.isprintable, words))[:_PREVIEW_CHARACTERS]
+
+
+def _has_more_parts(text: str, most: int) -> bool:
+    if sum(map(text.count, '",[{')) <= most:
+        return False
+    without_escapes = text.replace("\\\\", "").replace('\\"', "")
+    return any(islice(_PART.finditer(without_escapes), most, None))
 
 
 def _as_piece(saved: Any) -> Piece:
