@@ -3,6 +3,7 @@
 A file is read once, from start to end, so that a pipe serves as well as a file does.
 """
 
+import codecs
 import io
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 STDIN = "-"
 
 _HEAD_BYTES = 4096
+_MOST_BYTES = 4 * (MAX_CHARACTERS + 2)  # More than any text within the limit has.
 _MARK = "\ufeff"
 
 
@@ -141,6 +143,23 @@ def read_text(path: str, encoding: str | None = None) -> str:
     if not text.strip():
         raise CommandError(f"{file.name} has no text in it")
     return text
+
+
+def read_mostly_utf8(path: str, otherwise: str | None) -> str:
+    """For a file such as JSON, which is seldom in the encoding of the texts beside it."""
+    if otherwise is None:
+        return read_text(path)
+    decoder, taken = codecs.getincrementaldecoder("utf-8")(), io.BytesIO()
+    with _open_file(path) as stream:
+        try:
+            while taken.tell() < _MOST_BYTES and (more := stream.read(_HEAD_BYTES)):
+                taken.write(more)
+                decoder.decode(more)
+            encoding = None
+        except UnicodeDecodeError:
+            encoding = otherwise
+        whole = io.BufferedReader(_Replay(taken.getvalue(), stream))
+        return TextFile(whole, path, encoding).read()
 
 
 def read_text_or_saved(path: str, encoding: str | None = None) -> str | Path:

@@ -6,6 +6,7 @@ import pytest
 import tiny_models
 
 from kvfork.cli import tables
+from kvfork.cli.failures import CommandError
 from kvfork.cli.tables.resume import Keys
 
 ROWS = '{"prompt": "Owls"}\n{"prompt": "Snow"}\n{"prompt": "Tea"}\n'
@@ -42,6 +43,31 @@ def test_an_output_cut_at_any_byte_resumes_to_the_same_bytes(output, monkeypatch
 def test_keys_never_change_between_releases():
     row = tables.Row(1, {"prompt": "Zoë", "seed": 1}, {"id": "01"})
     assert Keys(["job", None]).of(row) == "lrkgda3m"
+
+
+def resume_after(text, earlier):
+    """`earlier` has the text and id of each row that an earlier release wrote a result for."""
+    keys = (Keys("a job").of(tables.Row(0, {"text": a}, {"id": b})) for a, b in earlier)
+    records = (json.dumps({"error": None, "resume_key": key}) + "\n" for key in keys)
+    Path("out.jsonl").write_text("".join(records))
+    Path("rows.csv").write_text(text)
+    destination = tables.Destination(Path("out.jsonl"), resume=True)
+    with (
+        tables.open_table("rows.csv", tables.Schema(("text",)), tables.ReadOptions()) as table,
+        tables.open_writer(destination, table, ["id"], job="a job"),
+    ):
+        return [row.fields["text"] for row in table.rows]
+
+
+def test_an_output_with_results_for_padding_rules_and_repeated_headers_resumes():
+    aligned = "id | text\n---+---\n1  | a\n2  | b\n"
+    assert resume_after(aligned, [("", "---+---"), ("a", "1  ")]) == ["b"]
+    assert resume_after(aligned, [("a", "1")]) == ["b"]
+    joined, earlier = "id,text\n1,a\nid,text\n", [("a", "1"), ("text", "id")]
+    assert resume_after(joined, earlier) == []
+    assert resume_after(joined + "2,b\n3,c", [*earlier, ("b", "2")]) == ["c"]
+    with pytest.raises(CommandError, match=r"spaces that align.*--overwrite"):
+        resume_after("text | id\nThe cat | a", [("The cat ", "a")])
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from kvfork.cli import tables
+
 TEXTS = ["Who pays?", 'Why, and when, said "Zoë"; how?', "Is it €4?"]
 WORDS = ["river", "ferry", "mill"]
 
@@ -87,7 +89,6 @@ def test_allowed_words(on_gpt2):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", "No,Query\n1,Why?\n", "put the header 'question'"),
         ("a.csv", "No,question\n1,Why?\n2,\n", "line 3: the column 'question' is empty"),
         ("a.csv", "No,question\n", "has no questions"),
         ("a.jsonl", '{"question": "Why?"}\n{"query": "How?"}', "line 2: give a question"),
@@ -122,3 +123,23 @@ def test_one_encoding_flag_serves_every_file_that_has_no_mark(generate):
     expected = results(run(["utf-8"] * 3))
     assert results(run(["cp1251", "utf-16", "cp1251"], "--encoding", "cp1251")) == expected
     assert "prefix looks like UTF-8" in run(["cp1251", "utf-8", "cp1251"], "--encoding=cp1251").err
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1251"])
+def test_a_schema_in_utf8_stays_so_whatever_the_encoding_flag(generate, encoding):
+    call = (write("rows", "Да", "utf-16"), "--json-schema", write("schema", '{"const": "Да"}'))
+    assert results(generate(*call, "--encoding", encoding)) == results(generate(*call))
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("q.csv", ["Who won, and why?", "When was it?", "Where?"]),
+        ("q.csv", ["Why?", '"Hamlet" is by whom?']),
+        ("q.csv", ["Give its title, text, and date", "When, and why?"] + ["Who?"] * 3),
+        ("w.tsv", ["cat\tdog", "owl\thare"]),
+    ],
+)
+def test_a_list_with_no_header_is_read_as_lines(name, lines, capsys):
+    assert tables.read_list(write(name, "\n".join(lines)), "question", 9, None) == lines
+    assert "its lines are read whole" in capsys.readouterr().err

@@ -24,7 +24,7 @@ SAVED_FORMS = {
     "comment.csv": f"# exported, today\nid,prompt\n{BODY}",
     "aligned.csv": f"id  | prompt    \n----+----------\n007 | Owls hunt \n008 | {PROMPTS[1]}\n",
     "joined.csv": f"id,prompt\n007,Owls hunt\n\ufeffid,prompt\n008,{QUOTED}\n",
-    "full-width.csv": f"ＩＤ,ｐｒｏｍｐｔ\xa0\n{BODY}",
+    "hard-space.csv": f"ID,prompt\xa0\n{BODY}",
     "table.txt": f"id,prompt\n{BODY}",
     "lines.jsonl": "\n\n".join(map(json.dumps, OBJECTS)),
     "no-suffix": "\n".join(map(json.dumps, OBJECTS)),
@@ -105,6 +105,18 @@ def test_a_row_that_mentions_the_columns_name_is_not_the_header():
     rows = ["Owls hunt", "Give a title, text, and summary", "Snow falls"]
     assert prompts(read("a.csv", "\n".join(["prompt", *rows]))) == rows
     assert prompts(read("a.csv", "Text\n\nid,prompt\n1,a\n")) == ["a"]
+
+
+@pytest.mark.parametrize("title", ["Text", "Text,,", "Text,draft"])
+@pytest.mark.parametrize("separator", [",", ", ", "\t"])
+def test_a_short_row_does_not_make_a_title_the_header(title, separator):
+    table = "id,text,label\n1,a b,x\n2,c d".replace(",", separator)
+    assert prompts(read("a.csv", f"{title}\n{table}")) == ["a b", "c d"]
+
+
+def test_names_that_only_look_alike_are_different_columns():
+    (row,) = read("a.csv", "text,No,№,R2,R²\na,1,2,3,4")
+    assert list(row.kept) == ["No", "№", "R2", "R²"]
 
 
 def test_a_column_is_found_however_its_accents_are_composed():

@@ -9,7 +9,7 @@ from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.encoding import chosen_encoding
 from kvfork.cli.strict_json import JsonError, from_json
-from kvfork.cli.text_files import read_text
+from kvfork.cli.text_files import read_mostly_utf8
 
 
 def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
@@ -29,7 +29,7 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 def _read_schema(path: str) -> dict[str, Any]:
     try:
-        schema = from_json(read_text(path, chosen_encoding()))
+        schema = from_json(read_mostly_utf8(path, chosen_encoding()))
     except JsonError as error:
         raise WrongCallError(f"--json-schema {path}: {error}") from None
     if not isinstance(schema, dict):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
@@ -131,18 +131,30 @@ def _by_name(
 ) -> Layout | None:
     """The first header that names the text, with nothing above it but titles.
 
-    A later, wider one wins if every record below has its width: the first was a title then.
+    A later, wider one wins if the records below bear it out: the first was a title then.
     """
     found = []
     for separator in separators:
         parsed = list(csv_records(head, separator, padded=True))
         for index, record in enumerate(parsed):
             if _names_text(record, text_names) and _are_titles(parsed[:index], record):
-                widths = {len(each.cells) for each in parsed[index + 1 :] if each.filled}
-                fits = record.filled > 1 and widths == {len(record.cells)}
-                rank = (fits, -record.line, record.filled, len(record.cells))
-                found.append((rank, separator, record))
-    return _under(head, *max(found, key=itemgetter(0))[1:]) if found else None
+                widths = [len(each.cells) for each in parsed[index + 1 :] if each.filled]
+                found.append((record, _under(head, separator, record), widths))
+    if not found:
+        return None
+    found.sort(key=lambda each: (-each[0].filled, -len(each[0].cells), each[0].line))
+    first = min((record for record, _, _ in found), key=attrgetter("line"))
+    return next(
+        layout
+        for record, layout, widths in found
+        if record is first or _bear_out(widths, layout, first)
+    )
+
+
+def _bear_out(widths: Sequence[int], layout: Layout, title: CsvRecord) -> bool:
+    """Some rows may be short. A header with spaces needs more proof, as it may be a sentence."""
+    wider = sum(width > title.filled for width in widths)
+    return 2 * wider >= len(widths) > 0 if layout.padded else wider > 0 or not widths
 
 
 def _by_shape(head: Sequence[Line], separators: Sequence[str]) -> tuple[str, int]:

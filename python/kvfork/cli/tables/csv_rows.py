@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, dropwhile
 
 from kvfork.cli import terminal
@@ -36,35 +37,34 @@ def read_csv(name: str, lines: Iterator[Line], schema: Schema, options: ReadOpti
     layout = find_layout(name, head, [folded(chosen)] if chosen else schema.text_names, options)
     check_width(name, len(layout.names))
     columns = Columns(name, layout.names, schema, options)
-    rows = (
-        Row(each.line, problem=each.problem) if each.problem else columns.row(each.line, each.cells)
-        for each in _body(name, chain(head, lines), layout)
-    )
-    return Table(name, "csv", tuple(columns.kept), rows)
+    return Table(name, "csv", tuple(columns.kept), _body(name, chain(head, lines), layout, columns))
 
 
-def _body(name: str, lines: Iterable[Line], layout: Layout) -> Iterator[CsvRecord]:
-    """The records that are rows. Each kind of doubt about one gets a warning the first time."""
+def _body(name: str, lines: Iterable[Line], layout: Layout, columns: Columns) -> Iterator[Row]:
+    """Each kind of doubt about a row gets a warning the first time."""
     lines = dropwhile(lambda line: line.number < layout.header_line, lines)
     warned = set()
     for record in csv_records(lines, layout.separator, padded=layout.padded):
+        if record.problem and record.line != layout.header_line:
+            yield Row(record.line, problem=record.problem)
+            continue
+        if record.line == layout.header_line or not record.filled:
+            continue
+        row = columns.row(record.line, record.cells)
         if layout.aligned:
             record.cells = [cell.rstrip(" ") for cell in record.cells]
-        if record.line == layout.header_line or not (record.filled or record.problem):
-            continue
-        if _is_rule(record, layout):
-            continue
-        doubt = None if record.problem else _doubt(record, layout)
+            row = replace(columns.row(record.line, record.cells), untrimmed=row)
+        is_rule = _is_rule(record, layout)
+        doubt = None if is_rule else _doubt(record, layout)
         if doubt and doubt not in warned:
             warned.add(doubt)
             terminal.warn(f"{name}, line {record.line}: {doubt}")
-        if doubt is not _REPEATED_HEADER:
-            yield record
+        yield replace(row, skipped=True) if is_rule or doubt is _REPEATED_HEADER else row
 
 
 def _is_rule(record: CsvRecord, layout: Layout) -> bool:
     is_under_header = layout.aligned and record.line == layout.header_line + 1
-    return is_under_header and not record.problem and all(map(_RULE.fullmatch, record.cells))
+    return is_under_header and all(map(_RULE.fullmatch, record.cells))
 
 
 def _doubt(record: CsvRecord, layout: Layout) -> str | None:

@@ -47,6 +47,9 @@ class Row:
     fields: Mapping[str, Any] = field(default_factory=dict)  # For the command.
     kept: Mapping[str, Any] = field(default_factory=dict)  # Passed through to the results.
     problem: str | None = None  # Why the row cannot be run.
+    # Outputs on users' disks have results for these two, so --resume must know them.
+    skipped: bool = False  # A rule or a repeated header.
+    untrimmed: "Row | None" = None  # With the spaces that align its cells.
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,19 @@ class Table:
     name: str
     format: str
     kept_names: tuple[str, ...]  # Every name that a row's `kept` may have.
-    rows: Iterator[Row]
+    rows_and_skipped: Iterator[Row]
+
+    @property
+    def rows(self) -> Iterator[Row]:
+        """Those that have not been taken yet."""
+        return (row for row in self.rows_and_skipped if not row.skipped)
 
 
 def folded(name: str) -> str:
     """A name as it is compared: "Max new tokens " is max_new_tokens, however é is composed."""
     if len(name) > _LONGEST_NAME:
         return name
-    return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("-", " ").split())
+    return "_".join(unicodedata.normalize("NFC", name).casefold().replace("-", " ").split())
 
 
 def quoted(name: str) -> str:
