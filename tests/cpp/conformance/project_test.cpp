@@ -213,9 +213,9 @@ TEST_P(Project, ARowHasTheSameBitsInABatchOfAnySize) {
 
 KVFORK_ON_EVERY_TARGET(Project);
 
-using Finish = TargetTest;
+using FinalNorm = TargetTest;
 
-TEST_P(Finish, NormalisesEachRow) {
+TEST_P(FinalNorm, NormalisesEachRow) {
   for (const Normed normed : {Normed::kRms, Normed::kLayer}) {
     for (const std::size_t width : {1, 2, 31, 33, 257, 1030}) {
       const Table in = random_table(dice, 5, width, 1, 0.5F);
@@ -237,7 +237,7 @@ TEST_P(Finish, NormalisesEachRow) {
   }
 }
 
-KVFORK_ON_EVERY_TARGET(Finish);
+KVFORK_ON_EVERY_TARGET(FinalNorm);
 
 }  // namespace
 }  // namespace kvfork::testing
