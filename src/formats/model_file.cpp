@@ -23,8 +23,7 @@ std::string read_model_file(const std::filesystem::path& path, std::size_t limit
   return reading_model_file(path.native(), [&] {
     const File file = open_model_file(path);
     if (const std::uint64_t bytes = file.status().bytes; bytes > limit) {
-      throw FormatError(
-          concat("it takes ", format_bytes(bytes), ", and the limit is ", format_bytes(limit)));
+      throw FormatError(concat("it takes ", bytes, " bytes, and the limit is ", limit));
     }
     return file.read_start(limit);
   });

@@ -118,7 +118,7 @@ def test_json_past_its_limits(folder, name, piece, count, message):
 
 def test_a_file_of_settings_past_its_limit(folder):
     os.truncate(folder / "config.json", 10**11)
-    assert "takes 100.0 GB, and the limit is 64.0 MB" in outcome(folder)
+    assert "takes 100000000000 bytes, and the limit is 64000000" in outcome(folder)
 
 
 def test_a_header_past_its_limits(folder):
