@@ -14,8 +14,9 @@ void make_set(SharedTokens* self, std::vector<Token> ids) {
   new (self) SharedTokens{std::make_shared<const std::vector<Token>>(std::move(ids))};
 }
 
-void make_request(ScoreRequest* self, const Prompt& prompt, std::size_t first, bool after_last,
-                  std::size_t top_logprobs, const SharedTokens* mass_of, bool entropy) {
+void make_score_request(ScoreRequest* self, const Prompt& prompt, std::size_t first,
+                        bool after_last, std::size_t top_logprobs, const SharedTokens* mass_of,
+                        bool entropy) {
   new (self) ScoreRequest{.prompt = prompt,
                           .first = first,
                           .after_last = after_last,
@@ -61,7 +62,7 @@ void bind_scoring(nb::module_& module) {
   nb::class_<SharedTokens>(module, "TokenSet").def("__init__", make_set, "ids"_a);
 
   nb::class_<ScoreRequest>(module, "ScoreRequest")
-      .def("__init__", make_request, "prompt"_a, nb::kw_only(), "first"_a = 0,
+      .def("__init__", make_score_request, "prompt"_a, nb::kw_only(), "first"_a = 0,
            "after_last"_a = false, "top_logprobs"_a = 0, "mass_of"_a = nb::none(),
            "entropy"_a = false);
 

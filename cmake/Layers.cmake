@@ -57,6 +57,8 @@ endfunction()
 function(kvfork_compile_together target)
   if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+    # GCC takes the included sources for headers, and so objects to their anonymous namespaces.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   endif()
 endfunction()
 

@@ -47,7 +47,7 @@ def model_options(default: str = DEFAULT_MODEL) -> Decorator:
             "--dtype",
             default="auto",
             metavar="TYPE",
-            help="float32, bfloat16 or int8. By default, bfloat16 if it was saved so, else float32.",
+            help="float32, bfloat16 or int8. By default, bfloat16 if saved so, else float32.",
         ),
         click.option(
             "--device",
