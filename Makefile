@@ -84,9 +84,9 @@ lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style and typ
 	$(BIN)/mypy
 	$(BIN)/python $(BIN)/run-clang-tidy.py -quiet -hide-progress -p $(BUILD) -j $(JOBS) \
 	  -extra-arg=-Wno-error -extra-arg=-Wno-unknown-warning-option '^(?!.*/site-packages/)'
-	@# The fuzzers are a project of their own. The linter gives them the flags of the nearest test.
-	$(BIN)/clang-tidy -quiet -p $(BUILD) -extra-arg=-Wno-error \
-	  -extra-arg=-Wno-unknown-warning-option tests/fuzz/*.cpp
+	@# The fuzzers are a project of their own, and so are not among that build's commands.
+	$(BIN)/clang-tidy -quiet -p $(BUILD) -extra-arg=-Wno-error -extra-arg=-Wno-unknown-warning-option \
+	  -extra-arg=-Wno-macro-redefined '-extra-arg=-DKVFORK_TEST_DATA=""' tests/fuzz/*.cpp
 
 format: .venv/.has-lint ## Rewrite all code in the project's format
 	@$(BIN)/clang-format -i $(CXX_FILES)

@@ -41,7 +41,7 @@ TinyModel llama_with(const std::map<std::string, std::size_t>& vectors) {
 
 // A family that is new starts with Llama's.
 const Checkpoint& weights_of(const std::string& family) {
-  static const auto kWeights = [] {
+  static const auto by_family = [] {
     const std::map<std::string, TinyModel> models = {
         {"gpt2", TinyModel::gpt2()},
         {"llama", TinyModel::llama()},
@@ -54,7 +54,7 @@ const Checkpoint& weights_of(const std::string& family) {
     }
     return all;
   }();
-  return kWeights.at(kWeights.contains(family) ? family : "llama");
+  return by_family.at(by_family.contains(family) ? family : "llama");
 }
 
 void build(const Config& config, Lora* lora) {
@@ -92,20 +92,20 @@ fs::path write_adapter(const char* name,
 }
 
 void merge_lora(std::string_view json) {
-  static const Config kConfig = Config::parse(llama_config("llama", R"("x":0)"), "config.json");
-  static const fs::path kFolder = write_adapter(
+  static const Config config = Config::parse(llama_config("llama", R"("x":0)"), "config.json");
+  static const fs::path folder = write_adapter(
       "lora", {{"base_model.model.model.layers.1.self_attn.v_proj.lora_A.weight", {2, 40}},
                {"base_model.model.model.layers.1.self_attn.v_proj.lora_B.weight", {20, 2}}});
-  write_file(kFolder / "adapter_config.json", json);
-  Lora lora(kFolder);
-  build(kConfig, &lora);
+  write_file(folder / "adapter_config.json", json);
+  Lora lora(folder);
+  build(config, &lora);
   lora.check_all_merged();
 }
 
 void read_prefix(char kind, std::string_view json) {
-  static const fs::path kKeys = write_adapter("keys", {{"prompt_embeddings", {3, 80}}});
-  static const fs::path kInputs = write_adapter("inputs", {{"prompt_embeddings", {3, 40}}});
-  const fs::path& folder = kind == kPrefixTuning ? kKeys : kInputs;
+  static const fs::path of_keys = write_adapter("keys", {{"prompt_embeddings", {3, 80}}});
+  static const fs::path of_inputs = write_adapter("inputs", {{"prompt_embeddings", {3, 40}}});
+  const fs::path& folder = kind == kPrefixTuning ? of_keys : of_inputs;
   write_file(folder / "adapter_config.json", json);
   const LearnedPrefix prefix = read_learned_prefix(folder, kShape);
   require(2 * prefix.embeddings.size() + prefix.keys_values.size() == prefix.length * 80,
@@ -141,13 +141,13 @@ std::vector<std::string> seeds() {
       concat(kPromptTuning, R"({"peft_type":"PROMPT_TUNING","num_virtual_tokens":3})")};
 }
 
-bool accepts(char kind, std::string_view json) {
+bool accepts(char kind, std::string_view bytes) {
   if (kind == kPrefixTuning || kind == kPromptTuning) {
-    return returns<PrefixError>([&] { read_prefix(kind, json); });
+    return returns<PrefixError>([&] { read_prefix(kind, bytes); });
   }
   return returns<ModelError>([&] {
-    if (kind == kLora) return merge_lora(json);
-    const Config config = Config::parse(json, "config.json");
+    if (kind == kLora) return merge_lora(bytes);
+    const Config config = Config::parse(bytes, "config.json");
     config.integers("eos_token_id");  // All that the engine reads of generation_config.json.
     if (kind != kGeneration) build(config, nullptr);
   });

@@ -66,8 +66,8 @@ void check_message(const Error& error) {
 }
 
 std::filesystem::path scratch(std::string_view name) {
-  static const testing::TempFolder kFolder;
-  return kFolder / name;
+  static const testing::TempFolder folder;
+  return folder / name;
 }
 
 std::string loosen(std::string_view file) {
@@ -91,13 +91,15 @@ std::optional<std::string> tighten(std::string_view loose) try {
 // Adds the seeds to the corpus, which is the first argument that is no flag.
 // NOLINTNEXTLINE(readability-identifier-naming, readability-non-const-parameter): libFuzzer's.
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
-  using namespace kvfork;
+  namespace fuzz = kvfork::fuzz;
   char** const end = *argv + *argc;
   char** const corpus = std::find_if(*argv + 1, end, [](const char* word) { return *word != '-'; });
   for (const std::string& seed : fuzz::seeds()) {
-    fuzz::require(fuzz::accepts(seed[0], seed.substr(1)), "a seed is accepted: " + excerpt(seed));
+    fuzz::require(fuzz::accepts(seed[0], seed.substr(1)),
+                  "a seed is accepted: " + kvfork::excerpt(seed));
     if (corpus == end || !std::filesystem::is_directory(*corpus)) continue;
-    testing::write_file(std::filesystem::path(*corpus) / to_hex(hash64(seed)), seed);
+    const std::string name = kvfork::to_hex(kvfork::hash64(seed));
+    kvfork::testing::write_file(std::filesystem::path(*corpus) / name, seed);
   }
   return 0;
 }

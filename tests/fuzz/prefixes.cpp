@@ -70,14 +70,14 @@ void check_reads_agree(const PrefixFile& file) {
 }
 
 bool accepts_file(const std::string& bytes) {
-  static const auto kPath = scratch("prefix.kvf");
-  testing::write_file(kPath, bytes);
-  if (!returns<PrefixError>([] { verify_prefix_file(kPath, {}); })) return false;
+  static const auto path = scratch("prefix.kvf");
+  testing::write_file(path, bytes);
+  if (!returns<PrefixError>([] { verify_prefix_file(path, {}); })) return false;
 
   require(with_checksums(bytes) == bytes, "only a file with true checksums is accepted");
-  const PrefixFile file(kPath);
+  const PrefixFile file(path);
   check_reads_agree(file);
-  require(inspect_prefix_file(kPath).tokens == file.header().tokens, "a listing has the tokens");
+  require(inspect_prefix_file(path).tokens == file.header().tokens, "a listing has the tokens");
   if (const auto name = StoreName::parse(file.stored_as())) {
     require(name->text == file.stored_as(), "a store's name is spelt in one way");
   }

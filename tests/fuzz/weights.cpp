@@ -44,11 +44,11 @@ bool accepts_checkpoint(const Open& open) {
 }
 
 bool accepts_file(std::string_view bytes) {
-  static const auto kPath = scratch("weights.safetensors");
-  write_file(kPath, bytes);
-  if (!accepts_checkpoint([] { return Checkpoint::open_file(kPath); })) return false;
+  static const auto path = scratch("weights.safetensors");
+  write_file(path, bytes);
+  if (!accepts_checkpoint([] { return Checkpoint::open_file(path); })) return false;
 
-  const auto header = SafetensorsHeader::parse(read_header_bytes(File::open(kPath)));
+  const auto header = SafetensorsHeader::parse(read_header_bytes(File::open(path)));
   const auto again = SafetensorsHeader::parse(header.encode());
   require(again.tensors == header.tensors && again.metadata == header.metadata,
           "a header is written as it was read");
@@ -66,9 +66,9 @@ std::filesystem::path write_shards() {
 }
 
 bool accepts_index(std::string_view json) {
-  static const auto kFolder = write_shards();
-  write_file(kFolder / "model.safetensors.index.json", json);
-  return accepts_checkpoint([] { return Checkpoint::open_folder(kFolder); });
+  static const auto folder = write_shards();
+  write_file(folder / "model.safetensors.index.json", json);
+  return accepts_checkpoint([] { return Checkpoint::open_folder(folder); });
 }
 
 }  // namespace
