@@ -58,7 +58,10 @@ class ProductKernels {
   using Floats = typename V::Floats;
 
   // A lone tile waits for memory, and is served best from a short way down its own panels.
-  static constexpr std::size_t kStreamAheadBytes = 2048;
+  static std::size_t stream_ahead_bytes(std::size_t panels) {
+    constexpr std::size_t kFurthest = 2048;
+    return Isa::kPrefetchBytes / panels < kFurthest ? Isa::kPrefetchBytes / panels : kFurthest;
+  }
 
   // Each strip of panels comes from memory once, and meets every row tile while it is in cache.
   // Meanwhile each of those tiles prefetches its share of the next strip.
@@ -68,7 +71,7 @@ class ProductKernels {
     const std::size_t tiles = (block.rows + block.tile_rows - 1) / block.tile_rows;
     const std::size_t last_rows = block.rows - (tiles - 1) * block.tile_rows;
     // A last tile of one or two rows needs a wide strip, to have enough chains in flight.
-    const std::size_t strip = Kernel::max_panels(last_rows <= 2 ? last_rows : block.tile_rows);
+    const std::size_t strip = Kernel::max_panels(tiles > 1 && last_rows <= 2 ? 2 : block.tile_rows);
     const std::size_t ahead_step = (Weights::kStepBytes + tiles - 1) / tiles;
     const std::size_t scales =
         Weights::kIsGrouped ? (block.depth + kGroupDepth - 1) / kGroupDepth : 0;
@@ -79,7 +82,7 @@ class ProductKernels {
       const std::size_t panels = block.panels - panel < strip ? block.panels - panel : strip;
       const std::byte* ahead = weights + panels * block.panel_bytes;
       if (panel + panels == block.panels && block.next != nullptr) ahead = block.next;
-      if (tiles == 1) ahead = weights + kStreamAheadBytes;
+      if (tiles == 1) ahead = weights + stream_ahead_bytes(strip);
       for (std::size_t tile = 0; tile < tiles; ++tile) {
         const std::size_t row = tile * block.tile_rows;
         const std::size_t rows = tile + 1 < tiles ? block.tile_rows : last_rows;

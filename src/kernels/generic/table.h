@@ -2,6 +2,7 @@
 //
 //   Floats, Words, Halves     vectors of float, uint32 and uint16, kLanes wide or a divisor of that
 //   kMaxRows, kAccumulators   the tallest tile, and the registers that its sums may take
+//   kPrefetchBytes            how far a lone tile prefetches, summed over its panels
 //   fma, broadcast, load_float16
 //   kMultipliesPairs          and, if so, to_pairs and dot_pairs
 //   dot_quads, store_low_bytes, kMaxInt8Rows, kInt8WeightOffset, kSplitsSigns

@@ -44,7 +44,7 @@ class TileKernel {
  public:
   // The widest tile of this many rows whose sums stay in registers.
   static constexpr std::size_t max_panels(std::size_t rows) {
-    std::size_t panels = kMaxWeightVectors / kParts;
+    std::size_t panels = kMaxPanels;
     while (panels > 1 && rows * panels * kParts > Weights::kAccumulators) panels /= 2;
     return panels;
   }
@@ -58,7 +58,8 @@ class TileKernel {
   using V = Simd<Isa>;
   using Floats = typename V::Floats;
   static constexpr std::size_t kParts = kLanes / V::kWidth;  // Vectors a panel.
-  static constexpr std::size_t kMaxWeightVectors = 4;
+  // Each panel is a stream from memory, and one core needs four streams to reach its full rate.
+  static constexpr std::size_t kMaxPanels = 4;
 
   template <std::size_t... kIndex>
   static void with_rows(Tile& tile, std::size_t rows, std::size_t panels,
@@ -124,7 +125,7 @@ class TileKernel {
       left -= depth;
 
       Floats scales[kVectors];
-#pragma GCC unroll 4
+#pragma GCC unroll 16
       for (std::size_t v = 0; v < kVectors; ++v) {
         scales[v] =
             V::load(at.weights + v / kParts * tile.panel_bytes + v % kParts * sizeof(Floats));
@@ -143,7 +144,7 @@ class TileKernel {
   template <std::size_t kRows, std::size_t kVectors, typename Visit>
   [[gnu::always_inline]] static void for_sums(Floats (&sums)[kRows][kVectors], Line* out,
                                               std::size_t out_rows, Visit visit) {
-#pragma GCC unroll 4
+#pragma GCC unroll 16
     for (std::size_t v = 0; v < kVectors; ++v) {
       Line* panel = out + v / kParts * out_rows;
       asm("" : "+r"(panel));  // Or the compiler keeps an address for every sum.
@@ -190,19 +191,39 @@ class TileKernel {
     for (std::size_t term = 0; term < Weights::kTerms; ++term) {
       // Makes the second term load its weights again; keeping them would spill the sums.
       if (term > 0) asm volatile("" : "+r"(weights));
-      decltype(Weights::weights(weights, 0, 0)) w[kVectors];
-#pragma GCC unroll 4
-      for (std::size_t v = 0; v < kVectors; ++v) {
-        w[v] = Weights::weights(weights + v / kParts * panel_bytes, v % kParts, term);
+      const auto load_weights = [&](std::size_t v) {
+        return Weights::weights(weights + v / kParts * panel_bytes, v % kParts, term);
+      };
+      const auto load_activation = [&](std::size_t row) {
+        return Weights::activation(words + row * kLanes, term);
+      };
+      // The shorter side stays in registers while the other goes past it. An int8 activation may
+      // take two registers, so only a lone one stays.
+      if constexpr (kRows < kVectors && (kRows == 1 || !Weights::kIsGrouped)) {
+        cross<kRows, kVectors>(load_activation, load_weights,
+                               [&](std::size_t row, auto x, std::size_t v, auto w) {
+                                 sums[row][v] = Weights::accumulate(x, w, sums[row][v]);
+                               });
+      } else {
+        cross<kVectors, kRows>(load_weights, load_activation,
+                               [&](std::size_t v, auto w, std::size_t row, auto x) {
+                                 sums[row][v] = Weights::accumulate(x, w, sums[row][v]);
+                               });
       }
-#pragma GCC unroll 12
-      for (std::size_t row = 0; row < kRows; ++row) {
-        const auto x = Weights::activation(words + row * kLanes, term);
+    }
+  }
+
+  // Calls visit(i, held(i), j, passing(j)) for every pair, and makes each value once.
+  template <std::size_t kHeld, std::size_t kPassing>
+  [[gnu::always_inline]] static void cross(auto held, auto passing, auto visit) {
+    decltype(held(0)) values[kHeld];
 #pragma GCC unroll 4
-        for (std::size_t v = 0; v < kVectors; ++v) {
-          sums[row][v] = Weights::accumulate(x, w[v], sums[row][v]);
-        }
-      }
+    for (std::size_t i = 0; i < kHeld; ++i) values[i] = held(i);
+#pragma GCC unroll 16
+    for (std::size_t j = 0; j < kPassing; ++j) {
+      const auto value = passing(j);
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < kHeld; ++i) visit(i, values[i], j, value);
     }
   }
 };

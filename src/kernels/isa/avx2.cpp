@@ -12,6 +12,8 @@ struct Avx2 {
   using Halves = std::uint16_t __attribute__((vector_size(16)));
   static constexpr std::size_t kMaxRows = 6;
   static constexpr std::size_t kAccumulators = 12;
+  // On Zen 3, prefetching any further ahead is slower than leaving it to the hardware.
+  static constexpr std::size_t kPrefetchBytes = 2048;
   static constexpr bool kMultipliesPairs = false;
 
   static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }

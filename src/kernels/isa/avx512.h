@@ -15,6 +15,7 @@ struct Avx512Base {  // NOLINT(bugprone-crtp-constructor-accessibility): it is n
   using Halves = std::uint16_t __attribute__((vector_size(32)));
   static constexpr std::size_t kMaxRows = 12;
   static constexpr std::size_t kAccumulators = 24;
+  static constexpr std::size_t kPrefetchBytes = 8192;
 
   static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
   static Floats broadcast(const float* x) { return _mm512_set1_ps(*x); }

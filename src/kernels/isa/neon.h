@@ -17,6 +17,7 @@ struct NeonBase {
   // for its activation. A sixth row would spill.
   static constexpr std::size_t kMaxRows = 5;
   static constexpr std::size_t kAccumulators = 20;
+  static constexpr std::size_t kPrefetchBytes = 8192;
 
   static Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
   static Floats broadcast(const float* x) { return vdupq_n_f32(*x); }

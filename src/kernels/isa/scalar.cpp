@@ -11,6 +11,7 @@ struct Scalar {
   using Halves = std::uint16_t __attribute__((vector_size(8)));
   static constexpr std::size_t kMaxRows = 2;
   static constexpr std::size_t kAccumulators = 8;
+  static constexpr std::size_t kPrefetchBytes = 8192;
   static constexpr bool kMultipliesPairs = false;
 
   static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
