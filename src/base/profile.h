@@ -46,8 +46,11 @@ class Profile {
 
   // The thread pool says how many tasks each job has: no more threads than that can work on it.
   void count_job(std::size_t tasks) {
-    if (enabled_) most_tasks_ = std::max(most_tasks_, tasks);
+    if (!enabled_) return;
+    last_tasks_ = tasks;
+    most_tasks_ = std::max(most_tasks_, tasks);
   }
+  std::size_t last_tasks() const { return last_tasks_; }
   // Of any one job since the last call.
   std::size_t take_most_tasks() { return std::exchange(most_tasks_, 0); }
 
@@ -65,6 +68,7 @@ class Profile {
   Part current_ = Part::kOutside;
   Clock::time_point since_ = Clock::now();
   std::array<std::chrono::duration<double>, kParts> spent_{};
+  std::size_t last_tasks_ = 0;
   std::size_t most_tasks_ = 0;
 };
 

@@ -41,7 +41,8 @@ struct FinishBlock {
   const Line* sums = nullptr;  // [panels][rows]
   std::size_t rows = 0;
   std::size_t panels = 0;
-  const float* bias = nullptr;  // [panels * kLanes], or null
+  const float* bias = nullptr;      // [panels * kLanes], or null
+  const float* row_bias = nullptr;  // [rows], or null. Only kStore adds it.
   Epilogue epilogue = Epilogue::kStore;
   float* out = nullptr;  // Rows have room for whole panels.
   std::size_t out_stride = 0;

@@ -28,7 +28,6 @@ void mask(std::span<const float> slice, Token first, Rank cut, float* out) {
 void Distribution::assign(const SlicedRow& scores, const Sampling& sampling) {
   scores_ = &scores;
   scale_ = 1 / sampling.temperature;
-  slice_masses_.resize(scores.slices());
   weighed_cut_.reset();
 
   // transformers' order: top-p is a share of what top-k leaves, and min-p comes last.
@@ -72,21 +71,21 @@ Rank Distribution::pick(Rank cut, KeyedRandom& random) {
 double Distribution::weigh_ahead_of(Rank cut) {
   if (weighed_cut_ == cut) return mass_;
   weighed_cut_ = cut;
-  mass_ = 0;
-  for (std::size_t i = 0; i < scores_->slices(); ++i) {
-    slice_masses_[i] = scores_->may_reach(i, cut) ? weigh_slice(i, cut, nullptr) : 0;
-    mass_ += slice_masses_[i];
-  }
+  scores_->map(
+      [&](std::size_t i) { return scores_->may_reach(i, cut) ? weigh_slice(i, cut, nullptr) : 0; },
+      slice_masses_);
+  mass_ = total_of(slice_masses_);
   return mass_;
 }
 
 // What the slice weighs ahead of `cut`. `weights`, if not null, receives each token's part.
-float Distribution::weigh_slice(std::size_t index, Rank cut, float* weights) {
+float Distribution::weigh_slice(std::size_t index, Rank cut, float* weights) const {
   const std::span<const float> slice = scores_->slice(index);
   const float* scores = slice.data();
+  alignas(64) std::array<float, kSliceWidth> masked;
   if (cut != Rank::last()) {
-    mask(slice, SlicedRow::first_token(index), cut, masked_.data());
-    scores = masked_.data();
+    mask(slice, SlicedRow::first_token(index), cut, masked.data());
+    scores = masked.data();
   }
   return kernels_->exp_sum(scores, slice.size(), scores_->peak(), scale_, weights);
 }

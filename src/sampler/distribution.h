@@ -34,7 +34,7 @@ class Distribution {
  private:
   bool within_top_p(Rank rank);
   double weigh_ahead_of(Rank cut);
-  float weigh_slice(std::size_t index, Rank cut, float* weights);
+  float weigh_slice(std::size_t index, Rank cut, float* weights) const;
   Rank pick(Rank cut, KeyedRandom& random);
 
   const kernels::Kernels* kernels_;
@@ -51,7 +51,6 @@ class Distribution {
   std::vector<float> slice_masses_;
   double mass_ = 0;
 
-  alignas(64) std::array<float, kSliceWidth> masked_{};
   alignas(64) std::array<float, kSliceWidth> weights_{};
 };
 

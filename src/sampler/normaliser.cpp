@@ -2,23 +2,39 @@
 
 #include <array>
 #include <cmath>
+#include <limits>
 
 namespace kvfork {
+namespace {
 
-std::optional<Normaliser> normalise(const kernels::Kernels& kernels, const SlicedRow& logits) {
-  // Minus infinity would pass unnoticed through both the peak and the sum, but not through a
-  // square.
-  const std::span<const float> row = logits.scores();
-  if (!std::isfinite(kernels.dot(row.data(), row.data(), row.size()))) return std::nullopt;
-  return Normaliser{.peak = logits.peak(), .log_mass = log_sum(kernels, logits)};
+float mass_of(const kernels::Kernels& kernels, const SlicedRow& logits, std::size_t slice) {
+  const std::span<const float> values = logits.slice(slice);
+  return kernels.exp_sum(values.data(), values.size(), logits.peak(), 1, nullptr);
+}
+
+// Minus infinity would pass unnoticed through both the peak and the sum, but not through a square.
+bool has_finite_squares(const kernels::Kernels& kernels, std::span<const float> values) {
+  return std::isfinite(kernels.dot(values.data(), values.data(), values.size()));
+}
+
+}  // namespace
+
+std::optional<Normaliser> normalise(const kernels::Kernels& kernels, const SlicedRow& logits,
+                                    std::vector<float>& slice_masses) {
+  const auto checked_mass_of = [&](std::size_t slice) {
+    return has_finite_squares(kernels, logits.slice(slice))
+               ? mass_of(kernels, logits, slice)
+               : std::numeric_limits<float>::quiet_NaN();
+  };
+  logits.map(checked_mass_of, slice_masses);
+  const double mass = total_of(slice_masses);
+  if (std::isnan(mass)) return std::nullopt;
+  return Normaliser{.peak = logits.peak(), .log_mass = static_cast<float>(std::log(mass))};
 }
 
 float log_sum(const kernels::Kernels& kernels, const SlicedRow& logits) {
   double mass = 0;
-  for (std::size_t i = 0; i < logits.slices(); ++i) {
-    const std::span<const float> slice = logits.slice(i);
-    mass += kernels.exp_sum(slice.data(), slice.size(), logits.peak(), 1, nullptr);
-  }
+  for (std::size_t i = 0; i < logits.slices(); ++i) mass += mass_of(kernels, logits, i);
   return static_cast<float>(std::log(mass));
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "kernels/kernels.h"
 #include "sampler/reduction.h"
@@ -10,8 +11,10 @@
 namespace kvfork {
 
 // Depends on the logits and the code path alone. Gives nothing if a logit is not finite, or if
-// they are so large that the sum of their squares is not.
-std::optional<Normaliser> normalise(const kernels::Kernels& kernels, const SlicedRow& logits);
+// those of a slice are so large that the sum of their squares is not. `slice_masses` is scratch
+// memory.
+std::optional<Normaliser> normalise(const kernels::Kernels& kernels, const SlicedRow& logits,
+                                    std::vector<float>& slice_masses);
 
 // log(sum(exp(logit - peak))), for logits that are known to be finite.
 float log_sum(const kernels::Kernels& kernels, const SlicedRow& logits);

@@ -18,10 +18,10 @@ class Reducer::Scratch {
  public:
   explicit Scratch(const kernels::Kernels& kernels) : kernels_(&kernels), distribution_(kernels) {}
 
-  Reduced reduce(std::span<const float> logits, const Reduction& reduction) {
+  Reduced reduce(std::span<const float> logits, const Reduction& reduction, ThreadPool* helpers) {
     Reduced result;
-    raw_.assign(*kernels_, logits);
-    const std::optional<Normaliser> normaliser = normalise(*kernels_, raw_);
+    raw_.assign(*kernels_, logits, helpers);
+    const std::optional<Normaliser> normaliser = normalise(*kernels_, raw_, slice_masses_);
     if (!normaliser) {
       result.status = Reduced::Status::kNotFinite;
       return result;
@@ -36,7 +36,7 @@ class Reducer::Scratch {
     if (reduction.entropy) result.entropy = entropy(*kernels_, raw_, *normaliser);
 
     if (reduction.draw) {
-      if (const std::optional<Token> token = next_token(*reduction.draw)) {
+      if (const std::optional<Token> token = next_token(*reduction.draw, helpers)) {
         result.drawn = {.token = *token, .logprob = normaliser->logprob(logits[*token])};
       } else {
         result.status = Reduced::Status::kNothingToDraw;
@@ -46,10 +46,10 @@ class Reducer::Scratch {
   }
 
  private:
-  std::optional<Token> next_token(const Draw& draw) {
+  std::optional<Token> next_token(const Draw& draw, ThreadPool* helpers) {
     const SlicedRow* scores = &raw_;
     if (Penalties::apply_to(draw)) {
-      derived_.assign(*kernels_, penalties_.apply(raw_.scores(), draw));
+      derived_.assign(*kernels_, penalties_.apply(raw_.scores(), draw), helpers);
       scores = &derived_;
     }
     if (scores->peak() == kBanned) return std::nullopt;
@@ -96,6 +96,7 @@ class Reducer::Scratch {
   SlicedRow raw_;
   SlicedRow derived_;  // A subset of the logits, or the scores after penalties.
   std::vector<float> gathered_;
+  std::vector<float> slice_masses_;
   TopTokens top_tokens_;
   Penalties penalties_;
   Distribution distribution_;
@@ -106,8 +107,9 @@ Reducer::Reducer(Reducer&&) noexcept = default;
 Reducer& Reducer::operator=(Reducer&&) noexcept = default;
 Reducer::~Reducer() = default;
 
-Reduced Reducer::reduce(std::span<const float> logits, const Reduction& reduction) {
-  return scratch_->reduce(logits, reduction);
+Reduced Reducer::reduce(std::span<const float> logits, const Reduction& reduction,
+                        ThreadPool* helpers) {
+  return scratch_->reduce(logits, reduction, helpers);
 }
 
 }  // namespace kvfork

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "base/thread_pool.h"
 #include "kernels/kernels.h"
 #include "sampler/reduction.h"
 
@@ -16,8 +17,10 @@ class Reducer {
   Reducer& operator=(Reducer&&) noexcept;
   ~Reducer();
 
-  // `logits` is one row, as wide as the vocabulary.
-  Reduced reduce(std::span<const float> logits, const Reduction& reduction);
+  // `logits` is one row, as wide as the vocabulary. `helpers`, if given, share the passes over it,
+  // which changes no bit.
+  Reduced reduce(std::span<const float> logits, const Reduction& reduction,
+                 ThreadPool* helpers = nullptr);
 
  private:
   class Scratch;

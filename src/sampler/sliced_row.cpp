@@ -1,7 +1,5 @@
 #include "sampler/sliced_row.h"
 
-#include "base/arithmetic.h"
-
 namespace kvfork {
 namespace {
 
@@ -11,12 +9,11 @@ std::size_t index_of(std::span<const float> values, float value) {
 
 }  // namespace
 
-void SlicedRow::assign(const kernels::Kernels& kernels, std::span<const float> scores) {
+void SlicedRow::assign(const kernels::Kernels& kernels, std::span<const float> scores,
+                       ThreadPool* helpers) {
   scores_ = scores;
-  slice_peaks_.resize(ceil_div(scores.size(), kSliceWidth));
-  for (std::size_t i = 0; i < slices(); ++i) {
-    slice_peaks_[i] = kernels.max(slice(i).data(), slice(i).size());
-  }
+  helpers_ = helpers;
+  map([&](std::size_t i) { return kernels.max(slice(i).data(), slice(i).size()); }, slice_peaks_);
   peak_ = kernels.max(slice_peaks_.data(), slices());
 }
 

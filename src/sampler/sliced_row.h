@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "base/arithmetic.h"
+#include "base/thread_pool.h"
 #include "kernels/kernels.h"
 #include "kvfork/types.h"
 #include "sampler/scores.h"
@@ -32,8 +34,24 @@ struct Rank {
 // slices that hold nothing for it.
 class SlicedRow {
  public:
-  // `scores` must not be empty. Allocates only for a row wider than any before.
-  void assign(const kernels::Kernels& kernels, std::span<const float> scores);
+  // `scores` must not be empty. Allocates only for a row wider than any before. `helpers`, if
+  // given, share the work of this call and of map().
+  void assign(const kernels::Kernels& kernels, std::span<const float> scores,
+              ThreadPool* helpers = nullptr);
+
+  // Sets out[i] = of_slice(i) for every slice, perhaps on several threads at once.
+  template <typename OfSlice>
+  void map(const OfSlice& of_slice, std::vector<float>& out) const {
+    out.resize(slices());
+    const std::size_t tasks = helpers_ != nullptr ? std::min(helpers_->size(), slices()) : 1;
+    const auto task = [&](std::size_t index, std::size_t /*thread*/) {
+      const std::size_t end = slices() * (index + 1) / tasks;
+      for (std::size_t i = slices() * index / tasks; i < end; ++i) out[i] = of_slice(i);
+    };
+    if (helpers_ == nullptr) return task(0, 0);
+    // A thread then reads about the logits that it has just made.
+    helpers_->run(tasks, task, ThreadPool::Order::kStretches);
+  }
 
   std::span<const float> scores() const { return scores_; }
   Rank rank(Token token) const { return {scores_[static_cast<std::size_t>(token)], token}; }
@@ -41,7 +59,7 @@ class SlicedRow {
   // The first token that has the peak. The row must hold no NaN.
   Token best() const;
 
-  std::size_t slices() const { return slice_peaks_.size(); }
+  std::size_t slices() const { return ceil_div(scores_.size(), kSliceWidth); }
   std::span<const float> slice_peaks() const { return slice_peaks_; }
   static Token first_token(std::size_t slice) { return static_cast<Token>(slice * kSliceWidth); }
   std::span<const float> slice(std::size_t index) const {
@@ -55,6 +73,7 @@ class SlicedRow {
 
  private:
   std::span<const float> scores_;
+  ThreadPool* helpers_ = nullptr;
   std::vector<float> slice_peaks_;
   float peak_ = kBanned;
 };

@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <variant>
 
+#include "base/processor.h"
+
 namespace kvfork::cpu {
 namespace {
 
 // Enough rows that the product is bound by arithmetic; few enough that their logits stay small.
 constexpr std::size_t kGroupRows = 72;
+// With this many threads for each row, or only one row, the threads share the slices of one row at
+// a time. That costs a few barriers a row, so otherwise each thread takes whole rows.
+constexpr std::size_t kThreadsToShareARow = 8;
 
 const float* locate(const HeadRow& row, const Pages& pages, const Rows* batch_hidden) {
   if (const auto* cached = std::get_if<HeadRow::Cached>(&row.hidden)) {
@@ -42,16 +47,25 @@ std::vector<Reduced> Head::run(const PackedMatrix& matrix, std::span<const HeadR
     }
     product_->run(hidden_, nullptr, matrix, logits_);
 
-    const Profile::Zone reducing(context_.profile, Profile::Part::kSampling);
-    context_.pool.run(logits_.rows(), [&](std::size_t row, std::size_t thread) {
-      const std::span<float> logits(logits_[row], logits_.width());
-      if (const float shared = matrix.shared_logit(hidden_[row]); shared != 0) {
-        for (float& logit : logits) logit += shared;
-      }
-      results[first + row] = reducers_[thread].reduce(logits, rows[first + row].reduction);
-    });
+    reduce(rows.subspan(first, logits_.rows()), std::span(results).subspan(first));
   }
   return results;
+}
+
+void Head::reduce(std::span<const HeadRow> rows, std::span<Reduced> results) {
+  const Profile::Zone zone(context_.profile, Profile::Part::kSampling);
+  const auto reduce_row = [&](std::size_t row, std::size_t thread, ThreadPool* helpers) {
+    results[row] =
+        reducers_[thread].reduce({logits_[row], logits_.width()}, rows[row].reduction, helpers);
+  };
+  if (rows.size() > ceil_div(context_.pool.size(), kThreadsToShareARow)) {
+    context_.pool.run(rows.size(), [&](std::size_t row, std::size_t thread) {
+      reduce_row(row, thread, nullptr);
+    });
+    return;
+  }
+  const FloatMode mode;  // As in a task.
+  for (std::size_t row = 0; row < rows.size(); ++row) reduce_row(row, 0, &context_.pool);
 }
 
 }  // namespace kvfork::cpu

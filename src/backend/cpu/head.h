@@ -21,6 +21,9 @@ class Head {
                            const Pages& pages, const Rows* batch_hidden);
 
  private:
+  // `rows` are those whose logits have just been made.
+  void reduce(std::span<const HeadRow> rows, std::span<Reduced> results);
+
   Context context_;
   Product* product_;
   Rows hidden_;

@@ -73,9 +73,7 @@ class Int8Matrix final : public PackedMatrix {
     context_.kernels.int8.multiply(block);
   }
 
-  float shared_logit(const float* hidden) const override {
-    return context_.kernels.dot(hidden, mean_.data(), mean_.size());
-  }
+  std::span<const float> common_column() const override { return mean_; }
 
   void copy_column(std::size_t column, float* out) const override {
     for (std::size_t first = 0; first < inputs(); first += kGroupDepth) {

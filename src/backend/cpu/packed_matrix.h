@@ -44,8 +44,9 @@ class PackedMatrix : public Matrix {
   virtual const std::byte* at(std::size_t panel, std::size_t input) const = 0;
   // Pads the block's depth, fills in its panel_bytes, and multiplies.
   virtual void multiply(kernels::ProductBlock block) const = 0;
-  // What a head's product lacks, the same for each of a row's logits.
-  virtual float shared_logit(const float* /*hidden*/) const { return 0; }
+  // What was taken out of every column of a head, [inputs]; or nothing. Its product with a row
+  // belongs to each of that row's outputs.
+  virtual std::span<const float> common_column() const { return {}; }
 
   // One output's weights, [inputs]: the embedding of a token or a position.
   virtual void copy_column(std::size_t column, float* out) const = 0;

@@ -1,6 +1,7 @@
 #include "backend/cpu/product.h"
 
 #include <algorithm>
+#include <span>
 
 namespace kvfork::cpu {
 namespace {
@@ -61,6 +62,8 @@ void Product::pack(const Rows& in, const NormWeights* norm, const PackedMatrix& 
   slab_depth_ = round_up(ceil_div(depth, slabs), kernels::kGroupDepth);
   tile_stride_ = matrix.operand_lines(std::min(slab_depth_, depth)) * tiling_.tile_rows;
   operand_.reserve(slabs * tiling_.tiles * tile_stride_);
+  const std::span<const float> common = matrix.common_column();
+  row_bias_.resize(common.empty() ? 0 : in.rows());
 
   context_.for_rows(in.rows(), depth, [&](std::size_t first, std::size_t end, std::size_t thread) {
     for (std::size_t row = first; row < end; ++row) {
@@ -70,6 +73,7 @@ void Product::pack(const Rows& in, const NormWeights* norm, const PackedMatrix& 
         norm->apply(context_.kernels, x, normalised);
         x = normalised;
       }
+      if (!common.empty()) row_bias_[row] = context_.kernels.dot(x, common.data(), depth);
       const std::size_t tile = row / tiling_.tile_rows;
       for (std::size_t k = 0; k < depth; k += slab_depth_) {
         matrix.pack_row(x + k, std::min(slab_depth_, depth - k),
@@ -126,6 +130,7 @@ void Product::multiply(const Block& block, const PackedMatrix& matrix, Workspace
                            .rows = rows,
                            .panels = block.panels,
                            .bias = matrix.bias(block.panel),
+                           .row_bias = row_bias_.empty() ? nullptr : &row_bias_[row],
                            .epilogue = epilogue_of(matrix.output()),
                            .out = out[row] + block.panel / matrix.panels_per_output() * kLanes,
                            .out_stride = out.stride()});

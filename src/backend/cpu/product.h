@@ -57,6 +57,7 @@ class Product {
   std::size_t slab_depth_ = 0;
   std::size_t tile_stride_ = 0;
   Scratch<kernels::Line> operand_;  // [slabs of the depth][tiles]
+  std::vector<float> row_bias_;     // Each row times the matrix's common column, if it has one.
   std::vector<Block> blocks_;
   std::vector<Workspace> workspaces_;
 };

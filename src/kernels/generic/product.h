@@ -130,6 +130,8 @@ class ProductKernels {
     const std::size_t columns = block.panels / kInputs * kLanes;
     for (std::size_t row = 0; row < block.rows; ++row) {
       float* out = block.out + row * block.out_stride;
+      // Adding minus zero changes no bit.
+      const Floats row_bias = V::splat(block.row_bias != nullptr ? block.row_bias[row] : -0.0F);
       for (std::size_t column = 0; column < columns; column += V::kWidth) {
         const auto input = [&](std::size_t which) {
           const std::size_t panel = column / kLanes * kInputs + which;
@@ -139,6 +141,7 @@ class ProductKernels {
         };
         __builtin_prefetch(out + 2 * block.out_stride + column, 1);
         Floats x = input(0);
+        if constexpr (kEpilogue == Epilogue::kStore) x += row_bias;
         if constexpr (kEpilogue == Epilogue::kAdd) x += V::load(out + column);
         if constexpr (kEpilogue == Epilogue::kGeluTanh) x = gelu_tanh(x);
         if constexpr (kEpilogue == Epilogue::kGeluErf) x = gelu_erf(x);

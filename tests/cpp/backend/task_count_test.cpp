@@ -87,6 +87,7 @@ void expect_enough_tasks(const Sizes& model, Precision precision) {
   EXPECT_EQ(profile.take_most_tasks(), 1U) << "a row's norm is too little work to share";
   backend->head(*embeddings, batch.head_rows);
   EXPECT_GE(profile.take_most_tasks(), kThreads) << "the head";
+  EXPECT_EQ(profile.last_tasks(), kThreads) << "the sum over its logits";
 }
 
 TEST(TaskCounts, OneRowOfLlama1BFeedsThirtyTwoThreads) {

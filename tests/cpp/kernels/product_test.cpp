@@ -225,6 +225,19 @@ TEST_P(Finish, StoresExactly) {
   expect_epilogue(Epilogue::kStore, [](float x, float, float) { return Expected{x, 0}; });
 }
 
+TEST_P(Finish, EachRowGetsItsOwnBias) {
+  const std::vector<Line> sums(2 * kRows);
+  const std::vector<float> row_bias = uniform(kRows);
+  std::vector<float> out(kRows * 2 * kLanes);
+  path().finish({.sums = sums.data(),
+                 .rows = kRows,
+                 .panels = 2,
+                 .row_bias = row_bias.data(),
+                 .out = out.data(),
+                 .out_stride = 2 * kLanes});
+  for (std::size_t i = 0; i < out.size(); ++i) EXPECT_EQ(out[i], row_bias[i / (2 * kLanes)]);
+}
+
 TEST_P(Finish, AddsExactly) {
   expect_epilogue(Epilogue::kAdd, [](float x, float, float old) { return Expected{x + old, 0}; });
 }

@@ -163,6 +163,34 @@ TEST_P(Reduce, LogprobsAreRawWhateverTheSampling) {
   EXPECT_EQ(sampled.greedy, plain.greedy);
 }
 
+TEST_P(Reduce, ThreadsThatShareARowChangeNoBit) {
+  Profile profile;
+  profile.enable();
+  ThreadPool helpers(5, profile);
+  Sampling sampling;
+  sampling.temperature = 1.5;
+  sampling.top_p = 0.3;
+  Reduction reduction;
+  reduction.top = 3;
+  reduction.draw.emplace().sampling = &sampling;
+  for (const std::size_t width : kWidths) {
+    std::vector<float> logits = uniform(width, -9, 9);
+    for (std::uint64_t key = 0; key < 8; ++key) {
+      reduction.draw->key = key;
+      sampling.logit_bias.clear();
+      if (key % 2 == 1) sampling.logit_bias = {{0, 2}};
+      const Reduced alone = reducer.reduce(logits, reduction);
+      const Reduced shared = reducer.reduce(logits, reduction, &helpers);
+      EXPECT_EQ(shared.drawn, alone.drawn);
+      EXPECT_EQ(shared.top, alone.top);
+      EXPECT_EQ(shared.greedy, alone.greedy);
+    }
+    logits.back() = -kInfinity;
+    EXPECT_EQ(reducer.reduce(logits, reduction, &helpers).status, Status::kNotFinite);
+  }
+  EXPECT_EQ(profile.take_most_tasks(), helpers.size());
+}
+
 TEST_P(Reduce, ANonFiniteLogitFailsItsRowAlone) {
   Sampling sampling;
   sampling.temperature = 1;
