@@ -41,7 +41,7 @@ struct Costs {
 struct StepLimits {
   double work = 0;
   // A step takes this many rows or reads whatever the work, as fewer would use the machine badly.
-  std::size_t min_rows = 48;
+  std::size_t min_rows = 36;
   std::size_t max_rows = 528;
   std::size_t max_imports = 1024;
 };
