@@ -110,8 +110,8 @@ std::vector<Device> devices() {
   for (std::size_t index = 0; index < gpus.size(); ++index) {
     if (!gpus[index].problem.empty()) continue;
     try {
-      open_gpu(index, Precision::kFloat32);
-      open_gpu(index, Precision::kBFloat16);
+      check_gpu(index, Precision::kFloat32);
+      check_gpu(index, Precision::kBFloat16);
     } catch (const Error& error) {
       gpus[index].problem = error.what();
     }

@@ -34,6 +34,21 @@ std::string fault_of(cuda::Card card, Precision precision) {
   return fault;
 }
 
+cuda::Card checked_card(std::size_t index, Precision precision) {
+  const std::vector<cuda::Card> cards = cuda::find_cards();
+  if (index >= cards.size()) {
+    throw InputError(
+        concat("There is no card ", index, ": the indices run from 0 to ", cards.size() - 1, "."));
+  }
+  const cuda::Card& card = cards[index];
+  if (!card.problem.empty()) throw InputError(card.problem);
+  if (const std::string fault = fault_of(card, precision); !fault.empty()) {
+    throw InputError(concat("The ", card.model, " failed kvfork's self-check: it gave ", fault,
+                            ". Please report this, with the output of kvfork info."));
+  }
+  return card;
+}
+
 }  // namespace
 
 std::vector<Device> list_gpus() {
@@ -46,19 +61,10 @@ std::vector<Device> list_gpus() {
   return gpus;
 }
 
+void check_gpu(std::size_t index, Precision precision) { checked_card(index, precision); }
+
 std::unique_ptr<Backend> open_gpu(std::size_t index, Precision precision) {
-  const std::vector<cuda::Card> cards = cuda::find_cards();
-  if (index >= cards.size()) {
-    throw InputError(
-        concat("There is no card ", index, ": the indices run from 0 to ", cards.size() - 1, "."));
-  }
-  const cuda::Card& card = cards[index];
-  if (!card.problem.empty()) throw InputError(card.problem);
-  if (const std::string fault = fault_of(card, precision); !fault.empty()) {
-    throw InputError(concat("The ", card.model, " failed kvfork's self-check: it gave ", fault,
-                            ". Please report this, with the output of kvfork info."));
-  }
-  return make_cuda_backend(card, precision);
+  return make_cuda_backend(checked_card(index, precision), precision);
 }
 
 }  // namespace kvfork
@@ -75,6 +81,8 @@ constexpr const char* kNotBuilt =
 }  // namespace
 
 std::vector<Device> list_gpus() { throw InputError(kNotBuilt); }
+
+void check_gpu(std::size_t /*index*/, Precision /*precision*/) { throw InputError(kNotBuilt); }
 
 std::unique_ptr<Backend> open_gpu(std::size_t /*index*/, Precision /*precision*/) {
   throw InputError(kNotBuilt);

@@ -15,6 +15,9 @@ std::vector<Device> list_gpus();
 
 // Throws an Error that says why, if that GPU is not there, is too old or fails its self-check.
 // `precision` is not int8.
+void check_gpu(std::size_t index, Precision precision);
+
+// Throws as check_gpu() does.
 std::unique_ptr<Backend> open_gpu(std::size_t index, Precision precision);
 
 }  // namespace kvfork

@@ -11,9 +11,7 @@ namespace {
 constexpr int kOldestCapability = 80;
 
 int count_cards() {
-  if (is_forked()) {
-    throw InputError("CUDA does not work in a forked process. Start the process by spawning it.");
-  }
+  if (is_forked()) throw InputError(kForkedRefusal);
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "tell its driver's version");
   if (driver == 0) throw InputError("No NVIDIA driver was found. Install one.");

@@ -56,11 +56,7 @@ bool is_forked() {
 }
 
 OnCard::OnCard(int index) {
-  if (is_forked()) {
-    throw Error(
-        "CUDA does not work in a forked process. Start the process by spawning it, and load the "
-        "model there.");
-  }
+  if (is_forked()) throw Error(kForkedRefusal);
   set_context_ = context_calls().set_current;
   if (context_calls().get_current(&previous_) != 0) check(cudaErrorInitializationError, "start");
   check(cudaSetDevice(index), "start");

@@ -15,6 +15,9 @@ void check(cudaError_t status, const char* action);
 
 // True in the child of a process that had used CUDA, where no call of it can work.
 bool is_forked();
+inline constexpr const char* kForkedRefusal =
+    "CUDA does not work in a forked process. Start the process by spawning it, and load the model "
+    "there.";
 
 // Makes a card the calling thread's current one, and then puts back the one that was: other
 // libraries on that thread go by it.
