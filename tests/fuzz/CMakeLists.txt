@@ -12,9 +12,6 @@ set(CMAKE_OPTIMIZE_DEPENDENCIES ON)  # The parsers need the kernels' headers, bu
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 get_filename_component(root ../.. ABSOLUTE)
 add_subdirectory("${root}" kvfork EXCLUDE_FROM_ALL)
-# Most of the time goes into instrumenting the standard library, which each file would repeat.
-set_target_properties(kvfork_formats kvfork_model kvfork_store
-                      PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_library(harness OBJECT harness.cpp)
 kvfork_compile_options(harness)
