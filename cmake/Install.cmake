@@ -16,3 +16,4 @@ install(DIRECTORY include/kvfork TYPE INCLUDE)
 install(EXPORT kvforkTargets NAMESPACE kvfork:: DESTINATION "${package_folder}")
 install(FILES "${PROJECT_BINARY_DIR}/kvforkConfig.cmake"
               "${PROJECT_BINARY_DIR}/kvforkConfigVersion.cmake" DESTINATION "${package_folder}")
+install(FILES LICENSE NOTICE TYPE DOC)

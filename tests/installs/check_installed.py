@@ -27,6 +27,8 @@ assert package.parent.samefile(sysconfig.get_path("platlib")), f"{package} is no
 assert kvfork.__version__ == importlib.metadata.version("kvfork"), "CMake has another version"
 for name in "py.typed", "_native.pyi":
     assert (package / name).is_file(), f"{name} is missing"
+notices = {path.name for path in importlib.metadata.files("kvfork") if "licenses" in path.parts}
+assert notices == {"LICENSE", "NOTICE"}, f"the licences that came with it are {notices}"
 
 code = subprocess.check_output(["objdump", "--disassemble", extension], text=True)
 for name, instruction in CODE_PATHS.get(platform.machine(), {}).items():
