@@ -49,10 +49,11 @@ test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under
 	$(BIN)/ctest --test-dir build/arm64 -R share_no_symbols --output-on-failure --no-tests=error
 	scripts/test-emulated.sh $(BUILD)/tests/cpp/kvfork_tests build/arm64/tests/cpp/kvfork_tests
 
-test-installs: build ## Install a wheel, an sdist, a git URL and the CMake package, each afresh
+test-installs: build .venv/.has-test ## Install a wheel, an sdist, a git URL and the CMake package, each afresh
 	PYTHON=$(PYTHON) scripts/check-installs.sh
 	scripts/require.sh clang
 	scripts/check-cmake-package.sh
+	$(BIN)/pytest tests/installs
 	scripts/check-layers.sh
 
 fuzz: .venv/.has-build ## Fuzz the parsers of weights, configs and prefix files; SECONDS=600 each

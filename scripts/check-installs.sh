@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Usage: [PYTHON=python3.13] check-installs.sh [sdist] [git] [wheel] [server] [constrained] [eval] [ray]
+# Usage: [PYTHON=python3.13] check-installs.sh [sdist] [git] [wheel] [manual]
+#                                                  [server] [constrained] [eval] [ray]
 # Does what a new user does: installs the last commit into fresh environments outside the checkout,
 # and puts each to work. With no argument, it tries every way and every extra.
 set -euo pipefail
@@ -17,13 +18,23 @@ fail() {
   exit 1
 }
 
-pip() { tools/bin/pip --python env/bin/python --quiet "$@"; }
+pip() { "$scratch/tools/bin/pip" --python "$scratch/env/bin/python" --quiet "$@"; }
+
+fresh_environment() {
+  rm -rf env
+  "$python" -m venv --without-pip env
+}
 
 # fresh_install REQUIREMENT
 fresh_install() {
-  rm -rf env
-  "$python" -m venv --without-pip env
+  fresh_environment
   pip install --no-compile "$1"
+}
+
+# manual_lines GREP_ARGUMENTS...: the manual's pip commands that match, each once.
+manual_lines() {
+  grep -hE '^([A-Z_]+=[^ ]+ )?pip ' "$checkout"/{README.md,docs/*.md} | sed 's/ *#.*//' | sort -u |
+    grep "$@" || fail "the manual has no pip command that matches $*"
 }
 
 # same_files WHAT EXPECTED FOUND
@@ -79,8 +90,33 @@ check_sdist() {
 }
 
 check_git() {
+  local line
+  line=$(manual_lines -F git+URL)
+  fresh_environment
   # The same sources as the sdist's, so only the kernels are optimised, which is far quicker.
-  SKBUILD_CMAKE_BUILD_TYPE=None fresh_install "git+file://$checkout"
+  SKBUILD_CMAKE_BUILD_TYPE=None eval "${line/URL/file://$checkout}"
+  answers
+}
+
+# The manual's other pip commands, as written, in a clone.
+check_manual() {
+  local plain cuda
+  plain=$(manual_lines -vE 'git\+URL|CUDA')
+  cuda=$(manual_lines CUDA)
+  fresh_environment
+  rm -rf clone
+  git clone --quiet "$checkout" clone
+  (
+    cd clone
+    export SKBUILD_CMAKE_BUILD_TYPE=None PIP_COMPILE=0
+    eval "$cuda"
+    ../env/bin/kvfork info | grep cuda | grep -vF 'no CUDA backend' || fail "that build lacks CUDA"
+    # One build folder and one set of build tools, so that these compile only once between them.
+    pip install --group build
+    export SKBUILD_BUILD_DIR=build/manual PIP_NO_BUILD_ISOLATION=0 PATH=$scratch/env/bin:$PATH
+    eval "$plain"
+  )
+  pip check
   answers
 }
 
@@ -164,7 +200,7 @@ check_ray() {
 tools/bin/pip install --quiet --no-compile build mypy 'pip>=25.1' twine
 echo "The harbour ferry is painted green. It leaves at noon." >notice.txt
 
-[[ $# -gt 0 ]] || set -- sdist git wheel server constrained eval ray
+[[ $# -gt 0 ]] || set -- sdist git wheel manual server constrained eval ray
 for part in "$@"; do
   declare -F "check_$part" >/dev/null || fail "there is no check named $part"
   echo "== $part, on $("$python" --version)"

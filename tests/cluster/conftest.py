@@ -2,7 +2,6 @@
 
 import os
 import runpy
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import ray
+import tiny_models
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
@@ -19,15 +19,12 @@ from kvfork.integrations.ray import connect
 
 STORE_BYTES = 100_000_000
 WATCH = Path(__file__).parent / "watch"
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 # These tests take device="auto" to be the processor, in a CUDA build too.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
-    import tiny_models
-
     return tiny_models.write_llama(tmp_path_factory.mktemp("models") / "tiny-llama")
 
 

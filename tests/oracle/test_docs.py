@@ -1,7 +1,7 @@
 """Runs the manual's Python examples: each page's blocks in order, as one program.
 
 A block that follows `<!-- not run: the reason -->` is left out. A page starts in an empty folder,
-but for a copy of examples/ and one passage in the place of a data set.
+but for a copy of examples/ and a few rows in the place of each data set.
 """
 
 import os
@@ -10,12 +10,12 @@ import shutil
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
+from data_sets import write_data_sets
 from huggingface_hub.constants import HF_HOME
+from manual import ROOT
 
-ROOT = Path(__file__).parents[2]
 _BLOCK = re.compile(
     r"(?P<not_run><!-- not run: \S[^\n]*-->\s*)?^ *```python\n(?P<code>.*?)^ *```$",
     re.MULTILINE | re.DOTALL,
@@ -51,7 +51,7 @@ def test_the_examples_run(page, tmp_path):
     script, folder = tmp_path / "page.py", tmp_path / "folder"
     script.write_text(PROGRAMS[page], encoding="utf-8")
     shutil.copytree(ROOT / "examples", folder / "examples")
-    (folder / "lambada_test.jsonl").write_text('{"text": "Once upon a time"}\n')
     # Out of the user's own store, but with the models that are already downloaded.
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HF_HOME": HF_HOME}
+    environment |= write_data_sets(folder)
     assert subprocess.run([sys.executable, script], cwd=folder, env=environment).returncode == 0

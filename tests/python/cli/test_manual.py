@@ -1,4 +1,4 @@
-"""Runs every example in docs/commands.md, with a tiny model in the place of each real one."""
+"""Runs every command in docs/commands.md and the README, with a tiny model for each real one."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import tiny_models
-from manual import ROOT, blocks
+from manual import README, ROOT, blocks, commands
 
 import kvfork
 
@@ -36,6 +36,13 @@ def test_the_commands_run(block, run, long_llama):
             arguments += ["--model", long_llama, "--threads", 1]
         outcome = run(*arguments, stdin=piped)
         assert outcome.out or re.search("has the results|removed", outcome.err), line
+
+
+def test_the_readmes_questions_are_answered(run, long_llama):
+    shutil.copytree(ROOT / "examples", "examples")
+    (arguments,) = commands(README, "kvfork")
+    outcome = run(*arguments, "--model", long_llama, "--threads", 1, "--json")
+    assert outcome.column("question") == arguments[2:]
 
 
 @pytest.mark.parametrize("block", ROWS, ids=range(len(ROWS)))

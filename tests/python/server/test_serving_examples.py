@@ -1,13 +1,16 @@
-"""Runs the clients in docs/serving.md, with a tiny model in the place of the real one."""
+"""Runs the examples in docs/serving.md, with a tiny model in the place of the real one."""
 
 import json
 import os
+import shlex
 import subprocess
+import sys
+from contextlib import closing
 
 import pytest
 import tiny_models
-from manual import ROOT, blocks
-from serving import MODEL, serving
+from manual import ROOT, blocks, replaced
+from serving import MODEL, Client, serving
 
 ADDRESS = "http://127.0.0.1:8000"
 
@@ -22,7 +25,7 @@ def url(tmp_path_factory):
 def test_the_openai_client_gets_a_reply(url):
     (code,) = blocks("serving.md", "python")
     names = {}
-    exec(code.replace(ADDRESS, url).replace("HuggingFaceTB/SmolLM2-360M-Instruct", MODEL), names)
+    exec(replaced(code, {ADDRESS: url, "HuggingFaceTB/SmolLM2-360M-Instruct": MODEL}), names)
     assert names["reply"].usage.completion_tokens > 0
 
 
@@ -36,3 +39,23 @@ def test_every_request_by_curl_is_answered(url):
     replies = json.loads(printed)
     assert len(replies) == script.count("\necho ") > 0
     assert [reply for reply in replies if "error" in reply] == []
+
+
+def test_each_key_of_the_variable_has_its_own_documents(llama_folder, tmp_path):
+    (line,) = [block for block in blocks("serving.md", "sh") if block.startswith("KVFORK_API_KEY")]
+    program = shlex.join([sys.executable, "-m", "kvfork", "serve", f"--model={llama_folder}"])
+    here = {"0.0.0.0": "127.0.0.1 --port 0", "/srv/kvfork": tmp_path, "kvfork serve": program}
+    keys = {"ann_key": "first-secret", "bob_key": "second-secret"}
+    command = ["bash", "-uc", f"exec env {replaced(line, here)}"]
+    with subprocess.Popen(command, env=os.environ | keys, stderr=subprocess.PIPE) as server:
+        try:
+            url = server.stderr.readline().split()[-1].decode()
+            first, second = (closing(Client(url, key)) for key in keys.values())
+            with first as owner, second as other:
+                document = owner.read("The mill is let.")
+                assert [each.http.get(document).status_code for each in (owner, other)] == [
+                    200,
+                    404,
+                ]
+        finally:
+            server.kill()
