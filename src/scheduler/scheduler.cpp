@@ -1,12 +1,16 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/arithmetic.h"
 
 namespace kvfork {
 namespace {
+
+// A step ends at a multiple of this many rows where it can, which fills the tiles of its products.
+constexpr double kRowGrain = 12;
 
 // The pages that a sequence needs, beyond its lease's, if it can go on in its last one.
 std::size_t pages_lacking(const Sequence& sequence) {
@@ -106,10 +110,10 @@ class Scheduler::Step {
     const std::size_t lacking = sequence.size() - position;
     if (is_urgent) return lacking;
     const double affordable = (limits_.work - plan_.work) / row_cost(position);
-    const double rows =
-        std::clamp<double>(static_cast<double>(rows_) + affordable + 1,
-                           static_cast<double>(std::max(limits_.min_rows, rows_ + 1)),
-                           static_cast<double>(limits_.max_rows));
+    const double wanted = std::floor(static_cast<double>(rows_) + affordable + 1);
+    const double rows = std::clamp(std::ceil(wanted / kRowGrain) * kRowGrain,
+                                   static_cast<double>(std::max(limits_.min_rows, rows_ + 1)),
+                                   static_cast<double>(limits_.max_rows));
     return std::min(lacking, static_cast<std::size_t>(rows) - rows_);
   }
 

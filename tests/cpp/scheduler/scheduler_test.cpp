@@ -110,12 +110,13 @@ TEST(Scheduler, GeneratingRowsGoBeforeALongText) {
 TEST(Scheduler, StepsShrinkAsAttentionGrowsButKeepTheirLeastRows) {
   Desk desk(1000, {.row = 100, .position = 1});
   desk.add(Tokens(5000, 1));
-  const StepLimits limits = {.work = 30'000, .min_rows = 10};
+  const StepLimits limits = {.work = 30'000, .min_rows = 24};
   std::vector<std::size_t> sizes;
   while (desk.finished.empty()) sizes.push_back(tokens_in(desk.step(limits)));
   sizes.pop_back();
-  EXPECT_EQ(sizes.front(), 301U);
-  EXPECT_EQ(sizes.back(), 10U);
+  EXPECT_EQ(sizes.front(), 312U);
+  EXPECT_EQ(sizes.back(), 24U);
+  for (const std::size_t size : sizes) EXPECT_EQ(size % 12, 0U);
   EXPECT_TRUE(std::ranges::is_sorted(sizes, std::greater()));
 }
 
