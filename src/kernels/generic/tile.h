@@ -217,12 +217,12 @@ class TileKernel {
   template <std::size_t kHeld, std::size_t kPassing>
   [[gnu::always_inline]] static void cross(auto held, auto passing, auto visit) {
     decltype(held(0)) values[kHeld];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (std::size_t i = 0; i < kHeld; ++i) values[i] = held(i);
 #pragma GCC unroll 16
     for (std::size_t j = 0; j < kPassing; ++j) {
       const auto value = passing(j);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (std::size_t i = 0; i < kHeld; ++i) visit(i, values[i], j, value);
     }
   }
