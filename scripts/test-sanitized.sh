@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: test-sanitized.sh [asan] [tsan]
 # Builds and runs those presets, by default both: every C++ test under AddressSanitizer, with its
-# leak check, and UndefinedBehaviorSanitizer; the engine's and the pool's under ThreadSanitizer.
+# leak check, and UndefinedBehaviorSanitizer; those of what threads share under ThreadSanitizer.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

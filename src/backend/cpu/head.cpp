@@ -58,7 +58,7 @@ void Head::reduce(std::span<const HeadRow> rows, std::span<Reduced> results) {
     results[row] =
         reducers_[thread].reduce({logits_[row], logits_.width()}, rows[row].reduction, helpers);
   };
-  if (rows.size() > ceil_div(context_.pool.size(), kThreadsToShareARow)) {
+  if (rows.size() > 1 && rows.size() * kThreadsToShareARow > context_.pool.size()) {
     context_.pool.run(rows.size(), [&](std::size_t row, std::size_t thread) {
       reduce_row(row, thread, nullptr);
     });

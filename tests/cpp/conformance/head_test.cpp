@@ -204,7 +204,7 @@ TEST_P(Head, ALogitOutOfRangeFailsItsRowAlone) {
 TEST_P(Head, AStateGivesTheSameBitsCachedOrInTheBatchOrFromTheHost) {
   constexpr std::size_t kStates = 90;
   constexpr std::size_t kWidth = 45;
-  constexpr std::size_t kTokens = 83;
+  constexpr std::size_t kTokens = 1100;  // Three slices, which threads share for a row alone.
   const Precision precision = target().precision();
   const Table states = random_table(dice, kStates, kWidth);
   const Table weights = random_table(dice, kTokens, kWidth);
