@@ -51,7 +51,7 @@ test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under
 
 test-installs: build .venv/.has-test ## Install a wheel, an sdist, a git URL and the CMake package, each afresh
 	PYTHON=$(PYTHON) scripts/check-installs.sh
-	scripts/require.sh clang
+	scripts/require.sh clang googletest
 	scripts/check-cmake-package.sh
 	$(BIN)/pytest tests/installs
 	scripts/check-layers.sh

@@ -112,6 +112,7 @@ check_manual() {
     eval "$cuda"
     ../env/bin/kvfork info | grep cuda | grep -vF 'no CUDA backend' || fail "that build lacks CUDA"
     # One build folder and one set of build tools, so that these compile only once between them.
+    # pip reads 0 in that variable as --no-build-isolation.
     pip install --group build
     export SKBUILD_BUILD_DIR=build/manual PIP_NO_BUILD_ISOLATION=0 PATH=$scratch/env/bin:$PATH
     eval "$plain"

@@ -1,6 +1,7 @@
 """Runs the examples in docs/clusters.md, with a tiny model and one core for each worker."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -14,7 +15,8 @@ from manual import blocks, commands, replaced
 def test_the_commands_write_every_row(arguments, cluster, folder, tmp_path):
     field = {"score": "text", "generate": "prompt"}[arguments[0]]
     (tmp_path / "rows.jsonl").write_text(json.dumps({"id": "a", field: "The mill is let."}))
-    arguments = [each.replace("head.example.org:6379", cluster) for each in arguments]
+    if "--ray" not in arguments:
+        arguments = shlex.split(replaced(shlex.join(arguments), {"head.example.org:6379": cluster}))
     command = [sys.executable, "-m", "kvfork", *arguments, f"--model={folder}", "--threads=1"]
     subprocess.run(command, cwd=tmp_path, check=True)
     row = json.loads((tmp_path / arguments[arguments.index("-o") + 1]).read_text())

@@ -32,6 +32,7 @@ def test_the_page_leads_to_a_program_that_answers_as_python_does(tmp_path):
     subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
     # `make test` runs the whole suite. CMake keeps these settings, which only shorten the build.
     quick = "-DKVFORK_TEST_FILES=base/hash_test.cpp -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"
+    quick += " -DCMAKE_UNITY_BUILD=ON -DCMAKE_CXX_FLAGS=-w"
     (script,) = blocks("cpp.md", "sh")
     # Bash goes on after a command that fails before `&&`.
     shell(f"cmake --preset release {quick}\n" + script.replace(" && ", "\n"), clone, tmp_path)

@@ -2,12 +2,13 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 from data_sets import write_data_sets
-from manual import commands
+from manual import commands, replaced
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_the_harness_evaluates_the_server(evaluate):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = next(line for line in server.stderr if "http://127.0.0.1:" in line).split()[-1]
-            arguments = [each.replace("http://127.0.0.1:8000", url) for each in arguments]
-            assert 1 < evaluate("lm_eval", arguments) < 100
+            line = replaced(shlex.join(arguments), {"http://127.0.0.1:8000": url})
+            assert 1 < evaluate("lm_eval", shlex.split(line)) < 100
         finally:
             server.terminate()
