@@ -21,7 +21,7 @@ struct CacheLine {
 // Far beyond any cache, and about the size of a small model's weights.
 constexpr std::size_t kBufferBytes = std::size_t{2} << 30;
 constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
-constexpr std::size_t kTrials = 4;
+constexpr std::size_t kTrialsPerPattern = 4;
 
 struct Pattern {
   std::size_t streams;         // Runs of memory that one thread reads side by side.
@@ -66,7 +66,7 @@ double memory_rate(std::size_t threads) {
     // Not a round number, so that the streams fall in different cache sets.
     const std::size_t length = share / streams - 37;
     for (const std::size_t prefetch_lines : {0, 32, 128}) {
-      const Seconds seconds = fastest_trial(threads, kTrials, [&](std::size_t thread) {
+      const Seconds seconds = fastest_trial(threads, kTrialsPerPattern, [&](std::size_t thread) {
         read_streams(lines_of(thread), length, {streams, prefetch_lines});
       });
       const auto bytes = static_cast<double>(threads * streams * length * sizeof(CacheLine));
