@@ -32,7 +32,7 @@ def test_the_openai_client_gets_a_reply(url):
 def test_every_request_by_curl_is_answered(url):
     script = "".join(block for block in blocks("serving.md", "sh") if "| post " in block)
     printed = subprocess.check_output(
-        ["bash", "-euo", "pipefail", "-c", f"{{ {script.replace(ADDRESS, url)} }} | jq -s ."],
+        ["bash", "-euo", "pipefail", "-c", f"{{ {replaced(script, {ADDRESS: url})} }} | jq -s ."],
         cwd=ROOT,
         env=os.environ | {"no_proxy": "127.0.0.1"},
     )
@@ -53,9 +53,7 @@ def test_each_key_of_the_variable_has_its_own_documents(llama_folder, tmp_path):
             first, second = (closing(Client(url, key)) for key in keys.values())
             with first as owner, second as other:
                 document = owner.read("The mill is let.")
-                assert [each.http.get(document).status_code for each in (owner, other)] == [
-                    200,
-                    404,
-                ]
+                assert owner.http.get(document).status_code == 200
+                assert other.http.get(document).status_code == 404
         finally:
             server.kill()
