@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/generic/lookahead.h"
 #include "kernels/generic/simd.h"
 #include "kernels/generic/tile.h"
 #include "kernels/kernels.h"
@@ -30,7 +31,7 @@ class AttentionKernel {
   using Floats = typename V::Floats;
   using Operand = typename Precision::Operand;
   using Weights = typename Precision::Weights;
-  using Kernel = TileKernel<Isa, Weights>;
+  using Kernel = TileKernel<Isa, Weights, SliceLookahead<Isa>>;
   static constexpr std::size_t kPagePanels = kPageTokens / kLanes;
   static constexpr std::size_t kValuePanelBytes =
       kPageTokens / Weights::kStepDepth * Weights::kStepBytes;
@@ -41,7 +42,9 @@ class AttentionKernel {
     std::size_t rows;
     std::size_t page;  // Within the segment.
     std::size_t pages;
-    Piece slices[kSegmentPages];  // Each with the slice to prefetch in its stead.
+    const std::byte* slices[kSegmentPages];
+    const std::byte* upcoming[kSegmentPages];
+    SliceLookahead<Isa> lookahead;  // Of `upcoming`, spread over both products.
   };
 
   explicit AttentionKernel(const AttentionTile& tile)
@@ -114,44 +117,30 @@ class AttentionKernel {
           run->page = page;
           run->pages = 0;
         }
-        run->slices[run->pages++] = {.weights = slice, .ahead = upcoming(view, page)};
+        run->slices[run->pages] = slice;
+        run->upcoming[run->pages++] = upcoming(view, page);
       }
     }
   }
 
-  // Pages that the whole tile reads are taken to be read by the other tiles too.
-  unsigned turns(const Run& run) const {
-    return run.rows == tile_.rows ? static_cast<unsigned>(tile_.turns) : 1;
-  }
-  std::size_t ahead_step(const Run& run) const {
-    return (static_cast<unsigned>(Weights::kStepBytes) + turns(run) - 1) / turns(run);
-  }
-  std::size_t ahead_start(const Run& run, std::size_t depth) const {
-    return run.rows == tile_.rows ? tile_.turn * ahead_step(run) * (depth / Weights::kStepDepth)
-                                  : 0;
-  }
-
   void score() {
-    for (const Run* run = runs_; run != runs_ + run_count_; ++run) {
-      const std::size_t start = ahead_start(*run, tile_.head_dim);
-      Piece keys[kSegmentPages];
-      for (std::size_t i = 0; i < run->pages; ++i) {
-        keys[i] = {.weights = run->slices[i].weights, .ahead = run->slices[i].ahead + start};
-      }
+    for (Run* run = runs_; run != runs_ + run_count_; ++run) {
+      // Pages that the whole tile reads are taken to be read by the other tiles too.
+      const bool is_shared = run->rows == tile_.rows;
+      run->lookahead.aim(run->upcoming, run->pages, slice_bytes_, is_shared ? tile_.turn : 0,
+                         is_shared ? tile_.turns : 1);
       Kernel::run({.operand = tile_.queries + run->row,
                    .operand_rows = tile_.rows,
-                   .pieces = keys,
+                   .pieces = run->slices,
                    .piece_count = run->pages,
                    .piece_depth = tile_.head_dim,
                    .offset = 0,
                    .panel_bytes = key_panel_bytes_,
-                   .ahead_step = ahead_step(*run),
                    .sums = scores_ + run->page * kPagePanels * tile_.rows + run->row,
                    .sums_rows = tile_.rows,
                    .resume = false,
-                   .piece_sums = kPagePanels * tile_.rows,
-                   .ahead_in_order = turns(*run) == 1},
-                  run->rows, kPagePanels);
+                   .piece_sums = kPagePanels * tile_.rows},
+                  run->lookahead, run->rows, kPagePanels);
     }
   }
 
@@ -236,8 +225,6 @@ class AttentionKernel {
       out.weighted[i] = Line{};
     }
     for (Run* run = runs_; run != runs_ + run_count_; ++run) {
-      const std::size_t start = ahead_start(*run, kPageTokens);
-      for (std::size_t i = 0; i < run->pages; ++i) run->slices[i].ahead += start;
       const std::size_t line = run->page * kPageTokens / Operand::kLineDepth;
       Kernel::run({.operand = scores_ + line * tile_.rows + run->row,
                    .operand_rows = tile_.rows,
@@ -246,12 +233,10 @@ class AttentionKernel {
                    .piece_depth = kPageTokens,
                    .offset = kPagePanels * key_panel_bytes_,
                    .panel_bytes = kValuePanelBytes,
-                   .ahead_step = ahead_step(*run),
                    .sums = out.weighted + run->row,
                    .sums_rows = tile_.rows,
-                   .resume = run != runs_ || !starts_whole,
-                   .ahead_in_order = turns(*run) == 1},
-                  run->rows, value_panels_);
+                   .resume = run != runs_ || !starts_whole},
+                  run->lookahead, run->rows, value_panels_);
     }
   }
 

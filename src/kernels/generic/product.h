@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "kernels/generic/formats.h"
+#include "kernels/generic/lookahead.h"
 #include "kernels/generic/simd.h"
 #include "kernels/generic/tile.h"
 #include "kernels/kernels.h"
@@ -67,7 +68,7 @@ class ProductKernels {
   // Meanwhile each of those tiles prefetches its share of the next strip.
   template <typename Weights>
   static void multiply(const ProductBlock& block) {
-    using Kernel = TileKernel<Isa, Weights>;
+    using Kernel = TileKernel<Isa, Weights, const PanelLookahead<Isa>>;
     const std::size_t tiles = (block.rows + block.tile_rows - 1) / block.tile_rows;
     const std::size_t last_rows = block.rows - (tiles - 1) * block.tile_rows;
     // A last tile of one or two rows needs a wide strip, to have enough chains in flight.
@@ -86,19 +87,17 @@ class ProductKernels {
       for (std::size_t tile = 0; tile < tiles; ++tile) {
         const std::size_t row = tile * block.tile_rows;
         const std::size_t rows = tile + 1 < tiles ? block.tile_rows : last_rows;
-        const Piece piece = {.weights = weights, .ahead = ahead + tile * share};
         Kernel::run({.operand = block.operand + tile * block.tile_stride,
                      .operand_rows = rows,
-                     .pieces = &piece,
+                     .pieces = &weights,
                      .piece_count = 1,
                      .piece_depth = block.depth,
                      .offset = 0,
                      .panel_bytes = block.panel_bytes,
-                     .ahead_step = ahead_step,
                      .sums = block.sums + panel * block.rows + row,
                      .sums_rows = block.rows,
                      .resume = block.resume},
-                    rows, panels);
+                    {.first_panel = ahead + tile * share, .step_bytes = ahead_step}, rows, panels);
       }
     }
   }

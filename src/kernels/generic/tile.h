@@ -7,39 +7,29 @@
 #include <cstddef>
 #include <utility>
 
+#include "kernels/generic/lookahead.h"
 #include "kernels/generic/simd.h"
 #include "kernels/layout.h"
 
 namespace kvfork::kernels {
 
-// A stretch of the depth whose weights are contiguous.
-struct Piece {
-  const std::byte* weights;
-  // Each step prefetches one line a panel from here, and moves on by Tile::ahead_step bytes.
-  const std::byte* ahead;
-};
-
 struct Tile {
-  const Line* operand;       // The first of the rows to multiply,
-  std::size_t operand_rows;  // in an operand tile of this many.
-  const Piece* pieces;
+  const Line* operand;             // The first of the rows to multiply,
+  std::size_t operand_rows;        // in an operand tile of this many.
+  const std::byte* const* pieces;  // Stretches of the depth whose weights are contiguous.
   std::size_t piece_count;
   std::size_t piece_depth;  // Whole operand lines, if there are several pieces.
   std::size_t offset;       // Of the first panel, in every piece.
   std::size_t panel_bytes;
-  std::size_t ahead_step;
   Line* sums;
   std::size_t sums_rows;
   bool resume;
   // If not 0, each piece is a product of its own with the whole operand, and its sums lie this many
   // lines after the last one's.
   std::size_t piece_sums = 0;
-  // Lets a lone row prefetch in address order, which memory serves faster than a line of each panel
-  // in turn. The panels must abut, and ahead_step must be a whole step.
-  bool ahead_in_order = false;
 };
 
-template <typename Isa, typename Weights>
+template <typename Isa, typename Weights, typename Lookahead>
 class TileKernel {
  public:
   // The widest tile of this many rows whose sums stay in registers.
@@ -50,8 +40,8 @@ class TileKernel {
   }
 
   // Multiplies up to Weights::kMaxRows rows by any number of panels.
-  static void run(Tile&& tile, std::size_t rows, std::size_t panels) {
-    with_rows(tile, rows, panels, std::make_index_sequence<Weights::kMaxRows>());
+  static void run(Tile&& tile, Lookahead& lookahead, std::size_t rows, std::size_t panels) {
+    with_rows(tile, lookahead, rows, panels, std::make_index_sequence<Weights::kMaxRows>());
   }
 
  private:
@@ -62,31 +52,31 @@ class TileKernel {
   static constexpr std::size_t kMaxPanels = 4;
 
   template <std::size_t... kIndex>
-  static void with_rows(Tile& tile, std::size_t rows, std::size_t panels,
+  static void with_rows(Tile& tile, Lookahead& lookahead, std::size_t rows, std::size_t panels,
                         std::index_sequence<kIndex...> /*rows*/) {
-    using Sweep = void (*)(Tile&, std::size_t);
+    using Sweep = void (*)(Tile&, Lookahead&, std::size_t);
     static constexpr Sweep kSweeps[] = {&sweep<kIndex + 1, max_panels(kIndex + 1)>...};
-    kSweeps[rows - 1](tile, panels);
+    kSweeps[rows - 1](tile, lookahead, panels);
   }
 
   template <std::size_t kRows, std::size_t kPanels>
-  static void sweep(Tile& tile, std::size_t panels) {
+  static void sweep(Tile& tile, Lookahead& lookahead, std::size_t panels) {
     for (; panels >= kPanels; panels -= kPanels) {
       if constexpr (Weights::kIsGrouped) {
-        multiply_groups<kRows, kPanels * kParts>(tile);
+        multiply_groups<kRows, kPanels * kParts>(tile, lookahead);
       } else {
-        multiply<kRows, kPanels * kParts>(tile);
+        multiply<kRows, kPanels * kParts>(tile, lookahead);
       }
       tile.offset += kPanels * tile.panel_bytes;
       tile.sums += kPanels * tile.sums_rows;
     }
-    if constexpr (kPanels > 1) sweep<kRows, kPanels / 2>(tile, panels);
+    if constexpr (kPanels > 1) sweep<kRows, kPanels / 2>(tile, lookahead, panels);
   }
 
   template <std::size_t kRows, std::size_t kVectors>
-  [[gnu::noinline]] static void multiply(const Tile& tile) {
-    const Piece* piece = tile.pieces;
-    const Piece* const end = piece + tile.piece_count;
+  [[gnu::noinline]] static void multiply(const Tile& tile, Lookahead& lookahead) {
+    const std::byte* const* piece = tile.pieces;
+    const std::byte* const* const end = piece + tile.piece_count;
     for (Line* out = tile.sums; piece != end; out += tile.piece_sums) {
       Floats sums[kRows][kVectors] = {};
       if (tile.resume)
@@ -94,8 +84,9 @@ class TileKernel {
                  [](Floats& sum, float* at, auto...) { sum = V::load(at); });
       const Line* line = tile.operand;
       do {
-        Piece at = {piece->weights + tile.offset, piece->ahead + tile.offset};
-        accumulate(sums, line, at, tile.piece_depth, tile);
+        const std::byte* weights = *piece + tile.offset;
+        auto prefetch = start_prefetching<kVectors>(tile, lookahead);
+        accumulate(sums, line, weights, prefetch, tile.piece_depth, tile);
       } while (++piece != end && tile.piece_sums == 0);
       for_sums(sums, out, tile.sums_rows,
                [](Floats& sum, float* at, auto...) { V::store(at, sum); });
@@ -104,7 +95,7 @@ class TileKernel {
 
   // The integer sums of each group are exact. Their scaled values form the chain, kept in memory.
   template <std::size_t kRows, std::size_t kVectors>
-  [[gnu::noinline]] static void multiply_groups(const Tile& arguments) {
+  [[gnu::noinline]] static void multiply_groups(const Tile& arguments, Lookahead& lookahead) {
     const Tile tile = arguments;  // The stores below cannot alias a copy.
     Floats sums[kRows][kVectors];
     if (!tile.resume) {
@@ -112,7 +103,8 @@ class TileKernel {
                [](Floats&, float* at, auto...) { V::store(at, Floats{}); });
     }
     const Line* line = tile.operand;
-    Piece at = {tile.pieces->weights + tile.offset, tile.pieces->ahead + tile.offset};
+    const std::byte* weights = *tile.pieces + tile.offset;
+    auto prefetch = start_prefetching<kVectors>(tile, lookahead);
     for (std::size_t left = tile.piece_depth; left > 0;) {
       const Line* const headers = line;
       line += tile.operand_rows;
@@ -121,23 +113,30 @@ class TileKernel {
         sums[i / kVectors][i % kVectors] = Isa::broadcast(headers[i / kVectors].lanes + 1);
       }
       const std::size_t depth = left < kGroupDepth ? left : kGroupDepth;
-      accumulate(sums, line, at, depth, tile);
+      accumulate(sums, line, weights, prefetch, depth, tile);
       left -= depth;
 
       Floats scales[kVectors];
 #pragma GCC unroll 16
       for (std::size_t v = 0; v < kVectors; ++v) {
-        scales[v] =
-            V::load(at.weights + v / kParts * tile.panel_bytes + v % kParts * sizeof(Floats));
-        __builtin_prefetch(at.ahead + v / kParts * tile.panel_bytes, 0, 2);
+        scales[v] = V::load(weights + v / kParts * tile.panel_bytes + v % kParts * sizeof(Floats));
       }
+      prefetch();
       for_sums(sums, tile.sums, tile.sums_rows,
                [&](Floats sum, float* total, std::size_t row, std::size_t v) {
                  const Floats scale = scales[v] * Isa::broadcast(headers[row].lanes);
                  V::store(total, Isa::fma(V::from_integers(V::bits(sum)), scale, V::load(total)));
                });
-      at = {at.weights + sizeof(Line), at.ahead + tile.ahead_step};
+      weights += sizeof(Line);
     }
+  }
+
+  template <std::size_t kVectors>
+  [[gnu::always_inline]] static auto start_prefetching(const Tile& tile, Lookahead& lookahead) {
+    return lookahead.template start<kVectors / kParts>(
+        {.offset = tile.offset,
+         .panel_bytes = tile.panel_bytes,
+         .steps = tile.piece_depth / Weights::kStepDepth});
   }
 
   // Calls visit(sum, its place in `out`, its row, its vector).
@@ -155,14 +154,11 @@ class TileKernel {
     }
   }
 
-  // Moves `line` and `at` past what it reads.
+  // Moves `line` and `weights` past what it reads.
   template <std::size_t kRows, std::size_t kVectors>
   [[gnu::always_inline]] static void accumulate(Floats (&sums)[kRows][kVectors], const Line*& line,
-                                                Piece& at, std::size_t depth, const Tile& tile) {
-    auto& [weights, ahead] = at;
-    const bool in_order = kRows == 1 && tile.ahead_in_order;
-    const std::size_t ahead_stride = in_order ? tile.ahead_step : tile.panel_bytes;
-    const std::size_t ahead_step = in_order ? tile.ahead_step * kVectors / kParts : tile.ahead_step;
+                                                const std::byte*& weights, auto& prefetch,
+                                                std::size_t depth, const Tile& tile) {
     std::size_t left = depth / Weights::kStepDepth;
     do {
       const std::size_t steps = left < Weights::kLineSteps ? left : Weights::kLineSteps;
@@ -171,14 +167,10 @@ class TileKernel {
       const float* const end = words + steps * Weights::kTerms;
 #pragma GCC unroll 1
       do {
-#pragma GCC unroll 4
-        for (std::size_t panel = 0; panel < kVectors / kParts; ++panel) {
-          __builtin_prefetch(ahead + panel * ahead_stride, 0, 2);
-        }
+        prefetch();
         step(sums, words, weights, tile.panel_bytes);
         words += Weights::kTerms;
         weights += Weights::kStepBytes;
-        ahead += ahead_step;
       } while (words != end);
       line += tile.operand_rows;
     } while (left > 0);
