@@ -12,16 +12,20 @@ _CACHE_GIGABYTES = 2
 
 _FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
 _BFLOAT16 = {"INFERENCE_PRECISION_HINT": "bf16", "KV_CACHE_PRECISION": "bf16"}
-_PRECISIONS = {
-    "float32": [_FLOAT32],
-    "bfloat16": [_BFLOAT16],
-    # The weights are int8 in each. The last two quantise the activations too.
-    "int8": [
-        _BFLOAT16 | {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0},
-        _BFLOAT16 | {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 128},
-        _FLOAT32 | {"KV_CACHE_PRECISION": "u8", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128},
-    ],
-}
+_WIDENED = _FLOAT32 | {"KV_CACHE_PRECISION": "f16"}
+_ALL_INT8 = _FLOAT32 | {"KV_CACHE_PRECISION": "u8", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128}
+
+
+def _precisions(dtype: str) -> list[Setting]:
+    """Without the processor's bfloat16 it computes in float32, and refuses a bfloat16 cache."""
+    is_native = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    if dtype == "float32":
+        return [_FLOAT32]
+    if dtype == "bfloat16":
+        return [_BFLOAT16] if is_native else [_WIDENED, _FLOAT32]
+    # The weights are int8 in each. A group size quantises the activations too.
+    wide = _BFLOAT16 if is_native else _WIDENED
+    return [wide | {"DYNAMIC_QUANTIZATION_GROUP_SIZE": size} for size in (0, 128)] + [_ALL_INT8]
 
 
 class Driver(BaseDriver):
@@ -31,7 +35,7 @@ class Driver(BaseDriver):
     def settings(job: Job) -> list[Setting]:
         return [
             precision | {"max_num_batched_tokens": tokens}
-            for precision in _PRECISIONS[job.dtype]
+            for precision in _precisions(job.dtype)
             for tokens in (256, 1024)
         ]
 

@@ -19,17 +19,20 @@ class Driver(BaseDriver):
 
     @staticmethod
     def settings(job: Job) -> list[Setting]:
+        # With AVX2 alone, torch's bfloat16 products of many rows are far slower than float32's.
+        is_avx2 = job.device == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        common = {"dtype": "float32"} if is_avx2 and job.dtype == "bfloat16" else {}
         if job.measured.document:
-            return [{"questions": "4D mask"}, {"questions": "copied cache"}]
+            return [common | {"questions": way} for way in ("4D mask", "copied cache")]
         if job.device != "cpu":  # A card gains more from large groups than it loses to padding.
             return [{"larger groups": factor} for factor in (1, 2, 4, 8)]
-        return [{}]
+        return [common]
 
     def __init__(self, job: Job, trial: Trial, setting: Setting) -> None:
         super().__init__(job, trial, setting)
         torch.set_num_threads(job.threads)
         torch.set_grad_enabled(False)
-        dtype = getattr(torch, job.dtype)
+        dtype = getattr(torch, setting.get("dtype", job.dtype))
         self._model = transformers.AutoModelForCausalLM.from_pretrained(trial.model, dtype=dtype)
         self._model.to(job.device)
         self._document = transformers.DynamicCache()
