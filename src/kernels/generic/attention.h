@@ -31,7 +31,8 @@ class AttentionKernel {
   using Floats = typename V::Floats;
   using Operand = typename Precision::Operand;
   using Weights = typename Precision::Weights;
-  using Kernel = TileKernel<Isa, Weights, SliceLookahead<Isa>>;
+  using Kernel = TileKernel<Isa, Weights, SliceLookahead<V>>;
+  static_assert(Weights::kStepBytes == sizeof(Line), "The lookahead counts a Line a step.");
   static constexpr std::size_t kPagePanels = kPageTokens / kLanes;
   static constexpr std::size_t kValuePanelBytes =
       kPageTokens / Weights::kStepDepth * Weights::kStepBytes;
@@ -44,7 +45,7 @@ class AttentionKernel {
     std::size_t pages;
     const std::byte* slices[kSegmentPages];
     const std::byte* upcoming[kSegmentPages];
-    SliceLookahead<Isa> lookahead;  // Of `upcoming`, spread over both products.
+    SliceLookahead<V> lookahead;  // Of `upcoming`, spread over both products.
   };
 
   explicit AttentionKernel(const AttentionTile& tile)

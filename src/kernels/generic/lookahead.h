@@ -1,7 +1,7 @@
 // What a tile prefetches while it multiplies. For each piece of the depth, a lookahead makes a
-// function that every step calls, and that prefetches as many lines as the tile has panels.
+// function that every step calls, and that makes one request for each of the tile's panels.
 //
-// `Isa` only keeps each code path's copy apart. Addresses may lie past the end of what is wanted.
+// Requests go to `Cache::prefetch`. They may lie a little past the end of what is wanted.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,7 @@ struct PieceShape {
 };
 
 // Goes down panels that lie as the tile's own do, `step_bytes` at a time.
-template <typename Isa>
+template <typename Cache>
 struct PanelLookahead {
   const std::byte* first_panel;
   std::size_t step_bytes;
@@ -28,7 +28,7 @@ struct PanelLookahead {
         [at = first_panel + piece.offset, apart = piece.panel_bytes, step = step_bytes]() mutable {
 #pragma GCC unroll 4
           for (std::size_t panel = 0; panel < kPanels; ++panel) {
-            __builtin_prefetch(at + panel * apart, 0, 2);
+            Cache::prefetch(at + panel * apart);
           }
           at += step;
         };
@@ -37,10 +37,11 @@ struct PanelLookahead {
 
 // Goes through as many slices as the tile reads, as four streams in address order. Memory serves
 // that faster than the tile's own order, which leaves each slice after a panel or a few.
-template <typename Isa>
+template <typename Cache>
 class SliceLookahead {
  public:
-  // Each of `turns` tiles that read the same slices takes its own share. Until this, it is unset.
+  // Comes first. Each of `turns` tiles that read the same slices takes its own share. The pieces
+  // that follow must add up to `count` slices, at a Line for each step of each panel.
   void aim(const std::byte* const* slices, std::size_t count, std::size_t slice_bytes,
            std::size_t turn, std::size_t turns) {
     quarter_bytes_ = slice_bytes / kStreams;
@@ -49,7 +50,6 @@ class SliceLookahead {
       for (std::size_t i = 0; i < count; ++i, ++next) {
         quarters_[i][stream] = slices[next / kStreams] + next % kStreams * quarter_bytes_;
       }
-      // The step is rounded up, so the last tile may overrun.
       quarters_[count][stream] = quarters_[count - 1][stream];
     }
     quarter_ = turn * count / turns;
@@ -69,7 +69,7 @@ class SliceLookahead {
             step = step_bytes_]() mutable {
 #pragma GCC unroll 4
       for (std::size_t panel = 0; panel < kPanels; ++panel) {
-        __builtin_prefetch(a, 0, 2);
+        Cache::prefetch(a);
         const std::byte* const next = a + step;
         a = b;
         b = c;
@@ -82,7 +82,9 @@ class SliceLookahead {
  private:
   static constexpr std::size_t kStreams = 4;
 
-  // Each stream gets consecutive quarters of slices, as many as there are slices.
+  // The slices' quarters, in order, are cut into a run for each stream. The step is rounded up, so
+  // the last tile overruns by under 1 / sizeof(Line) of a run, which the last row takes up.
+  static_assert(kSegmentPages <= sizeof(Line));
   const std::byte* quarters_[kSegmentPages + 1][kStreams];
   std::size_t quarter_bytes_;
   std::size_t step_bytes_;

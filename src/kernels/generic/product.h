@@ -68,7 +68,7 @@ class ProductKernels {
   // Meanwhile each of those tiles prefetches its share of the next strip.
   template <typename Weights>
   static void multiply(const ProductBlock& block) {
-    using Kernel = TileKernel<Isa, Weights, const PanelLookahead<Isa>>;
+    using Kernel = TileKernel<Isa, Weights, const PanelLookahead<V>>;
     const std::size_t tiles = (block.rows + block.tile_rows - 1) / block.tile_rows;
     const std::size_t last_rows = block.rows - (tiles - 1) * block.tile_rows;
     // A last tile of one or two rows needs a wide strip, to have enough chains in flight.
