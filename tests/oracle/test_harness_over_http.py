@@ -1,11 +1,9 @@
 """lm-evaluation-harness gets the same scores from `kvfork serve` as from our own backend."""
 
-import subprocess
-import sys
-
 import pytest
 from lm_eval.api.instance import Instance
 from lm_eval.models.openai_completions import LocalCompletionsAPI
+from serve_process import SERVE, listening
 from texts import prose
 
 from kvfork.integrations.lm_eval import KvforkLM
@@ -24,19 +22,14 @@ PAIRS = [
 def backends(request, twins):
     """The harness's client, which takes its tokenizer from the server, and our backend."""
     source = str(twins(request.param).source)
-    command = [sys.executable, "-m", "kvfork", "serve", "-m", source, "--port=0", "--no-api-key"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = server.stderr.readline().split()[-1]
-            remote = LocalCompletionsAPI(
-                model=source, base_url=f"{url}/v1/completions", max_length=1024, batch_size=4
-            )
-            assert remote.tokenizer_backend == "remote"
-            local = KvforkLM(pretrained=source)
-            with local.model:
-                yield remote, local
-        finally:
-            server.terminate()
+    with listening([*SERVE, "-m", source, "--port=0", "--no-api-key"]) as (_, url):
+        remote = LocalCompletionsAPI(
+            model=source, base_url=f"{url}/v1/completions", max_length=1024, batch_size=4
+        )
+        assert remote.tokenizer_backend == "remote"
+        local = KvforkLM(pretrained=source)
+        with local.model:
+            yield remote, local
 
 
 def both(backends, kind, arguments):

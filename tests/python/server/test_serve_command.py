@@ -1,15 +1,14 @@
 """`kvfork serve` as a real process."""
 
-import os
 import signal
 import socket
-import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import httpx
 import pytest
 from click.testing import CliRunner
+from serve_process import SERVE, listening
 from serving import PATIENCE, Client, receive_until, wait_until
 
 from kvfork.cli import main
@@ -20,18 +19,8 @@ def no_key_of_the_users(monkeypatch):
     monkeypatch.delenv("KVFORK_API_KEY", raising=False)
 
 
-@contextmanager
 def serve(folder, *flags, **environment):
-    command = [sys.executable, "-m", "kvfork", "serve", "-m", folder, "--port=0", "--threads=1"]
-    with subprocess.Popen(
-        [*command, *flags], env=os.environ | environment, stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            url = process.stderr.readline().split()[-1]
-            assert url.startswith("http://127.0.0.1:")
-            yield process, url
-        finally:
-            process.kill()
+    return listening([*SERVE, "-m", folder, "--port=0", "--threads=1", *flags], **environment)
 
 
 def is_closed(client):

@@ -4,12 +4,12 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 from contextlib import closing
 
 import pytest
 import tiny_models
 from manual import ROOT, blocks, replaced
+from serve_process import SERVE, listening
 from serving import MODEL, Client, serving
 
 ADDRESS = "http://127.0.0.1:8000"
@@ -43,17 +43,13 @@ def test_every_request_by_curl_is_answered(url):
 
 def test_each_key_of_the_variable_has_its_own_documents(llama_folder, tmp_path):
     (line,) = [block for block in blocks("serving.md", "sh") if block.startswith("KVFORK_API_KEY")]
-    program = shlex.join([sys.executable, "-m", "kvfork", "serve", f"--model={llama_folder}"])
+    program = shlex.join([*SERVE, f"--model={llama_folder}"])
     here = {"0.0.0.0": "127.0.0.1 --port 0", "/srv/kvfork": tmp_path, "kvfork serve": program}
     keys = {"ann_key": "first-secret", "bob_key": "second-secret"}
     command = ["bash", "-uc", f"exec env {replaced(line, here)}"]
-    with subprocess.Popen(command, env=os.environ | keys, stderr=subprocess.PIPE) as server:
-        try:
-            url = server.stderr.readline().split()[-1].decode()
-            first, second = (closing(Client(url, key)) for key in keys.values())
-            with first as owner, second as other:
-                document = owner.read("The mill is let.")
-                assert owner.http.get(document).status_code == 200
-                assert other.http.get(document).status_code == 404
-        finally:
-            server.kill()
+    with listening(command, **keys) as (_, url):
+        first, second = (closing(Client(url, key)) for key in keys.values())
+        with first as owner, second as other:
+            document = owner.read("The mill is let.")
+            assert owner.http.get(document).status_code == 200
+            assert other.http.get(document).status_code == 404
