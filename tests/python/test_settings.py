@@ -99,6 +99,13 @@ def test_drafting_changes_the_work_and_not_the_result(gpt2):
     assert gpt2.stats().drafted_tokens >= gpt2.stats().accepted_tokens > 0
 
 
+@pytest.mark.parametrize(("rows", "drafts"), [(6, True), (7, False)])
+def test_rows_draft_only_while_the_step_has_room(gpt2, rows, drafts):
+    prompts = [f"{row}aaaa" for row in range(rows)]
+    gpt2.generate(prompts, allow=[ord("a")], max_new_tokens=20)
+    assert (gpt2.stats().drafted_tokens > 0) == drafts
+
+
 def test_every_setting_may_differ_by_row(gpt2):
     columns = {
         "max_new_tokens": np.array([3, 9, 6]),
