@@ -19,6 +19,8 @@ from bench.peers.job import Generate, Job, Read, Task, Tokens, Trial
 
 # A part leaves the setting that is best overall only for a gain that a probe can tell from noise.
 _CLEAR_GAIN = 1.1
+# A part of a probe may last a quarter of a second, so one stall could pick the wrong setting.
+_PROBE_ROUNDS = 2
 
 Plan = list[tuple[Setting, list[str]]]  # The parts to run with each setting.
 Record = dict[str, Any]
@@ -51,12 +53,17 @@ def _probe(
     driver: type[BaseDriver], job: Job, settings: list[Setting]
 ) -> Iterator[tuple[Setting, dict[str, float]]]:
     for setting in settings:
+        plan = [(setting, list(job.probe.tasks))]
         try:
-            records = list(_run(driver, job, job.probe, [(setting, list(job.probe.tasks))]))
+            records = [r for _ in range(_PROBE_ROUNDS) for r in _run(driver, job, job.probe, plan)]
         except RuntimeError:  # Not every processor can run every setting.
             traceback.print_exc()
         else:
-            yield setting, {record["part"]: record["seconds"] for record in records}
+            seconds = {
+                part: min(record["seconds"] for record in records if record["part"] == part)
+                for part in job.probe.tasks
+            }
+            yield setting, seconds
 
 
 def _run(driver: type[BaseDriver], job: Job, trial: Trial, plan: Plan) -> Iterator[Record]:

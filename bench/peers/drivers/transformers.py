@@ -19,7 +19,7 @@ class Driver(BaseDriver):
 
     @staticmethod
     def settings(job: Job) -> list[Setting]:
-        # With AVX2 alone, torch's bfloat16 products of many rows are far slower than float32's.
+        # With AVX2 alone, torch's bfloat16 is far slower for many rows, and no faster for one.
         is_avx2 = job.device == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
         common = {"dtype": "float32"} if is_avx2 and job.dtype == "bfloat16" else {}
         if job.measured.document:
