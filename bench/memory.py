@@ -1,5 +1,6 @@
 """Peak memory, loading included. Each figure comes from a process of its own."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,6 +32,16 @@ def memory_part(harness: Harness) -> Iterator[Figure]:
     what = "llama-3b, `read` and `ask16`: peak"
     yield Figure("memory", what, peak / 1e6, 8000, _MEGABYTES, _basis(peak, weights, cache))
 
+    seconds, peak, weights = in_new_process(_load, harness, "int8")
+    what = "llama-1b, loading as int8: peak beyond the quantised weights"
+    basis = f"peak {peak / 1e6:,.0f}, weights {weights / 1e6:,.0f} MB"
+    yield Figure("memory", what, (peak - weights) / 1e6, 200, _MEGABYTES, basis)
+
+    plain, _, _ = in_new_process(_load, harness, "bfloat16")
+    what = "llama-1b: the time to load as int8 over that as bfloat16"
+    basis = f"{seconds:.2f} s and {plain:.2f} s, with the file in the system's cache"
+    yield Figure("memory", what, seconds / plain, 2, "{:.2f}", basis)
+
 
 def branch_memory_part(harness: Harness) -> Iterator[Figure]:
     peak = in_new_process(_branch_widely, harness)
@@ -48,6 +59,17 @@ def _read_and_ask(harness: Harness, shape: Shape) -> tuple[int, int]:
     with harness.load(shape) as model, read(model, workloads.DOCUMENT_TOKENS) as document:
         generate(model, workloads.ask(16), document)
         return peak_memory(), model.stats().kv_bytes
+
+
+def _load(harness: Harness, dtype: str) -> tuple[float, int, int]:
+    """The seconds, the peak, and the bytes of the weights in memory."""
+    times = []
+    for _ in range(2):  # The first brings the file into the system's cache.
+        start = time.perf_counter()
+        with harness.load(LLAMA_1B, dtype) as model:
+            times.append(time.perf_counter() - start)
+            weights = model.info().weight_bytes
+    return min(times), peak_memory(), weights
 
 
 def _branch_widely(harness: Harness) -> int:
