@@ -23,6 +23,7 @@ class Result:
     tokens: list[list[int]]
     setting: dict[str, Any]
     probes: list[dict[str, Any]]
+    failed: list[dict[str, Any]] = field(default_factory=list)  # Settings that gave no probe.
 
 
 @dataclass(frozen=True)

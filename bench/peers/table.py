@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bench.peers.drivers.base import Setting
 from bench.peers.engines import ENGINES, OURS
 from bench.peers.results import Row, Run
 from bench.report import machine_lines, table
@@ -28,6 +29,7 @@ def markdown(run: Run) -> str:
             "",
             *table(["engine", "part", "dtype", "same tokens", "setting"], _settings(rows)),
             "",
+            *_failures(run),
             "</details>",
         ]
     )
@@ -57,5 +59,19 @@ def _settings(rows: list[Row]) -> Iterator[list[str]]:
             if name != OURS and name in row.results:
                 agreement = row.agreement(name)
                 same = "" if agreement is None else f"{agreement:.0%}"
-                setting = ", ".join(f"`{k}={v}`" for k, v in row.results[name].setting.items())
+                setting = _setting(row.results[name].setting)
                 yield [engine.title, f"`{row.part}`", row.dtype, same, setting]
+
+
+def _failures(run: Run) -> list[str]:
+    """A failed setting might have been the peer's best, so readers must see it."""
+    lines = dict.fromkeys(
+        f"- {ENGINES[result.engine].title}, {result.dtype}: {_setting(setting)}"
+        for result in run.results
+        for setting in result.failed
+    )
+    return ["These settings failed in their probe:", "", *lines, ""] if lines else []
+
+
+def _setting(setting: Setting) -> str:
+    return ", ".join(f"`{name}={value}`" for name, value in setting.items())

@@ -5,12 +5,14 @@ Runs a job in an engine's environment, and writes a line of JSON as each part en
 
 import importlib
 import json
+import multiprocessing
 import os
 import pickle
 import sys
 import time
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -23,22 +25,23 @@ _CLEAR_GAIN = 1.1
 _PROBE_ROUNDS = 2
 
 Plan = list[tuple[Setting, list[str]]]  # The parts to run with each setting.
+Probe = tuple[Setting, dict[str, float]]  # A setting's seconds for each part.
 Record = dict[str, Any]
 
 
 def run_job(job: Job) -> Iterator[Record]:
     driver = importlib.import_module(f"bench.peers.drivers.{job.driver}").Driver
     settings, parts = driver.settings(job), list(job.measured.tasks)
-    probes = [] if len(settings) == 1 else list(_probe(driver, job, settings))
+    probes, failed = ([], []) if len(settings) == 1 else probe_each(driver, job, settings)
     plan = choose(probes) if probes else [(settings[0], parts)]
     loads = [plan] if driver.switches_in_place else [[entry] for entry in plan]
     for load in loads:
         for record in _run(driver, job, job.measured, load):
             tried = [{"setting": s, "seconds": times[record["part"]]} for s, times in probes]
-            yield record | {"version": driver.version, "probes": tried}
+            yield record | {"version": driver.version, "probes": tried, "failed": failed}
 
 
-def choose(probes: list[tuple[Setting, dict[str, float]]]) -> Plan:
+def choose(probes: list[Probe]) -> Plan:
     """Gives each part its setting, from the seconds of each setting's probe."""
     overall = min(probes, key=lambda probe: sum(probe[1].values()))
     plan: Plan = [(setting, []) for setting, _ in probes]
@@ -49,21 +52,28 @@ def choose(probes: list[tuple[Setting, dict[str, float]]]) -> Plan:
     return [(setting, parts) for setting, parts in plan if parts]
 
 
-def _probe(
+def probe_each(
     driver: type[BaseDriver], job: Job, settings: list[Setting]
-) -> Iterator[tuple[Setting, dict[str, float]]]:
+) -> tuple[list[Probe], list[Setting]]:
+    """Also gives the settings that failed. Each has its own process, as some crash an engine."""
+    probes, failed = [], []
     for setting in settings:
-        plan = [(setting, list(job.probe.tasks))]
-        try:
-            records = [r for _ in range(_PROBE_ROUNDS) for r in _run(driver, job, job.probe, plan)]
-        except RuntimeError:  # Not every processor can run every setting.
-            traceback.print_exc()
-        else:
-            seconds = {
-                part: min(record["seconds"] for record in records if record["part"] == part)
-                for part in job.probe.tasks
-            }
-            yield setting, seconds
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            try:
+                probes.append((setting, process.submit(_probe, driver, job, setting).result()))
+            except RuntimeError:  # The engine's refusal, or the pool's report of a crash.
+                traceback.print_exc()
+                failed.append(setting)
+    return probes, failed
+
+
+def _probe(driver: type[BaseDriver], job: Job, setting: Setting) -> dict[str, float]:
+    plan = [(setting, list(job.probe.tasks))]
+    records = [r for _ in range(_PROBE_ROUNDS) for r in _run(driver, job, job.probe, plan)]
+    return {
+        part: min(record["seconds"] for record in records if record["part"] == part)
+        for part in job.probe.tasks
+    }
 
 
 def _run(driver: type[BaseDriver], job: Job, trial: Trial, plan: Plan) -> Iterator[Record]:

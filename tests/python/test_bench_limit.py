@@ -1,18 +1,12 @@
 """The benchmark's limits, models and reports, against figures worked out apart from it."""
 
 import math
-from xml.etree import ElementTree
 
 import pytest
 from safetensors import safe_open
 
 from bench import page, workloads
 from bench.limit import Ceilings, limit_seconds
-from bench.machine import Machine
-from bench.peers import chart, table
-from bench.peers.results import Result, Run
-from bench.peers.suite import groups
-from bench.peers.worker import choose
 from bench.random_model import random_llama, tensor_shapes
 from bench.shapes import GPT2, LLAMA_1B, LLAMA_3B, TINY
 
@@ -60,45 +54,6 @@ def test_a_random_model_is_a_valid_safetensors_file(tmp_path):
         names = file.keys()
         found = {name: tuple(file.get_slice(name).get_shape()) for name in names}
     assert found == dict(tensor_shapes(TINY))
-
-
-def test_peers_get_the_full_workloads_with_no_id_twice():
-    document, batch, branch = (group.measured.tasks() for group in groups(smoke=False))
-    ids = document.pop("read").document
-    assert len(ids) == 5000
-    assert [task.new_tokens for task in document.values()] == [[32], [32] * 16, [32] * 64]
-    ids += [id_ for task in document.values() for prompt in task.prompts for id_ in prompt]
-    assert len(set(ids)) == len(ids)
-    assert sum(map(len, batch["batch"].prompts)) == 8963
-    assert list(map(len, branch["branch"].candidates)) == [16] * 256
-
-
-def test_a_part_leaves_the_best_setting_only_for_a_clear_gain():
-    on, off = {"flash": True}, {"flash": False}
-    probes = [
-        (off, {"read": 9.0, "ask1": 0.5, "ask16": 1.95}),
-        (on, {"read": 4.0, "ask1": 1.0, "ask16": 2.0}),
-    ]
-    assert choose(probes) == [(off, ["ask1"]), (on, ["read", "ask16"])]
-
-
-def test_a_saved_run_gives_a_table_that_marks_an_engine_with_other_tokens(tmp_path):
-    ours, others = [[id_] for id_ in range(32)], [[99]] * 32
-    results = [
-        Result(engine, "1", "batch", "float32", seconds, tokens, {}, [])
-        for engine, seconds, tokens in [
-            ("kvfork", 5.9, ours),
-            ("openvino", 11.8, ours),
-            ("transformers", 20.0, others),
-        ]
-    ]
-    machine = Machine("Zen 5", "avx512", 2, TWO_ZEN5_CORES, busy=False)
-    Run(machine, smoke=False, results=results).save(tmp_path / "run.json")
-    run = Run.load(tmp_path / "run.json")
-
-    row = "| `batch` | float32 | 4.72 | **5.90** | 11.80 |  | 20.00 (other tokens) | 80.0% | 2.00 |"
-    assert row in table.markdown(run).splitlines()
-    assert "11.8 s" in ElementTree.fromstring(chart.svg(run.rows())).itertext()
 
 
 def test_filling_a_page_replaces_only_the_marked_place(tmp_path):

@@ -1,0 +1,84 @@
+"""The comparison with other engines: their work, the choice of their settings, and the table."""
+
+import os
+import signal
+from xml.etree import ElementTree
+
+from bench.limit import Ceilings
+from bench.machine import Machine
+from bench.peers import chart, table
+from bench.peers.drivers.base import BaseDriver
+from bench.peers.job import Generate, Job, Trial
+from bench.peers.results import Result, Run
+from bench.peers.suite import groups
+from bench.peers.worker import choose, probe_each
+
+MACHINE = Machine("Zen 5", "avx512", 2, Ceilings(462e9, 906e9, 1849e9, 44e9), busy=False)
+
+
+class FragileDriver(BaseDriver):
+    def read(self, document):
+        raise AssertionError("The trial has no document.")
+
+    def generate(self, prompts, new_tokens):
+        if self.setting["outcome"] == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.setting["outcome"] == "refusal":
+            raise RuntimeError("This processor lacks the instructions.")
+        return [[0] * count for count in new_tokens]
+
+
+def test_peers_get_the_full_workloads_with_no_id_twice():
+    document, batch, branch = (group.measured.tasks() for group in groups(smoke=False))
+    ids = document.pop("read").document
+    assert len(ids) == 5000
+    assert [task.new_tokens for task in document.values()] == [[32], [32] * 16, [32] * 64]
+    ids += [id_ for task in document.values() for prompt in task.prompts for id_ in prompt]
+    assert len(set(ids)) == len(ids)
+    assert sum(map(len, batch["batch"].prompts)) == 8963
+    assert list(map(len, branch["branch"].candidates)) == [16] * 256
+
+
+def test_a_part_leaves_the_best_setting_only_for_a_clear_gain():
+    on, off = {"flash": True}, {"flash": False}
+    probes = [
+        (off, {"read": 9.0, "ask1": 0.5, "ask16": 1.95}),
+        (on, {"read": 4.0, "ask1": 1.0, "ask16": 2.0}),
+    ]
+    assert choose(probes) == [(off, ["ask1"]), (on, ["read", "ask16"])]
+
+
+def test_a_saved_run_gives_a_table_that_marks_an_engine_with_other_tokens(tmp_path):
+    ours, others = [[id_] for id_ in range(32)], [[99]] * 32
+    results = [
+        Result(engine, "1", "batch", "float32", seconds, tokens, {}, [])
+        for engine, seconds, tokens in [
+            ("kvfork", 5.9, ours),
+            ("openvino", 11.8, ours),
+            ("transformers", 20.0, others),
+        ]
+    ]
+    Run(MACHINE, smoke=False, results=results).save(tmp_path / "run.json")
+    run = Run.load(tmp_path / "run.json")
+
+    row = "| `batch` | float32 | 4.72 | **5.90** | 11.80 |  | 20.00 (other tokens) | 80.0% | 2.00 |"
+    assert row in table.markdown(run).splitlines()
+    assert "11.8 s" in ElementTree.fromstring(chart.svg(run.rows())).itertext()
+
+
+def test_a_setting_that_crashes_or_is_refused_leaves_the_others_to_be_probed():
+    crash, refusal, success = ({"outcome": way} for way in ("crash", "refusal", "success"))
+    trial = Trial("no model", {"batch": Generate([[1]], [2])})
+    job = Job("fragile", "float32", 1, trial, trial)
+    probes, failed = probe_each(FragileDriver, job, [crash, refusal, success])
+    assert [(setting, list(seconds)) for setting, seconds in probes] == [(success, ["batch"])]
+    assert failed == [crash, refusal]
+
+
+def test_the_table_names_each_failed_setting_once():
+    results = [
+        Result("openvino", "1", part, "int8", 1.0, [], {}, [], failed=[{"cache": "u8"}])
+        for part in ("read", "ask1")
+    ]
+    lines = table.markdown(Run(MACHINE, smoke=False, results=results)).splitlines()
+    assert lines.count("- OpenVINO GenAI, int8: `cache=u8`") == 1
