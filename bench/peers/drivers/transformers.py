@@ -13,15 +13,20 @@ _GROUP_ROWS = 8
 _GROUP_CANDIDATES = 512
 
 
+def _cpu_has_bfloat16() -> bool:
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
 class Driver(BaseDriver):
     version = f"{transformers.__version__}, torch {torch.__version__}"
     switches_in_place = True
 
     @staticmethod
     def settings(job: Job) -> list[Setting]:
-        # With AVX2 alone, torch's bfloat16 is far slower for many rows, and no faster for one.
-        is_avx2 = job.device == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
-        common = {"dtype": "float32"} if is_avx2 and job.dtype == "bfloat16" else {}
+        # Emulated, torch's bfloat16 is far slower for many rows, and no faster for one.
+        is_emulated = job.dtype == "bfloat16" and job.device == "cpu" and not _cpu_has_bfloat16()
+        common = {"dtype": "float32"} if is_emulated else {}
         if job.measured.document:
             return [common | {"questions": way} for way in ("4D mask", "copied cache")]
         if job.device != "cpu":  # A card gains more from large groups than it loses to padding.
