@@ -91,7 +91,7 @@ def main(
     print(text := table.markdown(run))
     if page_path and not smoke:
         picture = page_path.with_suffix(".svg")
-        picture.write_text(chart.svg(run.rows()))
+        picture.write_text(chart.svg(run))
         caption = "Each engine's share of the limit; the table below has the figures"
         page.fill(page_path, "peers", f"![{caption}]({picture.name})\n\n{text}")
     faults += [

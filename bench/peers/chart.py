@@ -1,7 +1,7 @@
 """A run as an SVG bar chart: each engine's share of the limit, row by row."""
 
 from bench.peers.engines import ENGINES, OURS
-from bench.peers.results import Row
+from bench.peers.results import Row, Run
 
 # Colours that stay apart for colour-blind readers, and show on both backgrounds.
 _COLOURS = dict(zip(ENGINES, ["#1f7ae0", "#e69f00", "#2aa889", "#cc79a7"], strict=True))
@@ -13,13 +13,16 @@ text { font: 12px system-ui, sans-serif; fill: #1f2328 }
   text { fill: #e6edf3 } .paper { fill: #0d1117 } line { stroke: #30363d }
 }"""
 _TITLE = "Share of the hardware's limit (longer is faster), and seconds"
+# The chart is shown apart from its page, so it carries the result that its bars may lack.
+_ELSEWHERE = "On a Xeon with AMX, kvfork is up to 3.4 times slower than the fastest peer."
 
 _ROWS_A_PANEL = 4
 _PANEL_WIDTH, _LABEL_WIDTH, _FULL_BAR = 300, 70, 170
 _MARGIN, _TOP, _BAR_PITCH, _ROW_PITCH = 14, 68, 15, 76
 
 
-def svg(rows: list[Row]) -> str:
+def svg(run: Run) -> str:
+    rows = run.rows()
     panels = [rows[start : start + _ROWS_A_PANEL] for start in range(0, len(rows), _ROWS_A_PANEL)]
     width = 2 * _MARGIN + _PANEL_WIDTH * max(len(panels), 2)
     bottom = _TOP + _ROWS_A_PANEL * _ROW_PITCH - 10
@@ -39,7 +42,9 @@ def svg(rows: list[Row]) -> str:
             shapes.append(_text(x, bottom + 14, f"{share:.0%}", 'text-anchor="middle"'))
         for place, row in enumerate(panel):
             shapes += _row(row, left, _TOP + _ROW_PITCH * place)
-    size = f'width="{width}" height="{bottom + 26}" viewBox="0 0 {width} {bottom + 26}"'
+    shapes.append(_text(_MARGIN, bottom + 38, f"Measured on {run.machine.processor}."))
+    shapes.append(_text(_MARGIN, bottom + 56, _ELSEWHERE, 'class="strong"'))
+    size = f'width="{width}" height="{bottom + 68}" viewBox="0 0 {width} {bottom + 68}"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"])
 
 

@@ -4,6 +4,8 @@ import os
 import signal
 from xml.etree import ElementTree
 
+from manual import ROOT
+
 from bench.limit import Ceilings
 from bench.machine import Machine
 from bench.peers import chart, table
@@ -63,7 +65,16 @@ def test_a_saved_run_gives_a_table_that_marks_an_engine_with_other_tokens(tmp_pa
 
     row = "| `batch` | float32 | 4.72 | **5.90** | 11.80 |  | 20.00 (other tokens) | 80.0% | 2.00 |"
     assert row in table.markdown(run).splitlines()
-    assert "11.8 s" in ElementTree.fromstring(chart.svg(run.rows())).itertext()
+    assert "11.8 s" in ElementTree.fromstring(chart.svg(run)).itertext()
+
+
+def test_the_chart_names_its_processor_and_the_one_where_kvfork_is_behind():
+    drawn = ElementTree.fromstring(chart.svg(Run(MACHINE, smoke=False))).itertext()
+    published = ElementTree.parse(ROOT / "docs/performance.svg").getroot().itertext()
+    *_, processor, behind = filter(str.strip, drawn)
+    assert processor == "Measured on Zen 5."
+    assert "AMX" in behind
+    assert behind in published
 
 
 def test_a_setting_that_crashes_or_is_refused_leaves_the_others_to_be_probed():
