@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from kvfork import _native
 from kvfork._generation.grammar import Grammar
+from kvfork._generation.schema import enforceable
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import InputError, ModelError
 
@@ -50,9 +51,9 @@ class Vocabulary:
         if grammar.setting == "regex":
             compiled = library.LLMatcher.grammar_from_regex(grammar.source)
         else:
-            options = {"whitespace_pattern": _JSON_WHITESPACE}
+            schema, options = enforceable(grammar.source), {"whitespace_pattern": _JSON_WHITESPACE}
             try:
-                compiled = library.LLMatcher.grammar_from_json_schema(grammar.source, options)
+                compiled = library.LLMatcher.grammar_from_json_schema(schema, options)
             except ValueError as error:
                 raise _unusable(grammar, str(error)) from None
         limits = library.LLParserLimits(verbose_errors=False)
