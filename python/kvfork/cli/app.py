@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import kvfork
-from kvfork.cli import failures, terminal
+from kvfork.cli import failures, terminal, unquoted
 from kvfork.cli.commands.ask import ask
 from kvfork.cli.commands.branch import branch
 from kvfork.cli.commands.evaluate import evaluate
@@ -31,7 +31,12 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with _ending_cleanly(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: terminal.warn(str(message))
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            except click.UsageError as error:
+                if "unexpected extra argument" in error.message:
+                    error.message += f": {unquoted.ADVICE}"
+                raise
 
 
 @contextmanager

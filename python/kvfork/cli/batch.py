@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
+from functools import cache
 from typing import TypeAlias
 
 import click
@@ -52,33 +53,38 @@ class Batch:
             writer = stack.enter_context(
                 tables.open_writer(options.destination, table, self._columns, identity)
             )
-            outputs = [writer.write, *([stack.enter_context(view(info))] if view else [])]
             if options.ray:
                 model.close()  # It has checked the flags, and says what the workers must load.
                 pool = stack.enter_context(cluster.open_pool(options.ray, loader, prepare, info))
-                finished = pool.run(table.rows, options.batch_size)
+                finished = pool.run(writer.rows, options.batch_size)
             else:
-                finished = run_rows(model, job, table.rows, options.batch_size)
-            rows, failed = self._write(finished, outputs, writer.done_before)
+                finished = run_rows(model, job, writer.rows, options.batch_size)
+            # Opened at the first result, so that a run that cannot start replaces nothing.
+            views = cache(lambda: [stack.enter_context(view(info))] if view else [])
+            rows, failed = self._write(finished, writer, views)
+            views()
         self._conclude(rows, failed)
 
-    def _write(self, finished: Finished, outputs: list[Show], done: tables.Done) -> tuple[int, int]:
+    def _write(
+        self, finished: Finished, writer: tables.ResultWriter, views: Callable[[], list[Show]]
+    ) -> tuple[int, int]:
         """Returns how many rows the output now has, and how many of them failed."""
-        options, rows, failed, total = self._options, done.rows, done.failed, None
-        if rows:
-            terminal.note(f"resuming after {terminal.counted(rows, 'row')}")
+        options, rows, failed, total = self._options, writer.kept_rows, 0, None
+        if before := rows + writer.retried_rows:
+            again = f"; trying again the {writer.retried_rows:,} that failed" * (before > rows)
+            terminal.note(f"resuming after {terminal.counted(before, 'row')}{again}")
         if terminal.is_watched():
             total = tables.count_rows(options.file, options.schema, options.reading)
         with closing(finished), terminal.progress_bar("rows", total, rows) as bar:
-            for row, outcome in finished:
-                records = self._records(row, rows, outcome)
-                for output in outputs:
+            for (row, outcome), number in zip(finished, writer.numbers, strict=False):
+                records = self._records(row, number, outcome)
+                for output in *views(), writer.write:
                     output(row, records)
                 bar.update()
                 rows += 1
                 if error := records[0][ERROR]:
                     failed += 1
-                    if failed - done.failed <= MAX_REPORTS:
+                    if failed <= MAX_REPORTS:
                         terminal.report(f"{self._table.name}, {error}")
         return rows, failed
 

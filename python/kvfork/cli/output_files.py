@@ -1,13 +1,11 @@
-"""The files that commands write: never over an input, and never failing without their name."""
+"""The files that commands write, which never fail without their name."""
 
 import io
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kvfork.cli.failures import CommandError, WrongCallError
-from kvfork.cli.text_files import STDIN
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -28,22 +26,10 @@ class OutputFile(io.FileIO):
             raise CommandError(message) from None
 
 
-def check_output(flag: str, path: Path, suffixes: Sequence[str], inputs: Sequence[str]) -> int:
-    """Refuses a path that must not be written. Returns the size of what is there."""
+def check_output(flag: str, path: Path, suffixes: Sequence[str]) -> int:
+    """Refuses a path that cannot be written. Returns the size of what is there."""
     if path.suffix.lower() not in suffixes:
         raise WrongCallError(f"{flag} {path}: the name must end in {' or '.join(suffixes)}")
     if not path.parent.is_dir():
         raise CommandError(f"{flag} {path}: there is no folder {path.parent}")
-    if not path.exists():
-        return 0
-    status = path.stat()
-    if any(_is_same_file(status, each) for each in inputs):
-        raise WrongCallError(f"{flag} {path} is also an input: choose another name")
-    return status.st_size
-
-
-def _is_same_file(status: os.stat_result, path: str) -> bool:
-    try:
-        return os.path.samestat(status, os.fstat(0) if path == STDIN else Path(path).stat())
-    except OSError:
-        return False
+    return path.stat().st_size if path.exists() else 0

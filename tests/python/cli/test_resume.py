@@ -18,7 +18,7 @@ def write_results(output, *, resume):
     with tables.open_table("rows.txt", tables.Schema(("text",)), tables.ReadOptions()) as table:
         columns = tables.output_columns(table, ["word"])
         with tables.open_writer(destination, table, columns, job="a job") as writer:
-            rows = list(table.rows)
+            rows = list(writer.rows)
             for row in rows:
                 words = row.fields["text"].split()
                 writer.write(row, [{"word": f'"{word}",\r\n', "error": None} for word in words])
@@ -54,9 +54,9 @@ def resume_after(text, earlier):
     destination = tables.Destination(Path("out.jsonl"), resume=True)
     with (
         tables.open_table("rows.csv", tables.Schema(("text",)), tables.ReadOptions()) as table,
-        tables.open_writer(destination, table, ["id"], job="a job"),
+        tables.open_writer(destination, table, ["id"], job="a job") as writer,
     ):
-        return [row.fields["text"] for row in table.rows]
+        return [row.fields["text"] for row in writer.rows]
 
 
 def test_an_output_with_results_for_padding_rules_and_repeated_headers_resumes():

@@ -9,10 +9,11 @@ from typing import Any, Literal
 import click
 
 import kvfork
-from kvfork.cli import failures, tables, terminal
+from kvfork.cli import failures, tables, terminal, unquoted
 from kvfork.cli.answers import show_answers
 from kvfork.cli.conversation import converse
 from kvfork.cli.failures import WrongCallError
+from kvfork.cli.file_roles import FileCommand, InputPath
 from kvfork.cli.limits import MAX_QUESTIONS
 from kvfork.cli.options.encoding import encoding_option
 from kvfork.cli.options.generation import check_settings, generation_options
@@ -22,12 +23,13 @@ from kvfork.cli.options.store import store_limit_option, store_option
 from kvfork.cli.text_files import STDIN, read_text_or_saved
 
 
-@click.command()
-@click.argument("document")
+@click.command(cls=FileCommand)
+@click.argument("document", type=InputPath())
 @click.argument("questions", metavar="[QUESTION]...", nargs=-1)
 @click.option(
     "--questions",
     "questions_file",
+    type=InputPath(),
     metavar="FILE",
     help="Questions: one on each line, in a table's column 'question', or in JSON.",
 )
@@ -60,6 +62,7 @@ def ask(
     DOCUMENT is a text file, - for standard input, or a saved document (.kvf). With no question,
     it asks for them one by one. No question sees another, or its answer.
     """
+    unquoted.check_questions(questions, instructions)
     if no_store and store is not None:
         raise WrongCallError("give --store or --no-store, not both")
     if document == STDIN and (questions_file == STDIN or not (questions or questions_file)):

@@ -9,6 +9,7 @@ import kvfork
 from kvfork.cli import failures, tables, terminal
 from kvfork.cli.batch import Batch
 from kvfork.cli.fields import given, take_text, with_number_keys
+from kvfork.cli.file_roles import FileCommand, InputPath
 from kvfork.cli.jobs import Job
 from kvfork.cli.limits import MAX_WORDS
 from kvfork.cli.options.batch import BatchOptions, batch_options
@@ -26,7 +27,7 @@ _FAILURE = dict.fromkeys(
 _NEEDS_CANDIDATES = "give --candidates, or JSON rows that have the field candidates"
 
 
-@click.command()
+@click.command(cls=FileCommand)
 @batch_options(_SCHEMA)
 @click.option(
     "--candidates",
@@ -36,7 +37,7 @@ _NEEDS_CANDIDATES = "give --candidates, or JSON rows that have the field candida
 )
 @click.option(
     "--allow-words",
-    type=click.Path(exists=True, dir_okay=False),
+    type=InputPath(exists=True, dir_okay=False),
     metavar="FILE",
     help="Try only these words: one on each line, in a table's column 'word', or in JSON.",
 )
@@ -79,7 +80,7 @@ def branch(
 
         return Job(work, ["branch", prefix_identity(prefix), settings])
 
-    with rows.open_table(before.prefix_file, allow_words) as table:
+    with rows.open_table() as table:
         if candidates is None and table.format != "json":
             raise failures.WrongCallError(f"there is nothing to try: {_NEEDS_CANDIDATES}")
         Batch(rows, table, _FAILURE).run(loader, prepare)

@@ -11,6 +11,7 @@ from kvfork.cli import generations, tables
 from kvfork.cli.batch import Batch
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.fields import given, is_list_of, one_text, with_number_keys
+from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.jobs import Job
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.generation import check_settings, generation_options
@@ -27,7 +28,7 @@ _SCHEMA = tables.Schema(
 )
 
 
-@click.command()
+@click.command(cls=FileCommand)
 @batch_options(_SCHEMA)
 @prefix_options
 @click.option("--chat", is_flag=True, help="Give each prompt to the model as a user's message.")
@@ -72,7 +73,7 @@ def generate(
         runner = _RowRunner(model, prefix, opening, settings, prompt_settings)
         return Job(runner.run, [prefix_identity(prefix), opening, settings | prompt_settings])
 
-    with rows.open_table(before.prefix_file) as table:
+    with rows.open_table() as table:
         has_samples = n is not None or table.format == "json"
         batch = Batch(rows, table, generations.FAILURE, occasional=["sample"] * has_samples)
         batch.run(loader, prepare)

@@ -7,6 +7,7 @@ import click
 
 import kvfork
 from kvfork.cli import terminal
+from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.options.model import ModelOptions, model_options
 
 _LABELS = {"isa": "code path", "supported_isas": "code paths", "weight_bytes": "weights"}
@@ -14,7 +15,7 @@ _OPENINGS = {"gpus": "", "unusable_devices": "not used: "}
 _SIZES = ("weight_bytes", "memory_budget")
 
 
-@click.command()
+@click.command(cls=FileCommand)
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON object.")
 @model_options(default="")
 def info(*, as_json: bool, loader: ModelOptions) -> None:

@@ -10,6 +10,7 @@ import kvfork
 from kvfork.cli import failures, tables
 from kvfork.cli.batch import Batch
 from kvfork.cli.fields import given, take_text
+from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.jobs import Job
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
@@ -26,7 +27,7 @@ _SCHEMA = tables.Schema(
 _FAILURE = {each.name: None for each in attributes(kvfork.Score) if each.name != tables.ERROR}
 
 
-@click.command()
+@click.command(cls=FileCommand)
 @batch_options(_SCHEMA)
 @prefix_options
 @click.option("--top-logprobs", type=int, metavar="N", help="Report this many likeliest tokens.")
@@ -66,5 +67,5 @@ def score(
 
         return Job(work, ["score", prefix_identity(prefix), settings])
 
-    with rows.open_table(before.prefix_file) as table:
+    with rows.open_table() as table:
         Batch(rows, table, _FAILURE).run(loader, prepare)

@@ -11,6 +11,7 @@ import kvfork
 from kvfork.cli import failures, tables
 from kvfork.cli.batch import Batch
 from kvfork.cli.fields import take_text
+from kvfork.cli.file_roles import FileCommand, OutputPath
 from kvfork.cli.jobs import Job
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
@@ -25,11 +26,11 @@ _SCHEMA = tables.Schema(
 _FAILURE = dict.fromkeys(kvfork.WordSurprisal.__annotations__)
 
 
-@click.command()
+@click.command(cls=FileCommand)
 @batch_options(_SCHEMA)
 @click.option(
     "--html",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=OutputPath(),
     metavar="OUT",
     help="Also write a page that shades each word.",
 )

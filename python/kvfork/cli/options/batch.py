@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from kvfork.cli import tables
+from kvfork.cli.file_roles import InputPath, OutputPath
 from kvfork.cli.limits import MAX_BATCH_SIZE
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.encoding import encoding_option
@@ -23,8 +24,8 @@ class BatchOptions:
     batch_size: int
     ray: RayOptions | None
 
-    def open_table(self, *other_inputs: str | None) -> AbstractContextManager[tables.Table]:
-        self.destination.check([self.file, *filter(None, other_inputs)])
+    def open_table(self) -> AbstractContextManager[tables.Table]:
+        self.destination.check()
         return tables.open_table(self.file, self.schema, self.reading)
 
 
@@ -67,14 +68,16 @@ def batch_options(schema: tables.Schema) -> Decorator:
     return bundle(
         "rows",
         build,
-        click.argument("file"),
+        click.argument("file", type=InputPath()),
         click.option(
             "-o",
             "--output",
-            type=click.Path(dir_okay=False, path_type=Path),
+            type=OutputPath(),
             help="A .jsonl or .csv file. By default, JSON Lines go to stdout.",
         ),
-        click.option("--resume", is_flag=True, help="Go on where the output file ends."),
+        click.option(
+            "--resume", is_flag=True, help="Go on with the output file, and retry its failed rows."
+        ),
         click.option("--overwrite", is_flag=True, help="Replace the output file."),
         click.option("--text-column", metavar="NAME", help="The column that holds the text."),
         *(

@@ -6,6 +6,7 @@ import click
 
 import kvfork
 from kvfork.cli.failures import WrongCallError, blaming_flags
+from kvfork.cli.file_roles import InputPath
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.encoding import chosen_encoding
 from kvfork.cli.strict_json import JsonError, from_json
@@ -62,7 +63,7 @@ generation_options = bundle(
     click.option("--ignore-eos", is_flag=True, help="Go on after an end token."),
     click.option(
         "--json-schema",
-        type=click.Path(exists=True, dir_okay=False),
+        type=InputPath(exists=True, dir_okay=False),
         metavar="FILE",
         help="Write only JSON that is valid under this schema.",
     ),

@@ -7,6 +7,7 @@ import click
 
 import kvfork
 from kvfork.cli.failures import blaming_flags
+from kvfork.cli.file_roles import ModelName
 from kvfork.cli.options.bundle import Decorator, bundle
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -34,6 +35,7 @@ def model_options(default: str = DEFAULT_MODEL) -> Decorator:
         click.option(
             "-m",
             "--model",
+            type=ModelName(),
             default=default,
             show_default=bool(default),
             metavar="MODEL",
@@ -41,7 +43,10 @@ def model_options(default: str = DEFAULT_MODEL) -> Decorator:
         ),
         click.option("--revision", metavar="NAME", help="A branch, tag or commit of the model."),
         click.option(
-            "--adapter", metavar="ADAPTER", help="A PEFT LoRA to merge: a folder or an id."
+            "--adapter",
+            type=ModelName(),
+            metavar="ADAPTER",
+            help="A PEFT LoRA to merge: a folder or an id.",
         ),
         click.option(
             "--dtype",

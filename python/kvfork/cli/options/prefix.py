@@ -9,6 +9,7 @@ import click
 
 import kvfork
 from kvfork.cli.failures import WrongCallError, naming
+from kvfork.cli.file_roles import InputPath, ModelName
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.options.bundle import bundle
 from kvfork.cli.text_files import STDIN, read_text_or_saved
@@ -72,10 +73,14 @@ prefix_options = bundle(
     "before",
     PrefixOptions,
     click.option(
-        "--prefix-file", metavar="FILE", help="A text, or a saved prefix, to put before every row."
+        "--prefix-file",
+        type=InputPath(),
+        metavar="FILE",
+        help="A text, or a saved prefix, to put before every row.",
     ),
     click.option(
         "--learned-prefix",
+        type=ModelName(),
         metavar="ADAPTER",
         help="A PEFT prefix-tuning or prompt-tuning adapter, to put first.",
     ),

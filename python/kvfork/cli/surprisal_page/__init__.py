@@ -30,10 +30,7 @@ _STOPPED = '<p class="error">The run stopped here, before the end of the file.</
 def check_page(path: Path, rows: BatchOptions) -> None:
     if rows.destination.resume:
         raise WrongCallError("a page needs every row, so --html cannot go with --resume")
-    if (
-        check_output("--html", path, (".html", ".htm"), [rows.file])
-        and not rows.destination.overwrite
-    ):
+    if check_output("--html", path, (".html", ".htm")) and not rows.destination.overwrite:
         raise WrongCallError(f"{path} exists: --overwrite replaces it")
 
 

@@ -8,17 +8,16 @@ from kvfork.cli.tables.file_format import FORMATS
 from kvfork.cli.tables.formats import ERROR, Record
 from kvfork.cli.tables.lists import read_list
 from kvfork.cli.tables.reader import count_rows, open_table
-from kvfork.cli.tables.resume import Done
 from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table, folded
-from kvfork.cli.tables.writer import Destination, open_writer, output_columns
+from kvfork.cli.tables.writer import Destination, ResultWriter, open_writer, output_columns
 
 __all__ = [
     "ERROR",
     "FORMATS",
     "Destination",
-    "Done",
     "ReadOptions",
     "Record",
+    "ResultWriter",
     "Row",
     "Schema",
     "Table",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from kvfork.cli.limits import MAX_CHARACTERS
-from kvfork.cli.strict_json import to_json
+from kvfork.cli.strict_json import NESTING, to_json, tokens
 
 Record = Mapping[str, Any]
 ERROR = "error"  # Every record has it; it is null unless the row failed.
@@ -31,9 +31,15 @@ class Format(Protocol):
         Stops at a last record that was cut short. Raises ValueError for what we did not write.
         """
 
+    def could_start(self, data: bytes, kept: Record) -> bool:
+        """Whether a record that passes `kept` through could start with `data`, or be it."""
+
 
 class JsonLines:
     header = b""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns = columns
 
     def encode(self, record: Record) -> bytes:
         return to_json(record).encode() + b"\n"
@@ -49,6 +55,22 @@ class JsonLines:
                     raise ValueError("not JSON") from None
                 return
             yield record, len(line)
+
+    def could_start(self, data: bytes, kept: Record) -> bool:
+        opening = self.encode({**kept, "": 0}).removesuffix(b'": 0}\n')
+        if not _agree(data, opening):
+            return False
+        names = [to_json(name) for name in self._columns]
+        text, depth, previous = data.decode(errors="ignore").rstrip("\n"), 0, ""
+        for token in tokens(text):
+            spelled = text[token.start() : token.end()]
+            if depth == 1 and previous in ("{", ","):
+                if not any(name.startswith(spelled) for name in names):
+                    return False
+            elif depth == 0 and previous:
+                return False
+            depth, previous = depth + NESTING.get(spelled, 0), spelled
+        return True
 
 
 class Csv:
@@ -74,6 +96,16 @@ class Csv:
                     raise ValueError("not CSV") from None
                 yield dict(zip(self._columns, cells, strict=True)), len(data)
                 parts.clear()
+
+    def could_start(self, data: bytes, kept: Record) -> bool:
+        cells = [kept.get(column) for column in self._columns[: len(kept)]]
+        opening = _csv_line([*cells, "x"]).removesuffix(b"\r\n")
+        # Whether every cell is quoted depends on the results.
+        return _agree(data.replace(b'"', b""), opening.replace(b'"', b"")[:-1])
+
+
+def _agree(one: bytes, other: bytes) -> bool:
+    return one.startswith(other) or other.startswith(one)
 
 
 def _csv_line(values: Iterable[Any]) -> bytes:

@@ -1,14 +1,17 @@
 """Finds how far an earlier run got, from its output alone.
 
 A row's last record carries a key: a digest of the row and of the job. The key commits the row, so
-whatever follows the last key is the stump that a kill left. It also ties the results to their
-input, so that a file is never continued with other rows, settings or weights.
+what follows the last key is the stump that a kill left, if it starts as the next row would. The
+key also ties the results to their input, so that a file is never continued with other rows,
+settings or weights.
 """
 
 import base64
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from typing import Any, BinaryIO
 
 from kvfork.cli.failures import CommandError
@@ -33,33 +36,51 @@ class Keys:
         return base64.b32encode(digest.digest()).decode().lower()
 
 
+@dataclass(frozen=True)
+class Failed:
+    """A row that runs again. Its message cannot tell whether the fault was the row's own."""
+
+    number: int  # Among the rows, from 0.
+    row: Row
+    start: int  # The bytes of its record.
+    end: int
+
+
 @dataclass
 class Done:
+    rest: Iterator[Row]  # Those that the file has nothing for.
     rows: int = 0
-    failed: int = 0
     size: int = 0  # The bytes of the file that hold them.
+    failed: list[Failed] = field(default_factory=list)
 
 
 def find_done(file: BinaryIO, form: Format, table: Table, keys: Keys) -> Done:
-    """Walks the file and the table's rows together, and leaves the table at the first row to do."""
+    """Walks the file and the table's rows together. Raises unless all of the file is this job's."""
     file.seek(0)
     header = file.read(len(form.header))
     if header != form.header:
         if form.header.startswith(header):
-            return Done()
+            return Done(table.rows)
         raise CommandError(f"cannot resume {file.name}, which has other columns; {_WAY_OUT}")
 
-    done = Done(size=len(header))
-    size, failed = done.size, False
+    done = Done(table.rows, size=len(header))
+    ends = [done.size]  # Of the last whole row, and of each record after it.
     try:
         for record, length in form.decode(file):
-            size += length
-            failed = failed or bool(record[ERROR])
+            ends.append(ends[-1] + length)
             if record[KEY]:
-                _match(record[KEY], file.name, table, keys)
-                done = Done(done.rows + 1, done.failed + failed, size)
-                failed = False
-    except (KeyError, ValueError):
+                row = _match(record[KEY], file.name, table, keys)
+                if record[ERROR]:
+                    done.failed.append(Failed(done.rows, row, done.size, ends[-1]))
+                done.rows, done.size, ends = done.rows + 1, ends[-1], ends[-1:]
+        file.seek(done.size)
+        stump = [file.read(end - start) for start, end in pairwise(ends)] + [file.read()]
+        if any(stump):
+            row = next(done.rest)
+            done.rest = chain([row], done.rest)
+            if not all(form.could_start(part, row.kept) for part in stump):
+                raise ValueError("not the next row's")
+    except (KeyError, StopIteration, ValueError):
         raise CommandError(
             f"cannot resume {file.name}: from byte {done.size:,} on, it is not as this command "
             f"writes it; {_WAY_OUT}"
@@ -67,15 +88,15 @@ def find_done(file: BinaryIO, form: Format, table: Table, keys: Keys) -> Done:
     return done
 
 
-def _match(key: str, output: str, table: Table, keys: Keys) -> None:
+def _match(key: str, output: str, table: Table, keys: Keys) -> Row:
     """Takes the row that `key` was made from."""
     for row in table.rows_and_skipped:
         if key == keys.of(row):
-            return
+            return row
         result = f"cannot resume {output}: its result for line {row.line} of {table.name}"
         if row.untrimmed and key == keys.of(row.untrimmed):
             if row.skipped or row.untrimmed.fields == row.fields:
-                return
+                return row
             raise CommandError(
                 f"{result} was made by an earlier kvfork, which took the spaces that align the "
                 f"columns for part of the text; {_WAY_OUT}"

@@ -1,20 +1,21 @@
 """Writes each row's results as soon as it is given them, to stdout or to a file."""
 
-import fcntl
-import io
 import os
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from kvfork.cli import terminal
-from kvfork.cli.failures import CommandError, WrongCallError
-from kvfork.cli.output_files import OutputFile, check_output
+from kvfork.cli.failures import WrongCallError
+from kvfork.cli.output_files import check_output
 from kvfork.cli.tables import resume
 from kvfork.cli.tables.formats import ERROR, Csv, Format, JsonLines, Record
+from kvfork.cli.tables.result_file import ResultFile
 from kvfork.cli.tables.rows import Row, Table, folded
 
 
@@ -26,7 +27,7 @@ class Destination:
     overwrite: bool = False
     resume: bool = False
 
-    def check(self, inputs: Sequence[str]) -> None:
+    def check(self) -> None:
         """Raises now what would otherwise be raised after the wait for a model."""
         if self.overwrite and self.resume:
             raise WrongCallError("give --resume or --overwrite, not both")
@@ -34,7 +35,7 @@ class Destination:
             if self.resume:
                 raise WrongCallError("--resume needs --output, the file to go on with")
             return
-        self.protect(check_output("--output", self.path, (".jsonl", ".csv"), inputs))
+        self.protect(check_output("--output", self.path, (".jsonl", ".csv")))
 
     def protect(self, size: int) -> None:
         if size and not (self.overwrite or self.resume):
@@ -44,19 +45,32 @@ class Destination:
 
 
 class ResultWriter:
-    def __init__(self, stream: BinaryIO, form: Format, keys: resume.Keys, done: resume.Done):
-        self._stream = stream
+    """Takes the results of `rows`, in order: those that failed before, and then the rest."""
+
+    def __init__(self, file: ResultFile | None, form: Format, keys: resume.Keys, done: resume.Done):
+        self._file = file
         self._form = form
         self._keys = keys
-        self.done_before = done
+        self._failed = deque(done.failed)
+        self.kept_rows = done.rows - len(done.failed)
+        self.retried_rows = len(done.failed)
+        self.rows = chain((each.row for each in done.failed), done.rest)
+        self.numbers = chain((each.number for each in done.failed), count(done.rows))
 
     def write(self, row: Row, results: Sequence[Record]) -> None:
         """Writes one record for each of a row's results, of which there must be one at least."""
         records = [{**row.kept, **result, resume.KEY: None} for result in results]
         records[-1][resume.KEY] = self._keys.of(row)
-        with terminal.without_bars(self._stream):
-            self._stream.write(b"".join(map(self._form.encode, records)))
-            self._stream.flush()
+        data = b"".join(map(self._form.encode, records))
+        if self._file is None:
+            with terminal.without_bars(sys.stdout.buffer):
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
+        elif self._failed:
+            failed = self._failed.popleft()
+            self._file.replace(failed.start, failed.end, data)
+        else:
+            self._file.append(data)
 
 
 def output_columns(table: Table, result_names: Sequence[str]) -> tuple[str, ...]:
@@ -75,35 +89,19 @@ def output_columns(table: Table, result_names: Sequence[str]) -> tuple[str, ...]
 def open_writer(
     destination: Destination, table: Table, columns: Sequence[str], job: Any
 ) -> Iterator[ResultWriter]:
-    """Takes from `table.rows` those whose results are in the file already.
-
-    `job` is everything but the row that decides a result, as values that JSON can spell.
-    """
+    """`job` is everything but the row that decides a result, as values that JSON can spell."""
     keys = resume.Keys(job)
     path = destination.path
     if path is None:
-        yield ResultWriter(sys.stdout.buffer, JsonLines(), keys, resume.Done())
+        yield ResultWriter(None, JsonLines(columns), keys, resume.Done(table.rows))
         return
 
-    form: Format = Csv(columns) if path.suffix.lower() == ".csv" else JsonLines()
-    with io.BufferedRandom(OutputFile(path, "a+", "make room, and go on with --resume")) as file:
-        _lock(file, path)
-        destination.protect(file.seek(0, os.SEEK_END))
-        done = resume.find_done(file, form, table, keys) if destination.resume else resume.Done()
-        file.truncate(done.size)
-        if done.size == 0:
-            file.write(form.header)
-        elif os.pread(file.fileno(), 1, done.size - 1) != b"\n":
-            file.write(b"\n")
+    form: Format = Csv(columns) if path.suffix.lower() == ".csv" else JsonLines(columns)
+    with closing(ResultFile(path)) as file:
+        destination.protect(file.stream.seek(0, os.SEEK_END))
+        done = resume.Done(table.rows)
+        if destination.resume:
+            done = resume.find_done(file.stream, form, table, keys)
+        file.go_on_from(done.size, form.header)
         yield ResultWriter(file, form, keys, done)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _lock(file: BinaryIO, path: Path) -> None:
-    """Two runs that resumed one file would double its rows. The lock ends with the process."""
-    with suppress(OSError):  # Some network file systems have no locks.
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CommandError(f"another run is writing {path}: wait for it, or stop it") from None
+        file.finish()

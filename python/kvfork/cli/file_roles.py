@@ -1,0 +1,103 @@
+"""Keeps what a command writes apart from what it reads, by whatever name, link or redirection.
+
+A parameter's type says which of the two it names, so no command lists its files.
+"""
+
+import os
+import stat
+import sys
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from kvfork.cli.failures import WrongCallError
+from kvfork.cli.text_files import STDIN
+
+_MODEL_FILES = (
+    "*.safetensors*",
+    "*config.json",
+    "*token*.json",
+    "*.jinja",
+    "additional_chat_templates/*",
+    "vocab.json",
+    "merges.txt",
+)
+
+
+class InputPath(click.Path):
+    """A file that is read, or - for stdin."""
+
+    def __init__(self, **checks: bool) -> None:
+        super().__init__(readable=False, **checks)  # type: ignore[arg-type]
+
+
+class OutputPath(click.Path):
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, path_type=Path)
+
+
+class ModelName(click.types.StringParamType):
+    """A model or an adapter, which may be a folder of files that are read."""
+
+
+class FileCommand(click.Command):
+    """Runs only if each of its outputs is a file of its own."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        given = [(each, ctx.params[each.name]) for each in self.params if each.name]
+        read = {_identity(file): name for pair in given for name, file in _inputs(*pair)}
+        read[_identity(sys.stdin)] = "standard input"
+        read.pop(None, None)
+
+        streams = {"standard error": _identity(sys.stderr)}
+        if streams["standard error"] in read:
+            _move_stderr()
+        streams["standard output"] = _identity(sys.stdout)
+        for name, identity in streams.items():
+            if identity in read:
+                raise WrongCallError(
+                    f"{name} goes to {read[identity]}, which is also an input: "
+                    "send it to another file"
+                )
+
+        written = {identity: name for name, identity in streams.items() if identity}
+        for parameter, path in given:
+            if isinstance(parameter.type, OutputPath) and path not in (None, Path(STDIN)):
+                name, identity = f"{parameter.opts[-1]} {path}", _identity(path)
+                if identity in read:
+                    raise WrongCallError(f"{name} is also an input: choose another name")
+                if identity and written.setdefault(identity, name) != name:
+                    raise WrongCallError(f"{name} is also {written[identity]}: choose another name")
+        return super().invoke(ctx)
+
+
+def _inputs(parameter: click.Parameter, value: Any) -> Iterator[tuple[str, Path]]:
+    if isinstance(parameter.type, InputPath) and value not in (None, STDIN):
+        yield value, Path(value)
+    elif isinstance(parameter.type, ModelName) and value and os.path.isdir(value):  # noqa: PTH112
+        for pattern in _MODEL_FILES:
+            yield from ((str(file), file) for file in Path(value).glob(pattern))
+
+
+def _identity(file: Path | TextIO | None) -> Hashable:
+    """Equal for two names of one file. None for a terminal or the like, which may serve twice."""
+    try:
+        if file is None:
+            return None
+        status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+    except FileNotFoundError:
+        return os.path.realpath(str(file))
+    except (OSError, ValueError):
+        return None
+    holds_data = stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)
+    return (status.st_dev, status.st_ino) if holds_data else None
+
+
+def _move_stderr() -> None:
+    """To the terminal, if there is one: the refusal itself must not land in the user's file."""
+    for place in os.devnull, "/dev/tty":
+        with suppress(OSError):
+            os.dup2(os.open(place, os.O_WRONLY), sys.stderr.fileno())
