@@ -23,7 +23,8 @@ void make_request(GenerationRequest* self, const Prompt& prompt, std::size_t max
                   float presence_penalty, float frequency_penalty,
                   std::optional<std::vector<Token>> allow, float temperature, int top_k,
                   double top_p, double min_p, std::optional<std::uint64_t> seed,
-                  std::uint32_t sample, bool draft, const SharedMask* mask, bool in_parts) {
+                  std::uint32_t sample, std::size_t penalty_start, bool draft,
+                  const SharedMask* mask, bool in_parts) {
   new (self) GenerationRequest{.prompt = prompt,
                                .max_new_tokens = max_new_tokens,
                                .min_new_tokens = min_new_tokens,
@@ -40,6 +41,7 @@ void make_request(GenerationRequest* self, const Prompt& prompt, std::size_t max
                                             .min_p = min_p,
                                             .seed = seed,
                                             .sample = sample},
+                               .penalty_start = penalty_start,
                                .draft = draft,
                                .mask = mask != nullptr ? mask->words : nullptr,
                                .in_parts = in_parts};
@@ -74,8 +76,8 @@ void bind_generation(nb::module_& module) {
            "frequency_penalty"_a = sampling.frequency_penalty, "allow"_a = nb::none(),
            "temperature"_a = sampling.temperature, "top_k"_a = sampling.top_k,
            "top_p"_a = sampling.top_p, "min_p"_a = sampling.min_p, "seed"_a = nb::none(),
-           "sample"_a = sampling.sample, "draft"_a = defaults.draft, "mask"_a = nb::none(),
-           "in_parts"_a = defaults.in_parts);
+           "sample"_a = sampling.sample, "penalty_start"_a = defaults.penalty_start,
+           "draft"_a = defaults.draft, "mask"_a = nb::none(), "in_parts"_a = defaults.in_parts);
 
   nb::class_<Generation>(module, "Generation")
       .def_ro("row", &Generation::row)

@@ -12,7 +12,8 @@ using Floats = nb::ndarray<const float, nb::ndim<kRank>, nb::c_contig, nb::devic
 void make_model(Model* self, const Path& folder, std::string dtype, std::string device,
                 std::optional<std::size_t> threads, std::optional<std::size_t> memory,
                 std::optional<Path> store, std::uint64_t store_limit, std::optional<Path> adapter,
-                std::optional<std::string> name, nb::handle report) {
+                std::optional<std::string> name, std::vector<Token> extra_end_tokens,
+                nb::handle report) {
   const ModelOptions options = {.dtype = std::move(dtype),
                                 .device = std::move(device),
                                 .threads = threads,
@@ -20,7 +21,8 @@ void make_model(Model* self, const Path& folder, std::string dtype, std::string 
                                 .store = std::move(store),
                                 .store_limit = store_limit,
                                 .adapter = std::move(adapter),
-                                .name = std::move(name)};
+                                .name = std::move(name),
+                                .extra_end_tokens = std::move(extra_end_tokens)};
   blocking(report, [&](const Watcher& watcher) { new (self) Model(folder, options, watcher); });
 }
 
@@ -100,6 +102,7 @@ void bind_records(nb::module_& module) {
       .def_ro("kv_heads", &ModelInfo::kv_heads)
       .def_ro("head_dim", &ModelInfo::head_dim)
       .def_ro("end_tokens", &ModelInfo::end_tokens)
+      .def_prop_ro("stop_strings", [](const ModelInfo& self) { return self.rules.stop_strings; })
       .def_ro("weight_bytes", &ModelInfo::weight_bytes)
       .def_ro("memory_budget", &ModelInfo::memory_budget);
 
@@ -118,11 +121,13 @@ void bind_model(nb::module_& module) {
   bind_records(module);
   const ModelOptions defaults;
   const auto no_gil = nb::call_guard<ReleasedGil>();
+  module.def("check_config", &check_config, "folder"_a, no_gil);
   nb::class_<Model>(module, "Model")
       .def("__init__", make_model, "folder"_a, nb::kw_only(), "dtype"_a = defaults.dtype,
            "device"_a = defaults.device, "threads"_a = nb::none(), "memory"_a = nb::none(),
            "store"_a = nb::none(), "store_limit"_a = defaults.store_limit, "adapter"_a = nb::none(),
-           "name"_a = nb::none(), "watcher"_a = nb::none())
+           "name"_a = nb::none(), "extra_end_tokens"_a = defaults.extra_end_tokens,
+           "watcher"_a = nb::none())
       .def("partition", &Model::partition, "name"_a, no_gil)
       .def("prefix", prefix, "prompt"_a, "annotation"_a = "", "watcher"_a = nb::none())
       .def("prefix_from_embeddings", prefix_from_embeddings, "embeddings"_a, "after"_a = nb::none(),

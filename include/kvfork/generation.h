@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "kvfork/prefix.h"
@@ -18,6 +19,19 @@ namespace kvfork {
 // the vocabulary, rounded up.
 using TokenMask = std::shared_ptr<const std::vector<std::uint32_t>>;
 
+// What a model's generation_config.json lays down for every row, under the same names. Bans leave
+// log-probabilities as they are.
+struct GenerationRules {
+  std::vector<Token> suppress_tokens;
+  std::vector<Token> begin_suppress_tokens;   // Banned as a row's first token.
+  std::vector<std::vector<Token>> bad_words;  // A word's last token is banned after its others.
+  std::size_t no_repeat_ngram_size = 0;       // 0 is off.
+  // For a caller that has the text: the engine does not look for them.
+  std::vector<std::string> stop_strings;
+  // If not empty, why every request to generate is refused.
+  std::string problem;
+};
+
 struct GenerationRequest {
   Prompt prompt;
   // A row also ends when the context is full.
@@ -29,6 +43,9 @@ struct GenerationRequest {
   // How many of the likeliest tokens to report at each step.
   std::size_t top_logprobs = 0;
   Sampling sampling;
+  // repetition_penalty and the model's bans see the prefix and prompt from this position on. Set it
+  // to the length of a document that the output should be free to quote.
+  std::size_t penalty_start = 0;
   // Guesses tokens from the row's own text and checks several a step. It changes only the time.
   bool draft = true;
   // If set, the row is guided: this limits its first token, and GenerationStream::guide() each

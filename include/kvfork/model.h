@@ -30,10 +30,13 @@ struct ModelOptions {
   // A folder where prefix() keeps its work between runs, and the cap on its bytes.
   std::optional<std::filesystem::path> store;
   std::uint64_t store_limit = 20'000'000'000;
-  // The folder of a PEFT LoRA adapter, merged at load.
+  // The folder of a PEFT LoRA adapter, merged at load. Unset: one in the model's own folder.
   std::optional<std::filesystem::path> adapter;
   // What saved prefixes call this model. Unset: its folder's name.
   std::optional<std::string> name;
+  // End tokens beside those of the model's configs, such as its tokenizer's. Ids outside the
+  // vocabulary are left out.
+  std::vector<Token> extra_end_tokens;
 };
 
 struct ModelInfo {
@@ -52,6 +55,7 @@ struct ModelInfo {
   std::size_t kv_heads = 0;
   std::size_t head_dim = 0;
   std::vector<Token> end_tokens;
+  GenerationRules rules;
 
   std::size_t weight_bytes = 0;
   std::size_t memory_budget = 0;
@@ -139,6 +143,9 @@ class Model {
 
   std::shared_ptr<State> state_;
 };
+
+// Throws what loading would throw for the folder's config.json, and needs no other file.
+void check_config(const std::filesystem::path& folder);
 
 // The code paths that this processor can run, the fastest first.
 std::vector<std::string> supported_isas();

@@ -14,7 +14,7 @@ namespace kvfork {
 struct Sampling {
   // Added to the logits of these tokens. Minus infinity bans a token.
   std::vector<std::pair<Token, float>> logit_bias;
-  // Counts the prompt and the output, but not a prefix. 1 is off.
+  // Counts the prefix, the prompt and the output. 1 is off.
   float repetition_penalty = 1;
   // These two count the output alone, as in the OpenAI API.
   float presence_penalty = 0;

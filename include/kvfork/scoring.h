@@ -30,7 +30,8 @@ struct ScoreRequest {
   bool entropy = false;
 };
 
-// A first token with nothing before it has NaNs, is not greedy, and has an empty list.
+// A first token with nothing before it, or only keys that have no hidden states, has NaNs, is not
+// greedy, and has an empty list.
 struct Score {
   // One for each scored token.
   std::vector<float> logprobs;

@@ -16,7 +16,8 @@ void check_answer(const Reduced& answer) {
   }
   if (answer.status == Reduced::Status::kNothingToDraw) {
     throw InputError(
-        "allow, logit_bias, min_new_tokens and any grammar together ban every token. Loosen one.");
+        "allow, logit_bias, min_new_tokens and any grammar together ban every token that the "
+        "model's generation_config.json does not. Loosen one.");
   }
 }
 

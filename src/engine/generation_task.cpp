@@ -22,7 +22,8 @@ Decoder make_decoder(const CheckedPrompt& prompt, const GenerationRequest& reque
                                 ? 0
                                 : draw_key(sampling.seed.value_or(fresh_seed), sampling.sample,
                                            prompt.stem(), prompt.tokens());
-  return {request, prompt.info().end_tokens, prompt.info().context_length - prompt.size(), key};
+  const ModelInfo& info = prompt.info();
+  return {request, info.end_tokens, info.rules, info.context_length - prompt.size(), key};
 }
 
 // So that a failed allocation never leaves a token without its log-probabilities.
@@ -43,6 +44,7 @@ void append(Generation part, Generation& output) {
 
 CheckedPrompt check_request(Engine& engine, const GenerationRequest& request) {
   CheckedPrompt prompt(engine, request.prompt);
+  if (!engine.info().rules.problem.empty()) throw ModelError(engine.info().rules.problem);
   prompt.check_predicts(prompt.size());
   prompt.check_fits(prompt.size());
   const std::size_t vocab_size = engine.info().vocab_size;
@@ -55,6 +57,8 @@ CheckedPrompt check_request(Engine& engine, const GenerationRequest& request) {
 GenerationTask::GenerationTask(const CheckedPrompt& prompt, const GenerationRequest& request,
                                std::size_t row, std::uint64_t fresh_seed)
     : decoder_(make_decoder(prompt, request, fresh_seed)),
+      lineage_(prompt.stem_lineage()),
+      penalty_start_(request.penalty_start),
       sure_(prompt.size()),
       in_parts_(request.in_parts || request.mask) {
   prompt.start(*this, prompt.size());
@@ -74,11 +78,25 @@ std::span<const Token> GenerationTask::output(std::size_t length) const {
   return std::span(tokens).subspan(prompt_length, length - prompt_length);
 }
 
+std::span<const Token> GenerationTask::counted() {
+  if (!decoder_.reads_prompt()) return {};
+  if (!counted_) {
+    std::vector<Token> known;
+    for (std::size_t i = penalty_start_; i < prompt_length; ++i) {
+      const Token token = i < stem_length ? lineage_->tokens[i] : tokens[i];
+      if (token != kNoToken) known.push_back(token);
+    }
+    counted_ = std::move(known);
+  }
+  return *counted_;
+}
+
 void GenerationTask::add_probe(std::size_t index, Batch& batch) {
   const std::size_t length = probes[index].anchor;
-  const auto prompt = std::span(tokens).subspan(stem_length, prompt_length - stem_length);
+  banned_.resize(probes.size());
   head_row_ = batch.head_rows.size();
-  batch.head_rows.push_back({hidden_at(length - 1), decoder_.ask(prompt, output(length))});
+  batch.head_rows.push_back(
+      {hidden_at(length - 1), decoder_.ask(counted(), output(length), banned_[index])});
 }
 
 void GenerationTask::amend_probes(Batch& batch) {
@@ -141,6 +159,9 @@ bool GenerationTask::publish() {
   owner->generated_tokens += drawn;
   unread_.cached_tokens = cached_tokens;
   if (has_ended) {
+    lineage_.reset();
+    counted_.reset();
+    banned_.clear();
     unread_.error = error;
     unread_.finish_reason = error           ? FinishReason::kError
                             : was_cancelled ? FinishReason::kCancelled

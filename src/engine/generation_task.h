@@ -2,7 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "decode/decoder.h"
 #include "decode/drafter.h"
@@ -43,8 +46,18 @@ class GenerationTask final : public Task {
  private:
   // The output as it is in a sequence of this length.
   std::span<const Token> output(std::size_t length) const;
+  // What the penalty and the bans see of the prefix and prompt.
+  std::span<const Token> counted();
 
   Decoder decoder_;
+  // The sequence has private ids where a prefix's states were imported, so its tokens come from
+  // here.
+  std::shared_ptr<const Lineage> lineage_;
+  std::size_t penalty_start_;
+  // These two take memory only from the row's first draw to its end.
+  std::optional<std::vector<Token>> counted_;
+  std::vector<std::vector<Token>> banned_;  // By probe.
+
   std::optional<Drafter> drafter_;
   std::size_t sure_;  // How many tokens of the sequence are not guesses.
   std::size_t guessed_ = 0;

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include "base/allocation.h"
 #include "base/hash.h"
 #include "base/machine.h"
 #include "base/text.h"
@@ -13,6 +16,8 @@
 #include "formats/model_file.h"
 #include "kvfork/error.h"
 #include "model/families.h"
+#include "model/generation_config.h"
+#include "model/peft_folder.h"
 
 namespace kvfork {
 namespace {
@@ -34,7 +39,7 @@ std::optional<Precision> precision_named(const std::string& dtype) {
   return std::nullopt;
 }
 
-void check_options(const fs::path& folder, const ModelOptions& options) {
+void check_options(const ModelOptions& options) {
   if (options.dtype != "auto" && !precision_named(options.dtype)) {
     throw InputError(
         concat("dtype is \"", options.dtype, "\". Choose auto, float32, bfloat16 or int8."));
@@ -44,10 +49,14 @@ void check_options(const fs::path& folder, const ModelOptions& options) {
     throw InputError(
         concat("threads is ", *options.threads, ". Choose from 1 to ", kMaxThreads, "."));
   }
+}
+
+Config read_config(const fs::path& folder) {
   if (!is_there(folder / "config.json")) {
     throw ModelError(concat("There is no config.json in ", folder.string(),
                             ". Give a folder as transformers' save_pretrained writes it."));
   }
+  return Config::read(folder / "config.json");
 }
 
 // Of the matrices: norms are often kept wider.
@@ -82,17 +91,24 @@ std::uint64_t tokenizer_hash(const fs::path& folder) {
   return hash64(contents("merges.txt"), hash64(contents("vocab.json")));
 }
 
-std::vector<Token> end_tokens(const fs::path& folder, const Config& config,
-                              std::size_t vocab_size) {
-  std::vector<std::int64_t> ids = config.integers("eos_token_id");
-  if (const fs::path file = folder / "generation_config.json"; is_there(file)) {
-    for (const std::int64_t id : Config::read(file).integers("eos_token_id")) ids.push_back(id);
-  }
+// Older models have these settings in config.json.
+Config read_generation_config(const fs::path& folder, const Config& config) {
+  const fs::path file = folder / "generation_config.json";
+  return is_there(file) ? Config::read(file) : config;
+}
+
+std::vector<Token> end_tokens(const Config& config, const Config& generation,
+                              const std::vector<Token>& extra, std::size_t vocab_size) {
   std::vector<Token> tokens;
-  for (const std::int64_t id : ids) {
-    const bool can_occur = id >= 0 && static_cast<std::size_t>(id) < vocab_size;
-    if (can_occur && std::ranges::count(tokens, id) == 0) tokens.push_back(static_cast<Token>(id));
-  }
+  const auto add = [&](const std::vector<Token>& ids) {
+    for (const Token id : ids) {
+      const bool can_occur = id >= 0 && static_cast<std::size_t>(id) < vocab_size;
+      if (can_occur && std::ranges::count(tokens, id) == 0) tokens.push_back(id);
+    }
+  };
+  add(read_tokens(config, "eos_token_id", vocab_size));
+  add(read_tokens(generation, "eos_token_id", vocab_size));
+  add(extra);
   return tokens;
 }
 
@@ -114,16 +130,31 @@ bool is_set(const char* variable) {
 
 }  // namespace
 
+void check_config(const fs::path& folder) try {
+  const Config config = read_config(folder);
+  Loader plan(config);
+  family_of(config).build(plan);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
+
 LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
                          const Watcher& watcher) {
-  check_options(folder, options);
-  const Config config = Config::read(folder / "config.json");
+  check_options(options);
+  const Config config = read_config(folder);
   const Family& family = family_of(config);
+  Loader plan(config);
+  const std::size_t vocab_size = family.build(plan).dimensions.vocab_size;
+  const Config generation = read_generation_config(folder, config);
+  std::vector<Token> ends = end_tokens(config, generation, options.extra_end_tokens, vocab_size);
+  GenerationRules rules = read_generation_rules(generation, vocab_size);
+
   const Checkpoint checkpoint = Checkpoint::open_folder(folder);
+  plan.check_uses_all(checkpoint);
   const Element weights = weight_element(checkpoint);
   const std::string dtype = resolve_dtype(options.dtype, weights);
   std::optional<Lora> lora;
-  if (options.adapter) lora.emplace(*options.adapter);
+  if (options.adapter || peft::has_config(folder)) lora.emplace(options.adapter.value_or(folder));
 
   ChosenDevice chosen =
       choose_device({.device = options.device,
@@ -165,7 +196,8 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
           .layers = d.layers,
           .kv_heads = d.kv_heads,
           .head_dim = d.head_dim,
-          .end_tokens = end_tokens(folder, config, d.vocab_size),
+          .end_tokens = std::move(ends),
+          .rules = std::move(rules),
           .weight_bytes = backend->weight_bytes(),
           .memory_budget = options.memory.value_or(page_count * page_bytes)};
   if (is_set("KVFORK_PROFILE")) profile.enable();

@@ -58,6 +58,10 @@ Lineage CheckedPrompt::lineage() const {
   return lineage;
 }
 
+std::size_t CheckedPrompt::first_predicting() const {
+  return 1 + (stem_ ? std::min(stem_->first_hidden, stem_length_) : 0);
+}
+
 void CheckedPrompt::check_fits(std::size_t length) const {
   if (length > info().context_length) {
     throw ContextOverflow(concat("The text has ", std::max(length, size()), " tokens",
@@ -73,7 +77,7 @@ void CheckedPrompt::check_fits(std::size_t length) const {
 
 void CheckedPrompt::check_predicts(std::size_t length) const {
   if (length == 0) throw InputError("The prompt is empty. Give it at least one token.");
-  if (stem_ && length <= std::min(stem_->first_hidden, stem_length_)) {
+  if (length < first_predicting()) {
     throw PrefixError(
         PrefixError::Kind::kUnusable,
         "Imported and prefix-tuned keys have no hidden states, so they predict nothing "

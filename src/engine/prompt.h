@@ -21,6 +21,10 @@ class CheckedPrompt {
   std::span<const Token> stem() const;
   std::span<const Token> tokens() const { return tokens_; }
   Lineage lineage() const;
+  // Of the whole prefix, which stem() starts. Null if there is none.
+  const std::shared_ptr<const Lineage>& stem_lineage() const { return stem_; }
+  // The fewest positions after which a token can be predicted.
+  std::size_t first_predicting() const;
 
   // Throws unless `length` positions fit the context and the memory budget.
   void check_fits(std::size_t length) const;

@@ -27,13 +27,14 @@ void check_set(const TokenSet& set, std::size_t vocab_size, const char* name) {
 struct Anchors {
   Anchors(const CheckedPrompt& prompt, const ScoreRequest& request)
       : first(prompt.stem().size() + request.first),
+        first_probed(std::max(first, prompt.first_predicting())),
         end(prompt.size() + (request.after_last ? 1 : 0)) {}
 
-  // No distribution follows nothing.
-  std::size_t first_probed() const { return std::max<std::size_t>(first, 1); }
   std::size_t positions_needed() const { return first < end ? end - 1 : 0; }
 
   std::size_t first;
+  // One more than `first` where no distribution is: after nothing, or after bare keys.
+  std::size_t first_probed;
   std::size_t end;
 };
 
@@ -51,7 +52,6 @@ CheckedPrompt check_request(Engine& engine, const ScoreRequest& request) {
   }
   const Anchors anchors(prompt, request);
   prompt.check_fits(anchors.positions_needed());
-  if (anchors.first_probed() < anchors.end) prompt.check_predicts(anchors.first_probed());
   return prompt;
 }
 
@@ -64,7 +64,7 @@ ScoreTask::ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request)
   prompt.start(*this, anchors.positions_needed());
   targets_.assign(prompt.tokens().begin() + static_cast<std::ptrdiff_t>(request.first),
                   prompt.tokens().end());
-  if (anchors.first == 0 && anchors.end > 0) {
+  if (anchors.first < std::min(anchors.first_probed, anchors.end)) {
     record({.log_mass = kNaN, .entropy = kNaN});
     if (!targets_.empty()) {
       score_.logprobs.push_back(kNaN);
@@ -72,7 +72,7 @@ ScoreTask::ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request)
       targets_.erase(targets_.begin());
     }
   }
-  for (std::size_t anchor = anchors.first_probed(); anchor < anchors.end; ++anchor) {
+  for (std::size_t anchor = anchors.first_probed; anchor < anchors.end; ++anchor) {
     probes.push_back({.anchor = static_cast<std::uint32_t>(anchor), .reads = 1});
   }
 }

@@ -14,8 +14,6 @@ namespace {
 
 // The largest real ones are the indexes of models with thousands of experts, at about 20 MB.
 constexpr std::size_t kMaxConfigBytes = 64'000'000;
-// Of a list that is read, such as the end tokens or each layer's type.
-constexpr std::size_t kMaxListItems = 4096;
 constexpr std::int64_t kMaxSize = (std::int64_t{1} << 31) - 1;
 
 std::optional<double> finite_number(const Json& json) {
@@ -31,6 +29,18 @@ std::optional<std::int64_t> whole_number(const Json& json) {
   const std::optional<double> number = finite_number(json);
   if (!number || *number != std::trunc(*number) || std::abs(*number) > 0x1p53) return std::nullopt;
   return static_cast<std::int64_t>(*number);
+}
+
+std::optional<std::vector<std::int64_t>> whole_numbers(const Json& json) {
+  const auto* list = json.as<Json::Array>();
+  if (list == nullptr) return std::nullopt;
+  std::vector<std::int64_t> numbers;
+  for (const Json& item : *list) {
+    const std::optional<std::int64_t> number = whole_number(item);
+    if (!number) return std::nullopt;
+    numbers.push_back(*number);
+  }
+  return numbers;
 }
 
 std::optional<std::size_t> positive_size(const Json& json) {
@@ -78,13 +88,13 @@ struct Config::Data {
   }
 
   template <typename Value>
-  std::vector<Value> many(const std::string& key, Convert<Value> convert,
-                          std::string_view expected) const {
+  std::vector<Value> many(const std::string& key, Convert<Value> convert, std::string_view expected,
+                          std::size_t most = kMaxListItems) const {
     const Json* json = find(key);
     if (json == nullptr) return {};
     const auto* list = json->as<Json::Array>();
-    if (list != nullptr && list->size() > kMaxListItems) {
-      refuse(key, concat("a list of at most ", kMaxListItems), concat("one of ", list->size()));
+    if (list != nullptr && list->size() > most) {
+      refuse(key, concat("a list of at most ", most), concat("one of ", list->size()));
     }
     std::vector<Value> values;
     for (const Json& item : list != nullptr ? std::span(*list) : std::span(json, 1)) {
@@ -177,12 +187,16 @@ std::string Config::text(const std::string& key, std::optional<std::string> fall
   return data_->one(key, std::move(fallback), exactly<std::string>, "a string");
 }
 
-std::vector<std::int64_t> Config::integers(const std::string& key) const {
-  return data_->many(key, whole_number, "a whole number or a list of them");
+std::vector<std::int64_t> Config::integers(const std::string& key, std::size_t most) const {
+  return data_->many(key, whole_number, "a whole number or a list of them", most);
 }
 
 std::vector<std::string> Config::texts(const std::string& key) const {
   return data_->many(key, exactly<std::string>, "a string or a list of them");
+}
+
+std::vector<std::vector<std::int64_t>> Config::integer_lists(const std::string& key) const {
+  return data_->many(key, whole_numbers, "a list of lists of whole numbers", kMaxJsonValues);
 }
 
 std::optional<Config> Config::section(const std::string& key) const {

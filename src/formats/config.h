@@ -21,6 +21,9 @@ class Config {
     double highest = 0;
   };
 
+  // Of a list that is read, such as the end tokens or each layer's type.
+  static constexpr std::size_t kMaxListItems = 4096;
+
   static Config read(const std::filesystem::path& file);
   // `origin` names the text in messages.
   static Config parse(std::string_view json, std::string origin);
@@ -44,8 +47,11 @@ class Config {
   bool flag(const std::string& key, std::optional<bool> fallback = {}) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
   // One value or a list of them. Empty when absent.
-  std::vector<std::int64_t> integers(const std::string& key) const;
+  std::vector<std::int64_t> integers(const std::string& key,
+                                     std::size_t most = kMaxListItems) const;
   std::vector<std::string> texts(const std::string& key) const;
+  // A list of lists, of any length. Empty when absent.
+  std::vector<std::vector<std::int64_t>> integer_lists(const std::string& key) const;
   std::optional<Config> section(const std::string& key) const;
 
  private:

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
+#include <set>
 #include <utility>
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "formats/json.h"
 #include "kvfork/error.h"
 #include "tensor/row_reader.h"
 
@@ -19,6 +21,23 @@ constexpr Dimensions kLimits = {.vocab_size = 1 << 22,
                                 .mlp_size = 1 << 19,
                                 .layers = 1024,
                                 .heads = 1024};
+constexpr std::size_t kMaxNamesShown = 12;
+
+// A checkpoint of the bare model leaves out the first part of each path.
+std::string stored_name(const Checkpoint& checkpoint, const std::string& name) {
+  const std::string bare = name.substr(name.find('.') + 1);
+  const bool has_base = name.starts_with("model.") || name.starts_with("transformer.");
+  return has_base && !checkpoint.has(name) && checkpoint.has(bare) ? bare : name;
+}
+
+// Older releases of transformers saved these. It now computes them from the config.
+bool is_buffer(const std::string& name) {
+  constexpr std::string_view kEnds[] = {
+      ".attn.bias",           ".attn.masked_bias",      ".position_ids",
+      ".rotary_emb.inv_freq", ".rotary_emb.cos_cached", ".rotary_emb.sin_cached"};
+  const std::string path = "." + name;
+  return std::ranges::any_of(kEnds, [&](std::string_view end) { return path.ends_with(end); });
+}
 
 }  // namespace
 
@@ -30,15 +49,34 @@ Loader::Loader(const Config& config, const Checkpoint& checkpoint, Lora* lora, B
       backend_(&backend),
       watcher_(std::move(watcher)) {}
 
-std::string Loader::stored_name(const std::string& name) const {
-  const std::string bare = name.substr(name.find('.') + 1);
-  const bool has_base = name.starts_with("model.") || name.starts_with("transformer.");
-  return has_base && !checkpoint_->has(name) && checkpoint_->has(bare) ? bare : name;
+bool Loader::only_plans(const std::string& module, bool bias) {
+  if (checkpoint_ != nullptr) return false;
+  planned_.push_back(module + ".weight");
+  if (bias) planned_.push_back(module + ".bias");
+  return true;
+}
+
+void Loader::check_uses_all(const Checkpoint& checkpoint) const {
+  std::set<std::string> used;
+  for (const std::string& name : planned_) used.insert(stored_name(checkpoint, name));
+  std::vector<std::string> unused = checkpoint.names();
+  std::erase_if(unused,
+                [&](const std::string& name) { return used.contains(name) || is_buffer(name); });
+  if (unused.empty()) return;
+
+  std::string listed;
+  const std::size_t shown = std::min(unused.size(), kMaxNamesShown);
+  for (std::size_t i = 0; i < shown; ++i) listed += (i == 0 ? "" : ", ") + excerpt(unused[i]);
+  if (shown < unused.size()) listed += concat(" and ", unused.size() - shown, " more");
+  throw ModelError(concat("The checkpoint has ", listed, ", for which ", config_->origin(),
+                          " has no place. Use the config that came with these weights. To do "
+                          "without them, load the model in transformers' AutoModelForCausalLM and "
+                          "call save_pretrained."));
 }
 
 std::shared_ptr<const TensorSource> Loader::tensor(const std::string& name,
                                                    const std::vector<std::size_t>& shape) const {
-  auto found = checkpoint_->tensor(stored_name(name));
+  auto found = checkpoint_->tensor(stored_name(*checkpoint_, name));
   if (found->shape() != shape) {
     throw ModelError(concat("The tensor ", found->name(), " has the shape ",
                             format_shape(found->shape()), ", but ", config_->origin(), " implies ",
@@ -54,21 +92,19 @@ std::vector<float> Loader::floats(const std::string& name, std::size_t count) co
 std::unique_ptr<const Matrix> Loader::pack(std::span<const Module> modules, std::size_t inputs,
                                            MatrixSource source) {
   for (const Module& module : modules) {
+    if (only_plans(module.name, module.bias)) continue;
     auto weight =
         tensor(module.name + ".weight", source.transposed ? std::vector{inputs, module.outputs}
                                                           : std::vector{module.outputs, inputs});
     if (lora_ != nullptr) weight = lora_->merge(module.name, std::move(weight), source.transposed);
     source.parts.push_back(std::move(weight));
 
-    const std::string bias = module.name + ".bias";
     if (module.bias) {
-      std::ranges::copy(floats(bias, module.outputs), std::back_inserter(source.bias));
-    } else if (checkpoint_->has(stored_name(bias))) {
-      throw ModelError(concat("The checkpoint has ", bias, ", but ", config_->origin(),
-                              " describes ",
-                              "a model without it. Use the config that came with these weights."));
+      std::ranges::copy(floats(module.name + ".bias", module.outputs),
+                        std::back_inserter(source.bias));
     }
   }
+  if (source.parts.empty()) return nullptr;
   auto matrix = backend_->pack(source);
   if (watcher_) watcher_({.done = checkpoint_->bytes_read(), .total = checkpoint_->bytes()});
   return matrix;
@@ -86,17 +122,20 @@ std::unique_ptr<const Matrix> Loader::conv1d(const Module& module, std::size_t i
 
 std::unique_ptr<const Matrix> Loader::table(const std::string& module, std::size_t rows,
                                             std::size_t width) {
+  if (only_plans(module, /*bias=*/false)) return nullptr;
   return backend_->pack(
       {.parts = {tensor(module + ".weight", {rows, width})}, .lookup_only = true});
 }
 
 std::unique_ptr<const Norm> Loader::rms_norm(const std::string& module, std::size_t width,
                                              double epsilon) {
+  if (only_plans(module, /*bias=*/false)) return nullptr;
   return backend_->make_norm(floats(module + ".weight", width), {}, static_cast<float>(epsilon));
 }
 
 std::unique_ptr<const Norm> Loader::layer_norm(const std::string& module, std::size_t width,
                                                double epsilon) {
+  if (only_plans(module, /*bias=*/true)) return nullptr;
   return backend_->make_norm(floats(module + ".weight", width), floats(module + ".bias", width),
                              static_cast<float>(epsilon));
 }
@@ -104,9 +143,10 @@ std::unique_ptr<const Norm> Loader::layer_norm(const std::string& module, std::s
 // As in transformers: under the flag either tensor serves as both, and two that differ stay apart.
 void Loader::vocabulary(Transformer& transformer, const std::string& embeddings,
                         bool tied_by_default) {
+  if (only_plans(embeddings, /*bias=*/false) && only_plans("lm_head", /*bias=*/false)) return;
   const std::size_t rows = transformer.dimensions.vocab_size;
   const std::size_t width = transformer.dimensions.hidden_size;
-  const std::string input = stored_name(embeddings + ".weight");
+  const std::string input = stored_name(*checkpoint_, embeddings + ".weight");
   const std::string output = "lm_head.weight";
   const bool has_both = checkpoint_->has(input) && checkpoint_->has(output);
   const bool tied = config_->flag("tie_word_embeddings", tied_by_default) &&

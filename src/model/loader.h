@@ -32,6 +32,9 @@ class Loader {
   // `lora` may be null. The watcher counts bytes.
   Loader(const Config& config, const Checkpoint& checkpoint, Lora* lora, Backend& backend,
          Watcher watcher);
+  // For a dry run, which checks the config and lists the tensors that it has a place for. Every
+  // matrix and norm that it gives is null.
+  explicit Loader(const Config& config) : config_(&config) {}
 
   const Config& config() const { return *config_; }
 
@@ -55,14 +58,17 @@ class Loader {
   void check(const Dimensions& dimensions) const;
   [[noreturn]] void refuse(const std::string& setting, const std::string& supported) const;
 
+  // After a dry run: throws if the checkpoint has a weight that the config has no place for.
+  void check_uses_all(const Checkpoint& checkpoint) const;
+
   // Records a setting that changes the numbers. Saved prefixes hold the hash of these records, so
   // their names, values and order can never change.
   void note(std::string_view setting, double value);
   std::uint64_t settings_hash() const;
 
  private:
-  // A checkpoint of the bare model leaves out the first part of each path.
-  std::string stored_name(const std::string& name) const;
+  // Lists a module's tensors in a dry run, and returns whether this is one.
+  bool only_plans(const std::string& module, bool bias);
   std::shared_ptr<const TensorSource> tensor(const std::string& name,
                                              const std::vector<std::size_t>& shape) const;
   std::vector<float> floats(const std::string& name, std::size_t count) const;
@@ -70,11 +76,12 @@ class Loader {
                                      MatrixSource source);
 
   const Config* config_;
-  const Checkpoint* checkpoint_;
-  Lora* lora_;
-  Backend* backend_;
+  const Checkpoint* checkpoint_ = nullptr;
+  Lora* lora_ = nullptr;
+  Backend* backend_ = nullptr;
   Watcher watcher_;
   std::string notes_;
+  std::vector<std::string> planned_;
 };
 
 }  // namespace kvfork

@@ -147,7 +147,7 @@ def test_penalties_steer_greedy_decoding_alike(twins, case):
     assert result.token_ids == expected != plain.token_ids
 
 
-def test_the_repetition_penalty_does_not_count_a_prefix(twins):
+def test_the_repetition_penalty_counts_a_prefix(twins):
     pair, document = twins("llama3.2"), random_ids(200, seed=1)
     with pair.ours.prefix(document) as prefix:
         result = pair.ours.generate(
@@ -159,7 +159,7 @@ def test_the_repetition_penalty_does_not_count_a_prefix(twins):
         settings = {"max_new_tokens": 30, "eos_token_id": None, "logits_processor": chain}
         return their_generate(pair.theirs, document + PROMPT, **settings)
 
-    assert result.token_ids == theirs(len(document)) != theirs(0)
+    assert result.token_ids == theirs(0) != theirs(len(document))
 
 
 def test_min_new_tokens_holds_the_end_back_as_long(twins):

@@ -111,3 +111,9 @@ def test_a_device_warning_points_at_the_caller(gpt2_folder, monkeypatch):
     with pytest.warns(kvfork.DeviceWarning) as caught:
         kvfork.load(gpt2_folder, threads=1).close()
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_extra_end_tokens_join_the_models_own(gpt2_folder, gpt2):
+    end = gpt2.vocab_size - 1
+    native = kvfork._native.Model(gpt2_folder, threads=1, extra_end_tokens=[5, end, 10**6, -1])
+    assert native.info.end_tokens == [end, 5]

@@ -155,7 +155,7 @@ def test_weights_or_a_learned_prefix_larger_than_the_machine(folder, tmp_path):
     config = {"peft_type": "PROMPT_TUNING", "num_virtual_tokens": tokens}
     (tmp_path / "adapter_config.json").write_text(json.dumps(config))
     assert "takes 8.8 TB" in outcome(folder, learned_prefix=tmp_path)
-    (tmp_path / "adapter_model.safetensors").replace(folder / "model.safetensors")
+    write_zeros(folder / "model.safetensors", {"lm_head.weight": (tokens, 1024)})
     assert "take 8.8 TB" in outcome(folder)
 
 

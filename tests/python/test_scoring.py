@@ -218,12 +218,12 @@ def test_bad_arguments_are_named(gpt2, arguments, message):
         gpt2.score(["The sea", "is cold"], **arguments)
 
 
-def test_imported_keys_need_a_token_after_them(gpt2):
+def test_the_first_token_after_imported_keys_has_no_score(gpt2):
     ids = gpt2.tokenize("The old ferry crossed the river")
     imported = gpt2.import_prefix(gpt2.prefix(ids[:2]).past_key_values())
-    with pytest.raises(kvfork.PrefixError, match="no hidden states"):
-        gpt2.score(ids[2:], prefix=imported)
     expected = gpt2.score(ids).logprobs[3:]
+    assert gpt2.score(ids[2:], prefix=imported).logprobs == [math.nan, *expected]
+    assert gpt2.score(ids[2:3], prefix=imported).logprobs == [math.nan]
     assert gpt2.score(ids[3:], context=ids[2:3], prefix=imported).logprobs == expected
 
 

@@ -77,14 +77,8 @@ def test_a_large_penalty_stops_repeats(gpt2, penalty):
     assert sorted(result.token_ids) == list(range(8))
 
 
-def test_repetition_penalty_counts_the_prompt_but_not_a_prefix(gpt2):
-    settings = {"repetition_penalty": 1e6, "max_new_tokens": 1}
-    context = list(range(gpt2.vocab_size))
-    [favourite] = gpt2.generate(context, max_new_tokens=1).token_ids
-    assert favourite != context[-1]
-    assert gpt2.generate(context[-1:], prefix=gpt2.prefix(context[:-1]), **settings).token_ids == [
-        favourite
-    ]
+def test_repetition_penalty_counts_the_prompt(gpt2):
+    settings, favourite = {"repetition_penalty": 1e6, "max_new_tokens": 1}, 7
     # Biased below zero, a penalised token falls behind one that is not.
     bias = {favourite: -50, 0: -60}
     both = {"allow": [favourite, 0], "logit_bias": bias}
