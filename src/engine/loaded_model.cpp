@@ -112,9 +112,15 @@ std::vector<Token> end_tokens(const Config& config, const Config& generation,
   return tokens;
 }
 
+// How many processes each take a default budget from the same memory.
+std::size_t memory_shares() {
+  const char* value = std::getenv("KVFORK_MEMORY_SHARES");
+  return value == nullptr ? 1 : std::max<std::size_t>(std::strtoull(value, nullptr, 10), 1);
+}
+
 std::size_t count_pages(std::optional<std::size_t> budget, std::size_t free, std::size_t most,
                         std::size_t page_bytes) {
-  if (!budget) return std::max<std::size_t>(free / 2 / page_bytes, 1);
+  if (!budget) return std::max<std::size_t>(free / 2 / memory_shares() / page_bytes, 1);
   if (*budget < page_bytes) {
     throw OutOfMemory(concat("The memory budget is ", format_bytes(*budget), ", but this model's ",
                              "cache takes ", format_bytes(page_bytes), " for every ", kPageTokens,

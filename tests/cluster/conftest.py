@@ -45,6 +45,7 @@ def hosts():
         os.environ.update(
             HOME=home,
             RAY_TMPDIR=home,
+            RAY_AUTH_MODE="disabled",  # The local cluster has a token all the same.
             RAY_OVERRIDE_RESOURCES='{"CPU": 1}',
             RAY_kill_idle_workers_interval_ms="0",  # Starting one is most of a test's time.
             RAY_memory_monitor_refresh_ms="0",

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+from contextlib import suppress
 from unittest import mock
 
 import psutil
@@ -28,10 +32,34 @@ def test_nothing_listens_beyond_loopback_and_no_dashboard_runs(cluster, hosts):
     assert "127.0.0.1" in hosts.read_text()  # The watch is at work.
 
 
+@pytest.mark.parametrize("caller", ["our child", "another token", "no token"])
+def test_only_a_caller_with_the_clusters_token_is_let_in(cluster, caller):
+    changes = {
+        "another token": {"RAY_AUTH_TOKEN": "0" * 64},
+        "no token": {"RAY_AUTH_MODE": "disabled"},
+    }
+    code = f"import ray; ray._raylet.GcsClient({cluster!r}).get_all_node_info(timeout=30)"
+    environment = os.environ | changes.get(caller, {})
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+    assert (done.returncode == 0) == (caller == "our child")
+    assert (b"AuthenticationError" in done.stderr) == (caller != "our child")
+
+
+def test_the_token_is_where_no_other_user_can_read_it(cluster, hosts):
+    token = os.environ["RAY_AUTH_TOKEN"]
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            assert token not in " ".join(process.cmdline())
+    files = [path for path in hosts.parent.rglob("*") if path.is_file()]
+    assert files
+    assert not [path for path in files if token.encode() in path.read_bytes()]
+
+
 @pytest.fixture
 def pretended(monkeypatch):
     """Takes the place of Ray's start and end, so that nothing runs whatever `connect` does."""
     calls = mock.Mock()
+    monkeypatch.setattr("kvfork.integrations.ray._cluster._make_token", calls.make_token)
     calls.is_initialized.return_value = False
     calls.get_node_ip_address.return_value = "127.0.0.1"
     for name in "is_initialized", "init", "shutdown":
@@ -40,12 +68,14 @@ def pretended(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("change", ["renamed switch", "renamed server", "idle switch"])
+@pytest.mark.parametrize("change", ["renamed switch", "renamed server", "idle switch", "no token"])
 def test_a_ray_that_cannot_be_confined_is_never_started(pretended, monkeypatch, change):
     if change == "renamed switch":
         monkeypatch.delattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER")
     elif change == "renamed server":
         monkeypatch.delattr(Node, "start_api_server")
+    elif change == "no token":
+        pretended.make_token.return_value = False
     else:
         pretended.get_node_ip_address.return_value = "192.0.2.1"
     with pytest.raises(kvfork.Error, match=r'pip install "ray\[data\]==2.61.\*"'):
@@ -66,7 +96,8 @@ def test_the_callers_resources_do_not_turn_the_search_for_tpus_back_on(pretended
 
 
 def test_workers_get_whole_machines_unless_told_otherwise(monkeypatch):
-    nodes = [{"Alive": True, "Resources": {"CPU": float(cores)}} for cores in (0, 16, 16, 12)]
+    sizes = enumerate([0.0, 16.0, 16.0, 12.0])
+    nodes = [{"NodeID": str(i), "Alive": True, "Resources": {"CPU": cores}} for i, cores in sizes]
     monkeypatch.setattr(ray, "nodes", lambda: [*nodes, {"Alive": False, "Resources": {"CPU": 64}}])
     assert plan_workers() == (3, 12)
     assert plan_workers(workers=5) == (5, 8)

@@ -11,7 +11,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,8 @@ from kvfork.cli.options.ray import RayOptions
 from kvfork.cli.tables import Row
 
 try:
-    from kvfork.integrations.ray import connect, plan_workers
+    from kvfork.integrations.ray import connect
+    from kvfork.integrations.ray._shares import Shares, share_out
 except ImportError as error:  # It names the extra.
     raise failures.CommandError(str(error)) from None
 
@@ -35,9 +36,11 @@ MAX_DEATHS = 3  # For one batch, or in a row while loading.
 
 
 class Worker:
-    def load(self, loader: ModelOptions, prepare: Prepare, folder: Path) -> kvfork.ModelInfo | str:
+    def load(
+        self, loader: ModelOptions, prepare: Prepare, shares: Shares, folder: Path
+    ) -> kvfork.ModelInfo | str:
         """Returns what it loaded, or why it could not."""
-        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Its pool would take every core.
+        shares.keep_to()
         with suppress(OSError):  # Relative paths are the command's.
             os.chdir(folder)
         try:
@@ -67,17 +70,17 @@ class Pool:
     """A worker gets rows only once it has loaded, so one that waits for a machine delays none."""
 
     def __init__(
-        self, loader: ModelOptions, prepare: Prepare, expected: kvfork.ModelInfo, size: int
+        self, loader: ModelOptions, prepare: Prepare, expected: kvfork.ModelInfo, shares: Shares
     ) -> None:
-        self._recipe = (loader, prepare, Path.cwd())
+        self._recipe = (replace(loader, threads=shares.threads), prepare, shares, Path.cwd())
         self._expected = expected
-        self._size = size
-        self._actor: Any = ray.remote(num_cpus=loader.threads)(Worker)
+        self._size = shares.workers
+        self._actor: Any = ray.remote(**shares.reserved)(Worker)
         self._idle: deque[Any] = deque()
         self._busy: dict[Any, tuple[Any, _Batch | None]] = {}  # By call; no batch while loading.
         self._waiting: deque[_Batch] = deque()
         self._deaths_loading = 0
-        for _ in range(size):
+        for _ in range(shares.workers):
             self._start_worker()
 
     def run(self, rows: Iterator[Row], batch_size: int) -> Finished:
@@ -174,9 +177,9 @@ def open_pool(
             where = f"join Ray at {options.address}" if options.address else "start Ray"
             raise failures.CommandError(f"cannot {where}: {error}") from None
         with failures.blaming_flags([]):
-            size, threads = plan_workers(options.workers, loader.threads)
+            shares = share_out(options.workers, loader.threads, asdict(loader))
         terminal.note(
-            f"running on {terminal.counted(size, 'worker')} "
-            f"with {terminal.counted(threads, 'core')} each"
+            f"running on {terminal.counted(shares.workers, 'worker')} "
+            f"with {terminal.counted(shares.threads, 'core')} each"
         )
-        yield Pool(replace(loader, threads=threads), prepare, expected, size)
+        yield Pool(loader, prepare, expected, shares)

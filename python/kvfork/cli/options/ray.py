@@ -27,6 +27,6 @@ ray_flags = (
         "--ray-workers",
         type=click.IntRange(min=1),
         metavar="N",
-        help="By default, one for each machine, or as many as --threads leaves room for.",
+        help="By default, one for each machine or GPU, or as many as --threads leaves room for.",
     ),
 )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -14,8 +13,9 @@ import pyarrow as pa
 import ray
 
 import kvfork
-from kvfork.integrations.ray._cluster import connect, plan_workers
+from kvfork.integrations.ray._cluster import connect
 from kvfork.integrations.ray._overseer import overseeing
+from kvfork.integrations.ray._shares import Shares, share_out
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -51,7 +51,8 @@ class Stage:
         if not (type(batch_size) is int and batch_size > 0):
             raise kvfork.InputError(f"batch_size must be a whole number from 1 up: {batch_size!r}")
         connect()
-        workers, threads = plan_workers(workers, threads)
+        shares = share_out(workers, threads, load)
+        workers = shares.workers
         numbered, rows = self._numbered(dataset)
         if rows == 0:
             return dataset
@@ -62,9 +63,9 @@ class Stage:
         with overseeing() as overseer:
             work = ordered.map_batches(
                 _Worker,
-                fn_constructor_args=(self, {**load, "threads": threads}, overseer),
+                fn_constructor_args=(self, {**load, "threads": shares.threads}, shares, overseer),
                 compute=ray.data.ActorPoolStrategy(size=min(workers, rows)),
-                num_cpus=threads,
+                **shares.reserved,
                 batch_size=min(batch_size, rows // blocks),
                 batch_format="pyarrow",
             )
@@ -121,10 +122,10 @@ def _sort_key(cell: object) -> str:
 
 
 class _Worker:
-    def __init__(self, stage: Stage, load: dict[str, Any], overseer: Any) -> None:
+    def __init__(self, stage: Stage, load: dict[str, Any], shares: Shares, overseer: Any) -> None:
         ray.get(overseer.enrol.remote(ray.get_runtime_context().current_actor))
         self._overseer = overseer
-        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Its pool would take every core.
+        shares.keep_to()
         self._stage = stage
         self._model = kvfork.load(**load)
         self._run = stage.prepare(self._model)
