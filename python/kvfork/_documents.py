@@ -1,26 +1,66 @@
 """Reads a document, or opens a saved one."""
 
 import json
+import os
+import re
 from pathlib import Path
 
 from kvfork import _prefixes
-from kvfork._arguments import as_string, refuse
+from kvfork._arguments import as_flag, as_string, refuse
 from kvfork._engine import Engine
 from kvfork._origin import DocumentSource
 from kvfork._progress import Progress
 from kvfork._rows import as_one_text
-from kvfork._text.chat import as_template_args
 from kvfork.document import Document
 from kvfork.errors import InputError, PrefixError
 
+_MOST_NAME_CHARACTERS = 4096
+_EXTENSIONS = (
+    "csv|docx?|eml|epub|gif|gz|html?|ipynb|jpe?g|jsonl?|kvf|log|markdown|md|msg|od[pst]|pages|"
+    "parquet|pdf|png|pptx?|py|rst|rtf|srt|tex|text|tiff?|toml|tsv|txt|vtt|xlsx?|xml|ya?ml|zip"
+)
+_ROOT = r"(?:~|\.\.?|[a-z]:|\\)?[/\\]"
+_NAME = re.compile(
+    "|".join(
+        [
+            r"(?:[a-z][a-z0-9+.-]*://|www\.)\S+",
+            rf"{_ROOT}\w\S*",
+            r"\S*[/\\][\w.-]*\.[a-z]\w{0,7}",
+            # A sentence may end with a file's name, so one with spaces is short or has a folder.
+            rf"(?:\S+(?: \S+){{0,2}}|(?:{_ROOT}|\S+[/\\]).*|(?-i:[A-Z0-9]\S*(?: [^a-z\s]\S*)+))"
+            rf"\.(?:{_EXTENSIONS})",
+        ]
+    ),
+    re.IGNORECASE,
+)
+
+
+def refuse_if_name(text: object) -> None:
+    """Goes by shape alone: a caller's string is never looked up on disk."""
+    name = str(os.fspath(text)) if isinstance(text, os.PathLike) else text
+    if not isinstance(name, str) or len(name) > _MOST_NAME_CHARACTERS:
+        return
+    if name is not text or _NAME.fullmatch(name.strip()):
+        raise InputError(
+            f"read takes the text itself, and {name!r} is a file's name or a URL; pass what it "
+            "holds, such as Path(name).read_text(), or open a saved document with load_document. "
+            "To read these very characters, pass model.tokenize(name, bos=False)"
+        )
+
 
 def read(
-    engine: Engine, text: object, instructions: object, template_args: object, progress: Progress
+    engine: Engine,
+    text: object,
+    *,
+    instructions: object = None,
+    template_args: object = None,
+    thinking: object = False,
+    progress: Progress = None,
 ) -> Document:
     content = as_one_text("read", "the document", text)
     if not (content.strip() if isinstance(content, str) else content):
         raise InputError("the document is empty; give the text that the questions are about")
-    given = as_template_args(template_args)
+    given = engine.chat_template.arguments(template_args)
     try:
         # As they will be after saving, so that a loaded document is laid out just like this one.
         arguments = json.loads(json.dumps(given))
@@ -28,10 +68,13 @@ def read(
         refuse("template_args", template_args, "JSON data, as it is saved with the document")
     if arguments and not engine.chat_template.available:
         raise InputError("template_args is given, but this model has no chat template; drop it")
+    if arguments.get("continue_final_message"):
+        raise InputError("continue_final_message is for chat, and not for a document; drop it")
     source = DocumentSource(
         content,
         None if instructions is None else as_string("instructions", instructions),
         arguments,
+        None if thinking is None else as_flag("thinking", thinking),
     )
     return Document(_prefixes.from_document(engine, source, progress), source)
 
@@ -44,13 +87,13 @@ def load(engine: Engine, file: Path, recompute: bool, progress: Progress) -> Doc
         raise PrefixError(f"{file} holds a plain prefix, not a document. Open it with load_prefix.")
     document = Document(prefix, source)
     # The keys do not depend on the template, but the questions must go on from what they hold.
-    if document._layout.head() == prefix._origin.pieces:
+    if _prefixes.document_head(engine, document._layout).encode().token_ids == prefix.token_ids:
         return document
-    prefix.release()
-    if not recompute:
-        raise PrefixError(
-            f"{file} was made with another chat template. Read the text again, or pass "
-            'on_mismatch="recompute".',
-            "mismatch",
-        )
-    return Document(_prefixes.from_document(engine, source, progress), source)
+    with prefix:  # Held meanwhile, so that the tokens that have not changed are not computed.
+        if not (recompute or prefix._origin.has_old_layout):
+            raise PrefixError(
+                f"{file} was made with another chat template, or other settings of the tokenizer. "
+                'Read the text again, or pass on_mismatch="recompute".',
+                "mismatch",
+            )
+        return Document(_prefixes.from_document(engine, source, progress), source)

@@ -24,6 +24,7 @@ class Engine:
     chat_template: ChatTemplate
     sliding_window: int | None
     vocabulary: Vocabulary
+    store_limit: int
 
     def describe(self) -> ModelInfo:
         own = {"name": self.name, "end_token_ids": self.info.end_tokens}

@@ -4,10 +4,12 @@ Saved documents are checked against this wording, so it cannot change.
 """
 
 from collections.abc import Sequence
+from copy import copy
+from itertools import cycle
 from typing import TypeAlias
 
 from kvfork._origin import DocumentSource
-from kvfork._text.chat import ChatTemplate, Message
+from kvfork._text.chat import ChatTemplate, Message, with_thinking
 from kvfork._text.pieces import Piece, joined
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import InputError, ModelError
@@ -32,19 +34,26 @@ class Layout:
         self._tokenizer = tokenizer
         self._template = template
         self._source = source
+        self._arguments = with_thinking(source.template_args, source.thinking)
         self.is_chat = template.available
         self.stops = _PLAIN_STOPS if tokenizer.available and not self.is_chat else ()
-        self._instructions = tokenizer.escape(source.instructions or "")
+        self._instructions = tokenizer.markers.escape(source.instructions or "")
         self._in_system_turn = self.is_chat and bool(self._instructions)
         if self._in_system_turn and not self._has_steady_system_turn():
             self._in_system_turn = False
+
+    def without_thought(self) -> "Layout":
+        """The same document, with each tail ending where the answer itself starts."""
+        layout = copy(self)
+        layout._arguments = self._arguments | {"enable_thinking": False}
+        return layout
 
     def head(self) -> list[Piece]:
         """What every question comes after."""
         if not self._tokenizer.available:
             return joined([self._source.instructions or "", self._source.text])
         before, after, _ = self._render(["?"])
-        split = self._tokenizer.split
+        split = self._tokenizer.markers.split
         return joined([*split(before), self._source.text, *split(after)])
 
     def tail(self, turns: Turns) -> list[Piece]:
@@ -53,14 +62,18 @@ class Layout:
             return list(turns)
         texts = self._render(turns)[2:]
         given_ids = [turn for turn in turns if not isinstance(turn, str)]
-        pieces = self._tokenizer.split(texts[0])
+        pieces = self._tokenizer.markers.split(texts[0])
         for ids, text in zip(given_ids, texts[1:], strict=True):
-            pieces += [ids, *self._tokenizer.split(text)]
+            pieces += [ids, *self._tokenizer.markers.split(text)]
         return pieces
 
     def _render(self, turns: Turns) -> list[str]:
         """The texts between the slots."""
-        texts = [self._tokenizer.escape(turn) if isinstance(turn, str) else _SLOT for turn in turns]
+        hidden = cycle([self._tokenizer.markers, self._tokenizer.turn_markers])
+        texts = [
+            markers.escape(turn) if isinstance(turn, str) else _SLOT
+            for turn, markers in zip(turns, hidden, strict=False)
+        ]
         preamble = "" if self._in_system_turn else self._instructions
         opening = f"{preamble}\n\n{_OPENING}" if preamble else _OPENING
         rendered = (self._as_chat if self.is_chat else self._as_form)(opening, texts)
@@ -78,7 +91,7 @@ class Layout:
         ]
         if self._in_system_turn:
             messages.insert(0, {"role": "system", "content": self._instructions})
-        return self._template.render_escaped(messages, self._source.template_args)
+        return self._template.render_escaped(messages, self._arguments)
 
     @staticmethod
     def _as_form(opening: str, texts: list[str]) -> str:

@@ -4,6 +4,8 @@ Each is far above what people bring, so that only a mistake or a hostile file me
 """
 
 MAX_TEXT_CHARACTERS = 50_000_000
+MAX_COUNTED_CHARACTERS = 250_000
+"""Of a text that does not fit. A longer one is tokenised only in part."""
 MAX_MESSAGES = 10_000
 MAX_SAMPLES = 65_536
 MAX_STOPS = 1024

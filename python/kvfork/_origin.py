@@ -35,24 +35,28 @@ class DocumentSource:
     text: str | list[int]
     instructions: str | None = None
     template_args: dict[str, Any] = field(default_factory=dict)
+    thinking: bool | None = False
 
 
 @dataclass(frozen=True)
 class Origin:
     pieces: list[Piece]
     """The text, less any BOS that was added. A learned prefix has none: text starts after it."""
-    bos: bool | None = None
+    bos: bool | str | None = None
     """The `bos=` that the start of the text was given."""
     ids_check: int | None = None
     """A checksum of what the pieces that are token ids spell, to notice another vocabulary."""
     document: DocumentSource | None = None
+    has_old_layout: bool = False
+    """The document was saved by release 0.1, which rendered some templates otherwise."""
 
     def to_annotation(self) -> str:
         pieces = [{"special": p.spelling} if isinstance(p, Special) else p for p in self.pieces]
         fields = {
             "kvfork": _VERSION,
             "pieces": pieces,
-            "bos": self.bos,
+            "bos": None if self.bos is None else bool(self.bos),
+            "start_token": self.bos if isinstance(self.bos, str) else None,
             "ids_check": self.ids_check,
             "document": self.document and asdict(self.document),
         }
@@ -88,11 +92,14 @@ class Origin:
                 as_text("its text", saved["text"]),
                 _optional(as_string, saved["instructions"]),
                 dict(saved["template_args"]),
+                _optional(as_flag, saved.get("thinking", False)),
             )
             check_data("its annotation", document and document.template_args)
-            return cls(
-                pieces, _optional(as_flag, fields["bos"]), fields["ids_check"], document or None
+            bos = _optional(as_string, fields.get("start_token")) or _optional(
+                as_flag, fields["bos"]
             )
+            is_old = bool(saved) and "thinking" not in saved
+            return cls(pieces, bos, fields["ids_check"], document or None, is_old)
         except (TypeError, KeyError, ValueError) as error:
             raise PrefixError(
                 f"{file} is damaged: its annotation is malformed. Read the text again.", "damaged"

@@ -12,7 +12,7 @@ from kvfork._progress import Progress
 from kvfork._prompts import PromptText
 from kvfork._text.pieces import Piece, Special, joined
 from kvfork._text.tokenizer import Tokenizer
-from kvfork.errors import PrefixError
+from kvfork.errors import ContextOverflow, PrefixError
 from kvfork.prefix import Prefix
 
 
@@ -30,10 +30,25 @@ def from_text(
 
 
 def from_document(engine: Engine, source: DocumentSource, progress: Progress) -> Prefix:
-    layout = Layout(engine.tokenizer, engine.chat_template, source)
+    layout, limit = (
+        Layout(engine.tokenizer, engine.chat_template, source),
+        engine.info.context_length,
+    )
+    head = document_head(engine, layout)
+    length = len(head.encode_for(limit))
+    shortest = layout.tail(["a" if engine.tokenizer.available else [0]])
+    question = engine.tokenizer.encode(joined(shortest), at_start=False)
+    if length + len(question) > limit:
+        raise ContextOverflow(
+            f"the document has {length} tokens as it is laid out, and the shortest question needs "
+            f"{len(question)} more, but the model's context holds {limit}; shorten it"
+        )
+    return from_text(engine, head, progress, source)
+
+
+def document_head(engine: Engine, layout: Layout) -> PromptText:
     # A chat template writes its own BOS.
-    text = PromptText(engine.tokenizer, layout.head(), bos=False if layout.is_chat else None)
-    return from_text(engine, text, progress, source)
+    return PromptText(engine.tokenizer, layout.head(), bos=False if layout.is_chat else None)
 
 
 def from_embeddings(
@@ -100,7 +115,8 @@ def _obstacle(tokenizer: Tokenizer, origin: Origin, token_ids: list[int]) -> str
         return "it holds learned or imported positions, which no text stands for"
     if origin.ids_check not in (None, _ids_check(tokenizer, origin.pieces)):
         return "it was made from token ids, which this model's tokenizer reads otherwise"
-    for piece in [] if origin.document else origin.pieces:
+    start = [Special(origin.bos)] if isinstance(origin.bos, str) else []
+    for piece in [] if origin.document else [*start, *origin.pieces]:
         if isinstance(piece, Special) and tokenizer.special_id(piece) is None:
             return f"this model's tokenizer has no special token {piece.spelling}"
     return None

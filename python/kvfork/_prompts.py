@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 from kvfork import _native
-from kvfork._arguments import as_flag, refuse
-from kvfork._text.pieces import Piece, joined
+from kvfork._arguments import as_flag, plain, refuse
+from kvfork._text.pieces import Piece, Special, joined
 from kvfork._text.tokenizer import Tokenizer
+from kvfork._text.vast import last_part, refuse_if_vast
 from kvfork.errors import ContextOverflow, InputError
 from kvfork.prefix import Prefix
 
-# A text of up to this many that does not fit is refused with its exact count of tokens.
-_COUNTED_CHARACTERS = 1_000_000
+Bos: TypeAlias = bool | str | None
+"""Whether a text gets a start token, or the spelling of the one that it gets."""
 
 
 @dataclass(frozen=True)
@@ -35,21 +37,13 @@ class Prompt:
         return _native.Prompt(self.token_ids, self.prefix._native, self.kept)
 
 
-def refuse_if_vast(tokenizer: Tokenizer, pieces: list[Piece], context_length: int) -> None:
-    """Tokenising takes far more memory than its text, so only the start of a vast one is tried."""
-    for text in pieces:
-        if not isinstance(text, str) or len(text) <= _COUNTED_CHARACTERS:
-            continue
-        length = 16 * context_length
-        while length < len(text):
-            # The cut changes only the tokens near it.
-            if len(tokenizer.encoding(text[:length])) > 2 * context_length:
-                raise ContextOverflow(
-                    f"the text has {len(text):,} characters, and the first {length:,} alone have "
-                    f"more tokens than the {context_length} that the model's context holds; "
-                    "shorten it"
-                )
-            length *= 2
+def as_bos(tokenizer: Tokenizer, value: object) -> Bos:
+    value = plain(value)
+    if isinstance(value, str) and tokenizer.special_id(Special(value)) is not None:
+        return value
+    if not isinstance(value, bool | None):
+        refuse("bos", value, "True or False, or the spelling of one of the model's special tokens")
+    return value
 
 
 def as_prefix(value: object) -> Prefix | None:
@@ -66,12 +60,15 @@ class PromptText:
         tokenizer: Tokenizer,
         pieces: list[Piece],
         prefix: Prefix | None = None,
-        bos: bool | None = None,
+        bos: Bos = None,
     ) -> None:
         self._tokenizer = tokenizer
         self.prefix = prefix
-        self.bos = None if bos is None else as_flag("bos", bos)
+        self.bos = as_bos(tokenizer, bos)
         self.pieces = joined(pieces)
+        self._dropped = 0  # An estimate of the tokens that `shortened` left out.
+        spelled = Special(self.bos) if isinstance(self.bos, str) else None
+        self.start_token = tokenizer.special_id(spelled) if spelled else tokenizer.bos_id
         self.at_start = prefix is None or not prefix._origin.pieces
         if not self.at_start and tokenizer.adds_bos and self._spells_bos():
             del self.pieces[0]  # A chat template wrote it, unaware of the prefix.
@@ -82,12 +79,29 @@ class PromptText:
         tokenizer: Tokenizer,
         text: str | list[int],
         prefix: Prefix | None = None,
-        bos: bool | None = None,
+        bos: Bos = None,
         special_tokens: bool = False,
     ) -> "PromptText":
-        if as_flag("special_tokens", special_tokens) and isinstance(text, str):
-            return cls(tokenizer, tokenizer.split(text), prefix, bos)
-        return cls(tokenizer, [text], prefix, bos)
+        as_tokens = as_flag("special_tokens", special_tokens)
+        return cls(tokenizer, tokenizer.pieces(text, special_tokens=as_tokens), prefix, bos)
+
+    def shortened(self, context_length: int) -> "PromptText":
+        """For a text that is to be truncated: of a vast one, only an end that is long enough."""
+        if (found := last_part(self._tokenizer, self.pieces, context_length)) is None:
+            return self
+        return self.with_pieces(self.pieces[: self._spells_bos()] + found[0], found[1])
+
+    def with_pieces(self, pieces: list[Piece], dropped: int = 0) -> "PromptText":
+        """Another text in the same place."""
+        other = PromptText(self._tokenizer, pieces, self.prefix, self.bos)
+        other._dropped = self._dropped + dropped
+        return other
+
+    def has_start_token(self, prompt: Prompt) -> bool:
+        if prompt.prefix and prompt.kept and prompt.prefix._first_token is not None:
+            given = prompt.prefix._origin.bos
+            return bool(given) or prompt.prefix._first_token == self.start_token
+        return prompt.token_ids[:1] == [self.start_token]
 
     def encode(self) -> Prompt:
         """The tokens of the prefix's text and this one, joined."""
@@ -136,28 +150,34 @@ class PromptText:
         prompt = self.encode_alone() if self.prefix else prompt
         ids = prompt.token_ids
         excess = max(len(prompt) + new_tokens - context_length, 0)
-        first = int(ids[:1] == [self._tokenizer.bos_id])
+        first = int(ids[:1] == [self.start_token])
         if excess and first + excess >= len(ids):
             raise ContextOverflow(
                 f"truncating cannot help: {prompt.kept + first} tokens of prefix and BOS and "
                 f"{new_tokens} new ones leave none of the model's {context_length} positions for "
                 "the prompt; lower max_new_tokens, or use a shorter prefix"
             )
-        return replace(prompt, token_ids=ids[:first] + ids[first + excess :], truncated=excess)
+        kept = ids[:first] + ids[first + excess :]
+        return replace(prompt, token_ids=kept, truncated=self._dropped + excess)
 
     def _spells_bos(self) -> bool:
         first = self._tokenizer.special_id(self.pieces[0]) if self.pieces else None
-        return first is not None and first == self._tokenizer.bos_id
+        return first is not None and first == self.start_token
 
     def _added_bos(self) -> list[int]:
         tokenizer, first = self._tokenizer, self.pieces[0] if self.pieces else ""
         by_default = self.at_start and tokenizer.adds_bos and not isinstance(first, list)
         if not (by_default if self.bos is None else self.bos):
             return []
-        if tokenizer.bos_id is None:
+        if self.start_token is None:
             raise InputError("bos is True, but this model has no start token; leave bos out")
-        started_with = self.prefix._first_token if self.prefix else None
-        if started_with not in (None, tokenizer.bos_id):
-            raise InputError("bos is True, but BOS goes before the prefix; make that with bos=True")
-        given = self._spells_bos() or (isinstance(first, list) and first[0] == tokenizer.bos_id)
-        return [] if given or started_with is not None else [tokenizer.bos_id]
+        if self.prefix and self.prefix._first_token is not None:
+            has_one = self.bos is True and self.prefix._origin.bos
+            if has_one or self.prefix._first_token == self.start_token:
+                return []
+            raise InputError(
+                f"bos is {self.bos!r}, but BOS goes before the prefix; make that with "
+                f"bos={self.bos!r}"
+            )
+        given = self._spells_bos() or (isinstance(first, list) and first[0] == self.start_token)
+        return [] if given else [self.start_token]

@@ -89,8 +89,8 @@ class Document:
 
         `history` is earlier (question, answer) pairs, which every question sees.
         """
-        rows, text_of = self._questions(questions, history, attention_mask)
         layout, context_length = self._layout, self._engine.info.context_length
+        rows, text_of = self._questions(layout, questions, history, attention_mask)
         call = Call(
             self._engine, rows, {**settings, "n": n}, stops=layout.stops, new_turn=layout.is_chat
         )
@@ -116,12 +116,13 @@ class Document:
 
         `options` is one list for all the questions, or a list for each.
         """
-        rows, text_of = self._questions(questions, history, attention_mask)
-        return choose(self._engine, self._layout, rows, text_of, options, errors, progress)
+        layout = self._layout.without_thought()
+        rows, text_of = self._questions(layout, questions, history, attention_mask)
+        return choose(self._engine, layout, rows, text_of, options, errors, progress)
 
     def tokenize(self, question: Text, *, history: History = None) -> list[int]:
         """Every token that the model sees before it answers this question."""
-        return self._text(question, _as_turns(history)).encode().all_token_ids()
+        return self._text(self._layout, question, _as_turns(history)).encode().all_token_ids()
 
     def save(self, path: str | os.PathLike[str], *, progress: Progress = None) -> None:
         """Writes it for `Model.load_document`, with its text and instructions."""
@@ -143,19 +144,19 @@ class Document:
         )
 
     def _questions(
-        self, questions: object, history: object, attention_mask: object
+        self, layout: Layout, questions: object, history: object, attention_mask: object
     ) -> tuple[Rows, Callable[[int], PromptText]]:
         rows, earlier = Rows.of_texts("questions", questions), _as_turns(history)
         masks = rows.masks(attention_mask)
-        return rows, lambda row: self._text(rows.items[row], earlier, masks[row])
+        return rows, lambda row: self._text(layout, rows.items[row], earlier, masks[row])
 
     def _text(
-        self, question: object, earlier: list[str | list[int]], mask: Any = None
+        self, layout: Layout, question: object, earlier: list[str | list[int]], mask: Any = None
     ) -> PromptText:
         text = unpadded(as_text("the question", question), mask)
         if not (text.strip() if isinstance(text, str) else text):
             raise InputError("the question is empty; ask something")
-        return PromptText(self._engine.tokenizer, self._layout.tail([*earlier, text]), self._prefix)
+        return PromptText(self._engine.tokenizer, layout.tail([*earlier, text]), self._prefix)
 
 
 def _as_turns(history: Any) -> list[str | list[int]]:

@@ -1,7 +1,6 @@
 """From a name to a loaded model."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from kvfork import _hub, _native
@@ -57,26 +56,28 @@ def load(
     folder, name = _hub.find_model(model, revision, progress)
     if adapter is not None:
         options["adapter"] = _hub.find_adapter(adapter, progress)
+    _native.check_config(folder)
+    folders = [folder, options["adapter"]] if "adapter" in options else [folder]
+    files = TokenizerFiles(folders, read_json(folder / "config.json"))
+    tokenizer = Tokenizer(files)
+    # A fine-tune often names its end token in the tokenizer alone.
+    if "eos_token" in tokenizer.named_ids:
+        options["extra_end_tokens"] = [tokenizer.named_ids["eos_token"]]
     with ProgressBar(progress, "Loading", "B") as bar:
         native = _native.Model(folder, name=name, watcher=bar.update, **options)
     pass_on_warnings(native, DeviceWarning)
-    return Model(_assemble(name, native, folder), kept_in)
+    template, info = ChatTemplate(files, tokenizer), native.info
+    window, vocabulary = _sliding_window(files.config), Vocabulary(tokenizer, info)
+    limit = options["store_limit"]
+    return Model(
+        Engine(name, native, info, tokenizer, template, window, vocabulary, limit), kept_in
+    )
 
 
 def _as_store(store: bool | str | os.PathLike[str] | Store | None) -> Store | None:
     if store is None or isinstance(store, bool):
         return Store() if store else None
     return store if isinstance(store, Store) else Store(store)
-
-
-def _assemble(name: str, native: _native.Model, folder: Path) -> Engine:
-    config, files = read_json(folder / "config.json"), TokenizerFiles(folder)
-    backend = files.backend()
-    named_bos = files.named_tokens().get("bos_token") if backend else None
-    tokenizer = Tokenizer(backend, named_bos or config.get("bos_token_id"))
-    template = ChatTemplate(files, tokenizer)
-    info, window = native.info, _sliding_window(config)
-    return Engine(name, native, info, tokenizer, template, window, Vocabulary(tokenizer, info))
 
 
 def _sliding_window(config: dict[str, Any]) -> int | None:

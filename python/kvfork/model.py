@@ -8,18 +8,26 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork import _documents, _hub, _prefixes
-from kvfork._arguments import as_choice, as_flag, as_path, as_string, as_token_ids, check_ids
+from kvfork._arguments import (
+    as_choice,
+    as_count,
+    as_flag,
+    as_path,
+    as_string,
+    as_token_ids,
+    check_ids,
+)
 from kvfork._engine import Engine
 from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
 from kvfork._keywords import methods_check_keywords
 from kvfork._progress import Progress
-from kvfork._prompts import Prompt, PromptText, as_prefix
+from kvfork._prompts import Bos, Prompt, PromptText, as_prefix
 from kvfork._rows import Array, OnError, Rows, Text, Texts, as_one_text, as_text, unpadded
 from kvfork._scoring.branch import branch
 from kvfork._scoring.score import score
 from kvfork._scoring.surprisal import surprisal
-from kvfork._text.chat import Message
+from kvfork._text.chat import Message, with_thinking
 from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import InputError
@@ -39,24 +47,27 @@ class _GenerateOptions(GenerationSettings, total=False):
     prefix: Prefixes
     attention_mask: Texts | None
     truncate: Literal["left"] | None
-    bos: bool | None
+    bos: Bos
     special_tokens: bool
 
 
 class _ChatOptions(GenerationSettings, total=False):
     prefix: Prefixes
     template_args: TemplateArgs
+    thinking: bool | None
+    continue_final_message: bool
 
 
 class _ScoreOptions(TypedDict, total=False):
     context: Texts | Sequence[Text | None] | None
+    context_separator: PerRow[str]
     prefix: Prefixes
     top_logprobs: PerRow[int]
     window: PerRow[int]
     stride: PerRow[int]
     attention_mask: Texts | None
     truncate: Literal["left"] | None
-    bos: bool | None
+    bos: Bos
     special_tokens: bool
     errors: OnError
     progress: Progress
@@ -82,10 +93,19 @@ class Model:
         *,
         instructions: str | None = None,
         template_args: TemplateArgs = None,
+        thinking: bool | None = False,
         progress: Progress = None,
     ) -> Document:
         """Computes a text once, laid out for questions, or finds it in the cache or the store."""
-        return _documents.read(self._engine, text, instructions, template_args, progress)
+        _documents.refuse_if_name(text)
+        return _documents.read(
+            self._engine,
+            text,
+            instructions=instructions,
+            template_args=template_args,
+            thinking=thinking,
+            progress=progress,
+        )
 
     def load_document(
         self,
@@ -106,7 +126,7 @@ class Model:
         *,
         embeddings: Array | Sequence[Sequence[float]] | None = None,
         prefix: Prefix | None = None,
-        bos: bool | None = None,
+        bos: Bos = None,
         special_tokens: bool = False,
         progress: Progress = None,
     ) -> Prefix:
@@ -185,7 +205,7 @@ class Model:
         prefix: Prefixes = None,
         attention_mask: Texts | None = None,
         truncate: Literal["left"] | None = None,
-        bos: bool | None = None,
+        bos: Bos = None,
         special_tokens: bool = False,
         n: PerRow[int] = None,
         stream: bool = False,
@@ -205,6 +225,7 @@ class Model:
             placed = self._text(text, prefixes[row], bos, special_tokens)
             if truncate is None:
                 return placed.encode_whole(self.context_length)
+            placed = placed.shortened(self.context_length)
             return placed.encode_to_fit(self.context_length, own.max_new_tokens)
 
         return Call(self._engine, rows, {**settings, "n": n}).run(prompt_of, stream=stream)
@@ -239,6 +260,8 @@ class Model:
         *,
         prefix: Prefixes = None,
         template_args: TemplateArgs = None,
+        thinking: bool | None = None,
+        continue_final_message: bool = False,
         n: PerRow[int] = None,
         stream: bool = False,
         **settings: Unpack[GenerationSettings],
@@ -246,12 +269,14 @@ class Model:
         """Writes the assistant's next turn in one conversation, or in each of a list."""
         rows = Rows.of_conversations(messages)
         prefixes = rows.spread("prefix", prefix)
+        arguments = self._template_arguments(template_args, thinking, continue_final_message)
 
         def prompt_of(row: int, own: RowSettings) -> Prompt:
-            placed = self._chat(rows.items[row], prefixes[row], template_args)
+            placed = self._chat(rows.items[row], prefixes[row], arguments)
             return placed.encode_for(self.context_length)
 
-        call = Call(self._engine, rows, {**settings, "n": n}, new_turn=True)
+        new_turn = not arguments.get("continue_final_message")
+        call = Call(self._engine, rows, {**settings, "n": n}, new_turn=new_turn)
         return call.run(prompt_of, stream=stream)
 
     # Scoring and branching
@@ -269,13 +294,14 @@ class Model:
         texts: Texts,
         *,
         context: Texts | Sequence[Text | None] | None = None,
+        context_separator: PerRow[str] = None,
         prefix: Prefixes = None,
         top_logprobs: PerRow[int] = 0,
         window: PerRow[int] = None,
         stride: PerRow[int] = None,
         attention_mask: Texts | None = None,
         truncate: Literal["left"] | None = None,
-        bos: bool | None = None,
+        bos: Bos = None,
         special_tokens: bool = False,
         errors: OnError = "raise",
         progress: Progress = None,
@@ -288,6 +314,7 @@ class Model:
             self._engine,
             texts,
             context=context,
+            context_separator=context_separator,
             prefix=prefix,
             top_logprobs=top_logprobs,
             window=window,
@@ -305,7 +332,8 @@ class Model:
         texts: str | Sequence[str] | Array,
         *,
         context: Texts | Sequence[Text | None] | None = None,
-        bos: bool = True,
+        context_separator: PerRow[str] = None,
+        bos: bool | str = True,
         window: int | None = None,
         stride: int | None = None,
         progress: Progress = None,
@@ -315,6 +343,7 @@ class Model:
             self._engine,
             texts,
             context=context,
+            context_separator=context_separator,
             bos=bos,
             window=window,
             stride=stride,
@@ -328,7 +357,7 @@ class Model:
         *,
         allow: Collection[int] | Array | None = None,
         prefix: Prefix | None = None,
-        bos: bool | None = None,
+        bos: Bos = None,
         special_tokens: bool = False,
         progress: Progress = None,
     ) -> Branches:
@@ -350,24 +379,32 @@ class Model:
 
     # Tokens
 
-    def tokenize(
-        self, text: Text, *, bos: bool | None = None, special_tokens: bool = False
-    ) -> list[int]:
+    def tokenize(self, text: Text, *, bos: Bos = None, special_tokens: bool = False) -> list[int]:
         """The ids that `text` has as a prompt, BOS included."""
         placed = self._text(as_one_text("tokenize", "the text", text), None, bos, special_tokens)
         return placed.encode_alone().token_ids
 
     def tokenize_chat(
-        self, messages: Sequence[Message], *, template_args: TemplateArgs = None
+        self,
+        messages: Sequence[Message],
+        *,
+        template_args: TemplateArgs = None,
+        thinking: bool | None = None,
+        continue_final_message: bool = False,
     ) -> list[int]:
         """The ids that `chat` gives the model for one conversation."""
-        return self._chat(messages, None, template_args).encode().token_ids
+        arguments = self._template_arguments(template_args, thinking, continue_final_message)
+        return self._chat(messages, None, arguments).encode().token_ids
 
     def detokenize(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
         token_ids = as_token_ids("ids", ids)
         check_ids("a token id", token_ids, self.vocab_size)
         skip = as_flag("skip_special_tokens", skip_special_tokens)
         return self._engine.tokenizer.decode(token_ids, at_start=True, skip_special=skip)
+
+    def token_bytes(self, token: int) -> bytes:
+        """What one token adds to a text, in UTF-8. It may be only part of a character."""
+        return self._engine.tokenizer.token_bytes(as_count("token", token, 0, self.vocab_size - 1))
 
     # The model itself
 
@@ -423,12 +460,18 @@ class Model:
         return f"<kvfork.Model {self._engine.name}, {info.dtype} on {info.device}>"
 
     def _text(
-        self, text: str | list[int], prefix: object, bos: bool | None, special_tokens: bool
+        self, text: str | list[int], prefix: object, bos: Bos, special_tokens: bool
     ) -> PromptText:
         return PromptText.of(self._engine.tokenizer, text, as_prefix(prefix), bos, special_tokens)
 
-    def _chat(self, messages: object, prefix: object, template_args: TemplateArgs) -> PromptText:
-        rendered = self._engine.chat_template.render(messages, template_args)
+    def _template_arguments(
+        self, template_args: TemplateArgs, thinking: bool | None, continues: bool
+    ) -> dict[str, Any]:
+        arguments = self._engine.chat_template.arguments(template_args, continues=continues)
+        return with_thinking(arguments, thinking)
+
+    def _chat(self, messages: object, prefix: object, arguments: dict[str, Any]) -> PromptText:
+        rendered = self._engine.chat_template.render(messages, arguments)
         return self._text(rendered, prefix, bos=False, special_tokens=True)
 
 

@@ -158,7 +158,7 @@ def without_its_merged_tokens(path):
 
 
 FILES = {
-    "a large tokenizer": ("tokenizer.json", sparse(256_000_001), "256000001 bytes"),
+    "a large tokenizer": ("tokenizer.json", sparse(256_000_001), "256,000,001 bytes"),
     "a deep tokenizer": ("tokenizer.json", holding('{"model":' + "[" * 100_000), "Cannot read"),
     "a panicking tokenizer": ("tokenizer.json", without_its_merged_tokens, "Cannot read"),
     "a tokenizer that cannot spell": (

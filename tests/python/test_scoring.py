@@ -12,7 +12,7 @@ import kvfork
 
 
 def test_a_first_token_has_nan_without_bos_and_a_value_with_it(gpt2):
-    bare, started = gpt2.score("Owls hunt."), gpt2.score("Owls hunt.", bos=True)
+    bare, started = gpt2.score("Owls hunt.", bos=False), gpt2.score("Owls hunt.", bos=True)
     assert bare.token_ids == started.token_ids == gpt2.tokenize("Owls hunt.")
     assert (bare.bos, started.bos) == (False, True)
     assert math.isnan(bare.logprobs[0])
@@ -22,7 +22,7 @@ def test_a_first_token_has_nan_without_bos_and_a_value_with_it(gpt2):
 
 @pytest.mark.parametrize("text", ["", "O", [7]])
 def test_a_sum_of_nothing_is_nan_and_not_greedy(gpt2, text):
-    score = gpt2.score(text)
+    score = gpt2.score(text, bos=False)
     assert math.isnan(score.logprob)
     assert not score.is_greedy
     assert score == gpt2.score(text)
@@ -72,10 +72,10 @@ def test_cached_text_is_scored_in_full_and_runs_no_layer(model):
     assert len(cold.logprobs) == len(cold.top_logprobs) == len(cold.offsets) == len(cold.token_ids)
     model.clear_cache()
 
-    held = model.prefix(DOC)
+    held, ids = model.prefix(DOC, bos=True), model.tokenize(text, bos=True)
     warm, work = computed(model, lambda: model.score(text, top_logprobs=2))
     assert warm == cold
-    assert (warm.cached_tokens, work) == (len(held), len(model.tokenize(text)) - len(held) - 1)
+    assert (warm.cached_tokens, work) == (len(held), len(ids) - len(held) - 1)
     assert computed(model, lambda: model.score(text, top_logprobs=2)) == (cold, 0)
 
 

@@ -12,7 +12,7 @@ GARDEN_PATH = "While Ana read the map blew away, didn't it?"
 
 
 def test_words_are_split_at_whitespace_and_have_their_spans(model):
-    texts = [GARDEN_PATH, "", " \n", "  Owls\n\nhunt\u00a0日本 🙂\t"]
+    texts = [GARDEN_PATH, "", " \n", "  Owls\n\nhunt\u00a0한국 🙂\t"]
     records = model.surprisal(texts)
     expected = [(row, i, w) for row, text in enumerate(texts) for i, w in enumerate(text.split())]
     assert [(r["row"], r["word_index"], r["word"]) for r in records] == expected
@@ -58,7 +58,8 @@ def test_what_has_no_words_or_no_start_is_refused(gpt2, tmp_path):
         kvfork.InputError, match=r"Row 1: the text is \[1, 2\], but must be a string"
     ):
         gpt2.surprisal(["Owls", [1, 2]])
-    folder = tiny_models.write_gpt2(tmp_path, bos_token_id=None)
-    tiny_models.edit_json(folder / "tokenizer_config.json", bos_token=None)
+    folder = tiny_models.write_llama(tmp_path, bos_token_id=None)
+    tiny_models.edit_json(folder / "tokenizer.json", post_processor=None)
+    tiny_models.edit_json(folder / "tokenizer_config.json", bos_token=None, eos_token=None)
     with kvfork.load(folder) as model, pytest.raises(kvfork.InputError, match="pass bos=False"):
         model.surprisal("Owls")

@@ -7,10 +7,11 @@ from kvfork._arguments import as_count, as_token_set, check_ids, plain
 from kvfork._engine import Engine
 from kvfork._memory import check_room
 from kvfork._progress import Progress, ProgressBar
-from kvfork._prompts import Prompt, as_prefix, refuse_if_vast
+from kvfork._prompts import Bos, Prompt, as_prefix
 from kvfork._rows import as_one_text
 from kvfork._scoring.candidates import CandidateReader, Candidates
 from kvfork._scoring.context import Context
+from kvfork._text.vast import refuse_if_vast
 from kvfork.branches import Branches
 from kvfork.errors import ContextOverflow
 
@@ -22,7 +23,7 @@ def branch(
     *,
     allow: object,
     prefix: object,
-    bos: bool | None,
+    bos: Bos,
     special_tokens: bool,
     progress: Progress,
 ) -> Branches:
@@ -32,8 +33,13 @@ def branch(
     placed = context.place(given)
     allowed, candidates, prompt = _as_allowed(engine, allow), plain(candidates), placed.whole()
     # A BOS that was added counts as the text's first token.
-    added = placed.before.token_ids if placed.before.token_ids == [engine.tokenizer.bos_id] else []
-    ids, start = prompt.all_token_ids(), len(placed.before) - len(added)
+    before = placed.before
+    added = (
+        before.token_ids
+        if placed.bos and not (before.prefix and before.prefix._origin.pieces)
+        else []
+    )
+    ids, start = prompt.all_token_ids(), len(before) - len(added)
 
     with engine.working(progress, "Branching") as bar:
         if type(candidates) is int:

@@ -152,10 +152,10 @@ class _StringSite:
         self._after_text = bool(near)
 
     def encode(self, option: str) -> tuple[list[int], bool]:
-        text = self._moved + as_string("the candidate", option)
+        pieces = self._tokenizer.pieces(self._moved + as_string("the candidate", option))
         if self._after_text:
-            return after_seam(self._tokenizer, self._seam, self._length, [text])
-        return self._tokenizer.encode([text], at_start=self._at_start), False
+            return after_seam(self._tokenizer, self._seam, self._length, pieces)
+        return self._tokenizer.encode(pieces, at_start=self._at_start), False
 
 
 def _by_position(candidates: Any) -> list[tuple[int, Any]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from kvfork import _native
@@ -9,11 +10,12 @@ from kvfork._arguments import as_choice, is_list, plain, refuse
 from kvfork._engine import Engine
 from kvfork._layout import Layout
 from kvfork._progress import Progress
-from kvfork._prompts import PromptText, refuse_if_vast
+from kvfork._prompts import PromptText
 from kvfork._rows import OnError, Rows, as_text
-from kvfork._scoring.context import Lead, without_last_whitespace
+from kvfork._scoring.context import Lead, Placed, without_last_whitespace
 from kvfork._scoring.requests import Reading, read_rows, requests_for
 from kvfork._text.pieces import joined
+from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import ContextOverflow, Error, InputError
 from kvfork.results import Choice
 
@@ -37,17 +39,21 @@ def choose(
         asked, checked[row] = question_of(row), _as_options(listed[row])
         refuse_if_vast(engine.tokenizer, [*asked.pieces, *checked[row]], engine.info.context_length)
         question = Lead(engine.tokenizer, asked)
-        requests = []
-        for number, option in enumerate(checked[row]):
-            spaced = isinstance(option, str) and not option[0].isspace()
-            answer = question.place(joined([gap * spaced, option]))
-            if (length := len(answer.whole())) > engine.info.context_length + 1:
+        answers = [
+            question.place(joined([gap * (isinstance(o, str) and not o[0].isspace()), o]))
+            for o in checked[row]
+        ]
+        ends = _answer_ends(engine, layout) if _one_starts_another(checked[row], answers) else None
+        for number, answer in enumerate(answers):
+            if (
+                length := len(answer.whole()) + (ends is not None)
+            ) > engine.info.context_length + 1:
                 raise ContextOverflow(
                     f"the document, the question and option {number} have {length} tokens, but "
                     f"the model's context holds {engine.info.context_length}; shorten them"
                 )
-            requests.append(requests_for(engine, answer))
-        return requests
+        with_end: dict[str, Any] = {} if ends is None else {"after_last": True, "mass_of": ends}
+        return [requests_for(engine, answer, **with_end) for answer in answers]
 
     outcomes = read_rows(engine, rows, rows.try_map(plan, errors), errors, progress)
     return rows.shape(
@@ -89,8 +95,23 @@ def _gap_before_answers(layout: Layout) -> str:
     return before_answer[len(after_question) :]
 
 
+def _one_starts_another(options: list[str | list[int]], answers: list[Placed]) -> bool:
+    """In sorted order, a sequence comes straight before one that it starts."""
+    strings = sorted({option.strip() for option in options if isinstance(option, str)})
+    ids = sorted({tuple(answer.token_ids) for answer in answers})
+    return any(b[: len(a)] == a for a, b in [*pairwise(strings), *pairwise(ids)])
+
+
+def _answer_ends(engine: Engine, layout: Layout) -> _native.TokenSet | None:
+    """The tokens that can end an answer: an end token, or in a form the end of its line."""
+    ends = set(engine.info.end_tokens)
+    for stop in layout.stops:
+        ends.add(engine.tokenizer.encode([stop], at_start=False)[0])
+    return _native.TokenSet(list(ends)) if ends else None
+
+
 def _chosen(options: list[str | list[int]], readings: list[Reading]) -> Choice:
-    logprobs = [reading.total() for reading in readings]
+    logprobs = [reading.total() + sum(reading.log_masses[-1:]) for reading in readings]
     index = logprobs.index(max(logprobs))
     weights = [math.exp(logprob - logprobs[index]) for logprob in logprobs]
     total = math.fsum(weights)

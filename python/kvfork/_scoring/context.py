@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kvfork._arguments import as_flag
-from kvfork._prompts import Prompt, PromptText, refuse_if_vast
+from kvfork._prompts import Bos, Prompt, PromptText
 from kvfork._scoring.spans import Span, spans_of
 from kvfork._text.pieces import Piece, joined
 from kvfork._text.seam import Seam, agreeing
 from kvfork._text.tokenizer import Tokenizer
+from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import ContextOverflow
 from kvfork.prefix import Prefix
 
@@ -31,6 +32,8 @@ class Placed:
     merged: bool = False
     moved: str = ""
     """The whitespace that the text took from its context."""
+    bos: bool = False
+    """Whether a start token comes first."""
 
     def whole(self) -> Prompt:
         return replace(self.before, token_ids=self.before.token_ids + self.token_ids)
@@ -44,18 +47,23 @@ class Context:
         tokenizer: Tokenizer,
         context: str | list[int],
         prefix: Prefix | None,
-        bos: bool | None,
+        bos: Bos,
         special_tokens: bool = False,
+        *,
+        separator: str = "",
+        cut_for: int | None = None,
     ) -> None:
+        """`cut_for` is the model's context length, if this context may lose its oldest tokens."""
         self._tokenizer = tokenizer
         self._special_tokens = as_flag("special_tokens", special_tokens)
-        self._given = PromptText.of(tokenizer, context, prefix, bos, special_tokens)
+        given = PromptText(tokenizer, self._pieces(context) + self._pieces(separator), prefix, bos)
+        self._given = given if cut_for is None else given.shortened(cut_for)
 
     def place(self, text: str | list[int], limit: int | None = None) -> Placed:
         """With `limit`, the context loses its oldest tokens until all fit in that many."""
         is_string = isinstance(text, str)
         lead = self._trimmed if is_string and text else self._untrimmed
-        pieces = self._pieces(lead.moved + text) if isinstance(text, str) else joined([text])
+        pieces = self._pieces(lead.moved + text if isinstance(text, str) else text)
         placed = lead.place(pieces)
         if is_string:
             spans = spans_of(self._tokenizer, pieces, len(placed.token_ids), lead.at_start)
@@ -72,8 +80,8 @@ class Context:
         whole: list[Piece] = [text] if cut else [*self._given.pieces, text]
         refuse_if_vast(self._tokenizer, whole, context_length)
 
-    def _pieces(self, text: str) -> list[Piece]:
-        return self._tokenizer.split(text) if self._special_tokens else joined([text])
+    def _pieces(self, text: str | list[int]) -> list[Piece]:
+        return self._tokenizer.pieces(text, special_tokens=self._special_tokens)
 
     @cached_property
     def _untrimmed(self) -> "Lead":
@@ -82,8 +90,7 @@ class Context:
     @cached_property
     def _trimmed(self) -> "Lead":
         pieces, moved = without_last_whitespace(self._given.pieces)
-        own = PromptText(self._tokenizer, pieces, self._given.prefix, self._given.bos)
-        return Lead(self._tokenizer, own, moved, trim_prefix=not pieces)
+        return Lead(self._tokenizer, self._given.with_pieces(pieces), moved, trim_prefix=not pieces)
 
 
 class Lead:
@@ -110,15 +117,18 @@ class Lead:
         own = self._own
         if own.at_start and not own.pieces:
             # Only the text can say whether BOS is due.
-            prompt = PromptText(self._tokenizer, pieces, own.prefix, own.bos).encode_alone()
+            prompt = own.with_pieces(pieces).encode_alone()
             ids = self._tokenizer.encode(pieces, at_start=True)
             bos = prompt.token_ids[: len(prompt.token_ids) - len(ids)]
-            return Placed(replace(prompt, token_ids=bos), ids, moved=self.moved)
+            return self._placed(replace(prompt, token_ids=bos), ids, merged=False)
         if self.at_start:
             ids, merged = self._tokenizer.encode(pieces, at_start=True), False
         else:
             ids, merged = after_seam(self._tokenizer, self._seam, len(self._prompt), pieces)
-        return Placed(self._prompt, ids, merged=merged, moved=self.moved)
+        return self._placed(self._prompt, ids, merged)
+
+    def _placed(self, before: Prompt, ids: list[int], merged: bool) -> Placed:
+        return Placed(before, ids, None, merged, self.moved, self._own.has_start_token(before))
 
     def cut_to_fit(self, limit: int, text_tokens: int) -> Prompt:
         try:

@@ -92,7 +92,8 @@ def requests_for(
         nbytes = count * (_WINDOW_BYTES + _WINDOW_TOKEN_BYTES * min(windows.size, length))
         Room().take(f"the tokens of {count:,} windows", nbytes, "raise stride")
 
-    opening = ids[:1] if ids[:1] == [engine.tokenizer.bos_id] else []
+    was_added = text.bos and not prompt.kept
+    opening = ids[:1] if was_added or ids[:1] == [engine.tokenizer.bos_id] else []
     requests = []
     # Earlier windows are all context.
     skipped = math.ceil(max(min(done, length - 1) - windows.size, 0) / windows.stride)

@@ -5,24 +5,25 @@ The correction moves the probability of "a boundary comes next" from each word t
 """
 
 import math
-import re
-from bisect import bisect_right
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from kvfork import _native
-from kvfork._arguments import as_flag, as_string
+from kvfork._arguments import as_string
 from kvfork._engine import Engine
 from kvfork._progress import Progress
+from kvfork._prompts import Bos
 from kvfork._rows import Rows
 from kvfork._scoring.context import Placed
 from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
-from kvfork._scoring.score import contexts_of
+from kvfork._scoring.row_contexts import RowContexts
+from kvfork._scoring.spans import Span
 from kvfork._text.tokenizer import Tokenizer
+from kvfork._text.words import is_unspaced, word_spans
 from kvfork.errors import Error, InputError
 from kvfork.results import WordSurprisal
 
-_WORD = re.compile(r"\S+")
 _BITS_PER_NAT = 1 / math.log(2)
 
 
@@ -44,30 +45,33 @@ def surprisal(
     texts: object,
     *,
     context: object,
-    bos: bool,
+    context_separator: object,
+    bos: Bos,
     window: object,
     stride: object,
     progress: Progress,
 ) -> list[WordSurprisal]:
     engine.tokenizer.require()
-    if as_flag("bos", bos) and engine.tokenizer.bos_id is None:
+    if bos is True and engine.tokenizer.bos_id is None:
         raise InputError("this model has no start token; pass bos=False, and perhaps a context")
     rows, windows = Rows.of_texts("texts", texts), Windows.of(window, stride)
-    context_of, vocabulary = contexts_of(engine, rows, context, None, bos), _vocabulary(engine)
+    contexts = RowContexts(engine, rows, context, context_separator, None, bos, parts_words=True)
+    vocabulary = _vocabulary(engine)
     placed: dict[int, Placed] = {}
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         words = as_string("the text", rows.items[row]).rstrip()
+        before = contexts.before(row, words)
         if not windows:
-            context_of(row).refuse_if_vast(words, engine.info.context_length, cut=False)
-        text = placed[row] = context_of(row).place(words)
+            before.refuse_if_vast(words, engine.info.context_length, cut=False)
+        text = placed[row] = before.place(words)
         if not words:
             return []
         mass_of = vocabulary.boundaries
         asked = [
             requests_for(engine, text, windows, after_last=True, mass_of=mass_of, entropy=True)
         ]
-        if bos and len(text.before) == 1:
+        if text.bos and len(text.before) == 1:
             start = replace(text, token_ids=[])
             asked.append(requests_for(engine, start, after_last=True, mass_of=vocabulary.unspaced))
         return asked
@@ -95,13 +99,14 @@ def _corrections(ids: list[int], readings: list[Reading], spaced: frozenset[int]
 def _records(
     row: int, text: str, placed: Placed, reading: Reading, corrections: list[float]
 ) -> list[WordSurprisal]:
-    words = list(_WORD.finditer(text))
     # A token counts towards the first word that has not ended where the token starts.
-    ends = [word.end() for word in words]
-    owners = [bisect_right(ends, start) for start, _ in placed.offsets or []]
+    starts = [start for start, _ in placed.offsets or []]
+    words = _words(text, starts)
+    if any(map(is_unspaced, text[slice(*words[-1])])):  # No space is due after it.
+        corrections[-1] = 0.0
     records, first = [], 0
-    for index, word in enumerate(words):
-        end = bisect_right(owners, index)
+    for index, (start, stop) in enumerate(words):
+        end = bisect_left(starts, stop)
         # A word that lies wholly in a token of the word before has no figures of its own.
         logprob = math.fsum(reading.logprobs[first:end]) if first < end else math.nan
         entropy = reading.entropies[first] if first < end else math.nan
@@ -109,9 +114,9 @@ def _records(
             WordSurprisal(
                 row=row,
                 word_index=index,
-                word=word.group(),
-                start=word.start(),
-                end=word.end(),
+                word=text[start:stop],
+                start=start,
+                end=stop,
                 surprisal=-logprob * _BITS_PER_NAT,
                 corrected=-(logprob + corrections[end] - corrections[first]) * _BITS_PER_NAT,
                 entropy=entropy * _BITS_PER_NAT,
@@ -119,6 +124,16 @@ def _records(
         )
         first = end
     return records
+
+
+def _words(text: str, token_starts: list[int]) -> list[Span]:
+    """A character in which no token starts is one word with the character before it."""
+    words: list[Span] = []
+    for start, stop in word_spans(text):
+        has_token = bisect_left(token_starts, start) < bisect_left(token_starts, stop)
+        goes_on = words and words[-1][1] == start and not has_token
+        words.append((words.pop()[0] if goes_on else start, stop))
+    return words
 
 
 def _vocabulary(engine: Engine) -> _Vocabulary:

@@ -1,49 +1,58 @@
 """Renders a conversation with the model's chat template."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from kvfork._arguments import as_string, check_data, check_size, is_list, refuse
+from kvfork._arguments import as_flag, as_string, check_data, check_size, is_list, refuse
 from kvfork._limits import MAX_MESSAGES
 from kvfork._text.files import TokenizerFiles
+from kvfork._text.markers import Spellings
 from kvfork._text.tokenizer import Tokenizer
 from kvfork._warnings import warn_caller
 from kvfork.errors import InputError
 
 Message: TypeAlias = Mapping[str, Any]
 
+# Shows where a template puts a text. It is a lone surrogate, which no caller's string may hold.
+_TRACER = "\ud801"
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_OPEN_THOUGHT = re.compile(r"<think>(\s*)\Z")
+_ROLES = ("system", "user", "assistant")
+
 
 class ChatTemplate:
-    """Its output is for `Tokenizer.split`: only the template's own special tokens are unescaped."""
+    """Its output is for `Tokenizer.markers`: only the template's own markers are unescaped."""
 
     def __init__(self, files: TokenizerFiles, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._named_tokens = files.named_tokens()
-        source = files.chat_template() if tokenizer.available else None
-        if isinstance(source, list):
-            self._sources = {
-                str(e.get("name")): e.get("template") for e in source if isinstance(e, dict)
-            }
-        else:
-            self._sources = {"default": source}
+        self._sources = files.chat_templates if tokenizer.available else {}
 
     @property
     def available(self) -> bool:
         return bool(self._sources.get("default"))
 
-    def render(self, messages: Any, template_args: Mapping[str, Any] | None) -> str:
-        """A caller's conversation, ready for the assistant's turn."""
+    def render(self, messages: Any, arguments: dict[str, Any]) -> str:
+        """A caller's conversation, up to where the model writes."""
         if not is_list(messages) or not (listed := list(messages)):
             refuse("a conversation", messages, 'a list such as [{"role": "user", "content": "Hi"}]')
         check_data("the conversation", listed)
         checked = [_as_message(f"message {i}", message) for i, message in enumerate(listed)]
-        arguments = as_template_args(template_args)
-        return self.render_escaped(self._escaped("a message", checked), arguments)
+        tokenizer = self._tokenizer
+        escaped = [
+            _escaped(tokenizer.markers, "a message", message)
+            | _escaped(tokenizer.turn_markers, "a message", _written_by_model(message))
+            for message in checked
+        ]
+        self._check(escaped)
+        escaped = self._with_readable_parts(escaped, arguments)
+        if arguments.get("continue_final_message"):
+            return self._render_unfinished(escaped, arguments)
+        return self.render_escaped(escaped, arguments)
 
-    def render_escaped(self, messages: list[Message], template_args: dict[str, Any]) -> str:
-        if not self.available:
-            raise InputError("this model has no chat template; use generate, or an Instruct model")
-        check_size("the conversation", len(messages), MAX_MESSAGES, "messages", "leave some out")
+    def render_escaped(self, messages: list[Message], arguments: dict[str, Any]) -> str:
+        self._check(messages)
         from kvfork._text.template.dialect import render
 
         variables: dict[str, Any] = {
@@ -52,43 +61,143 @@ class ChatTemplate:
             "documents": None,
         }
         variables |= self._named_tokens
-        variables |= self._escaped("template_args", template_args)
+        variables |= _escaped(self._tokenizer.markers, "template_args", arguments)
         variables["messages"] = messages
-        with_tools = variables["tools"] is not None and self._sources.get("tool_use")
-        return render(str(with_tools or self._sources["default"]), variables)
+        rendered = render(self._source(arguments), variables)
+        # Some templates have no switch, and open a thought whatever they are told.
+        if arguments.get("enable_thinking") is False and _OPEN_THOUGHT.search(rendered[-64:]):
+            return f"{rendered.rstrip()}\n\n</think>\n\n"
+        return rendered
 
-    def _escaped(self, name: str, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._tokenizer.escape(as_string(name, value))
-        if isinstance(value, Mapping):
-            return {self._escaped(name, k): self._escaped(name, v) for k, v in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._escaped(name, item) for item in value]
-        return value
+    def arguments(self, template_args: object, *, continues: bool = False) -> dict[str, Any]:
+        """A caller's variables, checked."""
+        template_args = {} if template_args is None else template_args
+        if not isinstance(template_args, Mapping) or not all(
+            isinstance(name, str) for name in template_args
+        ):
+            refuse("template_args", template_args, "a dict of the chat template's variables")
+        arguments = dict(template_args)
+        if "messages" in arguments:
+            warn_caller('template_args has "messages", which is ignored: the call itself sets it')
+            del arguments["messages"]
+        check_data("template_args", arguments)
+        if as_flag("continue_final_message", continues):
+            arguments["continue_final_message"] = True
+        continues = as_flag(
+            "continue_final_message", arguments.get("continue_final_message", False)
+        )
+        if continues and arguments.setdefault("add_generation_prompt", False):
+            raise InputError(
+                "continue_final_message goes on with the last message, and add_generation_prompt "
+                "opens a new one; drop one of them"
+            )
+        for name in ("tools", "documents") if self.available else ():
+            if arguments.get(name) and name not in self._source(arguments):
+                warn_caller(
+                    f"this model's chat template has no place for {name}, so the model will not "
+                    "see them; put them in a message"
+                )
+        return arguments
+
+    def _check(self, messages: list[Message]) -> None:
+        if not self.available:
+            raise InputError("this model has no chat template; use generate, or an Instruct model")
+        check_size("the conversation", len(messages), MAX_MESSAGES, "messages", "leave some out")
+
+    def _source(self, arguments: dict[str, Any]) -> str:
+        with_tools = arguments.get("tools") is not None and "tool_use" in self._sources
+        name = arguments.get("chat_template") or ("tool_use" if with_tools else "default")
+        if not isinstance(name, str) or name not in self._sources:
+            known = ", ".join(self._sources)
+            refuse("chat_template", name, f"the name of one of the model's templates: {known}")
+        return self._sources[name]
+
+    def _with_readable_parts(
+        self, messages: list[Message], arguments: dict[str, Any]
+    ) -> list[Message]:
+        """Glues a role's parts into one string, unless the template prints each of them."""
+
+        def kind(message: Message) -> str | None:
+            if not isinstance(message.get("content"), list):
+                return None
+            return message["role"] if message["role"] in _ROLES else "other"
+
+        def prints_parts(of_kind: str) -> bool:
+            traced = [_traced(m) if kind(m) == of_kind else _glued(m) for m in messages]
+            count = sum(len(m["content"]) for m in messages if kind(m) == of_kind)
+            try:
+                return self.render_escaped(traced, arguments).count(_TRACER) >= count > 0
+            except InputError:
+                return False
+
+        read = {found for found in set(map(kind, messages)) if found and prints_parts(found)}
+        return [m if kind(m) in read and m["content"] else _glued(m) for m in messages]
+
+    def _render_unfinished(self, messages: list[Message], arguments: dict[str, Any]) -> str:
+        *earlier, last = messages
+        end = f"{_TRACER} "  # The space shows whether the template trims.
+        if isinstance(content := last.get("content"), list):
+            content = [*content[:-1], {**content[-1], "text": content[-1]["text"] + end}]
+        elif content is not None:
+            content += end
+        rendered = self.render_escaped([*earlier, {**last, "content": content}], arguments)
+        begun, found, rest = rendered.rpartition(_TRACER)
+        if not found:
+            raise InputError(
+                "continue_final_message is set, but the chat template prints no text of the last "
+                "message to go on from; leave it out"
+            )
+        begun = begun.replace(end, "").replace(_TRACER, "")
+        return begun if rest.startswith(" ") else begun.rstrip()
 
 
-def as_template_args(value: object) -> dict[str, Any]:
-    if value is None:
-        return {}
-    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
-        refuse("template_args", value, "a dict of the chat template's variables")
-    arguments = dict(value)
-    if "messages" in arguments:
-        warn_caller('template_args has "messages", which is ignored: the call itself sets it')
-        del arguments["messages"]
-    check_data("template_args", arguments)
-    return arguments
+def with_thinking(arguments: dict[str, Any], thinking: bool | None) -> dict[str, Any]:
+    """The caller's own `enable_thinking` wins. None leaves it to the template."""
+    if thinking is None:
+        return arguments
+    return {"enable_thinking": as_flag("thinking", thinking)} | arguments
 
 
-def _as_message(name: str, message: object) -> Message:
-    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
-        refuse(name, message, 'a dict with a "role" and a "content"')
-    content = message.get("content")
-    if isinstance(content, str) or (content is None and message.get("tool_calls")):
+def _escaped(spellings: Spellings, name: str, value: Any) -> Any:
+    if isinstance(value, str):
+        return spellings.escape(as_string(name, value))
+    if isinstance(value, Mapping):
+        return {
+            _escaped(spellings, name, key): _escaped(spellings, name, item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_escaped(spellings, name, item) for item in value]
+    return value
+
+
+def _written_by_model(message: Message) -> Message:
+    is_reply = message["role"] == "assistant" and "content" in message
+    return {"content": message["content"]} if is_reply else {}
+
+
+def _glued(message: Message) -> Message:
+    if not isinstance(parts := message.get("content"), list):
         return message
-    if not isinstance(content, list) or not all(map(_is_text_part, content)):
+    return {**message, "content": "".join(part["text"] for part in parts)}
+
+
+def _traced(message: Message) -> Message:
+    return {**message, "content": [{**part, "text": _TRACER} for part in message["content"]]}
+
+
+def _as_message(name: str, given: object) -> Message:
+    """As transformers hands it to a template: with no None, and its reasoning under two names."""
+    if not isinstance(given, Mapping) or not isinstance(given.get("role"), str):
+        refuse(name, given, 'a dict with a "role" and a "content"')
+    message = {key: value for key, value in given.items() if value is not None}
+    if reasoning := [message[key] for key in _REASONING_KEYS if key in message]:
+        message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
+    content = message.get("content")
+    in_parts = isinstance(content, list) and all(map(_is_text_part, content))
+    if not (isinstance(content, str) or in_parts or (content is None and given.get("tool_calls"))):
         refuse(f"the content of {name}", content, 'a string, or {"type": "text"} parts')
-    return {**message, "content": "".join(part["text"] for part in content)}
+    return message
 
 
 def _is_text_part(part: object) -> bool:

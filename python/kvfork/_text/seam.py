@@ -21,29 +21,34 @@ class Seam:
 
     def __init__(self, tokenizer: Tokenizer, pieces: Sequence[Piece], ids: Sequence[int]) -> None:
         self._tokenizer = tokenizer
-        self._length = len(ids)
+        self._ids, self._length = ids, len(ids)
         # No token reaches across a special token or given ids.
         last = pieces[-1]
         after_special = (
             isinstance(last, str) and len(pieces) > 1 and isinstance(pieces[-2], Special)
         )
         self._far = [] if isinstance(last, list) else list(pieces[-2 if after_special else -1 :])
+        if len(pieces) <= 2 and pieces[0] == [tokenizer.bos_id]:  # What follows it is a start.
+            self._far = list(pieces)
         self._far_is_start = len(self._far) == len(pieces)
 
         text = last if isinstance(last, str) else ""
         word_end = _LAST_WORD_END.match(text, 0, len(text) - _NEAR)
         self._near = [text[word_end.end() :]] if word_end else []
-        self._near_ids = tokenizer.encode(self._near, at_start=False)
+        self._near_ids = tokenizer.encode(self._near, at_start=True)
         # Tokenised alone, the near end may start otherwise than it does in place.
         self._trusted = agreeing(reversed(self._near_ids), reversed(ids))
 
     def join(self, pieces: Sequence[Piece]) -> tuple[int, list[int]]:
         """How many of the first text's tokens stay, and the tokens that follow them."""
         if self._near:
-            dropped, ids = self._replace(self._near, self._near_ids, pieces, at_start=False)
+            dropped, ids = self._replace(self._near, self._near_ids, pieces, at_start=True)
             if dropped < self._trusted:
                 return self._length - dropped, ids
         dropped, ids = self._replace(self._far, self._far_ids, pieces, at_start=self._far_is_start)
+        if dropped > agreeing(reversed(self._far_ids), reversed(self._ids)):
+            # A saved text, which was tokenised under other settings.
+            return self._length, self._tokenizer.encode(pieces, at_start=False)
         return self._length - dropped, ids
 
     def _replace(

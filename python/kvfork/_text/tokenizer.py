@@ -2,49 +2,68 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeVar
 
 import tokenizers
 
 from kvfork._memory import check_room
+from kvfork._text import markers
+from kvfork._text.backend import guarded, make_special, open_backend, without_opening_space
+from kvfork._text.files import TokenizerFiles
 from kvfork._text.pieces import Piece, Special, joined
-from kvfork.errors import InputError, ModelError
+from kvfork.errors import InputError
 
-T = TypeVar("T")
-
-# Marks a spelling as plain text. It is a lone surrogate, which no caller's string may hold.
-_ESCAPE = "\udfff"
 # Only the backend's batch call lets other threads run. It starts a pool of its own, which is worth
 # it from this many characters.
 _LONG_TEXT = 100_000
 _WORKING_BYTES = 160  # What the backend takes for each byte of a text.
 
+_STARTS_A_TEXT = re.compile(r"^<s>$|text|begin|bos", re.IGNORECASE)
+_FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+# Byte-level BPE spells a printable byte as itself, and the others as U+0100 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + i): byte for i, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+
 
 class Tokenizer:
     """Safe to use from any thread: nothing in it changes after it is made."""
 
-    def __init__(self, backend: tokenizers.Tokenizer | None, start_token: str | int | None) -> None:
-        """`start_token` is the BOS of a tokenizer that adds none by itself."""
-        self._backend = backend
-        self._specials: dict[str, tuple[int, tokenizers.AddedToken]] = {}
+    def __init__(self, files: TokenizerFiles) -> None:
+        self._backend = backend = open_backend(files)
+        self._templates = "\n".join(files.chat_templates.values())
+        added = backend.get_added_tokens_decoder() if backend else {}
+        declared = files.listed_tokens("chat_control_tokens")
+        # Markers that the tokenizer does not call special.
+        self._unmarked = {
+            token.content
+            for token in added.values()
+            if not token.special
+            and (token.content in declared or markers.is_marker(token.content, self._templates))
+        }
+        self._specials = {
+            t.content: (i, t) for i, t in added.items() if t.special or t.content in self._unmarked
+        }
+        self._skipped_ids = {i for i, token in added.items() if token.special}
+        self.markers = markers.Spellings(self._specials)
+        self._unmarked_spellings = markers.Spellings(self._unmarked)
+        named = {name: self._specials.get(s) for name, s in files.named_tokens().items()}
+        self.named_ids = {name: found[0] for name, found in named.items() if found}
+        """Such as {"eos_token": 2}."""
         self.adds_bos = False
-        self.bos_id = start_token if isinstance(start_token, int) else None
+        self.bos_id = self._start_token(files, added)
         if backend is None:
             return
 
-        added = backend.get_added_tokens_decoder()
-        self._specials = {t.content: (i, t) for i, t in added.items() if t.special}
+        make_special(backend, sorted(self._unmarked))
         backend.encode_special_tokens = True  # That is, encode their spellings as plain text.
-        sample = _guarded(backend.encode, "a")
+        sample = guarded(backend.encode, "a")
         if sample.special_tokens_mask[:1] == [1]:
             self.adds_bos, self.bos_id = True, sample.ids[0]
-        elif isinstance(start_token, str):
-            self.bos_id = backend.token_to_id(start_token)
 
-        # SentencePiece puts a space before the start of a text. Text that goes on from something
-        # is encoded and decoded after this token of ours, so that it is not at the start.
+        # A token of ours, which stands for whatever token a text comes after.
         self._spacer = f"<{os.urandom(12).hex()}>"
         backend.add_tokens([tokenizers.AddedToken(self._spacer, normalized=False)])
         self._spacer_id: int = self.encoding(self._spacer).ids[0]
@@ -72,16 +91,22 @@ class Tokenizer:
         found = self._specials.get(piece.spelling) if isinstance(piece, Special) else None
         return found[0] if found else None
 
-    def escape(self, text: str) -> str:
-        """Hides the special tokens that `text` spells from `split`."""
-        return self._special_starts.sub(rf"\g<0>{_ESCAPE}", text)
-
-    def split(self, text: str) -> list[Piece]:
-        """Picks out the special tokens that `text` spells."""
-        parts = self._special_spellings.split(text)
-        return joined(
-            Special(part) if i % 2 else part.replace(_ESCAPE, "") for i, part in enumerate(parts)
+    @cached_property
+    def turn_markers(self) -> markers.Spellings:
+        """What is escaped in the assistant's messages, whose other markers the model wrote."""
+        ends = {self.named_ids.get("eos_token")}
+        inner = markers.within_replies(self._specials, self._templates) if self._templates else ()
+        return markers.Spellings(
+            spelling
+            for spelling, (token, _) in self._specials.items()
+            if spelling not in inner or token in ends
         )
+
+    def pieces(self, text: str | list[int], *, special_tokens: bool = False) -> list[Piece]:
+        """Of a prompt that goes through no template."""
+        if not isinstance(text, str):
+            return joined([text])
+        return (self.markers if special_tokens else self._unmarked_spellings).split(text)
 
     def encode(self, pieces: Sequence[Piece], *, at_start: bool) -> list[int]:
         """The ids of `joined` pieces, without BOS."""
@@ -90,86 +115,89 @@ class Tokenizer:
             if isinstance(piece, Special):
                 ids.append(self._specials[piece.spelling][0])
             elif isinstance(piece, str):
-                ids += self._encode_string(self._unswallowed(pieces, i, piece), at_start and i == 0)
+                encoding, spacers, _ = self._in_place(pieces, i, at_start)
+                ids += encoding.ids[spacers:]
             else:
                 ids += piece
         return ids
 
-    def encoding(self, text: str) -> tokenizers.Encoding:
+    def spans(self, pieces: Sequence[Piece], i: int, *, at_start: bool) -> list[tuple[int, int]]:
+        """Where each token of the string `pieces[i]` lies in it."""
+        encoding, spacers, shift = self._in_place(pieces, i, at_start)
+        return [(start + shift, end + shift) for start, end in encoding.offsets[spacers:]]
+
+    def encoding(self, text: str, *, goes_on: bool = False) -> tokenizers.Encoding:
         """The backend's own result, without BOS."""
-        backend = self.require()
+        backend = self._backend_for_going_on if goes_on else self.require()
         if len(text) < _LONG_TEXT:
-            return _guarded(backend.encode, text, add_special_tokens=False)
+            return guarded(backend.encode, text, add_special_tokens=False)
         # The backend ends the process when it runs out of memory.
         nbytes = len(text.encode()) * _WORKING_BYTES
         check_room(f"the tokens of {len(text):,} characters", nbytes, "split the text")
-        found: list[tokenizers.Encoding] = _guarded(
+        found: list[tokenizers.Encoding] = guarded(
             backend.encode_batch, [text], add_special_tokens=False
         )
         return found[0]
 
     def decode(self, ids: Sequence[int], *, at_start: bool, skip_special: bool = False) -> str:
         """Ids past the tokenizer's own, which pad many a model's vocabulary, have no text."""
-        backend = self.require()
-        known = [i for i in ids if i != self._spacer_id]
+        backend, skipped = self.require(), self._skipped_ids if skip_special else ()
+        known = [i for i in ids if i != self._spacer_id and i not in skipped]
         if at_start:
-            return str(_guarded(backend.decode, known, skip_special))
-        spaced = _guarded(backend.decode, [self._spacer_id, *known], skip_special)
-        return str(spaced)[len(self._spacer) :]
+            return str(guarded(backend.decode, known, False))
+        return str(guarded(backend.decode, [self._spacer_id, *known], False))[len(self._spacer) :]
 
-    def spans(self, pieces: Sequence[Piece], i: int, *, at_start: bool) -> list[tuple[int, int]]:
-        """Where each token of the string `pieces[i]` lies in it."""
-        text = str(pieces[i])
-        kept, spacer = (
-            self._unswallowed(pieces, i, text),
-            "" if at_start and i == 0 else self._spacer,
-        )
-        shift = text.find(kept) - len(spacer)
-        found = self.encoding(spacer + kept).offsets[bool(spacer) :]
-        return [(start + shift, end + shift) for start, end in found]
+    def token_bytes(self, token: int) -> bytes:
+        text = self.decode([token], at_start=False)
+        if "\N{REPLACEMENT CHARACTER}" in text:
+            spelling = self.require().id_to_token(token)
+            if byte := _FALLBACK_BYTE.fullmatch(spelling):
+                return bytes.fromhex(byte[1])
+            if _BYTE_OF.keys() >= set(spelling):
+                return bytes(_BYTE_OF[character] for character in spelling)
+        return text.encode()
 
-    def _encode_string(self, text: str, at_start: bool) -> list[int]:
-        spaced = text if at_start else self._spacer + text
-        ids: list[int] = self.encoding(spaced).ids
-        return ids if at_start else ids[1:]
+    def _in_place(
+        self, pieces: Sequence[Piece], i: int, at_start: bool
+    ) -> tuple[tokenizers.Encoding, int, int]:
+        """Encodes the string `pieces[i]`. Also gives the tokens to skip, and the offsets' shift.
 
-    def _unswallowed(self, pieces: Sequence[Piece], i: int, text: str) -> str:
-        """Some special tokens swallow the whitespace beside them."""
+        This alone decides what a string's place does to it. Many tokenizers open a text with a
+        space, and some do so again after a special token. Nowhere else does a string gain one.
+        """
+        whole = text = str(pieces[i])
         before = pieces[i - 1] if i > 0 else None
         after = pieces[i + 1] if i + 1 < len(pieces) else None
+        # Some special tokens swallow the whitespace beside them.
         if isinstance(before, Special) and self._specials[before.spelling][1].rstrip:
             text = text.lstrip()
+        shift = len(whole) - len(text)
         if isinstance(after, Special) and self._specials[after.spelling][1].lstrip:
             text = text.rstrip()
-        return text
 
-    def _any_special(self) -> str:
-        longest_first = sorted(self._specials, key=len, reverse=True)
-        return "|".join(map(re.escape, longest_first)) or "(?!)"
-
-    @cached_property
-    def _special_spellings(self) -> re.Pattern[str]:
-        return re.compile(f"({self._any_special()})(?!{_ESCAPE})")
+        if isinstance(before, Special):
+            return self.encoding(self._spacer + text), 1, shift - len(self._spacer)
+        opens = at_start and i <= 1 and before in (None, [self.bos_id])
+        return self.encoding(text, goes_on=not opens), 0, shift
 
     @cached_property
-    def _special_starts(self) -> re.Pattern[str]:
-        # The class in front spares most characters a trial of each of what may be thousands.
-        firsts = "".join(sorted({re.escape(spelling[:1]) for spelling in self._specials}))
-        start = f"(?=[{firsts}])" if firsts else ""
-        return re.compile(f"{start}(?={self._any_special()}).", re.DOTALL)
+    def _backend_for_going_on(self) -> tokenizers.Tokenizer:
+        """Only a tokenizer that changes the start of a text needs the copy, which is slow."""
+        backend = self.require()
+        samples = ["a", " a"]
+        kept = [self.decode(self.encoding(text).ids, at_start=False) for text in samples]
+        return backend if kept == samples else guarded(without_opening_space, backend)
 
-
-def is_backend_failure(error: BaseException) -> bool:
-    """The tokenizers package raises a bare Exception, or a panic, which is not even that."""
-    return type(error) is Exception or type(error).__name__ == "PanicException"
-
-
-def _guarded(call: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
-    try:
-        return call(*arguments, **keywords)
-    except BaseException as error:
-        if not is_backend_failure(error):
-            raise
-        raise ModelError(
-            f"The model's tokenizer failed: {error}. Download or save it again."
-        ) from error
+    def _start_token(
+        self, files: TokenizerFiles, added: dict[int, tokenizers.AddedToken]
+    ) -> int | None:
+        """For a tokenizer that adds no BOS: the token that parts documents, and opens no turn."""
+        in_config = files.config.get("bos_token_id")
+        ends = [self.special_id(Special("<|endoftext|>")), self.named_ids.get("eos_token")]
+        for token in [self.named_ids.get("bos_token"), in_config, *ends]:
+            if isinstance(token, int):
+                spelling = added[token].content if token in added else "<s>"
+                in_turns = spelling in self._templates or spelling.startswith("<|im_")
+                if not in_turns or _STARTS_A_TEXT.search(spelling):
+                    return token
+        return None

@@ -1,0 +1,63 @@
+"""Texts far longer than a context. Tokens take far more memory than text, so few are made."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from kvfork._limits import MAX_COUNTED_CHARACTERS
+from kvfork._text.pieces import Piece
+from kvfork._text.tokenizer import Tokenizer
+from kvfork.errors import ContextOverflow
+
+_CHUNK_CHARACTERS = 1 << 15
+_TOKENS_PER_CUT = 16  # More than cutting a text adds to its count.
+
+
+def refuse_if_vast(tokenizer: Tokenizer, pieces: Sequence[Piece], context_length: int) -> None:
+    """Lets through what may fit, and what is short enough to be refused with its exact count."""
+    characters = _characters(pieces)
+    if characters <= MAX_COUNTED_CHARACTERS:
+        return
+    if _enough_for(tokenizer, pieces, context_length + 1) is not None:
+        raise ContextOverflow(
+            f"the text has {characters:,} characters, which make more tokens than the "
+            f"{context_length} that the model's context holds; shorten it"
+        )
+
+
+def last_part(
+    tokenizer: Tokenizer, pieces: list[Piece], context_length: int
+) -> tuple[list[Piece], int] | None:
+    """An end of a vast text that overfills the context, and an estimate of the tokens before it."""
+    if _characters(pieces) <= MAX_COUNTED_CHARACTERS:
+        return None
+    if (found := _enough_for(tokenizer, pieces, 2 * context_length)) is None:
+        return None
+    i, start, tokens = found
+    kept: list[Piece] = [str(pieces[i])[start:], *pieces[i + 1 :]]
+    return kept, round(tokens * (_characters(pieces) / _characters(kept) - 1))
+
+
+def _enough_for(
+    tokenizer: Tokenizer, pieces: Sequence[Piece], most: int
+) -> tuple[int, int, int] | None:
+    """The piece and character after which there are surely over `most` tokens, and how many."""
+    # Long tokens are runs of one character, whose chunks are all alike.
+    count = functools.lru_cache(maxsize=16)(lambda chunk: len(tokenizer.encoding(chunk)))
+    tokens = doubt = 0
+    for i, start, chunk in _chunks_from_end(pieces):
+        tokens += count(chunk)
+        doubt += _TOKENS_PER_CUT if start else 1
+        if tokens - doubt > most:
+            return i, start, tokens
+    return None
+
+
+def _chunks_from_end(pieces: Sequence[Piece]) -> Iterator[tuple[int, int, str]]:
+    for i, text in reversed(list(enumerate(pieces))):
+        if isinstance(text, str):
+            for start in reversed(range(0, len(text), _CHUNK_CHARACTERS)):
+                yield i, start, text[start : start + _CHUNK_CHARACTERS]
+
+
+def _characters(pieces: Sequence[Piece]) -> int:
+    return sum(len(piece) for piece in pieces if isinstance(piece, str))
