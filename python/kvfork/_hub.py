@@ -7,6 +7,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
+from kvfork import _native
 from kvfork._arguments import as_path, as_string, refuse
 from kvfork._progress import Progress
 from kvfork._text.files import read_json
@@ -19,16 +20,20 @@ _REVISION = re.compile(r"[^./\0][^/\0]*(/[^./\0][^/\0]*)*")
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _ADAPTER = ["adapter_config.json", "adapter_model.safetensors"]
-_SETTINGS = [
-    "config.json",
-    "generation_config.json",
+_TOKENIZER = [
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
 ]
 _OLD_TOKENIZER = ["vocab.json", "merges.txt"]
+_NAMED_TEMPLATE = re.compile(r"additional_chat_templates/[^/]+\.jinja")
+# No commit has this file. It is marked as absent once all the named templates have come.
+_MORE_TEMPLATES = "additional_chat_templates/more"
+_MODEL_SETTINGS = ["config.json", "generation_config.json", _ADAPTER[0], *_TOKENIZER]
+_ADAPTER_SETTINGS = [_ADAPTER[0], *_TOKENIZER]
 
 
 class _Copy(Enum):
@@ -49,7 +54,9 @@ def find_model(source: object, revision: str | None, progress: Progress) -> tupl
             )
         return folder, folder.resolve().name
     repository = _Repository(str(source), revision)
-    return repository.snapshot(_copy_of_model, _fetch_model, progress), repository.name
+    folder = repository.snapshot(_copy_of_model, _fetch_model, progress)
+    _refuse_adapter_of_another(repository.name, folder)
+    return folder, repository.name
 
 
 def find_adapter(source: object, progress: Progress) -> Path:
@@ -88,17 +95,24 @@ def _absence_mark(snapshot: Path, name: str) -> Path:
     return snapshot.parents[1] / ".no_exist" / snapshot.name / name
 
 
+def _unknown(folder: Path, settings: list[str]) -> set[str]:
+    """The files that the cache lacks, and that the commit may have."""
+    return {
+        name
+        for name in [*settings, _MORE_TEMPLATES]
+        if not (_has(folder, [name]) or _absence_mark(folder, name).exists())
+    }
+
+
 def _copy_of_model(folder: Path) -> _Copy:
     """Another program may have fetched any choice of the files."""
     if not _has(folder, ["config.json"]) or not (
         _has(folder, [_WEIGHTS]) or _has(folder, [_INDEX, *_shards(folder)])
     ):
         return _Copy.PARTIAL
-    unknown = {
-        name
-        for name in _SETTINGS
-        if not (_has(folder, [name]) or _absence_mark(folder, name).exists())
-    }
+    if _has(folder, _ADAPTER[:1]) and not _has(folder, _ADAPTER):
+        return _Copy.PARTIAL
+    unknown = _unknown(folder, _MODEL_SETTINGS)
     if "tokenizer_config.json" in unknown or (
         "tokenizer.json" in unknown and not _has(folder, _OLD_TOKENIZER)
     ):
@@ -107,7 +121,9 @@ def _copy_of_model(folder: Path) -> _Copy:
 
 
 def _copy_of_adapter(folder: Path) -> _Copy:
-    return _Copy.WHOLE if _has(folder, _ADAPTER) else _Copy.PARTIAL
+    if not _has(folder, _ADAPTER):
+        return _Copy.PARTIAL
+    return _Copy.USABLE if _unknown(folder, _ADAPTER_SETTINGS) else _Copy.WHOLE
 
 
 _Fetch = Callable[[list[str]], Path]
@@ -122,12 +138,11 @@ def _fetch_model(name: str, listed: Collection[str], fetch: _Fetch) -> Path:
             "not read. Use the original model, or load this one in transformers and call "
             "save_pretrained."
         )
-    wanted = _SETTINGS if "tokenizer.json" in listed else _SETTINGS + _OLD_TOKENIZER
-    folder = fetch([file for file in wanted if file in listed])
-    for file in set(_SETTINGS) - set(listed):
-        with suppress(OSError):  # Without the mark, the next load asks again.
-            _absence_mark(folder, file).parent.mkdir(parents=True, exist_ok=True)
-            _absence_mark(folder, file).touch()
+    _native.check_config(fetch(["config.json"]))
+    folder = _fetch_settings(_MODEL_SETTINGS, listed, fetch)
+    if _ADAPTER[0] in listed:
+        _refuse_adapter_of_another(name, folder)
+        _fetch_adapter(name, listed, fetch)
     # The weights come last, so a download that was cut short never looks whole.
     if _WEIGHTS in listed:
         return fetch([_WEIGHTS])
@@ -137,7 +152,36 @@ def _fetch_model(name: str, listed: Collection[str], fetch: _Fetch) -> Path:
 def _fetch_adapter(name: str, listed: Collection[str], fetch: _Fetch) -> Path:
     if missing := [file for file in _ADAPTER if file not in listed]:
         raise ModelError(f"{name} has no {missing[0]}. Give an adapter that PEFT has saved.")
+    _fetch_settings(_ADAPTER_SETTINGS, listed, fetch)
     return fetch(_ADAPTER)
+
+
+def _fetch_settings(settings: list[str], listed: Collection[str], fetch: _Fetch) -> Path:
+    """Fetches those that the commit has, and records that it lacks the others."""
+    wanted = settings if "tokenizer.json" in listed else settings + _OLD_TOKENIZER
+    templates = sorted(filter(_NAMED_TEMPLATE.fullmatch, listed))
+    folder = fetch([file for file in wanted if file in listed] + templates)
+    for file in [*(set(settings) - set(listed)), _MORE_TEMPLATES]:
+        with suppress(OSError):  # Without the mark, the next load asks again.
+            _absence_mark(folder, file).parent.mkdir(parents=True, exist_ok=True)
+            _absence_mark(folder, file).touch()
+    return folder
+
+
+def _refuse_adapter_of_another(name: str, folder: Path) -> None:
+    """Given an id, transformers puts its adapter on the base that the adapter names.
+
+    The weights beside it are often merged already, and would get the adapter twice.
+    """
+    if not _has(folder, _ADAPTER[:1]):
+        return
+    base = read_json(folder / _ADAPTER[0]).get("base_model_name_or_path")
+    if isinstance(base, str) and base != name and _REPOSITORY_ID.fullmatch(base):
+        raise ModelError(
+            f"{name} has weights, and an {_ADAPTER[0]} for {base} that they may already include. "
+            f"Load {base} with adapter={name!r}, as transformers would, or download {name} to a "
+            "folder without that file."
+        )
 
 
 class _Repository:
@@ -165,6 +209,8 @@ class _Repository:
                     if listed := download.glance():
                         fetch_all(self.name, listed, download.fetch)
             except ModelError as error:
+                if judge(cached) is _Copy.PARTIAL:  # It turned out to need an adapter.
+                    raise
                 warn_caller(f"Loading without some of the model's files. {error}")
             return cached
         with Download(self.name, self._revision, progress) as download:

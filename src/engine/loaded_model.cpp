@@ -13,6 +13,7 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "engine/devices.h"
+#include "formats/json.h"
 #include "formats/model_file.h"
 #include "kvfork/error.h"
 #include "model/families.h"
@@ -56,7 +57,25 @@ Config read_config(const fs::path& folder) {
     throw ModelError(concat("There is no config.json in ", folder.string(),
                             ". Give a folder as transformers' save_pretrained writes it."));
   }
-  return Config::read(folder / "config.json");
+  Config config = Config::read(folder / "config.json");
+  const std::string single = "model.safetensors";
+  const std::string named = config.text("transformers_weights", single);
+  if (named != single && (named != single + ".index.json" || is_there(folder / single))) {
+    throw ModelError(concat(config.origin(), " sets transformers_weights to ", excerpt(named),
+                            ", but only the usual names are read. Load the model in transformers "
+                            "and call save_pretrained."));
+  }
+  return config;
+}
+
+std::unique_ptr<Lora> open_lora(const fs::path& folder, const std::optional<fs::path>& adapter) {
+  if (adapter) return std::make_unique<Lora>(*adapter);
+  try {
+    return peft::has_config(folder) ? std::make_unique<Lora>(folder) : nullptr;
+  } catch (const ModelError& error) {
+    throw ModelError(concat(error.what(), " An adapter in a model's folder is applied to it: to ",
+                            "load the model alone, move adapter_config.json elsewhere."));
+  }
 }
 
 // Of the matrices: norms are often kept wider.
@@ -159,8 +178,7 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
   plan.check_uses_all(checkpoint);
   const Element weights = weight_element(checkpoint);
   const std::string dtype = resolve_dtype(options.dtype, weights);
-  std::optional<Lora> lora;
-  if (options.adapter || peft::has_config(folder)) lora.emplace(options.adapter.value_or(folder));
+  const std::unique_ptr<Lora> lora = open_lora(folder, options.adapter);
 
   ChosenDevice chosen =
       choose_device({.device = options.device,
@@ -170,7 +188,7 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
                     profile);
   backend = std::move(chosen.backend);
   if (!chosen.warning.empty()) warnings.push_back(std::move(chosen.warning));
-  Loader loader(config, checkpoint, lora ? &*lora : nullptr, *backend, watcher);
+  Loader loader(config, checkpoint, lora.get(), *backend, watcher);
   transformer = family.build(loader);
   if (lora) lora->check_all_merged();
 

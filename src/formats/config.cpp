@@ -153,6 +153,10 @@ bool Config::is_null(const std::string& key) const {
   return data_->object->find(key) != nullptr && !has(key);
 }
 
+bool Config::is_text(const std::string& key) const {
+  return has(key) && data_->find(key)->as<std::string>() != nullptr;
+}
+
 bool Config::is_enabled(const std::string& key) const {
   const Json* json = data_->find(key);
   if (json == nullptr) return false;

@@ -36,6 +36,7 @@ class Config {
   bool has(const std::string& key) const;
   // Whether the key is there with the value null, for the few settings where that differs.
   bool is_null(const std::string& key) const;
+  bool is_text(const std::string& key) const;
   // Whether the value is anything but absent, false, 0, "", "none", [] or {}.
   bool is_enabled(const std::string& key) const;
 

@@ -19,7 +19,7 @@ struct Family {
   Transformer (*build)(Loader&);
 };
 
-// Throws a ModelError that lists the families.
+// Throws a ModelError that lists the families, or names a setting that none of them has.
 const Family& family_of(const Config& config);
 
 }  // namespace kvfork

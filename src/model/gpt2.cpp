@@ -11,17 +11,26 @@ namespace {
 
 Dimensions read_dimensions(const Loader& loader) {
   const Config& config = loader.config();
-  const std::size_t hidden = config.size("n_embd", 768);
-  const std::size_t heads = config.size("n_head", 12);
-  if (hidden % heads != 0) loader.refuse("an n_embd that n_head does not divide", "whole heads");
-  const Dimensions dimensions = {.vocab_size = config.size("vocab_size", 50'257),
-                                 .context_length = config.size("n_positions", 1024),
-                                 .hidden_size = hidden,
-                                 .mlp_size = config.size("n_inner", 4 * hidden),
-                                 .layers = config.size("n_layer", 12),
-                                 .heads = heads,
-                                 .kv_heads = heads,
-                                 .head_dim = hidden / heads};
+  // As in transformers, the name that other families use wins over GPT-2's own.
+  const auto key = [&](const char* common, const char* own) {
+    return config.has(common) ? common : own;
+  };
+  const char* hidden_key = key("hidden_size", "n_embd");
+  const char* heads_key = key("num_attention_heads", "n_head");
+  const std::size_t hidden = config.size(hidden_key, 768);
+  const std::size_t heads = config.size(heads_key, 12);
+  if (hidden % heads != 0) {
+    loader.refuse(concat(heads_key, " ", heads, " with ", hidden_key, " ", hidden), "whole heads");
+  }
+  const Dimensions dimensions = {
+      .vocab_size = config.size("vocab_size", 50'257),
+      .context_length = config.size(key("max_position_embeddings", "n_positions"), 1024),
+      .hidden_size = hidden,
+      .mlp_size = config.size("n_inner", 4 * hidden),
+      .layers = config.size(key("num_hidden_layers", "n_layer"), 12),
+      .heads = heads,
+      .kv_heads = heads,
+      .head_dim = hidden / heads};
   loader.check(dimensions);
   return dimensions;
 }
@@ -29,7 +38,8 @@ Dimensions read_dimensions(const Loader& loader) {
 Output read_activation(Loader& loader) {
   const std::string name = loader.config().text("activation_function", "gelu_new");
   if (name != "gelu" && name != "gelu_new" && name != "gelu_fast" && name != "gelu_pytorch_tanh") {
-    loader.refuse("the activation " + excerpt(name), "gelu and gelu_new");
+    loader.refuse("the activation " + excerpt(name) + " in activation_function",
+                  "gelu and gelu_new");
   }
   loader.note("exact_gelu", name == "gelu" ? 1 : 0);
   return name == "gelu" ? Output::kGeluErf : Output::kGeluTanh;

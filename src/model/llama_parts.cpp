@@ -44,7 +44,7 @@ LlamaParts::LlamaParts(Loader& loader, const Defaults& defaults)
       epsilon_(loader.epsilon("rms_norm_eps", 1e-6)) {
   const std::string activation = loader.config().text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") {
-    loader.refuse("the activation " + excerpt(activation), "silu");
+    loader.refuse("the activation " + excerpt(activation) + " in hidden_act", "silu");
   }
 }
 

@@ -33,6 +33,7 @@ struct Lora::Data {
   Checkpoint tensors;
   std::string title;
   std::map<std::string, float> merged;  // Each tensor that was used, and its module's scale.
+  std::vector<std::string> modules;     // Those that were merged.
 };
 
 Lora::Lora(const std::filesystem::path& folder) : data_(std::make_unique<Data>(folder)) {
@@ -78,10 +79,12 @@ std::shared_ptr<const TensorSource> Lora::merge(const std::string& module,
 
   const float scale = data_->config.scale(module, rank);
   data_->merged[down_name] = data_->merged[up_name] = scale;
+  data_->modules.push_back(module);
   return with_low_rank_update(std::move(weight), *down, *up, scale, transposed);
 }
 
 void Lora::check_all_merged() const {
+  for (const std::string& module : data_->modules) data_->config.check_adapts(module);
   for (const std::string& name : data_->tensors.names()) {
     if (data_->merged.contains(name)) continue;
     throw ModelError(concat(data_->title, " holds ", excerpt(name), ", but this model has no such ",

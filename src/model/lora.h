@@ -23,7 +23,7 @@ class Lora {
                                             std::shared_ptr<const TensorSource> weight,
                                             bool transposed);
 
-  // Throws if the adapter holds a tensor that no merge() used.
+  // Throws if the adapter holds a tensor that no merge() used, or that its config leaves out.
   void check_all_merged() const;
   // A hash of every update that was merged.
   std::uint64_t digest() const;

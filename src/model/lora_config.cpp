@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/json.h"
 #include "kvfork/error.h"
+#include "model/lora_targets.h"
 #include "model/peft_folder.h"
 
 namespace kvfork {
@@ -24,8 +25,9 @@ constexpr std::string_view kAcceptedOptions[] = {
     // Read here.
     "peft_type", "r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern",
     "init_lora_weights",
-    // The tensors tell which modules are adapted and, as in PEFT, the model how they are laid out.
+    // Held against the tensors.
     "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
+    // The tensors tell what is tied and, as in PEFT, the model how they are laid out.
     "ensure_weight_tying", "fan_in_fan_out",
     // Labels, and settings of training alone.
     "auto_mapping", "base_model_name_or_path", "inference_mode", "peft_version", "revision",
@@ -38,12 +40,11 @@ constexpr std::string_view kAcceptedOptions[] = {
 constexpr std::string_view kAcceptedStarts[] = {"gaussian", "eva", "orthogonal", "mica", "nora"};
 
 bool starts_from_base_weights(const Config& config) {
-  try {
-    return std::ranges::count(kAcceptedStarts, config.text("init_lora_weights", "gaussian")) > 0;
-  } catch (const ModelError&) {
-    config.flag("init_lora_weights");  // If it is no name, it must be true or false.
-    return true;
+  if (config.is_text("init_lora_weights")) {
+    return std::ranges::count(kAcceptedStarts, config.text("init_lora_weights")) > 0;
   }
+  config.flag("init_lora_weights", true);  // If it is no name, it must be true or false.
+  return true;
 }
 
 Config read_lora_config(const std::filesystem::path& folder) {
@@ -78,6 +79,15 @@ LoraConfig::LoraConfig(const std::filesystem::path& folder)
 float LoraConfig::scale(const std::string& module, std::size_t rank) const {
   const auto divisor = static_cast<double>(rank);
   return static_cast<float>(alpha_.of(module) / (rank_stabilised_ ? std::sqrt(divisor) : divisor));
+}
+
+void LoraConfig::check_adapts(const std::string& module) const {
+  const char* key = key_that_leaves_out(config_, module);
+  if (key == nullptr) return;
+  throw ModelError(concat("The adapter has weights for ", module, ", which ", key, " in ",
+                          config_.origin(),
+                          " leaves out. Use the config that came with these weights, or load the "
+                          "adapter in PEFT and save it again."));
 }
 
 LoraConfig::Setting::Setting(const Config& config, const char* name, const char* overrides_name)

@@ -19,6 +19,8 @@ class LoraConfig {
   double rank(const std::string& module) const { return rank_.of(module); }
   // Of the module's update, which has that rank.
   float scale(const std::string& module, std::size_t rank) const;
+  // Throws if PEFT would pass over the module's tensors.
+  void check_adapts(const std::string& module) const;
 
  private:
   // A number that patterns may override for some modules. The first that matches wins.

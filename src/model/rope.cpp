@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/text.h"
 #include "formats/json.h"
 
 namespace kvfork {
@@ -25,8 +26,11 @@ void stretch_like_llama3(Loader& loader, const Config& rope, std::vector<float>&
   const float factor = read_setting(loader, rope, "factor");
   const float low = read_setting(loader, rope, "low_freq_factor");
   const float high = read_setting(loader, rope, "high_freq_factor");
-  const float trained = read_setting(loader, rope, "original_max_position_embeddings",
-                                     loader.config().number("max_position_embeddings", 0));
+  // Unlike theta, this one counts outside the section rather than inside it.
+  const Config& config = loader.config();
+  const std::string key = "original_max_position_embeddings";
+  const float trained = read_setting(loader, config.has(key) ? config : rope, key,
+                                     config.number("max_position_embeddings", 0));
   for (float& frequency : frequencies) {
     const float wavelength = 2 * std::numbers::pi_v<float> / frequency;
     if (wavelength > trained / low) {
@@ -44,9 +48,11 @@ std::vector<float> rope_frequencies(Loader& loader, std::size_t head_dim) {
   const Config& config = loader.config();
   // transformers 4 writes rope_scaling, with theta beside it; 5 writes rope_parameters, with theta
   // inside.
-  const Config rope =
-      config.section(config.is_enabled("rope_scaling") ? "rope_scaling" : "rope_parameters")
-          .value_or(Config::parse("{}", config.origin()));
+  const std::string key = config.is_enabled("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  const Config rope = config.section(key).value_or(Config::parse("{}", config.origin()));
+  if (rope.has("full_attention") || rope.has("sliding_attention")) {
+    loader.refuse(key + " for each type of layer", "one RoPE for all layers");
+  }
   if (rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
     loader.refuse("a partial_rotary_factor", "rotating whole heads");
   }
@@ -67,7 +73,8 @@ std::vector<float> rope_frequencies(Loader& loader, std::size_t head_dim) {
     const float factor = read_setting(loader, rope, "factor");
     for (float& frequency : frequencies) frequency /= factor;
   } else if (type != "default") {
-    loader.refuse("the RoPE type " + excerpt(type), "default, linear and llama3");
+    loader.refuse(concat("the RoPE type ", excerpt(type), " in ", key, ".rope_type"),
+                  "default, linear and llama3");
   }
   return frequencies;
 }

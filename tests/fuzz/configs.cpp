@@ -8,6 +8,7 @@
 #include "harness.h"
 #include "loading_backend.h"
 #include "model/families.h"
+#include "model/generation_config.h"
 #include "model/learned_prefix.h"
 #include "support/tiny_model.h"
 
@@ -59,6 +60,8 @@ const Checkpoint& weights_of(const std::string& family) {
 
 void build(const Config& config, Lora* lora) {
   const Family& family = family_of(config);
+  Loader plan(config);
+  family.build(plan);
   LoadingBackend backend;
   Loader loader(config, weights_of(family.name), lora, backend, {});
   const Transformer model = family.build(loader);
@@ -130,11 +133,15 @@ std::vector<std::string> seeds() {
           "tie_word_embeddings":true,"partial_rotary_factor":1.0)"),
       kModel + llama_config("qwen3", R"("use_sliding_window":true,"sliding_window":null,
           "layer_types":["full_attention","sliding_attention"])"),
-      concat(kGeneration, R"({"eos_token_id":[1,2.0],"max_time":Infinity,"do_sample":true})"),
+      concat(
+          kGeneration, R"({"eos_token_id":[1,2.0],"max_time":Infinity,"do_sample":true,)",
+          R"("suppress_tokens":[3],"bad_words_ids":[[1],[4,5]],"no_repeat_ngram_size":2,"stop_strings":"."})"),
       concat(kLora, R"({"peft_type":"LORA","r":2,"lora_alpha":16,"use_rslora":true,"bias":"none",)",
              R"("init_lora_weights":true,"target_modules":["v_proj"],"loftq_config":{}})"),
       concat(kLora, R"({"peft_type":"LORA","init_lora_weights":"eva","rank_pattern":{"v_proj":2},)",
              R"("alpha_pattern":{"^model\\.(?!x).*\\.\\d{1,2}\\.[a-z_]+\\.(k|v)_proj":4.5}})"),
+      concat(kLora, R"({"peft_type":"LORA","r":2,"exclude_modules":".*k_proj",)",
+             R"("layers_to_transform":[1],"layers_pattern":"layers"})"),
       concat(kPrefixTuning,
              R"({"peft_type":"PREFIX_TUNING","num_virtual_tokens":3,"num_layers":2,)",
              R"("num_attention_heads":2,"token_dim":20,"num_transformer_submodules":1})"),
@@ -148,7 +155,7 @@ bool accepts(char kind, std::string_view bytes) {
   return returns<ModelError>([&] {
     if (kind == kLora) return merge_lora(bytes);
     const Config config = Config::parse(bytes, "config.json");
-    config.integers("eos_token_id");  // All that the engine reads of generation_config.json.
+    read_generation_rules(config, 83);
     if (kind != kGeneration) build(config, nullptr);
   });
 }

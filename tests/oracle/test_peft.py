@@ -1,8 +1,17 @@
 """Adapters as PEFT saves them, against PEFT's own forward pass."""
 
+import math
+
 import peft
 import pytest
-from reference import assert_greedy_matches, assert_mistake_shows, greedy, load_theirs
+from reference import (
+    assert_close,
+    assert_greedy_matches,
+    assert_mistake_shows,
+    greedy,
+    load_theirs,
+    logprobs_along,
+)
 from small_models import randomise
 from texts import random_ids
 
@@ -70,6 +79,22 @@ def test_a_learned_prefix_matches(twins, name, kind, tmp_path):
     for prompt, result in zip(PROMPTS, results, strict=True):
         assert_greedy_matches(result, theirs, prompt)
     assert_mistake_shows(results[1], pair.theirs, PROMPTS[1])
+
+
+@pytest.mark.parametrize("name", ["small-gpt2", "llama3.2"])
+def test_scoring_straight_after_tuned_keys_lacks_only_the_first_token(twins, name, tmp_path):
+    pair, ids = twins(name), random_ids(60)
+    config = peft.PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=9)
+    theirs = save_adapter(pair, config, tmp_path, scale=0.25)
+
+    with pair.ours.load_learned_prefix(tmp_path) as prefix:
+        score = pair.ours.score(ids, prefix=prefix, top_logprobs=1)
+        windowed = pair.ours.score(ids, prefix=prefix, window=30)
+    expected = logprobs_along(theirs, ids[:1], ids[1:])[range(59), ids[1:]]
+    assert math.isnan(score.logprobs[0])
+    assert_close(score.logprobs[1:], expected)
+    assert [len(top) for top in score.top_logprobs] == [0] + [1] * 59
+    assert (len(windowed.logprobs), windowed.logprobs[:30]) == (60, score.logprobs[:30])
 
 
 def test_rows_with_different_adapters_share_a_call(twins, tmp_path):

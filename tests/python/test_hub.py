@@ -13,6 +13,7 @@ import pytest
 import safetensors.numpy
 import tiny_models
 from support import BRIEF, bits, run_python
+from test_model_folder_rules import write_lora
 
 import kvfork
 from kvfork import _hub
@@ -163,6 +164,70 @@ def test_a_copy_that_another_program_chose_works_offline_and_is_completed_online
     assert load("test/llama")[2] is True
     assert hub.fetched == {"chat_template.jinja"}
     assert load("test/llama")[2:] == [True, False]
+
+
+TEMPLATES = {
+    "chat_template.jinja": b"{{ messages[0].content }}",
+    "chat_template.json": b'{"chat_template": "{{ messages[0].content }}"}',
+    "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
+}
+
+
+@pytest.mark.parametrize(
+    "find", ["find_model('test/it', None, False)", "find_adapter('test/it', False)"]
+)
+def test_every_tokenizer_and_template_file_comes_once(hub, in_new_process, tmp_path, find):
+    files = hub.repositories["test/llama"]
+    if "adapter" in find:
+        tokenizer = {name: data for name, data in files.items() if "tokenizer" in name}
+        files = files_of(write_lora(tmp_path / "lora")) | tokenizer
+    files |= TEMPLATES
+    hub.repositories["test/it"] = files | {"checkpoint-9/tokenizer.json": b"large"}
+    code = f"""
+        kvfork._hub.{find}
+        print(json.dumps("huggingface_hub.file_download" in sys.modules))
+    """
+    assert in_new_process(code) is True
+    assert hub.fetched == set(files)
+    assert in_new_process(code) is False
+
+    # As a program leaves it that knows nothing of named templates.
+    for folder in list(tmp_path.glob("cache/*/*/*/additional_chat_templates")):
+        shutil.rmtree(folder)
+    in_new_process(code)
+    assert list(tmp_path.glob("cache/*/snapshots/*/additional_chat_templates/tool_use.jinja"))
+
+
+@pytest.mark.parametrize("base", [None, "test/llama"])
+def test_a_lora_beside_the_weights_comes_too(hub, load, llama_folder, tmp_path, base):
+    lora = write_lora(tmp_path / "lora")
+    tiny_models.edit_json(lora / "adapter_config.json", base_model_name_or_path=base)
+    hub.repositories["test/llama"] |= files_of(lora)
+    with kvfork.load(llama_folder, adapter=lora) as tuned:
+        assert load("test/llama")[1] == bits(tuned.generate([1, 2, 3], **BRIEF))
+
+
+def test_a_lora_of_another_base_is_not_put_on_the_weights_beside_it(hub, load, tmp_path):
+    lora = write_lora(tmp_path / "lora")
+    tiny_models.edit_json(lora / "adapter_config.json", base_model_name_or_path="test/llama")
+    hub.repositories["test/merged"] = hub.repositories["test/llama"] | files_of(lora)
+    assert "Load test/llama with adapter='test/merged'" in load("test/merged")
+    assert "model.safetensors" not in hub.fetched
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "named"),
+    [
+        ("model_type", "mamba", "mamba"),
+        ("quantization_config", {"bits": 4}, "quantization_config"),
+        ("rope_scaling", {"rope_type": "dynamic"}, "dynamic"),
+    ],
+)
+def test_a_model_that_cannot_run_is_refused_from_its_config_alone(hub, load, key, value, named):
+    files = hub.repositories["test/llama"]
+    files["config.json"] = json.dumps(json.loads(files["config.json"]) | {key: value}).encode()
+    assert named in load("test/llama")
+    assert hub.fetched == {"config.json"}
 
 
 def test_a_learned_prefix_comes_by_id_and_is_no_model(hub, load, in_new_process, tmp_path):

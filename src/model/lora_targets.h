@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "formats/config.h"
+
+namespace kvfork {
+
+// The key of a LoRA's config under which PEFT leaves `module` unadapted, or null if it adapts it.
+const char* key_that_leaves_out(const Config& config, const std::string& module);
+
+}  // namespace kvfork
