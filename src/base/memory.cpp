@@ -58,7 +58,12 @@ Memory::~Memory() {
 void Memory::discard(std::size_t offset, std::size_t bytes) {
   const std::size_t first = round_up(offset, system_page_bytes());
   const std::size_t end = (offset + bytes) / system_page_bytes() * system_page_bytes();
-  if (first < end) madvise(data_ + first, end - first, MADV_FREE);
+#ifdef __linux__
+  constexpr int kAdvice = MADV_DONTNEED;  // After MADV_FREE, they would still count as resident.
+#else
+  constexpr int kAdvice = MADV_FREE;
+#endif
+  if (first < end) madvise(data_ + first, end - first, kAdvice);
 }
 
 }  // namespace kvfork

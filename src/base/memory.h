@@ -18,8 +18,8 @@ class Memory {
   std::byte* data() const { return data_; }
   std::size_t size() const { return size_; }
 
-  // Lets the system take the whole pages of a range when it wants memory. Until each is next
-  // written, it may turn to zeros. Reusing one that was not taken costs no page fault.
+  // Gives the whole pages of a range back to the system. Until each is next written, it holds
+  // either its old bytes or zeros.
   void discard(std::size_t offset, std::size_t bytes);
 
  private:

@@ -22,11 +22,14 @@ class PagePool {
 
   // The pages that were once used and now are not, ascending.
   std::vector<PageId> idle();
+  // How many of those have been used since idle() last gave them.
+  std::size_t newly_idle() const { return free_.size() - reported_; }
 
  private:
   std::size_t capacity_;
   std::size_t touched_ = 0;
   std::vector<PageId> free_;
+  std::size_t reported_ = 0;  // At the front of free_.
 };
 
 }  // namespace kvfork

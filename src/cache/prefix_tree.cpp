@@ -11,6 +11,20 @@ void Lease::reset() noexcept {
   while (length_ > 0) tree_->pop(*this);
 }
 
+double Lease::proportional_pages() const {
+  double pages = 0;
+  for (const Node* node = last_; length_ > 0 && node->parent != nullptr; node = node->parent) {
+    pages += 1 / static_cast<double>(node->pins);
+  }
+  return pages;
+}
+
+void Lease::mark_reused() const noexcept {
+  for (Node* node = last_; length_ > 0 && node->parent != nullptr; node = node->parent) {
+    if (std::exchange(node->is_reused, true)) return;
+  }
+}
+
 void Lease::swap(Lease& other) noexcept {
   std::swap(tree_, other.tree_);
   std::swap(partition_, other.partition_);
@@ -35,16 +49,28 @@ std::size_t PrefixTree::Node::pinned_size() const {
   return length;
 }
 
+void PrefixTree::make_idle(Node& node, std::list<Node>& from) {
+  node.idle_since = ++clock_;
+  idle_list(node).splice(idle_list(node).end(), from, node.self);
+}
+
+PrefixTree::Node* PrefixTree::least_recently_used() {
+  if (reused_.empty()) return used_once_.empty() ? nullptr : &used_once_.front();
+  const bool is_older =
+      !used_once_.empty() && used_once_.front().idle_since < reused_.front().idle_since;
+  return is_older ? &used_once_.front() : &reused_.front();
+}
+
 void PrefixTree::pin(Extent extent) {
   const auto [node, length] = extent;
   ++node->pins_by_length[length];
-  if (node->pins++ == 0) leased_.splice(leased_.end(), idle_, node->self);
+  if (node->pins++ == 0) leased_.splice(leased_.end(), idle_list(*node), node->self);
 }
 
 void PrefixTree::unpin(Extent extent) {
   const auto [node, length] = extent;
   --node->pins_by_length[length];
-  if (--node->pins == 0) idle_.splice(idle_.end(), leased_, node->self);
+  if (--node->pins == 0) make_idle(*node, leased_);
 }
 
 PrefixTree::Node& PrefixTree::last_node(const Lease& lease) {
@@ -90,7 +116,7 @@ PrefixTree::Extent PrefixTree::best_child(const Node& parent, std::span<const To
   return best;
 }
 
-void PrefixTree::follow(Lease& lease, std::span<const Token> tokens) {
+void PrefixTree::follow(Lease& lease, std::span<const Token> tokens, std::uint64_t call) {
   while (lease.length_ < tokens.size()) {
     const std::size_t slot = lease.length_ % kPageTokens;
     const Node& parent = slot == 0 ? last_node(lease) : *lease.last_->parent;
@@ -98,12 +124,13 @@ void PrefixTree::follow(Lease& lease, std::span<const Token> tokens) {
     const Extent match = best_child(parent, rest.first(std::min(rest.size(), kPageTokens)));
     if (match.second <= slot) return;
     replace_last(lease, match);
+    if (match.first->maker != call && match.second == match.first->size) lease.mark_reused();
     if (match.second < kPageTokens) return;
   }
 }
 
-PrefixTree::Claim PrefixTree::claim(Lease& lease, std::span<const Token> tokens,
-                                    std::size_t count) {
+PrefixTree::Claim PrefixTree::claim(Lease& lease, std::span<const Token> tokens, std::size_t count,
+                                    std::uint64_t call) {
   Claim claim;
   while (claim.count < count) {
     make_room(claims_);
@@ -116,6 +143,7 @@ PrefixTree::Claim PrefixTree::claim(Lease& lease, std::span<const Token> tokens,
     // A node that this claim made has nothing to go back to.
     claims_.emplace_back(node, node == lease.last_ ? slot : 0);
     node->is_claimed = true;
+    node->maker = call;
     rewrite(*node, tokens.subspan(lease.length_ - slot, slot + more));
     replace_last(lease, {node, slot + more});
     claim.count += more;
@@ -142,8 +170,9 @@ PrefixTree::Node* PrefixTree::writable_node(Lease& lease, Claim& claim) {
 
 PrefixTree::Node* PrefixTree::add_child(Node& parent) {
   if (pool_.is_empty()) {
-    if (idle_.empty()) return nullptr;
-    erase(idle_.front());
+    Node* const oldest = least_recently_used();
+    if (oldest == nullptr) return nullptr;
+    erase(*oldest);
   }
   std::list<Node> made(1);
   Node& node = made.front();
@@ -151,7 +180,7 @@ PrefixTree::Node* PrefixTree::add_child(Node& parent) {
   node.self = made.begin();
   node.parent = &parent;
   node.page = pool_.take();
-  idle_.splice(idle_.end(), made);
+  make_idle(node, made);
   return &node;
 }
 
@@ -165,7 +194,7 @@ void PrefixTree::rewrite(Node& node, std::span<const Token> tokens) {
 void PrefixTree::erase(Node& node) {
   node.parent->children.erase(node.among_siblings);
   pool_.give_back(node.page);
-  idle_.erase(node.self);
+  idle_list(node).erase(node.self);
 }
 
 bool PrefixTree::ends_in_claim(const Lease& lease) const {
@@ -178,7 +207,7 @@ void PrefixTree::release_copy_sources() {
     // If its ancestors went idle before it, they must follow it again.
     for (Node* node = source.first->parent; node->parent != nullptr && node->pins == 0;
          node = node->parent) {
-      idle_.splice(idle_.end(), idle_, node->self);
+      make_idle(*node, idle_list(*node));
     }
   }
   copy_sources_.clear();
@@ -216,8 +245,12 @@ void PrefixTree::retreat(Lease& lease, std::size_t length) noexcept {
   }
 }
 
+void PrefixTree::trim(std::size_t pages) noexcept {
+  while (used_once_.size() > pages) erase(used_once_.front());
+}
+
 void PrefixTree::clear() noexcept {
-  while (!idle_.empty()) erase(idle_.front());
+  while (Node* const oldest = least_recently_used()) erase(*oldest);
   for (Node& node : leased_) shrink(node, node.pinned_size());
 }
 

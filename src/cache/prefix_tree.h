@@ -4,6 +4,9 @@
 // a page are siblings with a common start: one went on in place, and the other in a copy.
 // Each partition has a root of its own: partitions compete for pages, and share none.
 //
+// A page is *reused* once a call that did not make it has followed all its tokens. Sharing only its
+// first few, as unrelated texts do, is no reuse.
+//
 // If follow() or claim() fails to allocate, the lease keeps what it got, and the step can be rolled
 // back.
 #pragma once
@@ -42,8 +45,13 @@ class PrefixTree {
     }
     ~Lease() { reset(); }
 
+    std::size_t partition() const { return partition_; }
     std::size_t length() const { return length_; }
     std::span<const PageId> pages() const { return pages_; }
+    // Its pages, each divided among the leases that cover it.
+    double proportional_pages() const;
+    // Makes its pages count as reused.
+    void mark_reused() const noexcept;
     void reset() noexcept;
 
    private:
@@ -69,10 +77,11 @@ class PrefixTree {
   // In these two, `tokens` is the lease's whole sequence, from position 0.
   //
   // Extends the lease over as many tokens as the tree has, counting those claimed in this step.
-  void follow(Lease& lease, std::span<const Token> tokens);
+  void follow(Lease& lease, std::span<const Token> tokens, std::uint64_t call = 0);
   // Follows follow(). Adds up to `count` more tokens, evicting as needed; fewer if pages run out.
   // The caller must fill their slots before commit().
-  Claim claim(Lease& lease, std::span<const Token> tokens, std::size_t count);
+  Claim claim(Lease& lease, std::span<const Token> tokens, std::size_t count,
+              std::uint64_t call = 0);
 
   // Whether the lease ends within a page that this step is filling.
   bool ends_in_claim(const Lease& lease) const;
@@ -85,8 +94,13 @@ class PrefixTree {
   void retreat(Lease& lease, std::size_t length) noexcept;
   // Drops every token that no lease covers. Between steps only.
   void clear() noexcept;
+  // Keeps the last `pages` of those that were never reused and that no lease covers. Between steps
+  // only.
+  void trim(std::size_t pages) noexcept;
   // Those that were once used and now are not, ascending.
   std::vector<PageId> idle_pages() { return pool_.idle(); }
+  // How many of those have been used since idle_pages() last gave them.
+  std::size_t newly_idle_pages() const { return pool_.newly_idle(); }
 
   std::size_t capacity() const { return pool_.capacity(); }
   std::size_t used_pages() const { return pool_.used(); }
@@ -107,7 +121,7 @@ class PrefixTree {
     Node* parent = nullptr;  // Null in a root.
     std::multiset<Node*, ByTokens> children;
     std::multiset<Node*, ByTokens>::iterator among_siblings;
-    std::list<Node>::iterator self;  // In leased_ or idle_.
+    std::list<Node>::iterator self;  // In leased_, or in idle_list().
 
     PageId page = 0;
     std::size_t size = 0;
@@ -115,6 +129,9 @@ class PrefixTree {
     std::size_t pins = 0;
     std::array<std::uint32_t, kPageTokens + 1> pins_by_length{};  // By how many slots they cover.
     bool is_claimed = false;
+    std::uint64_t maker = 0;  // A call.
+    bool is_reused = false;   // If so, its ancestors are too.
+    std::uint64_t idle_since = 0;
 
     std::span<const Token> tokens() const { return std::span(slots).first(size); }
     std::size_t pinned_size() const;
@@ -122,6 +139,9 @@ class PrefixTree {
   // A node, and a number of its slots.
   using Extent = std::pair<Node*, std::size_t>;
 
+  std::list<Node>& idle_list(const Node& node) { return node.is_reused ? reused_ : used_once_; }
+  void make_idle(Node& node, std::list<Node>& from);
+  Node* least_recently_used();
   void pin(Extent extent);
   void unpin(Extent extent);
   Node& last_node(const Lease& lease);
@@ -141,8 +161,11 @@ class PrefixTree {
   PagePool pool_;
   std::unordered_map<std::size_t, Node> roots_;  // By partition.
   std::list<Node> leased_;
-  // The least recently used first. A lease lets go of its leaf first, so the front has no children.
-  std::list<Node> idle_;
+  // The idle ones, the least recently used first. A lease lets go of its leaf first, so the older
+  // of the two fronts has no children, and neither has that of used_once_.
+  std::list<Node> reused_;
+  std::list<Node> used_once_;
+  std::uint64_t clock_ = 0;
 
   // This step's claims, each with the size to go back to, and the sources of its copies.
   std::vector<Extent> claims_;

@@ -9,16 +9,16 @@
 
 namespace kvfork {
 
-Engine::Core::Core(const std::shared_ptr<LoadedModel>& loaded)
+Engine::Core::Core(const std::shared_ptr<LoadedModel>& loaded, const ModelOptions& options)
     : info(loaded->info),
       provenance(loaded->provenance),
       page_bytes(loaded->page_bytes),
       page_count(loaded->page_count),
       model(loaded),
-      loop(std::make_unique<Runner>(loaded)) {}
+      loop(std::make_unique<Runner>(loaded, options)) {}
 
 Engine::Engine(const std::shared_ptr<LoadedModel>& model, const ModelOptions& options)
-    : core_(std::make_shared<Core>(model)) {
+    : core_(std::make_shared<Core>(model, options)) {
   core_->warnings = model->warnings;
   if (!options.store) return;
   store_ = std::make_shared<PrefixStore>(*options.store, options.store_limit, provenance(),

@@ -56,7 +56,7 @@ class Engine {
 
  private:
   struct Core {
-    explicit Core(const std::shared_ptr<LoadedModel>& loaded);
+    Core(const std::shared_ptr<LoadedModel>& loaded, const ModelOptions& options);
 
     ModelInfo info;
     Provenance provenance;

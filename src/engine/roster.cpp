@@ -29,6 +29,7 @@ void Roster::schedule(Task& task) noexcept {
 void Roster::park(Task& task) noexcept {
   if (task.has_ended) return;
   scheduler_->remove(task);
+  task.lease.mark_reused();  // It will be back for them.
   task.lease.reset();
   task.is_parked_ = true;
 }

@@ -1,12 +1,17 @@
 #include "engine/runner.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "base/allocation.h"
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "kvfork/error.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace kvfork {
 namespace {
@@ -17,6 +22,14 @@ constexpr double kStepSeconds = 0.5;
 constexpr double kFirstGuessOfSpeed = 3e10;
 // Up to about this many rows, a step waits for memory, and more rows cost little.
 constexpr std::size_t kNearlyFreeRows = 12;
+
+// A budget that nobody chose is no reason to keep half of the machine's memory for rows that
+// nothing has asked for twice.
+std::size_t max_used_once(const LoadedModel& model, const ModelOptions& options) {
+  constexpr std::size_t kLeastBytes = 1'000'000'000;
+  if (options.memory) return std::numeric_limits<std::size_t>::max();
+  return std::max(kLeastBytes, model.info.weight_bytes) / model.page_bytes;
+}
 
 Task& task_of(Sequence* sequence) { return static_cast<Task&>(*sequence); }
 
@@ -43,15 +56,31 @@ OutOfMemory too_large(const Task& task, const PrefixTree& tree, std::size_t page
 
 }  // namespace
 
-Runner::Runner(std::shared_ptr<LoadedModel> model)
+Runner::Runner(std::shared_ptr<LoadedModel> model, const ModelOptions& options)
     : model_(std::move(model)),
       forward_(model_->transformer, *model_->backend),
       tree_(model_->page_count),
       scheduler_(tree_, costs_of(model_->transformer)),
       roster_(scheduler_),
+      max_used_once_(max_used_once(*model_, options)),
       work_per_second_(kFirstGuessOfSpeed * static_cast<double>(model_->backend->threads())) {}
 
 bool Runner::step() noexcept {
+  const bool has_work = plan_and_run();
+  trim_cache();
+  return has_work;
+}
+
+void Runner::trim_cache() noexcept try {
+  tree_.trim(max_used_once_);
+  // The next steps take a few of the free pages again, which then cost no page fault.
+  if (tree_.newly_idle_pages() > max_used_once_ / 8) {
+    model_->backend->discard_pages(tree_.idle_pages());
+  }
+} catch (...) {  // NOLINT(bugprone-empty-catch): the pages are free, and only stay resident.
+}
+
+bool Runner::plan_and_run() noexcept {
   const Profile::Zone zone(model_->profile, Profile::Part::kScheduling);
   const Clock::time_point started = Clock::now();
   const StepLimits limits = {.work = kStepSeconds * work_per_second_};
@@ -241,7 +270,8 @@ bool Runner::relieve_starved(Task& task) {
   return true;
 }
 
-Stats Runner::stats() const {
+Stats Runner::stats() {
+  trim_cache();  // A prefix may have been released since the last step.
   Stats stats = stats_;
   stats.kv_bytes = tree_.used_pages() * model_->page_bytes;
   stats.held_kv_bytes = tree_.leased_pages() * model_->page_bytes;
@@ -251,6 +281,9 @@ Stats Runner::stats() const {
 void Runner::clear_cache() {
   tree_.clear();
   model_->backend->discard_pages(tree_.idle_pages());
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 }  // namespace kvfork

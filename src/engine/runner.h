@@ -20,7 +20,7 @@ inline constexpr std::chrono::milliseconds kPatience{200};
 // A step that cannot be planned or run is rolled back, and its rows end with the error.
 class Runner {
  public:
-  explicit Runner(std::shared_ptr<LoadedModel> model);
+  Runner(std::shared_ptr<LoadedModel> model, const ModelOptions& options);
 
   LoadedModel& model() const { return *model_; }
   Roster& roster() { return roster_; }
@@ -31,12 +31,14 @@ class Runner {
   // If so, it needs another step after kPatience, even if it is told nothing.
   bool has_blocked_rows() const { return scheduler_.has_blocked(); }
 
-  Stats stats() const;
+  Stats stats();
   void clear_cache();
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  bool plan_and_run() noexcept;
+  void trim_cache() noexcept;
   void park_long_blocked(Clock::time_point now);
   void draft();
   // These two return false if the step must be rolled back, and have then ended any row at fault.
@@ -56,6 +58,7 @@ class Runner {
   Scheduler scheduler_;
   Roster roster_;
   Holds holds_;
+  std::size_t max_used_once_;  // In pages: what finished rows that were never reused may keep.
 
   // Of the step at hand.
   std::vector<Task*> drafting_;

@@ -1,1 +1,1 @@
-kvfork_layer(scheduler SOURCES scheduler.cpp USES cache)
+kvfork_layer(scheduler SOURCES fair_share.cpp scheduler.cpp step.cpp USES cache)

@@ -46,11 +46,13 @@ struct StepLimits {
   std::size_t max_imports = 1024;
 };
 
-// Rows that are generating go first, so that streams stay prompt. The calls then take turns to
-// start or continue one row each. A row is admitted only when the step has room for it and the
-// cache has pages for it, so it finds whatever earlier rows have computed or are computing.
+// Rows that are generating go first, so that streams stay prompt. The rest of a step is shared
+// among partitions, and within each among calls: whichever has had the least of it starts or
+// continues a row. A row is admitted only when the step has room for it and the cache has pages for
+// it, so it finds whatever earlier rows have computed or are computing.
 //
-// When pages run out, the youngest rows go back to wait, and the oldest always advances.
+// A row that is refused takes the places or the pages of those who have more than their share. When
+// running rows outgrow the cache, the youngest go back to wait, and the oldest always advances.
 class Scheduler {
  public:
   Scheduler(PrefixTree& tree, Costs costs, std::size_t max_running = 256);
@@ -71,16 +73,41 @@ class Scheduler {
   bool has_blocked() const;  // Among those.
 
  private:
-  // One call's sequences. They and the queues move between lists by splicing, which cannot fail.
+  // What a call or a partition has had of the step at hand.
+  struct Use {
+    double work = 0;
+    bool is_over = false;  // It gets no more turns.
+  };
+  struct Partition;
+  // One call's sequences. They and the queues move within lists by splicing, which cannot fail.
   struct Queue {
+    std::list<Partition>::iterator partition;
     std::list<Sequence*> queued;  // Those that wait, or have not yet had all their work planned.
     std::list<Sequence*> planned;
+    std::size_t running = 0;
+    Use use;
+    double generating_work = 0;  // Of use.work.
+    bool was_refused = false;    // In the last step.
+  };
+  struct Partition {
+    std::size_t id = 0;
+    std::list<Queue> queues;  // The one that has waited longest for a turn first.
+    std::size_t running = 0;
+    Use use;
+  };
+  // Why a row was not admitted.
+  struct Shortage {
+    bool is_of_pages = false;  // Or else of places among the running rows.
+    double wanted = 0;
+    double lacking = 0;
   };
   class Step;
 
   void enqueue(Sequence& sequence, bool first);
   void dequeue(Sequence& sequence);
-  bool admit(Sequence& sequence);
+  std::optional<Shortage> admit(Sequence& sequence);
+  void admit_refused(const StepLimits& limits);
+  bool admit_by_preempting(Sequence& sequence);
   void stop(Sequence& sequence);
   void preempt(Sequence& sequence);
 
@@ -89,9 +116,8 @@ class Scheduler {
   std::size_t max_running_;
   std::uint64_t step_ = 0;
 
-  std::vector<Sequence*> running_;  // The oldest first.
-  std::list<Queue> queues_;         // The call whose turn it is first.
-  std::list<Queue> resting_;        // Those with nothing queued.
+  std::vector<Sequence*> running_;   // The oldest first.
+  std::list<Partition> partitions_;  // In the same order as their queues.
   std::unordered_map<std::uint64_t, std::list<Queue>::iterator> queue_of_;
 };
 

@@ -34,7 +34,7 @@ class Sequence {
   std::size_t importable = 0;  // Leading positions that can be imported rather than computed.
   std::vector<Probe> probes;   // By ascending anchor.
   std::size_t next_probe = 0;
-  std::uint64_t call = 0;  // Calls take turns.
+  std::uint64_t call = 0;  // The rows of one call have one partition: their leases'.
   // It keeps its place and its pages, but has no turn unless it was preempted. Others may wait for
   // those, so its owner must soon clear this or remove it.
   bool is_blocked = false;

@@ -21,10 +21,10 @@ Tokens run_of(Token token, std::size_t count, Tokens before = {}) {
   return before;
 }
 
-Lease store(PrefixTree& tree, const Tokens& tokens) {
+Lease store(PrefixTree& tree, const Tokens& tokens, std::uint64_t call = 0) {
   Lease lease;
-  tree.follow(lease, tokens);
-  tree.claim(lease, tokens, tokens.size() - lease.length());
+  tree.follow(lease, tokens, call);
+  tree.claim(lease, tokens, tokens.size() - lease.length(), call);
   tree.commit();
   return lease;
 }
@@ -86,6 +86,41 @@ TEST(PrefixTree, RetreatKeepsWhatAnotherLeaseNeeds) {
   EXPECT_EQ(tree.used_pages(), 2U);
 }
 
+TEST(PrefixTree, TrimmingKeepsWhatIsLeasedOrReusedAndTheNewestOfTheRest) {
+  PrefixTree tree(100);
+  const Tokens reused = run_of(1, kPageTokens + 5);
+  store(tree, reused, 1);
+  store(tree, reused, 2);
+  const Lease held = store(tree, run_of(2, kPageTokens), 3);
+  for (Token token = 3; token < 10; ++token) store(tree, run_of(token, kPageTokens), token + 1);
+  tree.trim(2);
+  EXPECT_EQ(tree.used_pages(), 2U + 1 + 2);
+  EXPECT_EQ(tree.newly_idle_pages(), 5U);
+  EXPECT_EQ(cached(tree, reused), reused.size());
+  EXPECT_EQ(cached(tree, run_of(7, kPageTokens)), 0U);
+  EXPECT_EQ(cached(tree, run_of(8, kPageTokens)), kPageTokens);
+  tree.idle_pages();
+  EXPECT_EQ(tree.newly_idle_pages(), 0U);
+}
+
+TEST(PrefixTree, SharingAFirstWordOrWithinOneCallIsNoReuse) {
+  PrefixTree tree(100);
+  for (Token token = 2; token < 10; ++token) store(tree, run_of(token, 40, {1}), token);
+  for (Token ending = 1; ending < 5; ++ending) store(tree, run_of(ending, 3, run_of(20, 70)), 20);
+  tree.trim(0);
+  EXPECT_EQ(tree.used_pages(), 0U);
+}
+
+TEST(PrefixTree, AFullCacheEvictsByAgeWhetherReusedOrNot) {
+  PrefixTree tree(2);
+  store(tree, {1}, 1);
+  store(tree, {1}, 2);
+  store(tree, {2}, 3);
+  store(tree, {3}, 4);
+  EXPECT_EQ(cached(tree, {1}), 0U);
+  EXPECT_EQ(cached(tree, {2}), 1U);
+}
+
 // Plays the backend's part. A slot's state is a hash of every token up to it, so a lease is right
 // only if each of its slots was written for that very sequence, and has not been overwritten.
 class Simulation {
@@ -108,6 +143,7 @@ class Simulation {
       tree_.commit();
     }
     for (Row& row : rows_) change(row);
+    if (below(10) == 0) tree_.trim(below(4));
     if (below(30) == 0) {
       tree_.clear();
       const std::vector<PageId> idle = tree_.idle_pages();
@@ -145,7 +181,8 @@ class Simulation {
   }
 
   void advance(Row& row, bool will_fail) {
-    tree_.follow(row.lease, row.tokens);
+    const std::uint64_t call = below(20) == 0 ? 1 : 0;
+    tree_.follow(row.lease, row.tokens, call);
     const std::size_t start = row.lease.length();
     // Whatever another lease covers is in the tree, and must have been found.
     for (const Row& other : rows_) {
@@ -154,7 +191,7 @@ class Simulation {
     }
 
     const std::size_t wanted = std::min(below(80), row.tokens.size() - start);
-    const PrefixTree::Claim claim = tree_.claim(row.lease, row.tokens, wanted);
+    const PrefixTree::Claim claim = tree_.claim(row.lease, row.tokens, wanted, call);
     EXPECT_EQ(row.lease.length(), start + claim.count);
     EXPECT_TRUE(claim.count == wanted || tree_.available_pages() == 0);
     if (claim.copy) pages_.at(claim.copy->to) = pages_.at(claim.copy->from);

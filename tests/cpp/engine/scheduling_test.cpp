@@ -96,6 +96,34 @@ TEST_F(Scheduling, AShortRowDoesNotWaitForALongOneOfItsCall) {
   EXPECT_EQ(stream.poll(std::chrono::seconds(60)).at(0).row, 1U);
 }
 
+TEST_F(Scheduling, APartitionIsAnsweredBeforeAnyRowOfAnothersFloodEnds) {
+  Model model = load();
+  std::vector<GenerationRequest> flood;
+  while (flood.size() < 256) {
+    flood.push_back(continuing({random_tokens(8, flood.size())}, 700));
+    flood.back().in_parts = false;
+  }
+  GenerationStream stream = model.partition("a").start(flood);
+  while (model.stats().computed_tokens < 256 * 9) {
+  }
+  const GenerationRequest request = continuing({{1, 2, 3}}, 4);
+  const Generation answer = model.partition("b").generate({request})[0];
+  EXPECT_THAT(stream.poll(std::chrono::seconds(0)), ::testing::IsEmpty());
+  stream.cancel();
+  expect_as_alone(answer, request);
+}
+
+TEST_F(Scheduling, RowsThatGiveWayToAnotherPartitionKeepTheirBits) {
+  Model model = load_with_pages(12);
+  std::vector<GenerationRequest> flood;
+  while (flood.size() < 6) flood.push_back(continuing({random_tokens(40, flood.size())}, 100));
+  GenerationStream stream = model.partition("a").start(flood);
+  const GenerationRequest request = continuing({random_tokens(100, 9)}, 4);
+  expect_as_alone(model.partition("b").generate({request})[0], request);
+  const std::vector<Generation> outputs = drain(stream, flood.size());
+  for (std::size_t i = 0; i < flood.size(); ++i) expect_as_alone(outputs[i], flood[i]);
+}
+
 TEST_F(Scheduling, ARowWaitsForASlowReaderWithoutItsPages) {
   Model model = load();
   GenerationStream stream = model.start({long_row()});

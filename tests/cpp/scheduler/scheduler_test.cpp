@@ -3,74 +3,13 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <deque>
 #include <random>
 #include <vector>
 
-namespace kvfork {
+#include "scheduler/desk.h"
+
+namespace kvfork::testing {
 namespace {
-
-using Sequences = std::vector<Sequence*>;
-using Tokens = std::vector<Token>;
-
-constexpr StepLimits kRoomy = {.work = 1e9};
-
-constexpr StepLimits rows(std::size_t count) {
-  return {.work = 1e9, .min_rows = 1, .max_rows = count};
-}
-
-// A scheduler, and the owner of its sequences. Each grows by a token a step until its reach.
-struct Desk {
-  explicit Desk(std::size_t pages, Costs costs = {}, std::size_t max_running = 256)
-      : tree(pages), scheduler(tree, costs, max_running) {}
-
-  Sequence* add(Tokens tokens, std::uint64_t call = 0, std::size_t growth = 0) {
-    Sequence& sequence = sequences.emplace_back();
-    sequence.tokens = std::move(tokens);
-    sequence.reach = sequence.size() + growth;
-    sequence.call = call;
-    scheduler.add(sequence);
-    return &sequence;
-  }
-
-  Plan step(const StepLimits& limits = kRoomy) {
-    Plan plan = scheduler.plan(limits);
-    scheduler.commit(plan);
-    for (const Turn& turn : plan.turns) {
-      Sequence& sequence = *turn.sequence;
-      if (sequence.has_work()) continue;
-      if (sequence.size() < sequence.reach) {
-        sequence.tokens.push_back(sequence.tokens.front());
-      } else {
-        drop(sequence);
-        finished.push_back(&sequence);
-      }
-    }
-    return plan;
-  }
-
-  void drop(Sequence& sequence) {
-    scheduler.remove(sequence);
-    sequence.lease.reset();
-  }
-
-  PrefixTree tree;
-  Scheduler scheduler;
-  std::deque<Sequence> sequences;
-  Sequences finished;
-};
-
-Sequences order_of(const Plan& plan) {
-  Sequences order(plan.turns.size());
-  std::ranges::transform(plan.turns, order.begin(), &Turn::sequence);
-  return order;
-}
-
-std::size_t tokens_in(const Plan& plan) {
-  std::size_t tokens = 0;
-  for (const Turn& turn : plan.turns) tokens += turn.tokens;
-  return tokens;
-}
 
 TEST(Scheduler, CallsTakeTurns) {
   Desk desk(100);
@@ -208,8 +147,8 @@ TEST(Scheduler, EveryRowThatFitsAloneEnds) {
         Tokens tokens(1 + random() % 80, 1);
         tokens[random() % tokens.size()] = 2;
         const std::size_t importable = random() % 3 == 0 ? random() % tokens.size() : 0;
-        const std::uint64_t call = random() % 3;
-        desk.add(tokens, call, random() % 81)->importable = importable;
+        const std::uint64_t call = random() % 5;
+        desk.add(tokens, call, random() % 81, /*partition=*/call / 2)->importable = importable;
       }
       const StepLimits limits = rows(1 + random() % 60);
       if (random() % 20 == 0) {
@@ -223,4 +162,4 @@ TEST(Scheduler, EveryRowThatFitsAloneEnds) {
 }
 
 }  // namespace
-}  // namespace kvfork
+}  // namespace kvfork::testing
