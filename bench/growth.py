@@ -107,7 +107,6 @@ def _shelve(harness: Harness, count: int) -> _Costs:
 
 
 def _use_store(harness: Harness, files: int) -> _Costs:
-    """A store has no index, so all but finding a text by its name takes a pass over the folder."""
     with tempfile.TemporaryDirectory(dir=harness.models_folder) as scratch:
         store = kvfork.Store(Path(scratch, "store"))
         _fill(harness, store, files)
@@ -117,7 +116,8 @@ def _use_store(harness: Harness, files: int) -> _Costs:
             write = min(_time_reading(model, number, stored=False) for number in fresh)
         listing = min(_time_listing(store, files + _TRIALS) for _ in range(5))
         sizes = [entry.nbytes for entry in store.list()]
-        limit = sum(sizes) + sizes[0] // 2  # Files differ by a few bytes.
+        # Files differ by a few bytes, and the change log is allowed 128 for each.
+        limit = sum(sizes) + 128 * len(sizes) + sizes[0] // 2
         with harness.load(TINY, store=store, store_limit=limit) as model:
             eviction = min(_time_reading(model, number, stored=False) for number in later)
         _time_listing(store, files + _TRIALS)  # One file went for each that came.

@@ -43,7 +43,7 @@ class Prefix {
   void copy_hidden(std::span<float> out, const Watcher& watcher = {}) const;
   // Fills `out`, [layers, 2, kv_heads, size(), head_dim], with the keys and then the values.
   void copy_keys_values(std::span<float> out, const Watcher& watcher = {}) const;
-  // Replaces `file` atomically: after a crash it is the old file or the new one.
+  // Replaces only a prefix file, or an empty one. After a crash it is the old file or the new one.
   void save(const std::filesystem::path& file, const Watcher& watcher = {}) const;
 
   // Ends the hold for every copy. Calls that already use the prefix run to their end.

@@ -13,7 +13,7 @@ namespace kvfork {
 // end, but fails beside a lasting one.
 class Holds {
  public:
-  // Takes the lease of a task that has done its work, under the task's hold_id.
+  // Takes the lease of a task that is about to end, under the task's hold_id.
   void keep(Task& task);
 
   // These two ignore an id that was never kept.

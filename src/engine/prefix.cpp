@@ -73,6 +73,7 @@ void Prefix::copy_keys_values(std::span<float> out, const Watcher& watcher) cons
 }
 
 void Prefix::save(const std::filesystem::path& file, const Watcher& watcher) const try {
+  check_replaceable(file);  // Borrowing may compute the whole prefix.
   const auto hold = PrefixMaker(state_->engine, {}, watcher).borrow(*this);
   write_prefix_file(file, header_of(*state_), reader_of(*state_, *hold, watcher));
 } catch (const std::bad_alloc&) {

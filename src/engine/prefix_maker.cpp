@@ -1,6 +1,7 @@
 #include "engine/prefix_maker.h"
 
 #include <algorithm>
+#include <exception>
 #include <utility>
 
 #include "base/text.h"
@@ -72,29 +73,84 @@ Prefix PrefixMaker::from_tokens(const Prompt& prompt) {
   const std::shared_ptr<PrefixStore>& store = engine_->store();
   if (!store || !lineage->is_reproducible()) return Prefix(hold(std::move(task), lineage));
 
-  if (auto match = store->find(lineage->tokens)) {
+  const std::optional<PrefixStore::Match> match = store->find(lineage->tokens);
+  if (match) {
     task->importable = match->length;
-    task->source = stored_states(store, lineage, std::move(match));
+    task->source = stored_states(store, lineage, match);
   }
-  task->hold_is_brief = true;
-  auto state = hold(std::move(task), lineage);
-  keep_in_store(*state);
-  return Prefix(std::move(state));
+  return Prefix(hold_and_store(std::move(task), lineage, match));
 }
 
-void PrefixMaker::keep_in_store(Prefix::State& state) {
+std::shared_ptr<Prefix::State> PrefixMaker::hold_and_store(
+    std::unique_ptr<Task> task, const std::shared_ptr<const Lineage>& lineage,
+    const std::optional<PrefixStore::Match>& match) {
+  Task& running = *task;
+  running.hold_is_brief = true;
+  // What the watcher throws waits until the finished part is stored. It is not run again.
+  std::exception_ptr cancellation;
+  std::size_t finished = lineage->tokens.size();
+  const Watcher stopping = [&](Progress progress) {
+    if (cancellation || !*watcher_) return;
+    try {
+      (*watcher_)(progress);
+    } catch (...) {
+      cancellation = std::current_exception();
+      engine_->loop().call([&](Runner& runner) {
+        if (running.has_ended) return;
+        finished = running.lease.length();
+        runner.holds().keep(running);
+        runner.roster().cancel(running);
+      });
+    }
+  };
   // The watcher has counted to the end already. It runs now only so that it may cancel.
   const Watcher at_the_end = [&](Progress) {
-    if (*watcher_) (*watcher_)(last_progress_);
+    try {
+      if (*watcher_) (*watcher_)(last_progress_);
+    } catch (...) {
+      cancellation = std::current_exception();
+      throw;
+    }
   };
-  state.stored_at =
-      engine_->store()->put(header_of(state), reader_of(state, *state.hold, at_the_end));
-  if (state.stored_at) {
-    state.hold = nullptr;
+
+  std::shared_ptr<Prefix::State> state;
+  try {
+    state = hold(std::move(task), lineage, stopping);
+    if (!cancellation) state->stored_at = put(*state, header_of(*state), match, at_the_end);
+  } catch (...) {
+    if (!cancellation) throw;
+  }
+  if (cancellation) {
+    if (state && finished > (match ? match->length : 0)) put_unfinished(*state, finished, match);
+    std::rethrow_exception(cancellation);
+  }
+
+  if (state->stored_at) {
+    state->hold = nullptr;
   } else {
     engine_->loop().post(
-        Command([id = state.hold->id()](Runner& runner) { runner.holds().make_lasting(id); }));
+        Command([id = state->hold->id()](Runner& runner) { runner.holds().make_lasting(id); }));
   }
+  return state;
+}
+
+std::optional<std::filesystem::path> PrefixMaker::put(
+    const Prefix::State& state, const PrefixHeader& header,
+    const std::optional<PrefixStore::Match>& match, const Watcher& watcher) {
+  PrefixStore& store = *engine_->store();
+  std::optional<std::filesystem::path> path =
+      store.put(header, reader_of(state, *state.hold, watcher));
+  if (path && match) store.supersede(*match, *path);
+  return path;
+}
+
+void PrefixMaker::put_unfinished(const Prefix::State& state, std::size_t length,
+                                 const std::optional<PrefixStore::Match>& match) noexcept try {
+  PrefixHeader part = header_of(state);
+  part.tokens.resize(length);
+  part.annotation.insert(0, kUnfinishedMark);
+  put(state, part, match, {});
+} catch (...) {  // NOLINT(bugprone-empty-catch): the caller is to hear of its cancellation instead.
 }
 
 Prefix PrefixMaker::from_embeddings(std::span<const float> embeddings,
@@ -199,10 +255,16 @@ std::shared_ptr<Prefix::State> PrefixMaker::import(Lineage lineage, StateSource 
 
 std::shared_ptr<Prefix::State> PrefixMaker::hold(std::unique_ptr<Task> task,
                                                  std::shared_ptr<const Lineage> lineage) {
+  return hold(std::move(task), std::move(lineage), *watcher_);
+}
+
+std::shared_ptr<Prefix::State> PrefixMaker::hold(std::unique_ptr<Task> task,
+                                                 std::shared_ptr<const Lineage> lineage,
+                                                 const Watcher& watcher) {
   // Made first, so that a cancelled call lets go of whatever it got.
   const auto held = std::make_shared<Hold>(engine_);
   task->hold_id = held->id();
-  const std::shared_ptr<Call> call = engine_->run(std::move(task), *watcher_);
+  const std::shared_ptr<Call> call = engine_->run(std::move(task), watcher);
   Task& done = *call->tasks.front();
 
   last_progress_ = call->progress;

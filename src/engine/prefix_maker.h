@@ -31,7 +31,18 @@ class PrefixMaker {
   std::shared_ptr<Prefix::State> import(Lineage lineage, StateSource source);
   std::shared_ptr<Prefix::State> hold(std::unique_ptr<Task> task,
                                       std::shared_ptr<const Lineage> lineage);
-  void keep_in_store(Prefix::State& state);
+  std::shared_ptr<Prefix::State> hold(std::unique_ptr<Task> task,
+                                      std::shared_ptr<const Lineage> lineage,
+                                      const Watcher& watcher);
+  // If the watcher cancels it, the store gets the finished part.
+  std::shared_ptr<Prefix::State> hold_and_store(std::unique_ptr<Task> task,
+                                                const std::shared_ptr<const Lineage>& lineage,
+                                                const std::optional<PrefixStore::Match>& match);
+  std::optional<std::filesystem::path> put(const Prefix::State& state, const PrefixHeader& header,
+                                           const std::optional<PrefixStore::Match>& match,
+                                           const Watcher& watcher);
+  void put_unfinished(const Prefix::State& state, std::size_t length,
+                      const std::optional<PrefixStore::Match>& match) noexcept;
 
   std::shared_ptr<Engine> engine_;
   std::string annotation_;

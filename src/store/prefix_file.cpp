@@ -56,12 +56,30 @@ void copy_tokens(const StateShape& shape, const TokenStates& from, std::size_t f
 
 }  // namespace
 
+void check_replaceable(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(file, ignored) || fs::is_empty(file, ignored)) return;
+  try {
+    if (has_signature(File::open(file))) return;
+  } catch (const FileError& error) {
+    throw PrefixError(Kind::kIo, concat("Cannot save to ", file.string(), ", which exists and ",
+                                        "cannot be read: ", error.what(),
+                                        ". Choose another name, or delete it first."));
+  }
+  throw PrefixError(Kind::kForeign,
+                    concat("Cannot save to ", file.string(), ", which exists and is not a kvfork ",
+                           "prefix file. Choose another name, or delete it first."));
+}
+
 void write_prefix_file(const fs::path& file, const PrefixHeader& header,
                        const StateReader& states) {
   try {
     PrefixLayout layout(header, "");
+    check_replaceable(file);
     StagedFile staged(file);
+    remove_litter(staged.folder());
     layout.write(staged.file(), states);
+    check_replaceable(file);  // Another program may have made it meanwhile.
     staged.publish();
   } catch (const FileError& error) {
     throw PrefixError(Kind::kIo,

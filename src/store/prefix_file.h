@@ -54,7 +54,10 @@ struct PrefixHeader {
 // Fills `out` with the states of `count` tokens, from position `first` on.
 using StateReader = std::function<void(std::size_t first, std::size_t count, TokenStates& out)>;
 
-// Streams a prefix to `file`, one block at a time, and replaces what was there atomically and
+// Throws if `file` holds anything but a prefix file.
+void check_replaceable(const std::filesystem::path& file);
+
+// Streams a prefix to `file`, one block at a time, and replaces a prefix file there atomically and
 // durably. If `states` throws, nothing is left behind.
 void write_prefix_file(const std::filesystem::path& file, const PrefixHeader& header,
                        const StateReader& states);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <span>
 #include <stdexcept>
 #include <utility>
 
@@ -99,22 +100,19 @@ std::optional<std::uint32_t> claimed_format(const File& file) {
   return version;
 }
 
-std::size_t peek_shared_tokens(const File& file, std::size_t file_tokens,
-                               std::span<const Token> tokens) {
+bool has_signature(const File& file) {
+  const std::string start = file.read_start(kVersionAt);
+  return start.size() == kVersionAt && start.ends_with(kSignature);
+}
+
+std::vector<Token> peek_tokens(const File& file, std::size_t count) {
+  if (count > file.status().bytes / sizeof(Token)) throw FormatError("it is cut short");
   std::array<std::uint16_t, 1> length{};
   file.read(0, bytes_of(length));
-  const std::uint64_t tokens_at =
-      length[0] + (1 + ceil_div(file_tokens, kFileBlockTokens)) * sizeof(std::uint64_t);
-
-  const std::size_t most = std::min(file_tokens, tokens.size());
-  std::array<Token, 512> buffer{};
-  for (std::size_t shared = 0; shared < most; shared += buffer.size()) {
-    std::span<Token> theirs = std::span(buffer).first(std::min(buffer.size(), most - shared));
-    file.read(tokens_at + shared * sizeof(Token), bytes_of(theirs));
-    const auto other = std::ranges::mismatch(theirs, tokens.subspan(shared)).in1;
-    if (other != theirs.end()) return shared + (other - theirs.begin());
-  }
-  return most;
+  std::vector<Token> tokens(count);
+  file.read(length[0] + (1 + ceil_div(count, kFileBlockTokens)) * sizeof(std::uint64_t),
+            bytes_of(tokens));
+  return tokens;
 }
 
 PrefixLayout::PrefixLayout(PrefixHeader header, std::string stored_as)

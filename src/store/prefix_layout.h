@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -19,10 +18,11 @@ namespace kvfork {
 // bytes are damaged.
 std::optional<std::uint32_t> claimed_format(const File& file);
 
-// How many leading tokens a file of `file_tokens` seems to share with `tokens`. It checks nothing
-// and stops at the first difference, so that many files can be ranked before one is opened.
-std::size_t peek_shared_tokens(const File& file, std::size_t file_tokens,
-                               std::span<const Token> tokens);
+// Whether the file starts, to the byte, as every format does.
+bool has_signature(const File& file);
+
+// The tokens of a file that is said to have `count`, unchecked.
+std::vector<Token> peek_tokens(const File& file, std::size_t count);
 
 // All that a file holds but the states, and the place of those.
 class PrefixLayout {

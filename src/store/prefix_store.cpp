@@ -3,19 +3,26 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <limits>
+#include <set>
 #include <utility>
 
 #include "base/hash.h"
 #include "base/text.h"
 #include "formats/errors.h"
+#include "store/change_log.h"
 #include "store/prefix_layout.h"
 #include "store/staged_file.h"
 #include "store/store_folder.h"
+#include "store/store_index.h"
 
 namespace kvfork {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Where Python keeps documents' text. It takes from the limit, and is never evicted.
+constexpr const char* kCatalogueName = "catalogue.sqlite";
 
 // The kernel's own stamps are too coarse to order uses. A folder that refuses only loses that
 // order.
@@ -28,29 +35,36 @@ std::size_t count_shared(std::span<const Token> first, std::span<const Token> se
   return std::ranges::mismatch(first, second).in1 - first.begin();
 }
 
-// A file that cannot be read may share every token: opening it will say what is wrong.
-std::size_t guess_shared(const StoreEntry& entry, std::span<const Token> tokens) try {
-  return peek_shared_tokens(File::open(entry.path), entry.name.tokens, tokens);
-} catch (const Error&) {
-  return std::min(entry.name.tokens, tokens.size());
+bool is_unfinished(const PrefixHeader& header) {
+  return header.annotation.starts_with(kUnfinishedMark);
 }
 
 enum class Kept : std::uint8_t { kNot, kAlready, kNow };
 
 }  // namespace
 
-// It holds no lock, in memory or on disk, which is what makes it safe after a fork.
 struct PrefixStore::Data {
   fs::path folder;
   std::uint64_t limit = 0;
   Provenance provenance;
   std::string partition;
   Warn warn;
+  std::shared_ptr<StoreIndex> index;                      // Of every partition.
   std::array<std::atomic<std::uint64_t>, 1024> warned{};  // The hashes of recent faults.
-  std::atomic<bool> has_trimmed = false;
+  std::atomic<std::uint64_t> trimmed_to = std::numeric_limits<std::uint64_t>::max();
 
   StoreName name_of(std::span<const Token> tokens) const {
     return StoreName::of(provenance, tokens, partition);
+  }
+
+  StoreIndex::Namer namer() const {
+    return [this](std::span<const Token> tokens) { return name_of(tokens); };
+  }
+
+  // What the catalogue leaves of the limit.
+  std::uint64_t room() const {
+    const std::optional<FileStatus> catalogue = status_of(folder / kCatalogueName);
+    return limit - (catalogue ? std::min(catalogue->bytes, limit) : 0);
   }
 
   void warn_once(const std::string& fault, std::string message) {
@@ -77,6 +91,7 @@ struct PrefixStore::Data {
         fs::rename(path, aside, error);
         if (!error) reason += concat(" The store did not write it, and moved it to ", aside, ".");
       }
+      if (!error) log_change(path);
     }
     warn_of_file(path, reason);
   }
@@ -111,32 +126,33 @@ struct PrefixStore::Data {
     return Match{std::move(file), length};
   }
 
-  // This provenance's files that may share tokens, each with how many: the best first.
-  std::vector<std::pair<std::size_t, StoreEntry>> rank(std::span<const Token> tokens) const try {
-    const std::string maker = name_of({}).maker;
-    std::vector<std::pair<std::size_t, StoreEntry>> ranked;
-    for (StoreEntry& entry : scan_store(folder)) {
-      const std::size_t shared = entry.name.maker == maker ? guess_shared(entry, tokens) : 0;
-      if (shared > 0) ranked.emplace_back(shared, std::move(entry));
+  std::optional<Match> best_match(std::span<const Token> tokens) try {
+    for (const StoreEntry& faulty : index->refresh(namer()))
+      open(faulty);  // It says what is wrong.
+    std::set<std::string> tried;
+    while (const std::optional<StoreEntry> entry = index->best(namer(), tokens, tried)) {
+      if (auto found = match(*entry, tokens)) return found;
+      tried.insert(entry->name.text);
     }
-    // Among equals the shortest wins.
-    std::ranges::sort(ranked, [](const auto& a, const auto& b) {
-      return std::pair(b.first, a.second.name.tokens) < std::pair(a.first, b.second.name.tokens);
-    });
-    return ranked;
+    return std::nullopt;
   } catch (const FileError&) {
-    return {};  // The put() that follows a miss gives the warning.
+    return std::nullopt;  // The put() that follows a miss gives the warning.
   }
 
   Kept keep(const fs::path& path, const PrefixHeader& header, const StateReader& states) {
     PrefixLayout layout(header, path.filename());
-    if (layout.file_bytes() > limit) {
-      throw FormatError(concat("it takes ", format_bytes(layout.file_bytes()),
-                               ", and the store's limit is ", format_bytes(limit)));
+    if (const std::uint64_t left = room(); layout.file_bytes() > left) {
+      warn_once(path, concat("The store cannot keep a prefix of ", header.tokens.size(),
+                             " tokens: it takes ", format_bytes(layout.file_bytes()),
+                             ", and the store's limit is ", format_bytes(limit),
+                             left < limit ? ", of which documents' text takes " : "",
+                             left < limit ? format_bytes(limit - left) : "", "."));
+      return Kept::kNot;
     }
     if (const std::optional<StoreEntry> entry = StoreEntry::at(path)) {
-      if (open(*entry)) return Kept::kAlready;
-      if (entry->is_current()) return Kept::kNot;
+      const std::shared_ptr<const PrefixFile> file = open(*entry);
+      if (!file && entry->is_current()) return Kept::kNot;
+      if (file && (is_unfinished(header) || !is_unfinished(file->header()))) return Kept::kAlready;
     } else if (const auto status = status_of(path); status && !status->is_regular) {
       warn_of_file(path, "It is not a regular file. Move it out of the store.");
       return Kept::kNot;
@@ -145,31 +161,9 @@ struct PrefixStore::Data {
     StagedFile staged(path);
     layout.write(staged.file(), states);
     staged.publish();
+    log_change(path);
     forget(path);  // A fault in the new file would be news.
     return Kept::kNow;
-  }
-
-  // Runs after the write, so that a write that fails costs no other file.
-  void trim(const fs::path& newest, std::span<const Token> tokens) const {
-    std::vector<StoreEntry> entries = scan_store(folder);
-    std::uint64_t total = 0;
-    for (const StoreEntry& entry : entries) total += entry.status.bytes;
-    if (total <= limit) return;
-
-    // Files that the newest one continues go first, since it holds all their states.
-    // Not std::ranges, whose subrange Clang 14 cannot compile from libstdc++.
-    std::stable_partition(entries.begin(), entries.end(), [&](const StoreEntry& entry) {
-      return entry.name.tokens >= tokens.size() ||
-             entry.name.text != name_of(tokens.first(entry.name.tokens)).text;
-    });
-    for (; total > limit && !entries.empty(); entries.pop_back()) {
-      const StoreEntry& entry = entries.back();
-      if (entry.path == newest) continue;
-      std::error_code error;
-      if (OpenedEntry(entry).is_ours) fs::remove(entry.path, error);
-      if (error) throw FileError(error);
-      total -= entry.status.bytes;  // Others' files do not count.
-    }
   }
 };
 
@@ -181,6 +175,7 @@ PrefixStore::PrefixStore(fs::path folder, std::uint64_t limit, Provenance proven
   data_->limit = limit;
   data_->provenance = std::move(provenance);
   data_->warn = std::move(warn);
+  data_->index = std::make_shared<StoreIndex>(data_->folder);
   remove_litter(data_->folder);
 }
 
@@ -190,18 +185,16 @@ std::unique_ptr<PrefixStore> PrefixStore::partition(std::string name) const {
   auto view =
       std::make_unique<PrefixStore>(data_->folder, data_->limit, data_->provenance, data_->warn);
   view->data_->partition = std::move(name);
+  view->data_->index = data_->index;
   return view;
 }
 
 std::optional<PrefixStore::Match> PrefixStore::find(std::span<const Token> tokens) {
-  // None can beat the file of exactly these tokens, whose name is known without a scan.
+  // None can beat the file of exactly these tokens, whose name is known without the index.
   if (const auto exact = StoreEntry::at(data_->folder / data_->name_of(tokens).text)) {
     if (auto match = data_->match(*exact, tokens)) return match;
   }
-  for (const auto& [guess, entry] : data_->rank(tokens)) {
-    if (auto match = data_->match(entry, tokens)) return match;
-  }
-  return std::nullopt;
+  return data_->best_match(tokens);
 }
 
 std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const StateReader& states) {
@@ -210,10 +203,14 @@ std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const State
   Kept kept = Kept::kNot;
   try {
     kept = data_->keep(path, header, states);
-    if (kept == Kept::kNot) return std::nullopt;
-    mark_used(path);
-    // Without a write, only a limit that is lower than the last run's can have been passed.
-    if (!data_->has_trimmed.exchange(true) || kept == Kept::kNow) data_->trim(path, header.tokens);
+    if (kept != Kept::kNot) mark_used(path);
+    // After the write, so that one that fails costs no other file. Without a write, only a room
+    // that has shrunk can have been passed.
+    const std::uint64_t room = data_->room();
+    if (data_->trimmed_to.exchange(room) > room || kept == Kept::kNow) {
+      data_->index->trim(room, data_->namer(),
+                         kept == Kept::kNot ? std::span<const Token>() : header.tokens);
+    }
   } catch (const FileError& error) {
     data_->warn_once(error.what(),
                      concat("Cannot write to the store ", data_->folder.string(), ": ",
@@ -223,6 +220,17 @@ std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const State
                                   " tokens: ", error.what(), "."));
   }
   return kept != Kept::kNot ? std::optional(path) : std::nullopt;
+}
+
+void PrefixStore::supersede(const Match& match, const fs::path& newer) {
+  const PrefixFile& file = *match.file;
+  if (!is_unfinished(file.header()) || match.length < file.header().tokens.size()) return;
+  if (file.path() == newer || file.stored_as() != file.path().filename().native()) return;
+  const std::optional<FileStatus> now = status_of(file.path());
+  std::error_code ignored;
+  if (now && now->same_file(file.status()) && fs::remove(file.path(), ignored)) {
+    log_change(file.path());
+  }
 }
 
 void PrefixStore::discard(const PrefixFile& file, const std::string& reason) {

@@ -8,11 +8,15 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "kvfork/types.h"
 #include "store/prefix_file.h"
 
 namespace kvfork {
+
+// What goes before the annotation of a read that was cancelled. The file holds the finished part.
+inline constexpr std::string_view kUnfinishedMark = "unfinished\n";
 
 // One model's view of a folder of prefix files that several processes share. It never throws for a
 // fault of the folder or a file: that costs one warning, and is a miss. Safe to use from any
@@ -39,8 +43,12 @@ class PrefixStore {
 
   // Writes a reproducible prefix, and deletes the least recently used files to stay within the
   // limit. Returns its path, or nothing if it could not be kept. What `states` throws passes on.
-  // Tokens that have a file already keep it, with its annotation, and `states` is not called.
+  // Tokens that have a file already keep it, with its annotation, and `states` is not called; only
+  // an unfinished file is replaced.
   std::optional<std::filesystem::path> put(const PrefixHeader& header, const StateReader& states);
+
+  // Deletes the file from find() if it is unfinished, and `newer` now holds all of it.
+  void supersede(const Match& match, const std::filesystem::path& newer);
 
   // Warns of a file from find() that failed later, and deletes it so that it is rebuilt.
   void discard(const PrefixFile& file, const std::string& reason);

@@ -70,7 +70,6 @@ fs::path resolve(const fs::path& target) {
 }  // namespace
 
 StagedFile::StagedFile(const fs::path& target, Naming naming) : target_(resolve(target)) {
-  remove_litter(target_.parent_path());
   if (naming == Naming::kLate) open_unnamed();
   while (!file_) open_named();
 }

@@ -13,8 +13,7 @@ namespace kvfork {
 // system's refusals are FileErrors.
 //
 // Where the file system allows, it has no name while it is written, and dies with its process.
-// Elsewhere it is a hidden partial file, locked by its writer: one that is not locked is litter,
-// which the folder's next StagedFile removes.
+// Elsewhere it is a hidden partial file, locked by its writer: one that is not locked is litter.
 class StagedFile {
  public:
   enum class Naming : std::uint8_t { kLate, kAtOnce };
@@ -25,6 +24,7 @@ class StagedFile {
   StagedFile& operator=(const StagedFile&) = delete;
   ~StagedFile();
 
+  std::filesystem::path folder() const { return target_.parent_path(); }
   const File& file() const { return *file_; }
   // Returns when the disk has both the bytes and the name.
   void publish();

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "formats/errors.h"
 #include "kvfork/error.h"
+#include "store/change_log.h"
 #include "store/prefix_file.h"
 #include "store/staged_file.h"
 #include "store/store_folder.h"
@@ -57,6 +58,7 @@ void verify_prefix_file(const fs::path& file, const Watcher& watcher) {
 }
 
 std::vector<PrefixFileInfo> list_store(const fs::path& folder) try {
+  remove_litter(folder);  // It holds text too, and could not be listed.
   std::vector<PrefixFileInfo> files;
   for (const StoreEntry& entry : scan_store(folder)) {
     const OpenedEntry opened(entry);
@@ -76,7 +78,6 @@ std::vector<PrefixFileInfo> list_store(const fs::path& folder) try {
 
 bool remove_from_store(const fs::path& folder, const std::string& name) {
   if (name.find('/') != std::string::npos) refuse_removal(folder, name);
-  remove_litter(folder);
   const fs::path path = folder / name;
   const std::optional<StoreEntry> entry = StoreEntry::at(path);
   const std::optional<OpenedEntry> opened(entry);
@@ -86,6 +87,7 @@ bool remove_from_store(const fs::path& folder, const std::string& name) {
 
   std::error_code error;
   const bool removed = fs::remove(path, error);
+  delete_change_log(folder);  // Not even the name is to stay.
   if (!error) return removed;
   throw PrefixError(PrefixError::Kind::kIo,
                     concat("Cannot delete ", path.string(), ": ", error.message(),

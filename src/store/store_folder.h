@@ -1,5 +1,5 @@
-// Which files of a folder are the store's. There is no index to lock or to go stale: the names say
-// what the files hold, and their modification times when they were last used.
+// Which files of a folder are the store's. The names say what the files hold, and their
+// modification times when they were last used.
 #pragma once
 
 #include <cstddef>

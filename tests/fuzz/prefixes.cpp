@@ -65,7 +65,7 @@ void check_reads_agree(const PrefixFile& file) {
               std::equal(rest.values.rbegin(), rest.values.rend(), all.values.rbegin()) &&
               std::equal(rest.hidden.rbegin(), rest.hidden.rend(), all.hidden.rbegin()),
           "a read gives the same states wherever it starts");
-  require(peek_shared_tokens(File::open(file.path()), tokens.size(), tokens) == tokens.size(),
+  require(peek_tokens(File::open(file.path()), tokens.size()) == tokens,
           "a store's lookup sees the file's tokens");
 }
 

@@ -114,6 +114,8 @@ TEST_F(StoreFaults, AWriterKilledAtAnyMomentLeavesOneFileOrTheOther) {
 
 TEST_F(StoreFaults, PartialFilesGoWhenTheirWriterIsDeadAndNotBefore) {
   const auto stage_and_die = [&] {
+    save_made_up(path, old_prefix);
+    fs::remove(path);
     const StagedFile staged(path, StagedFile::Naming::kAtOnce);
     die();
   };

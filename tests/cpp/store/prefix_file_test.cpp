@@ -126,6 +126,7 @@ TEST_F(PrefixFiles, ForeignNewerAndMissingFilesAreToldApart) {
                                    SafetensorsWriter().add("keys", {1}, {1}).bytes()}) {
     EXPECT_EQ(fault_of(bytes).kind, Kind::kForeign);
   }
+  fs::remove(path);
   std::string bytes = bytes_of(made_up_prefix(0, 3));
   bytes.replace(bytes.find(R"("version":"1")"), 13, R"("version":"2")");
   EXPECT_EQ(fault_of(bytes).kind, Kind::kNewer);
@@ -197,7 +198,7 @@ TEST_F(PrefixFiles, AFailedSaveLeavesTheOldFileAndNothingElse) {
 
 TEST_F(PrefixFiles, SavesThroughALinkAndOverNothingButAFile) {
   const PrefixHeader header = made_up_prefix(0, 3);
-  write_file(path, "old");
+  save_made_up(path, made_up_prefix(5, 2));
   fs::create_symlink(path, folder / "link");
   save_made_up(folder / "link", header);
   EXPECT_EQ(inspect_prefix_file(path).tokens, header.tokens);
