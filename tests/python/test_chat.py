@@ -148,3 +148,35 @@ def test_a_saved_document_is_a_full_hit_on_another_day(tmp_path):
             environment={"TZ": zone},
         )
         assert (answer, cached) == (bits(expected), len(document.prefix))
+
+
+def test_a_reply_that_was_begun_goes_on(llama):
+    begun = [*FRUIT, {"role": "assistant", "content": "It is"}]
+    ids = llama.tokenize_chat(begun, continue_final_message=True)
+    assert llama.detokenize(ids) == RENDERED + "It is"
+    assert llama.chat(begun, continue_final_message=True, **BRIEF) == llama.generate(ids, **BRIEF)
+    with pytest.raises(kvfork.InputError, match="drop one of them"):
+        llama.chat(begun, continue_final_message=True, template_args={"add_generation_prompt": 1})
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["m.content", "'' + m.content", "m.content | trim", "m.content if m.content is string else ''"],
+)
+def test_a_template_that_takes_only_strings_gets_the_parts_as_one(tmp_path, content):
+    parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+    template = f"{{% for m in messages %}}{{{{ {content} }}}}{{% endfor %}}"
+    with load_with_template(tmp_path, template) as model:
+        assert (
+            model.detokenize(model.tokenize_chat([{"role": "user", "content": parts}])) == "onetwo"
+        )
+
+
+def test_tools_that_a_template_has_no_place_for_do_not_vanish_in_silence(llama):
+    with pytest.warns(UserWarning, match="no place for tools"):
+        llama.tokenize_chat(FRUIT, template_args={"tools": [{"name": "weigh"}]})
+
+
+def test_a_caller_can_name_a_template_but_not_bring_one(llama):
+    with pytest.raises(kvfork.InputError, match="one of the model's templates: default"):
+        llama.tokenize_chat(FRUIT, template_args={"chat_template": "{{ 1 }}"})

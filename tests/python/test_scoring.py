@@ -25,7 +25,7 @@ def test_a_sum_of_nothing_is_nan_and_not_greedy(gpt2, text):
     score = gpt2.score(text, bos=False)
     assert math.isnan(score.logprob)
     assert not score.is_greedy
-    assert score == gpt2.score(text)
+    assert score == gpt2.score(text, bos=False)
 
 
 def test_the_tokenizers_bos_comes_first_and_is_not_scored(llama):
