@@ -77,11 +77,15 @@ def test_generate_survives_a_killed_worker(folder, model, tmp_path):
 
 def test_rows_with_one_context_are_scored_together(folder, model):
     contexts = [tiny_models.prose(30, seed=i % 4) for i in range(16)]
-    texts = [" " + tiny_models.prose(2, seed=50 + i) for i in range(16)]
+    texts = [" " + tiny_models.prose(2, seed=50 + i).strip() for i in range(16)]
+    cells = [text[i % 2 :] for i, text in enumerate(texts)]  # Half lack the space, and get it.
     rows = stages.score(
-        dataset(lead=contexts, text=texts), folder, context_column="lead", batch_size=4, workers=1
+        dataset(lead=contexts, text=cells), folder, context_column="lead", batch_size=4, workers=1
     ).take_all()
-    assert_equal(rows, model.score(texts, context=contexts))
+    assert_equal(rows, model.score(cells, context=contexts, context_separator=["", " "] * 8))
+    assert [row["logprob"] for row in rows] == [
+        s.logprob for s in model.score(texts, context=contexts)
+    ]
     assert [row["lead"] for row in rows] == contexts
     assert sum(row["cached_tokens"] < 30 for row in rows) == 4  # One row computes each context.
 

@@ -1,4 +1,4 @@
-"""The `kvfork` command. It uses only the package's public names, and has none but `main`."""
+"""The `kvfork` command. It has no public name but `main`."""
 
 from kvfork.cli.app import main
 

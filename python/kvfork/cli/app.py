@@ -30,12 +30,15 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _ending_cleanly(), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: terminal.warn(str(message))
+            warnings.showwarning = lambda message, *_: terminal.warn(
+                failures.in_flags(str(message))
+            )
             try:
                 return super().invoke(ctx)
             except click.UsageError as error:
                 if "unexpected extra argument" in error.message:
-                    error.message += f": {unquoted.ADVICE}"
+                    advice = f"{error.message}: {unquoted.ADVICE}"
+                    raise click.UsageError(advice, error.ctx) from None
                 raise
 
 

@@ -17,9 +17,9 @@ def assert_equal(records, scores):
 
 def test_results_are_the_librarys_and_nan_is_null(on_gpt2, gpt2):
     texts = ["The old ferry", tiny_models.prose(30), "Zoë said “tea”", "a"]
-    outcome = on_gpt2("score", write_rows(*texts, name="a.txt"), "--top-logprobs", 2)
-    assert_equal(outcome.records, gpt2.score(texts, top_logprobs=2))
-    assert math.isnan(gpt2.score("a").logprob)
+    outcome = on_gpt2("score", "--no-bos", write_rows(*texts, name="a.txt"), "--top-logprobs", 2)
+    assert_equal(outcome.records, gpt2.score(texts, top_logprobs=2, bos=False))
+    assert math.isnan(gpt2.score("a", bos=False).logprob)
     assert (outcome.records[3]["logprob"], outcome.records[3]["logprobs"]) == (None, [None])
     assert outcome.err == ""
 

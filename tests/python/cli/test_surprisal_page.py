@@ -54,7 +54,7 @@ def test_markup_stays_text_and_whitespace_is_kept(show):
         name="<i>$style.jsonl",
         status=1,
     )
-    assert view.locator(".passage").all_text_contents() == [MARKUP * 2, SPACED]
+    assert view.locator(".passage").all_text_contents() == [f"{MARKUP} {MARKUP}", SPACED]
     assert view.locator("h2").all_text_contents() == [MARKUP, "line 2", "line 3"]
     assert "<b>" in view.locator(".error").text_content()
     assert view.title() == "Surprisal of <i>$style.jsonl"

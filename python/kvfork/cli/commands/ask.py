@@ -9,10 +9,12 @@ from typing import Any, Literal
 import click
 
 import kvfork
+from kvfork import _documents
 from kvfork.cli import failures, tables, terminal, unquoted
 from kvfork.cli.answers import show_answers
 from kvfork.cli.conversation import converse
 from kvfork.cli.failures import WrongCallError
+from kvfork.cli.fields import given
 from kvfork.cli.file_roles import FileCommand, InputPath
 from kvfork.cli.limits import MAX_QUESTIONS
 from kvfork.cli.options.encoding import encoding_option
@@ -20,6 +22,7 @@ from kvfork.cli.options.generation import check_settings, generation_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import on_mismatch_option
 from kvfork.cli.options.store import store_limit_option, store_option
+from kvfork.cli.options.template import template_options
 from kvfork.cli.text_files import STDIN, read_text_or_saved
 
 
@@ -35,6 +38,7 @@ from kvfork.cli.text_files import STDIN, read_text_or_saved
 )
 @click.option("--json", "as_json", is_flag=True, help="Write a line of JSON for each question.")
 @click.option("--instructions", metavar="TEXT", help="How to answer, as in 'Be brief.'")
+@template_options
 @store_option
 @store_limit_option
 @click.option("--no-store", is_flag=True, help="Neither read nor write the store.")
@@ -49,6 +53,7 @@ def ask(
     questions_file: str | None,
     as_json: bool,
     instructions: str | None,
+    template: dict[str, Any],
     store: Path | None,
     store_limit: str,
     no_store: bool,
@@ -68,8 +73,10 @@ def ask(
     if document == STDIN and (questions_file == STDIN or not (questions or questions_file)):
         raise WrongCallError("standard input holds the document: give the questions as arguments")
     source = read_text_or_saved(document, encoding)
-    if isinstance(source, Path) and instructions is not None:
-        raise WrongCallError(f"--instructions cannot be changed in {source}: give its text instead")
+    layout = given(instructions=instructions) | template
+    if isinstance(source, Path) and layout:
+        flag = next(iter(layout)).replace("_", "-")
+        raise WrongCallError(f"--{flag} cannot be changed in {source}: give its text instead")
     _warn_of_files(questions)
     if questions_file is not None:
         questions += tuple(tables.read_list(questions_file, "question", MAX_QUESTIONS, encoding))
@@ -77,12 +84,15 @@ def ask(
     kept_in = None if no_store else kvfork.Store(store)
     with loader.load(store=kept_in, store_limit=store_limit) as model:
         check_settings(model, settings)
+        if "template_args" in template and not model.has_chat_template:
+            raise WrongCallError(f"{loader.model} has no chat template: drop --template-args")
         started = time.monotonic()
         if isinstance(source, Path):
             read = model.load_document(source, on_mismatch=on_mismatch)
         else:
             with failures.naming(document):
-                read = model.read(source, instructions=instructions)
+                # Model.read would refuse a file that holds only a name or a URL.
+                read = _documents.read(model._engine, source, **layout)
         _describe_reading(read.prefix, time.monotonic() - started)
 
         answer = partial(show_answers, read, settings=settings, as_json=as_json)

@@ -9,13 +9,17 @@ import kvfork
 from kvfork.cli import failures, tables, terminal
 from kvfork.cli.batch import Batch
 from kvfork.cli.fields import given, take_text, with_number_keys
-from kvfork.cli.file_roles import FileCommand, InputPath
+from kvfork.cli.file_roles import InputPath
 from kvfork.cli.jobs import Job
 from kvfork.cli.limits import MAX_WORDS
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
-from kvfork.cli.options.text import token_options
+from kvfork.cli.options.text import (
+    TextCommand,
+    start_identity,
+    token_options,
+)
 
 _SCHEMA = tables.Schema(
     text_names=("text", "prompt"),
@@ -27,7 +31,7 @@ _FAILURE = dict.fromkeys(
 _NEEDS_CANDIDATES = "give --candidates, or JSON rows that have the field candidates"
 
 
-@click.command(cls=FileCommand)
+@click.command(cls=TextCommand)
 @batch_options(_SCHEMA)
 @click.option(
     "--candidates",
@@ -48,7 +52,7 @@ _NEEDS_CANDIDATES = "give --candidates, or JSON rows that have the field candida
     help="Report this many likeliest tokens after each candidate.",
 )
 @prefix_options
-@token_options
+@token_options()
 @model_options()
 def branch(
     *,
@@ -78,7 +82,8 @@ def branch(
         def work(fields: Mapping[str, Any]) -> list[tables.Record]:
             return [_branch(model, prefix, {**settings, **fields})]
 
-        return Job(work, ["branch", prefix_identity(prefix), settings])
+        start = start_identity(model, settings.get("bos"))
+        return Job(work, ["branch", prefix_identity(prefix), settings, *start])
 
     with rows.open_table() as table:
         if candidates is None and table.format != "json":

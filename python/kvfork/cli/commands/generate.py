@@ -9,32 +9,39 @@ import click
 import kvfork
 from kvfork.cli import generations, tables
 from kvfork.cli.batch import Batch
-from kvfork.cli.failures import WrongCallError
+from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.fields import given, is_list_of, one_text, with_number_keys
-from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.jobs import Job
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.generation import check_settings, generation_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
-from kvfork.cli.options.text import token_options, truncate_option
+from kvfork.cli.options.template import template_options
+from kvfork.cli.options.text import (
+    TextCommand,
+    start_identity,
+    token_options,
+    truncate_option,
+)
 
 _ROLES = ("system", "user", "assistant", "tool")
 _SETTINGS = {"n", *kvfork.GenerationSettings.__optional_keys__} - {"errors", "progress"}
 _PROMPT_SETTINGS = {"truncate", "bos", "special_tokens"}
+_CHAT_SETTINGS = {"template_args", "thinking", "continue_final_message"}
 _SCHEMA = tables.Schema(
     text_names=("prompt", "text"),
-    fields=frozenset({"messages", "template_args", *_SETTINGS, *_PROMPT_SETTINGS}),
+    fields=frozenset({"messages", *_CHAT_SETTINGS, *_SETTINGS, *_PROMPT_SETTINGS}),
 )
 
 
-@click.command(cls=FileCommand)
+@click.command(cls=TextCommand)
 @batch_options(_SCHEMA)
 @prefix_options
 @click.option("--chat", is_flag=True, help="Give each prompt to the model as a user's message.")
 @click.option("--system", metavar="TEXT", help="The same, after this system message.")
+@template_options
 @truncate_option
-@token_options
+@token_options()
 @click.option("-n", "--n", type=int, metavar="N", help="Draw this many samples for each row.")
 @generation_options
 @model_options()
@@ -44,6 +51,7 @@ def generate(
     before: PrefixOptions,
     chat: bool,
     system: str | None,
+    template: dict[str, Any],
     truncate: str | None,
     tokens: dict[str, Any],
     n: int | None,
@@ -66,14 +74,19 @@ def generate(
 
     def prepare(model: kvfork.Model) -> Job:
         check_settings(model, settings)
-        if opening is not None and not model.has_chat_template:
+        with blaming_flags(tokens):
+            model.tokenize([0], **tokens)
+        if (opening is not None or template) and not model.has_chat_template:
             raise WrongCallError(f"{loader.model} has no chat template: run it without a chat")
         prefix, row_tokens = before.load(model, source, tokens)
         prompt_settings = given(truncate=truncate) | row_tokens
-        runner = _RowRunner(model, prefix, opening, settings, prompt_settings)
-        return Job(runner.run, [prefix_identity(prefix), opening, settings | prompt_settings])
+        runner = _RowRunner(model, prefix, opening, settings, prompt_settings, template)
+        identity = [prefix_identity(prefix), opening, settings | prompt_settings | template]
+        return Job(runner.run, identity + start_identity(model, row_tokens.get("bos")))
 
     with rows.open_table() as table:
+        if template and opening is None and table.format != "json":
+            raise WrongCallError("--template-args and --thinking are for a chat: add --chat")
         has_samples = n is not None or table.format == "json"
         batch = Batch(rows, table, generations.FAILURE, occasional=["sample"] * has_samples)
         batch.run(loader, prepare)
@@ -86,6 +99,7 @@ class _RowRunner:
     opening: list[dict[str, str]] | None  # The messages before a prompt; None outside a chat.
     settings: dict[str, Any]
     prompt_settings: dict[str, Any]  # Those that a chat does not take.
+    chat_settings: dict[str, Any]  # Those that only a chat takes.
 
     def run(self, fields: Mapping[str, Any]) -> list[tables.Record]:
         own = dict(fields)
@@ -100,7 +114,8 @@ class _RowRunner:
         if messages is None:
             result = self.model.generate(prompt, **(self.prompt_settings | settings))
         else:
-            result = self.model.chat(list(map(_with_usual_role, messages)), **settings)
+            messages = list(map(_with_usual_role, messages))
+            result = self.model.chat(messages, **(self.chat_settings | settings))
         if isinstance(result, list):
             return [{"sample": i, **generations.as_record(each)} for i, each in enumerate(result)]
         return [generations.as_record(result)]

@@ -9,35 +9,52 @@ import click
 import kvfork
 from kvfork.cli import failures, tables
 from kvfork.cli.batch import Batch
+from kvfork.cli.contexts import SEPARATOR, separator_option, with_separators
 from kvfork.cli.fields import given, take_text
-from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.jobs import Job
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
-from kvfork.cli.options.text import token_options, truncate_option, window_options
+from kvfork.cli.options.text import (
+    TextCommand,
+    start_identity,
+    token_options,
+    truncate_option,
+    window_options,
+)
 
 _SCHEMA = tables.Schema(
     text_names=("text", "prompt"),
     fields=frozenset(
-        {"context", "top_logprobs", "window", "stride", "truncate", "bos", "special_tokens"}
+        {
+            "context",
+            SEPARATOR,
+            "top_logprobs",
+            "window",
+            "stride",
+            "truncate",
+            "bos",
+            "special_tokens",
+        }
     ),
     column_fields=("context",),
 )
 _FAILURE = {each.name: None for each in attributes(kvfork.Score) if each.name != tables.ERROR}
 
 
-@click.command(cls=FileCommand)
+@click.command(cls=TextCommand)
 @batch_options(_SCHEMA)
+@separator_option
 @prefix_options
 @click.option("--top-logprobs", type=int, metavar="N", help="Report this many likeliest tokens.")
 @window_options
 @truncate_option
-@token_options
+@token_options("a string with nothing before it does")
 @model_options()
 def score(
     *,
     rows: BatchOptions,
+    context_separator: str | None,
     before: PrefixOptions,
     top_logprobs: int | None,
     windows: dict[str, Any],
@@ -62,10 +79,14 @@ def score(
         def work(fields: Mapping[str, Any]) -> list[tables.Record]:
             own = {**settings, **fields}
             text = take_text(own)
+            if own.get("context"):
+                own.setdefault(SEPARATOR, "")  # Any warning has been given, once.
             result = model.score(text, prefix=prefix, progress=False, **own)
             return [{name: getattr(result, name) for name in _FAILURE}]
 
-        return Job(work, ["score", prefix_identity(prefix), settings])
+        start = start_identity(model, settings.get("bos", prefix is None))
+        return Job(work, ["score", prefix_identity(prefix), settings, *start])
 
     with rows.open_table() as table:
-        Batch(rows, table, _FAILURE).run(loader, prepare)
+        joined = with_separators(table, context_separator, json_as_given=True)
+        Batch(rows, joined, _FAILURE).run(loader, prepare)

@@ -10,23 +10,31 @@ import click
 import kvfork
 from kvfork.cli import failures, tables
 from kvfork.cli.batch import Batch
+from kvfork.cli.contexts import SEPARATOR, separator_option, with_separators
 from kvfork.cli.fields import take_text
-from kvfork.cli.file_roles import FileCommand, OutputPath
+from kvfork.cli.file_roles import OutputPath
 from kvfork.cli.jobs import Job
 from kvfork.cli.options.batch import BatchOptions, batch_options
+from kvfork.cli.options.bundle import bundle
 from kvfork.cli.options.model import ModelOptions, model_options
-from kvfork.cli.options.text import window_options
+from kvfork.cli.options.text import (
+    TextCommand,
+    bos_flags,
+    chosen_bos,
+    start_identity,
+    window_options,
+)
 from kvfork.cli.surprisal_page import check_page, open_page
 
 _SCHEMA = tables.Schema(
     text_names=("text", "prompt"),
-    fields=frozenset({"context", "bos", "window", "stride"}),
+    fields=frozenset({"context", SEPARATOR, "bos", "window", "stride"}),
     column_fields=("context",),
 )
 _FAILURE = dict.fromkeys(kvfork.WordSurprisal.__annotations__)
 
 
-@click.command(cls=FileCommand)
+@click.command(cls=TextCommand)
 @batch_options(_SCHEMA)
 @click.option(
     "--html",
@@ -34,14 +42,16 @@ _FAILURE = dict.fromkeys(kvfork.WordSurprisal.__annotations__)
     metavar="OUT",
     help="Also write a page that shades each word.",
 )
-@click.option("--bos/--no-bos", default=True, help="Start with BOS, as by default, or without.")
+@separator_option
+@bundle("bos", chosen_bos, *bos_flags("every text does", default=True))
 @window_options
 @model_options()
 def surprisal(
     *,
     rows: BatchOptions,
     html: Path | None,
-    bos: bool,
+    context_separator: str | None,
+    bos: bool | str,
     windows: dict[str, Any],
     loader: ModelOptions,
 ) -> None:
@@ -67,8 +77,9 @@ def surprisal(
                 raise kvfork.InputError("the text has no words")
             return words
 
-        return Job(work, ["surprisal", settings])
+        return Job(work, ["surprisal", settings, *start_identity(model, bos)])
 
     with rows.open_table() as table:
         page = None if html is None else partial(open_page, html, table.name)
-        Batch(rows, table, _FAILURE, numbered=True).run(loader, prepare, page)
+        joined = with_separators(table, context_separator, json_as_given=False)
+        Batch(rows, joined, _FAILURE, numbered=True).run(loader, prepare, page)

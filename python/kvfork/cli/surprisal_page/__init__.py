@@ -17,6 +17,7 @@ from string import Template
 import kvfork
 from kvfork.cli import terminal
 from kvfork.cli.batch import Show
+from kvfork.cli.contexts import SEPARATOR
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.output_files import OutputFile, check_output
@@ -71,6 +72,7 @@ def _section(row: Row, records: Sequence[Record]) -> Iterator[str]:
     yield '<p class="passage" dir="auto">'
     if isinstance(context, str):
         yield f'<span class="context">{_escaped(context)}</span>'
+        yield _escaped(row.fields.get(SEPARATOR, ""))
     for word in records:
         yield _escaped(text[end : word["start"]]) + _word(word)
         end = word["end"]

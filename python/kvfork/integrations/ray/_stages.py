@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pyarrow as pa
 
 import kvfork
+from kvfork._text.words import separator_between
 from kvfork.integrations.ray._pipeline import Result, Run, Stage
 
 if TYPE_CHECKING:
@@ -84,7 +85,11 @@ def score(
         run = _after_prefix(loaded, loaded.score, prefix, shared)
         if context_column is None:
             return run
-        return lambda contexts, texts: run(texts, context=contexts)
+        if shared.get("context_separator") is not None:
+            return lambda contexts, texts: run(texts, context=contexts)
+        return lambda contexts, texts: run(
+            texts, context=contexts, context_separator=list(map(_between_cells, contexts, texts))
+        )
 
     columns = [column] if context_column is None else [context_column, column]
     return Stage(columns, _SCORE, prepare).apply(
@@ -100,6 +105,8 @@ def ask(
     document: str | None = None,
     document_column: str | None = None,
     instructions: str | None = None,
+    template_args: Mapping[str, Any] | None = None,
+    thinking: bool = False,
     workers: int | None = None,
     threads: int | None = None,
     batch_size: int = 64,
@@ -110,10 +117,15 @@ def ask(
     if (document is None) == (document_column is None):
         raise kvfork.InputError("ask takes a document or a document_column; give one of the two")
     shared = _for_every_row(settings)
+    layout: Any = {
+        "instructions": instructions,
+        "template_args": template_args,
+        "thinking": thinking,
+    }
 
     def prepare(loaded: kvfork.Model) -> Run:
         # The latest document stays held, as its questions may go on in the next batch.
-        read = lru_cache(maxsize=1)(partial(loaded.read, instructions=instructions, progress=False))
+        read = lru_cache(maxsize=1)(partial(loaded.read, **layout, progress=False))
 
         def about(text: object, questions: list[Any]) -> list[Result]:
             try:
@@ -134,6 +146,12 @@ def ask(
     return Stage(columns, _GENERATION, prepare).apply(
         dataset, _loading(model, load), workers=workers, threads=threads, batch_size=batch_size
     )
+
+
+def _between_cells(context: object, text: object) -> str:
+    if isinstance(context, str) and isinstance(text, str):
+        return separator_between(context, text)
+    return ""
 
 
 def _loading(model: ModelName, load: Mapping[str, Any] | None) -> dict[str, Any]:
