@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from kvfork import _native
@@ -25,6 +26,7 @@ class Engine:
     sliding_window: int | None
     vocabulary: Vocabulary
     store_limit: int
+    folder: Path
 
     def describe(self) -> ModelInfo:
         own = {"name": self.name, "end_token_ids": self.info.end_tokens}

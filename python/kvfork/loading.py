@@ -70,7 +70,7 @@ def load(
     window, vocabulary = _sliding_window(files.config), Vocabulary(tokenizer, info)
     limit = options["store_limit"]
     return Model(
-        Engine(name, native, info, tokenizer, template, window, vocabulary, limit), kept_in
+        Engine(name, native, info, tokenizer, template, window, vocabulary, limit, folder), kept_in
     )
 
 

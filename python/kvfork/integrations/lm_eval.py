@@ -15,6 +15,8 @@ from typing import Any, TypeAlias, TypeVar
 from tqdm import tqdm
 
 import kvfork
+from kvfork._text.files import read_json
+from kvfork._text.pieces import Special
 
 try:
     # Importing lm_eval.models registers the built-in backends, which must come before ours.
@@ -40,6 +42,8 @@ _NAME = "kvfork"
 # Results reach the harness's own cache this often, so an interrupted run keeps most of its work.
 _CHUNK_ROWS = 256
 _SAMPLING_ONLY = ("temperature", "top_k", "top_p", "min_p")
+# What transformers takes from generation_config.json where a task is silent, and its own default.
+_MODEL_DEFAULTS = {"repetition_penalty": None, "top_k": 50, "top_p": None, "min_p": None}
 
 _logger = logging.getLogger(f"lm_eval.models.{_NAME}")
 
@@ -56,6 +60,7 @@ class KvforkLM(TemplateLM):  # type: ignore[misc]
         add_bos_token: bool | None = None,
         prefix_token_id: int | None = None,
         think_end_token: str | None = None,
+        enable_thinking: bool | None = None,
         chat_template_args: dict[str, Any] | None = None,
         batch_size: object = None,
         max_batch_size: object = None,
@@ -65,6 +70,11 @@ class KvforkLM(TemplateLM):  # type: ignore[misc]
         super().__init__()
         if pretrained is None:
             raise kvfork.InputError("no model is named; add --model_args pretrained=MODEL")
+        if enable_thinking and think_end_token is None:
+            raise kvfork.InputError(
+                "with enable_thinking, the thought would be judged as the answer; "
+                'add think_end_token, such as "</think>"'
+            )
         if isinstance(pretrained, kvfork.Model) and load_options:
             raise kvfork.InputError(f"{', '.join(load_options)} cannot apply to a loaded model")
         if "revision" in load_options:
@@ -83,48 +93,59 @@ class KvforkLM(TemplateLM):  # type: ignore[misc]
         self._bos = add_bos_token
         self._prefix_token_id = prefix_token_id
         self._think_end_token = think_end_token
-        self._template_args = chat_template_args or {}
+        self._template_args = dict(chat_template_args or {})
+        if enable_thinking is not None:
+            self._template_args["enable_thinking"] = enable_thinking
+        self._tokenizer = self.model._engine.tokenizer
+        saved: dict[str, Any] = _MODEL_DEFAULTS | read_json(
+            self.model._engine.folder / "generation_config.json"
+        )
+        self._defaults = {name: saved[name] for name in _MODEL_DEFAULTS if saved[name]}
 
     @property
     def eot_token_id(self) -> int:
+        if "eos_token" in self._tokenizer.named_ids:
+            return self._tokenizer.named_ids["eos_token"]
         if not (end_tokens := self.model.info().end_token_ids):
             raise kvfork.ModelError("this model has no start or end token; give prefix_token_id")
         return end_tokens[0]
 
     @property
     def prefix_token_id(self) -> int:
-        """What stands for an empty context: BOS, or else the end token."""
+        """What stands for an empty context: the tokenizer's BOS, or else its end token."""
         if self._prefix_token_id is not None:
             return self._prefix_token_id
-        try:
-            return self.model.tokenize("", bos=True)[0]
-        except kvfork.InputError:
-            return self.eot_token_id
+        bos = self._tokenizer.named_ids.get("bos_token")
+        return self.eot_token_id if bos is None else bos
 
     @property
     def tokenizer_name(self) -> str:
         return f"{_NAME}-{self.model.info().fingerprint}"
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
-        bos = False if add_special_tokens is False else self._bos
         # A chat arrives as text that has been through its template.
-        return self.model.tokenize(string, bos=bos, special_tokens=True)
+        tokens = self.model.tokenize(string, bos=False, special_tokens=True)
+        if add_special_tokens is False or self._bos is False:
+            return tokens
+        start = self._tokenizer.bos_id if self._tokenizer.adds_bos else None
+        if self._bos and start is None:
+            start = self._tokenizer.named_ids.get("bos_token")
+        return tokens if start is None or tokens[:1] == [self.prefix_token_id] else [start, *tokens]
 
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
     ) -> str:
-        arguments = self._template_args | {"add_generation_prompt": add_generation_prompt}
-        text = self.model.detokenize(
-            self.model.tokenize_chat(chat_history, template_args=arguments)
-        )
-        if add_generation_prompt:
-            return text
-        # The model goes on with the last message, so what closes that message must go.
-        content = chat_history[-1]["content"]
-        before, found, _ = text.rpartition(content if content in text else content.strip())
-        if not found:
-            raise kvfork.ModelError("this model's chat template alters the message to be continued")
-        return before + found
+        template = self.model._engine.chat_template
+        arguments = template.arguments(self._template_args, continues=not add_generation_prompt)
+        try:
+            rendered = template.render(chat_history, arguments)
+        except kvfork.InputError:
+            rendered = template.render(
+                [m for m in chat_history if m["role"] != "system"], arguments
+            )
+            _logger.warning("the chat template takes no system message, so it is left out")
+        pieces = self._tokenizer.markers.split(rendered)
+        return "".join(p.spelling if isinstance(p, Special) else str(p) for p in pieces)
 
     def loglikelihood_rolling(
         self, requests: list[Instance], disable_tqdm: bool = False
@@ -201,7 +222,7 @@ class KvforkLM(TemplateLM):  # type: ignore[misc]
 
     def _settings_of(self, gen_kwargs: dict[str, Any]) -> dict[str, Any]:
         """A task's generation options as kvfork's. One that kvfork lacks is refused there."""
-        settings = dict(normalize_gen_kwargs(gen_kwargs, self.max_gen_toks))
+        settings = self._defaults | dict(normalize_gen_kwargs(gen_kwargs, self.max_gen_toks))
         settings["max_new_tokens"] = settings.pop("max_gen_toks")
         if settings["max_new_tokens"] >= self.max_length:
             raise kvfork.ContextOverflow(
