@@ -1,8 +1,10 @@
 """What the routes' schemas share. They check types and sizes; the library knows the ranges."""
 
+import json
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -20,6 +22,7 @@ from kvfork.server.limits import (
     MAX_SAMPLES,
     MAX_STOP_CHARACTERS,
     MAX_STOPS,
+    MAX_TEMPLATE_ARGS_CHARACTERS,
     MAX_TOP_LOGPROBS,
 )
 
@@ -39,6 +42,21 @@ def one_of(forms: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
+def _check_template_args(arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        text = json.dumps(arguments, ensure_ascii=False, allow_nan=False)
+        text.encode()
+    except (ValueError, RecursionError):
+        raise PydanticCustomError("data", "it is not plain JSON, or is nested too deeply") from None
+    if len(text) > MAX_TEMPLATE_ARGS_CHARACTERS:
+        most = f"{MAX_TEMPLATE_ARGS_CHARACTERS:,}"
+        raise PydanticCustomError("size", "it may have {most} characters as JSON", {"most": most})
+    if "messages" in arguments:
+        raise PydanticCustomError("messages", "it cannot set messages")
+    return arguments
+
+
+TemplateArgs: TypeAlias = Annotated[dict[str, Any], AfterValidator(_check_template_args)] | None
 # A long list of the wrong kind would otherwise get a complaint for each of its items.
 TokenIds: TypeAlias = Annotated[list[int], Field(fail_fast=True)]
 Text: TypeAlias = Annotated[str | TokenIds, one_of("a string or a list of token ids")]

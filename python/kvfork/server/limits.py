@@ -1,4 +1,4 @@
-"""How much one request, or one key, may ask for. docs/limits.md states these."""
+"""How much one request, or one owner, may ask for. docs/limits.md states these."""
 
 from dataclasses import dataclass
 
@@ -12,10 +12,18 @@ MAX_REPLY_TOKENS = 1_048_576
 MAX_WINDOW_TOKENS = 8_388_608
 """In all the windows of a score. Each is read afresh, so a small stride multiplies the work."""
 MAX_NAME_CHARACTERS = 256
+MAX_TEMPLATE_ARGS_CHARACTERS = 262_144
+"""Of `chat_template_kwargs` as JSON. A document keeps them, whether or not they make tokens."""
 MAX_STOPS = 32
 MAX_STOP_CHARACTERS = 256
 MAX_IDLE_SECONDS = 75
 """Longer than clients and proxies keep a connection, so that none is closed just as they use it."""
+MAX_SILENT_SECONDS = 10
+"""From a connection's start to the end of its first request's headers."""
+SPARE_FILES = 128
+"""What connections leave of `ulimit -n`, for the store and the rest of the process."""
+LARGE_BODY_BYTES = 65_536
+"""Larger bodies are parsed and tokenised one at a time, as that takes 160 times their size."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +32,9 @@ class Limits:
 
     body_bytes: int = 4_000_000
     requests: int = 128
-    """In progress at once, for each key."""
+    """In progress at once, for each owner."""
     documents: int = 1024
-    """For each key."""
+    """For each owner."""
     stall_seconds: float = 60
     """How long a client may take to send its body, or to make room for a stream's next event."""
     shutdown_seconds: int = 300

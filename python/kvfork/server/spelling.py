@@ -1,6 +1,6 @@
 """Tokens one by one, as OpenAI's log-probabilities show them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache, cached_property
 
 import kvfork
@@ -13,11 +13,30 @@ _MOST_PENDING = 64
 class Speller:
     def __init__(self, model: kvfork.Model) -> None:
         self._model = model
-        self.text = cache(lambda token: self.decode([token]))
+        self._end_tokens = frozenset(model.info().end_token_ids)
+        self.name = cache(self._name)
 
-    def utf8(self, token: int) -> list[int] | None:
-        text = self.text(token)
-        return None if _PART_OF_A_CHARACTER in text else list(text.encode())
+    def _name(self, token: int) -> str:
+        """Its text, or for part of a character its bytes, as OpenAI spells them."""
+        spelled = self._model.token_bytes(token)
+        try:
+            return spelled.decode()
+        except UnicodeDecodeError:
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelled)
+
+    def names(self, tokens: Collection[int], first: int) -> dict[int, str]:
+        """A name for each, and no two alike. `first` keeps its own.
+
+        SentencePiece has a token for the byte 0x41 and one for "A", and padding has no text.
+        """
+        owners = {self.name(token): token for token in reversed([first, *tokens])}
+        named = {token: name for name, token in owners.items()}
+        return {token: named.get(token, f"token_id:{token}") for token in [*tokens, first]}
+
+    def added_bytes(self, token: int, *, ignore_eos: bool) -> list[int]:
+        """What it adds to a reply. A token that ends one adds nothing."""
+        ends = token in self._end_tokens and not ignore_eos
+        return [] if ends else list(self._model.token_bytes(token))
 
     @cached_property
     def _lead(self) -> tuple[list[int], int]:

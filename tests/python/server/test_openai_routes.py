@@ -125,16 +125,8 @@ def test_offsets_count_characters_even_where_a_token_is_part_of_one(server, llam
     prompt = llama.tokenize(text, bos=False) if as_ids else text
     found = complete(server, prompt, echo=True, logprobs=0, max_tokens=0).choices[0].logprobs
     places = list(zip(found.tokens, found.text_offset, strict=True))[0 if as_ids else 1 :]
-    assert [offset for token, offset in places if token == "\ufffd"] == [4, 4, 4]
-    assert all(text.startswith(token, offset) for token, offset in places if token != "\ufffd")
-
-
-def test_tokens_that_print_alike_keep_the_best_value(server, llama):
-    ids = llama.tokenize(DOC)[:60]
-    found = complete(server, ids, echo=True, logprobs=20, max_tokens=0).choices[0].logprobs
-    expected = llama.score(ids, top_logprobs=20).top_logprobs[1:]
-    assert any(llama.detokenize([top[0][0]]) == "\ufffd" for top in expected)
-    assert [max(top.values()) for top in found.top_logprobs[1:]] == [top[0][1] for top in expected]
+    assert [offset for token, offset in places if "bytes:" in token] == [4, 4, 4]
+    assert all(text.startswith(token, offset) for token, offset in places if "bytes:" not in token)
 
 
 def test_an_end_token_has_its_entry_after_an_echo(server, llama):
@@ -149,8 +141,7 @@ def test_alternatives_are_raw_whatever_the_sampling(server, llama):
     for temperature in (0, 1.5):
         options = {"temperature": temperature, "top_p": 0.2, "logprobs": 4, "max_tokens": 1}
         (top,) = complete(server, "The sea is", seed=1, **options).choices[0].logprobs.top_logprobs
-        for token, value in best:
-            assert top[llama.detokenize([token])] == value or "\ufffd" in llama.detokenize([token])
+        assert list(top.values())[:4] == [value for _, value in best]
 
 
 def test_a_long_prompt_is_refused_with_both_counts_unless_truncation_is_asked_for(gpt2_server):
@@ -178,9 +169,8 @@ def test_chat_equals_the_library(server, llama):
         assert (choice.message.role, choice.message.content) == ("assistant", sample.text)
         entries = choice.logprobs.content
         assert [entry.logprob for entry in entries] == sample.logprobs
-        assert [entry.token for entry in entries] == [
-            llama.detokenize([t]) for t in sample.token_ids
-        ]
+        joined = b"".join(bytes(entry.bytes) for entry in entries)
+        assert joined.decode(errors="replace") == sample.text
         assert [[x.logprob for x in entry.top_logprobs] for entry in entries] == [
             [value for _, value in top] for top in sample.top_logprobs
         ]
@@ -189,7 +179,7 @@ def test_chat_equals_the_library(server, llama):
 def test_a_tokens_bytes_spell_it(server):
     options = {"max_tokens": 60, "logprobs": True, "seed": 1, "extra_body": {"ignore_eos": True}}
     entries = chat(server, **options).choices[0].logprobs.content
-    whole = [entry for entry in entries if "\ufffd" not in entry.token]
+    whole = [entry for entry in entries if not entry.token.startswith("bytes:")]
     assert whole
     assert [bytes(entry.bytes).decode() for entry in whole] == [entry.token for entry in whole]
 
@@ -264,10 +254,20 @@ def test_the_tokenizer_routes_give_a_harness_what_it_needs(server, llama):
     info = server.get("/tokenizer_info")
     assert info["bos_token"] == tiny_models.BOS
     end = server.post("/tokenize", prompt=info["eos_token"], add_special_tokens=False)["tokens"]
-    assert end == llama.info().end_token_ids[:1]
+    assert llama.detokenize(end) == info["eos_token"] == tiny_models.END_OF_TURN
     ids = server.post("/tokenize", prompt="Owls hunt.")["tokens"]
     assert ids == llama.tokenize("Owls hunt.")
     assert server.post("/detokenize", tokens=ids[1:]) == {"prompt": "Owls hunt."}
+
+
+def test_a_harness_is_told_of_no_bos_where_the_tokenizer_names_none(tmp_path):
+    folder = tiny_models.write_gpt2(tmp_path)
+    tiny_models.edit_json(folder / "tokenizer_config.json", bos_token=None)
+    with serving(folder) as server:
+        assert server.get("/tokenizer_info") == {
+            "bos_token": None,
+            "eos_token": tiny_models.GPT2_END,
+        }
 
 
 def test_replies_pass_the_clients_own_validation_even_when_empty(server, llama):

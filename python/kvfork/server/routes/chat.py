@@ -8,7 +8,15 @@ from pydantic import BaseModel, Field
 
 import kvfork
 from kvfork.server.errors import Refusal, blaming
-from kvfork.server.fields import STREAMS, Body, Count, TopCount, check_reply_size, one_of
+from kvfork.server.fields import (
+    STREAMS,
+    Body,
+    Count,
+    TemplateArgs,
+    TopCount,
+    check_reply_size,
+    one_of,
+)
 from kvfork.server.jobs import Job, Threaded
 from kvfork.server.limits import MAX_REPLY_TOKENS
 from kvfork.server.routes.openai import LABEL, RENAMED, Envelope, OpenAIRequest, Reply
@@ -85,6 +93,8 @@ class ChatRequest(OpenAIRequest):
     max_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: TopCount = 0
+    chat_template_kwargs: TemplateArgs = None
+    continue_final_message: bool = False
     metadata: dict[str, str] | None = Field(None, description=LABEL)
     prompt_cache_key: str | None = Field(None, description=LABEL)
     safety_identifier: str | None = Field(None, description=LABEL)
@@ -93,7 +103,7 @@ class ChatRequest(OpenAIRequest):
 class TokenLogprob(BaseModel):
     token: str
     logprob: float
-    bytes: list[int] | None
+    bytes: list[int]
 
 
 class ChosenToken(TokenLogprob):
@@ -134,11 +144,13 @@ def _chat(job: Job, body: ChatRequest) -> BaseModel | None:
     reply, ended = Reply(job, body, "chatcmpl", kind), {}
 
     def logprobs(new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs | None:
-        return _logprobs(job.service.speller, new) if body.logprobs else None
+        return _logprobs(job.service.speller, body, new) if body.logprobs else None
 
     with blaming("messages", body, **RENAMED):
         deltas = job.model.chat(
             [message.for_template() for message in body.messages],
+            template_args=body.chat_template_kwargs,
+            continue_final_message=body.continue_final_message,
             max_new_tokens=_most_tokens(body, job.model.context_length),
             top_logprobs=body.top_logprobs,
             stream=True,
@@ -184,9 +196,12 @@ def _most_tokens(body: ChatRequest, context_length: int) -> int:
     return most
 
 
-def _logprobs(speller: Speller, new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs:
+def _logprobs(
+    speller: Speller, body: ChatRequest, new: kvfork.Delta | kvfork.Generation
+) -> ChatLogprobs:
     def entry(token: int, logprob: float) -> dict[str, Any]:
-        return {"token": speller.text(token), "logprob": logprob, "bytes": speller.utf8(token)}
+        added = speller.added_bytes(token, ignore_eos=bool(body.ignore_eos))
+        return {"token": speller.name(token), "logprob": logprob, "bytes": added}
 
     tops = new.top_logprobs or [[]] * len(new.token_ids)
     return ChatLogprobs(

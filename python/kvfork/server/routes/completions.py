@@ -167,8 +167,11 @@ def _echoes(
     ]
     if body.logprobs is None:
         return echoes
+    # These are the prompts that are continued, so they get no start token that those lack.
+    adds_bos = model.tokenize("a") != model.tokenize("a", bos=False)
     scores = model.score(
         prompts,
+        bos=None if adds_bos else False,
         top_logprobs=body.logprobs,
         special_tokens=body.special_tokens,
         progress=job.progress,
@@ -193,14 +196,12 @@ def _logprobs(
     speller: Speller, ids: list[int], values: list[float], tops: TopLogprobs, offsets: list[int]
 ) -> Logprobs:
     def alternatives(position: int) -> dict[str, float]:
-        # The likeliest come first, and keep their place when parts of characters print alike.
-        found: dict[str, float] = {}
-        for token, value in [*(tops[position] if tops else []), (ids[position], values[position])]:
-            found.setdefault(speller.text(token), value)
-        return found
+        found = dict(tops[position] if tops else []) | {ids[position]: values[position]}
+        names = speller.names(found, first=ids[position])
+        return {names[token]: value for token, value in found.items()}
 
     return Logprobs(
-        tokens=[speller.text(token) for token in ids],
+        tokens=[speller.name(token) for token in ids],
         token_logprobs=[None if math.isnan(value) else value for value in values],
         top_logprobs=[None if math.isnan(v) else alternatives(i) for i, v in enumerate(values)],
         text_offset=offsets,

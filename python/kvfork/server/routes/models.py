@@ -65,10 +65,13 @@ async def get_model(model: str, service: TheService, tenant: TheTenant) -> Model
 
 @router.get("/tokenizer_info")
 async def tokenizer_info(tenant: TheTenant) -> TokenizerInfo:
-    model, info = tenant.model, TokenizerInfo()
-    with suppress(kvfork.InputError):  # The model has no tokenizer, or no such token.
-        info.eos_token = model.detokenize(model.info().end_token_ids[:1]) or None
-        info.bos_token = model.detokenize(model.tokenize("", bos=True))
+    """The tokens that the tokenizer names, with which a harness starts an empty context."""
+    model, named = tenant.model, tenant.model._engine.tokenizer.named_ids
+    ends = [named["eos_token"]] if "eos_token" in named else model.info().end_token_ids[:1]
+    info = TokenizerInfo()
+    with suppress(kvfork.InputError):  # The model has no tokenizer.
+        info.eos_token = model.detokenize(ends) or None
+        info.bos_token = model.detokenize([named["bos_token"]]) if "bos_token" in named else None
     return info
 
 

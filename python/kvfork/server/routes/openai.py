@@ -16,6 +16,7 @@ RENAMED = {
     "max_new_tokens": "max_tokens",
     "min_new_tokens": "min_tokens",
     "json_schema": "response_format",
+    "template_args": "chat_template_kwargs",
 }
 """The library's keywords, as these routes spell them."""
 

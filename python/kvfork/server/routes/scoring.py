@@ -27,16 +27,24 @@ router = APIRouter(tags=["Scoring"])
 
 Positive = Annotated[int, Field(ge=1, lt=2**31)]
 Options = Annotated[list[int | TokenIds | str], Field(fail_fast=True)]
+Bos = Annotated[bool | str, one_of("true, false, or a token's spelling")] | None
+Separators = Annotated[
+    str | Annotated[list[str], Field(fail_fast=True)], one_of("a string, or a list of strings")
+]
+
+# Far more than a token has on average, so that this much of a text fills any count of tokens.
+_CHARACTERS_PER_TOKEN = 16
 
 
 class ScoreRequest(Body):
     texts: Texts
     context: Texts | None = Field(None, description="One for all the texts, or one for each.")
+    context_separator: Separators | None = Field(None, description="Goes before each text.")
     top_logprobs: TopCount = 0
     window: Positive | None = None
     stride: Positive | None = None
     truncate: Truncate = None
-    bos: bool | None = None
+    bos: Bos = None
     special_tokens: bool = False
 
 
@@ -71,7 +79,7 @@ class BranchRequest(Body):
     ]
     allow: TokenIds | None = None
     next_top: TopCount = 0
-    bos: bool | None = None
+    bos: Bos = None
     special_tokens: bool = False
 
 
@@ -102,7 +110,8 @@ async def branch(body: BranchRequest) -> Response:
 def _score(job: Job, body: ScoreRequest) -> Scores:
     texts = as_rows("texts", body.texts)
     with blaming("texts", body):
-        tokens = sum(_count_tokens(job, text, body.special_tokens) for text in texts)
+        most = None if body.window else job.model.context_length
+        tokens = sum(_count_tokens(job, text, body.special_tokens, most) for text in texts)
         check_reply_size("texts", tokens, body.top_logprobs)
         if body.window and body.stride:
             read = tokens * math.ceil(min(body.window, job.model.context_length) / body.stride)
@@ -116,7 +125,9 @@ def _branch(job: Job, body: BranchRequest) -> Branches:
     with blaming("text", body, position="candidates at position"):
         if isinstance(candidates, int):
             width = min(candidates, len(body.allow) if body.allow else job.model.vocab_size)
-            count = width * _count_tokens(job, body.text, body.special_tokens)
+            count = width * _count_tokens(
+                job, body.text, body.special_tokens, job.model.context_length
+            )
         elif isinstance(candidates, dict):
             candidates = {int(position): options for position, options in candidates.items()}
             count = sum(map(len, candidates.values()))
@@ -142,5 +153,8 @@ def _branch(job: Job, body: BranchRequest) -> Branches:
     )
 
 
-def _count_tokens(job: Job, text: str | list[int], special_tokens: bool) -> int:
-    return len(job.model.tokenize(text, special_tokens=special_tokens))
+def _count_tokens(job: Job, text: str | list[int], special_tokens: bool, most: int | None) -> int:
+    """For the limits. What is past `most` will be cut or refused, so it is not tokenised."""
+    start = text[: most and most * _CHARACTERS_PER_TOKEN]
+    count = len(job.model.tokenize(start, special_tokens=special_tokens))
+    return min(count, most or count)
