@@ -65,10 +65,16 @@ class Store:
         return f"kvfork.Store({str(self._folder)!r})"
 
 
+def stored_origin(file: _native.PrefixFileInfo) -> Origin:
+    """The file of a cancelled read has a mark, and then the origin of the whole text."""
+    annotation = file.annotation.removeprefix("unfinished\n")
+    return Origin.from_annotation(annotation, file.tokens, file.path)
+
+
 def _describe(file: _native.PrefixFileInfo) -> StoredPrefix:
     path, token_ids = Path(file.path), file.tokens
     try:
-        preview = Origin.from_annotation(file.annotation, token_ids, path).preview()
+        preview = stored_origin(file).preview()
     except PrefixError:
         preview = ""  # The store matches by token ids alone, so the file still serves.
     return StoredPrefix(

@@ -6,10 +6,8 @@ import ipaddress
 from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
+from kvfork._catalogue.entries import NO_OWNER
 from kvfork.server.errors import Refusal
-
-NO_KEY = ""
-"""The name of the one tenant of a server without keys."""
 
 
 def is_loopback(host: str) -> bool:
@@ -21,16 +19,31 @@ def is_loopback(host: str) -> bool:
 
 class Access:
     def __init__(
-        self, keys: Collection[str] = (), *, loopback: bool = True, hosts: Collection[str] = ()
+        self,
+        keys: Collection[str] = (),
+        *,
+        named_keys: Collection[tuple[str, str]] = (),
+        loopback: bool = True,
+        hosts: Collection[str] = (),
     ) -> None:
-        """`hosts` are the names under which a proxy in front offers the server."""
+        """`named_keys` are (owner, key). Each of `keys` that has no name is an owner by itself.
+
+        `hosts` are the names under which a proxy in front offers the server.
+        """
         self._names = {_digest(key): _name_of(key) for key in keys}
+        self._names |= {_digest(key): name for name, key in named_keys}
+        self._former_names = {_name_of(key): name for name, key in named_keys}
         self._loopback = loopback
         self._hosts = {host.lower() for host in hosts}
 
     @property
     def tenant_names(self) -> list[str]:
-        return list(self._names.values()) or [NO_KEY]
+        return list(dict.fromkeys(self._names.values())) or [NO_OWNER]
+
+    @property
+    def former_names(self) -> Mapping[str, str]:
+        """From the owner that each named key was by itself, to the one that it has now."""
+        return self._former_names
 
     def check_site(self, headers: Mapping[str, str]) -> None:
         """Keeps out other sites' pages, which a browser lets reach this machine.
@@ -48,7 +61,7 @@ class Access:
     def identify(self, headers: Mapping[str, str]) -> str:
         """The name of the tenant whose key was sent."""
         if not self._names:
-            return NO_KEY
+            return NO_OWNER
         scheme, _, key = headers.get("authorization", "").partition(" ")
         sent = _digest(key.strip())
         # Digests have one length, and all are compared, so the time tells nothing of any key.

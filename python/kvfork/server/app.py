@@ -9,6 +9,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 import kvfork
+from kvfork._catalogue.reading import catalogue_of
 from kvfork.server.access import Access
 from kvfork.server.errors import ErrorReply, Refusal, of_invalid_body
 from kvfork.server.gate import Gate
@@ -17,14 +18,16 @@ from kvfork.server.limits import Limits
 from kvfork.server.metrics import Metrics
 from kvfork.server.routes import chat, completions, documents, models, operations, page, scoring
 from kvfork.server.spelling import Speller
-from kvfork.server.tenants import make_tenants
+from kvfork.server.tenants import make_tenants, settle_owners
 
 
 def create_app(
     model: kvfork.Model, name: str, access: Access, limits: Limits, workers: Executor
 ) -> FastAPI:
-    tenants = make_tenants(model, access.tenant_names, limits)
-    metrics = Metrics(model, tenants.values())
+    catalogue = catalogue_of(model)
+    notices = settle_owners(model.store, catalogue, access) if model.store else []
+    tenants = make_tenants(model, catalogue, access, limits)
+    metrics = Metrics(model, catalogue, tenants)
     app = FastAPI(
         title="kvfork",
         version=kvfork.__version__,
@@ -37,6 +40,7 @@ def create_app(
         responses={"4XX": {"model": ErrorReply, "description": "The request is refused."}},
         exception_handlers={RequestValidationError: _invalid_body, HTTPException: _http_error},
     )
+    app.state.notices = notices
     app.state.service = Service(name, int(time.time()), limits, metrics, Speller(model), workers)
     for routes in (completions, chat, documents, scoring, models, operations, page):
         app.include_router(routes.router)

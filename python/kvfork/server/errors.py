@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from starlette.responses import Response
 
 import kvfork
+from kvfork._catalogue.database import NoRoom
 
 log = logging.getLogger("kvfork.server")
 
@@ -21,6 +22,7 @@ _HEADERS = {
     429: {"Retry-After": "1"},
     # OpenAI's clients obey this. The same request would meet the same fault, after the same work.
     500: {"X-Should-Retry": "false"},
+    507: {"X-Should-Retry": "false"},
 }
 
 
@@ -112,6 +114,8 @@ def of_failure(error: Exception) -> Refusal:
     """Logs a fault of the server's own, but not its message, which may quote a prompt."""
     if isinstance(error, Refusal):
         return error
+    if isinstance(error, NoRoom):
+        return Refusal(str(error), status=507, code="store_full")
     where = "".join(traceback.format_tb(error.__traceback__))
     log.error("%s in a request:\n%s", type(error).__name__, where)
     if isinstance(error, kvfork.Error):

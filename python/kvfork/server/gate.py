@@ -10,10 +10,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kvfork.server.access import Access
 from kvfork.server.errors import Refusal, log, of_failure
-from kvfork.server.limits import Limits
+from kvfork.server.limits import LARGE_BODY_BYTES, Limits
 from kvfork.server.metrics import Metrics
 from kvfork.server.routes import page
 from kvfork.server.tenants import Tenant
+from kvfork.server.turns import turn
 
 CLIENT_LEFT = 499  # nginx's status for it. No client ever sees it.
 
@@ -28,7 +29,10 @@ _HEADERS = [
 
 
 class Gate:
-    """ASGI middleware. A route finds its caller in `scope["tenant"]`."""
+    """ASGI middleware. A route finds its caller in `scope["tenant"]`.
+
+    A request with a large body holds up the next such one until it calls `scope["end_turn"]`.
+    """
 
     def __init__(
         self,
@@ -43,13 +47,16 @@ class Gate:
         self._tenants = tenants
         self._limits = limits
         self._metrics = metrics
+        self._large_body = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["arrived"], sent = time.monotonic(), None
+        scope["end_turn"] = lambda: None
 
         async def send_with_headers(message: Message) -> None:
             nonlocal sent
             if message["type"] == "http.response.start":
+                scope["end_turn"]()  # Its client may be slow to read.
                 sent = message["status"]
                 message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
@@ -74,7 +81,7 @@ class Gate:
         if scope["path"] in _OPEN_PATHS:
             return await self._app(scope, receive, send)
         tenant = scope["tenant"] = self._tenants[self._access.identify(headers)]
-        if scope["method"] == "GET":  # Never waits, so it is answered however long the queue is.
+        if scope["method"] == "GET":  # It is answered however long the queue is.
             return await self._app(scope, receive, send)
         with tenant.place_in_queue():
             body = [await self._read_body(Request(scope, receive))]
@@ -82,7 +89,10 @@ class Gate:
             async def receive_again() -> Message:
                 return {"type": "http.request", "body": body.pop()} if body else await receive()
 
-            return await self._app(scope, receive_again, send)
+            if len(body[0]) <= LARGE_BODY_BYTES:
+                return await self._app(scope, receive_again, send)
+            async with turn(tenant.large_body, self._large_body) as scope["end_turn"]:
+                return await self._app(scope, receive_again, send)
 
     async def _read_body(self, request: Request) -> bytes:
         self._check_size(int(request.headers.get("content-length", 0)), "")

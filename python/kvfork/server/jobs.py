@@ -56,16 +56,18 @@ class Job:
     def __init__(self, scope: Scope, send: Send) -> None:
         self.service: Service = scope["app"].state.service
         tenant: Tenant = scope["tenant"]
-        self.model, self.shelf = tenant.model, tenant.shelf
+        self.model, self.documents = tenant.model, tenant.documents
         self.dropped = False
         self.answered = False
         self._arrived: float = scope["arrived"]
+        self._end_turn: Callable[[], object] = scope["end_turn"]
         self._loop = asyncio.get_running_loop()
         self._send = send
         self._streaming = False
 
     def progress(self, done: int = 0, total: int = 0) -> None:
         """For the library's `progress=`: ends the call once the client has left."""
+        self._end_turn()  # The library reports only once it has the tokens.
         if self.dropped:
             raise ClientDisconnect
 

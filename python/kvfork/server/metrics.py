@@ -1,20 +1,24 @@
-"""What /metrics shows. The figures are sums over all keys."""
+"""What /metrics shows. The figures are sums over all owners."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 import kvfork
+from kvfork._catalogue.catalogue import Catalogue
 from kvfork.server.tenants import Tenant
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
 
 
 class Metrics(Collector):
-    def __init__(self, model: kvfork.Model, tenants: Collection[Tenant]) -> None:
+    def __init__(
+        self, model: kvfork.Model, catalogue: Catalogue, tenants: Mapping[str, Tenant]
+    ) -> None:
         self._model = model
+        self._catalogue = catalogue
         self._tenants = tenants
         self.registry = registry = CollectorRegistry()
         self.requests = Counter(
@@ -45,8 +49,10 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         """It may wait for a step to end, so it is not for the event loop."""
         stats = self._model.stats()
-        in_progress = sum(tenant.in_progress for tenant in self._tenants)
-        documents = sum(len(tenant.shelf.records()) for tenant in self._tenants)
+        in_progress = sum(tenant.in_progress for tenant in self._tenants.values())
+        documents = sum(
+            n for owner, n in self._catalogue.counts().items() if owner in self._tenants
+        )
         for name, meaning, value in [
             ("computed_tokens", "Tokens that went through the layers.", stats.computed_tokens),
             ("cached_tokens", "Prompt tokens that were reused instead.", stats.cached_tokens),

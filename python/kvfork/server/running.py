@@ -6,17 +6,29 @@ from concurrent.futures import ThreadPoolExecutor
 import uvicorn
 
 import kvfork
+from kvfork.server import connections
 from kvfork.server.access import Access
 from kvfork.server.app import create_app
+from kvfork.server.errors import log
 from kvfork.server.limits import MAX_IDLE_SECONDS, Limits
+
+_BACKLOG = 2048
 
 
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, port), family=family, backlog=2048)
+    listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     # Connections inherit it. Without it, a token could wait for the last one's acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+class _Uvicorn(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """asyncio takes one number for how many connections may wait, and how many it accepts."""
+        await super().startup(sockets)
+        for listener in sockets or []:
+            listener.listen(_BACKLOG)
 
 
 class Server:
@@ -35,8 +47,12 @@ class Server:
         # A thread for every place in the queue, started when first needed, so that all share steps.
         threads = limits.requests * len(access.tenant_names)
         self._workers = ThreadPoolExecutor(threads, "kvfork-request")
+        self._app = create_app(model, name, access, limits, self._workers)
         config = uvicorn.Config(
-            create_app(model, name, access, limits, self._workers),
+            self._app,
+            loop="asyncio",
+            http=connections.protocol(limits.stall_seconds),
+            backlog=connections.ACCEPTED_AT_ONCE,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -45,10 +61,12 @@ class Server:
             timeout_keep_alive=MAX_IDLE_SECONDS,
             timeout_graceful_shutdown=limits.shutdown_seconds,
         )
-        self._uvicorn = uvicorn.Server(config)
+        self._uvicorn = _Uvicorn(config)
 
     def run(self) -> None:
         """Serves until `stop`, SIGINT or SIGTERM, and then until running requests have ended."""
+        for notice in self._app.state.notices:
+            log.warning("%s", notice)
         with self._workers:
             self._uvicorn.run([self._listener])
 

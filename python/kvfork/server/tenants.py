@@ -1,24 +1,41 @@
-"""What belongs to one API key."""
+"""What belongs to one owner, whichever of their API keys a request has."""
 
-from collections.abc import Iterator, Sequence
+import asyncio
+import shlex
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+from starlette.concurrency import run_in_threadpool
 
 import kvfork
-from kvfork.server.access import NO_KEY
+from kvfork._catalogue.catalogue import Catalogue
+from kvfork._catalogue.entries import NO_OWNER, show_owner
+from kvfork.server.access import Access
+from kvfork.server.documents import Documents, Share
 from kvfork.server.errors import Refusal
 from kvfork.server.limits import Limits
-from kvfork.server.shelf import Shelf
+
+T = TypeVar("T")
 
 
 class Tenant:
     def __init__(
-        self, model: kvfork.Model, name: str, limits: Limits, document_tokens: int | None
+        self, model: kvfork.Model, catalogue: Catalogue, name: str, limits: Limits, share: Share
     ) -> None:
-        # With a partition of its own, no key can reuse, or detect, another's text.
-        self.model = model if name == NO_KEY else model.partition(name)
-        self.shelf = Shelf(self.model, name, limits.documents, document_tokens)
+        # With a partition of its own, no owner can reuse or detect another's text, and the engine
+        # gives each a share of its steps.
+        self.model = model if name == NO_OWNER else model.partition(name)
+        self.documents = Documents(self.model, catalogue, name, share)
         self.in_progress = 0
+        self.large_body = asyncio.Lock()
+        self._looking_up = asyncio.Lock()
         self._most_in_progress = limits.requests
+
+    async def look_up(self, work: Callable[[], T]) -> T:
+        """For a GET that blocks. It needs no place in the queue, and an owner has one thread."""
+        async with self._looking_up:
+            return await run_in_threadpool(work)
 
     @contextmanager
     def place_in_queue(self) -> Iterator[None]:
@@ -37,11 +54,35 @@ class Tenant:
             self.in_progress -= 1
 
 
-def make_tenants(model: kvfork.Model, names: Sequence[str], limits: Limits) -> dict[str, Tenant]:
-    document_tokens = None
-    if model.store is None:
-        # Documents then cannot leave memory. They get half of it, so that requests can still run.
-        with model.prefix([0], progress=False) as one_token:
-            document_tokens = model.info().memory_budget // (2 * len(names) * one_token.nbytes)
-        model.clear_cache()
-    return {name: Tenant(model, name, limits, document_tokens) for name in names}
+def make_tenants(
+    model: kvfork.Model, catalogue: Catalogue, access: Access, limits: Limits
+) -> dict[str, Tenant]:
+    # A vector, as a token's prefix would be written to the store.
+    with model.prefix(embeddings=[[1.0] * model.info().hidden_size], progress=False) as probe:
+        tokens = model.info().memory_budget // probe.nbytes
+    model.clear_cache()
+    names = access.tenant_names
+    # Documents may pin half of the memory, so that requests can still run.
+    share = Share(limits.documents, tokens // (2 * len(names)), len(names) == 1)
+    return {name: Tenant(model, catalogue, name, limits, share) for name in names}
+
+
+def settle_owners(store: kvfork.Store, catalogue: Catalogue, access: Access) -> list[str]:
+    """Hands the store's documents to today's owners. Returns notices of those that none gets."""
+    notices = [f"{x} cannot be read, so its document is not served" for x in catalogue.migrate()]
+    for former, name in access.former_names.items():
+        catalogue.reassign(former, name)
+    for owner, count in catalogue.counts().items():
+        if owner in access.tenant_names:
+            continue
+        whose = "came without a key" if owner == NO_OWNER else f"belong to {show_owner(owner)}"
+        command = ["kvfork", "store", "assign", "--store", str(store.folder)]
+        command += ["--from", show_owner(owner), "--to"]
+        way_out = f"run `{shlex.join(command)} NAME`, and serve with --named-key NAME KEY"
+        if access.tenant_names == [NO_OWNER]:
+            way_out = f"serve with their key, or run `{shlex.join(command)} -`"
+        notices.append(
+            f"{count:,} of the store's documents have no owner here, and are not served: they "
+            f"{whose}. To give them one, {way_out}"
+        )
+    return notices

@@ -129,3 +129,8 @@ def receive_until(connection, wanted):
         assert more, received
         received += more
     return received
+
+
+def files_holding(folder, *texts):
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return [file for file in files if any(text.encode() in file.read_bytes() for text in texts)]

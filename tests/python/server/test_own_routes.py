@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shutil
 from dataclasses import asdict
 
 import pytest
@@ -27,7 +26,7 @@ def assert_same(found, result):
 def test_a_document_is_made_listed_opened_and_deleted(llama_folder):
     with serving(llama_folder) as server:
         made = server.post("/v1/documents", text=DOC, name="lease", instructions="Be brief.")
-        again = server.post("/v1/documents", text=DOC, instructions="Be brief.")
+        again = server.post("/v1/documents", text=DOC, name="lease", instructions="Be brief.")
         other = server.post("/v1/documents", text="Owls\n hunt.")
         assert (made["cached_tokens"], again) == (0, made | {"cached_tokens": made["tokens"]})
         listed = server.get("/v1/documents")["data"]
@@ -125,38 +124,15 @@ def test_with_a_store_documents_outlive_a_restart(llama_folder, tmp_path):
         assert server.model.stats().computed_tokens < 50
 
 
-def test_deleting_a_document_leaves_nothing_of_it_in_the_store(llama_folder, tmp_path):
-    def files_with_its_text():
-        files = (file for file in tmp_path.rglob("*") if file.is_file())
-        return [file for file in files if DOC[:40].encode() in file.read_bytes()]
-
-    with serving(llama_folder, store=tmp_path) as server:
-        path = server.read(DOC)
-    assert len(files_with_its_text()) == 2
-    with serving(llama_folder, store=tmp_path) as server:
-        assert server.http.delete(path).status_code == 200
-    assert files_with_its_text() == []
-
-
-def test_a_document_whose_keys_were_evicted_is_read_again(llama_folder, tmp_path, caplog):
+def test_a_document_whose_keys_were_evicted_is_read_again(llama_folder, tmp_path):
     with serving(llama_folder, store=tmp_path) as server:
         path = server.read(DOC)
         (before,) = server.post(f"{path}/ask", questions=QUESTION, **BRIEF)["data"]
         for entry in server.model.store.list():
             server.model.store.remove(entry)
-    (tmp_path / "documents" / "doc-cut-short.json").write_text('{"model": "tiny')
 
     with serving(llama_folder, store=tmp_path) as server:
         assert server.post(f"{path}/ask", questions=QUESTION, **BRIEF)["data"] == [before]
-    assert "doc-cut-short.json cannot be read" in caplog.text
-
-
-def test_another_model_on_the_same_store_has_its_own_documents(llama_folder, tmp_path):
-    with serving(llama_folder, store=tmp_path / "store") as server:
-        server.read(DOC)
-    other = shutil.copytree(llama_folder, tmp_path / "another")
-    with serving(other, store=tmp_path / "store") as server:
-        assert server.get("/v1/documents")["data"] == []
 
 
 def test_documents_cannot_crowd_out_requests(llama_folder):

@@ -17,6 +17,7 @@ from kvfork.cli import main
 @pytest.fixture(autouse=True)
 def no_key_of_the_users(monkeypatch):
     monkeypatch.delenv("KVFORK_API_KEY", raising=False)
+    monkeypatch.delenv("KVFORK_NAMED_KEY", raising=False)
 
 
 def serve(folder, *flags, **environment):

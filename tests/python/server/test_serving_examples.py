@@ -42,7 +42,9 @@ def test_every_request_by_curl_is_answered(url):
 
 
 def test_each_key_of_the_variable_has_its_own_documents(llama_folder, tmp_path):
-    (line,) = [block for block in blocks("serving.md", "sh") if block.startswith("KVFORK_API_KEY")]
+    (line,) = [
+        block for block in blocks("serving.md", "sh") if block.startswith("KVFORK_NAMED_KEY")
+    ]
     program = shlex.join([*SERVE, f"--model={llama_folder}"])
     here = {"0.0.0.0": "127.0.0.1 --port 0", "/srv/kvfork": tmp_path, "kvfork serve": program}
     keys = {"ann_key": "first-secret", "bob_key": "second-secret"}

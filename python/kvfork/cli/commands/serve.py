@@ -1,19 +1,24 @@
 """`kvfork serve`: the HTTP server."""
 
 import logging
+import os
 import re
+import resource
 import signal
 import sys
 from pathlib import Path
 
 import click
 
+from kvfork._catalogue.entries import OWNER_NAME, OWNER_NAME_RULE
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.store import store_limit_option
 from kvfork.server.limits import Limits
+
+_NAMED_KEYS = "KVFORK_NAMED_KEY"
 
 
 def _limit(flag: str, field: str, metavar: str, meaning: str) -> Decorator:
@@ -42,6 +47,14 @@ def _limit(flag: str, field: str, metavar: str, meaning: str) -> Decorator:
     metavar="KEY",
     help="A key that clients must send. Repeat it to give each their own documents and cache.",
 )
+@click.option(
+    "--named-key",
+    "named_keys",
+    nargs=2,
+    multiple=True,
+    metavar="NAME KEY",
+    help=f"A key of the owner NAME, who may have several.  [env var: {_NAMED_KEYS}]",
+)
 @click.option("--no-api-key", is_flag=True, help="Let in anyone who can reach --host.")
 @click.option(
     "--allow-host",
@@ -62,8 +75,8 @@ def _limit(flag: str, field: str, metavar: str, meaning: str) -> Decorator:
     "limits",
     Limits,
     _limit("--max-body", "body_bytes", "BYTES", "The largest request."),
-    _limit("--max-requests", "requests", "N", "Requests in progress, for each key."),
-    _limit("--max-documents", "documents", "N", "Documents, for each key."),
+    _limit("--max-requests", "requests", "N", "Requests in progress, for each owner."),
+    _limit("--max-documents", "documents", "N", "Documents, for each owner."),
     _limit("--stall-timeout", "stall_seconds", "SECONDS", "How long to wait for a stalled client."),
     _limit("--shutdown-timeout", "shutdown_seconds", "SECONDS", "How long requests get to finish."),
 )
@@ -73,6 +86,7 @@ def serve(
     host: str,
     port: int,
     keys: tuple[str, ...],
+    named_keys: tuple[tuple[str, str], ...],
     no_api_key: bool,
     hosts: tuple[str, ...],
     name: str | None,
@@ -91,8 +105,13 @@ def serve(
     except ModuleNotFoundError as error:
         raise CommandError(f'{error.name} is missing: pip install "kvfork[server]"') from None
 
-    _check_access(host, keys, hosts, loopback=is_loopback(host), no_api_key=no_api_key)
-    access = Access(keys, loopback=is_loopback(host), hosts=hosts)
+    named_keys = named_keys or _named_keys_from_environment()
+    every_key = (*keys, *(key for _, key in named_keys))
+    _check_access(host, every_key, hosts, loopback=is_loopback(host), no_api_key=no_api_key)
+    _check_owners(named_keys, every_key)
+    access = Access(keys, named_keys=named_keys, loopback=is_loopback(host), hosts=hosts)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each connection takes one.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         listener = listen(host, port)  # Before the model, which may take minutes to fetch.
     except OSError as error:
@@ -112,6 +131,26 @@ def serve(
         server.run()
 
 
+def _named_keys_from_environment() -> tuple[tuple[str, str], ...]:
+    """Click would drop a last word that has no partner."""
+    words = os.environ.get(_NAMED_KEYS, "").split()
+    if len(words) % 2:
+        raise WrongCallError(
+            f"{_NAMED_KEYS} has an odd number of words; give NAME KEY NAME KEY ..."
+        )
+    return tuple(zip(words[::2], words[1::2], strict=True))
+
+
+def _check_owners(named_keys: tuple[tuple[str, str], ...], every_key: tuple[str, ...]) -> None:
+    """No message quotes a name, which may be a key in the wrong place."""
+    if not all(OWNER_NAME.fullmatch(name) for name, _ in named_keys):
+        raise WrongCallError(f"--named-key takes NAME and then KEY, and NAME is {OWNER_NAME_RULE}")
+    if any(name in every_key for name, _ in named_keys):
+        raise WrongCallError("a NAME of --named-key is also a key, but names are not kept secret")
+    if len(set(named_keys)) > len({key for _, key in named_keys}):
+        raise WrongCallError("--named-key gives one key two owners; give each a key of their own")
+
+
 def _check_access(
     host: str, keys: tuple[str, ...], hosts: tuple[str, ...], *, loopback: bool, no_api_key: bool
 ) -> None:
@@ -120,7 +159,9 @@ def _check_access(
     if not all(re.fullmatch(r"[\w.-]+", name) for name in hosts):
         raise WrongCallError("--allow-host takes a bare name, as in models.example.org")
     if keys and no_api_key:
-        raise WrongCallError("--no-api-key is given, but so is --api-key or KVFORK_API_KEY")
+        raise WrongCallError(
+            "--no-api-key is given, but so is --api-key, --named-key, or the variable of one"
+        )
     if not (keys or no_api_key) and (hosts or not loopback):
         raise WrongCallError(
             f"other machines could reach {hosts[0] if hosts else host or 'the server'}: give "

@@ -16,5 +16,5 @@ store_limit_option = click.option(
     default="20GB",
     show_default=True,
     metavar="SIZE",
-    help="The store's cap. Past it, the least recently used files go.",
+    help="The store's cap. Past it, the least recently used prefix files go.",
 )

@@ -1,16 +1,21 @@
 """Documents: read a text once, then ask it questions or have it choose."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+import kvfork
+from kvfork._catalogue.entries import Entry, Source
 from kvfork.server.errors import blaming
 from kvfork.server.fields import (
     STREAMS,
     Body,
     Count,
     Sampling,
+    TemplateArgs,
     Text,
     Texts,
     TopCount,
@@ -20,11 +25,8 @@ from kvfork.server.fields import (
 )
 from kvfork.server.jobs import Job, TheTenant, Threaded
 from kvfork.server.limits import MAX_NAME_CHARACTERS, MAX_ROWS
-from kvfork.server.shelf import Record
 
 router = APIRouter(tags=["Documents"])
-
-_PREVIEW_CHARACTERS = 80
 
 History = Annotated[
     list[Annotated[list[Text], Field(min_length=2, max_length=2)]],
@@ -36,6 +38,8 @@ class ReadRequest(Body):
     text: Text
     instructions: str | None = None
     name: Annotated[str, Field(max_length=MAX_NAME_CHARACTERS)] | None = None
+    chat_template_kwargs: TemplateArgs = None
+    thinking: bool = False
     stream: bool = False
 
 
@@ -61,6 +65,8 @@ class ReadDocument(DocumentSummary):
 class WholeDocument(DocumentSummary):
     text: str | list[int]
     instructions: str | None
+    chat_template_kwargs: dict[str, Any]
+    thinking: bool
 
 
 class DocumentList(BaseModel):
@@ -143,14 +149,23 @@ async def read_document(body: ReadRequest) -> Response:
 @router.get("/v1/documents")
 async def list_documents(tenant: TheTenant) -> DocumentList:
     """The newest first."""
-    return DocumentList(data=[DocumentSummary(**_summary(*x)) for x in tenant.shelf.records()])
+    entries = await tenant.look_up(tenant.documents.entries)
+    return DocumentList(data=[DocumentSummary(**_summary(entry)) for entry in entries])
 
 
 @router.get("/v1/documents/{document_id}")
 async def get_document(document_id: str, tenant: TheTenant) -> WholeDocument:
-    record = tenant.shelf.record(document_id)
-    summary = _summary(document_id, record)
-    return WholeDocument(**summary, text=record.text, instructions=record.instructions)
+    documents = tenant.documents
+    entry, source = await tenant.look_up(
+        lambda: (documents.entry(document_id), documents.source(document_id))
+    )
+    return WholeDocument(
+        **_summary(entry),
+        text=source.text,
+        instructions=source.instructions,
+        chat_template_kwargs=source.template_args,
+        thinking=source.thinking,
+    )
 
 
 @router.delete("/v1/documents/{document_id}", response_model=Deletion)
@@ -175,10 +190,11 @@ def _read(job: Job, body: ReadRequest) -> BaseModel | None:
     def report(done: int, total: int) -> None:
         job.send(Reading(done=done, total=total))
 
-    with blaming("text", body):
+    source = Source(body.text, body.instructions, body.chat_template_kwargs or {}, body.thinking)
+    with blaming("text", body, template_args="chat_template_kwargs"):
         progress = report if body.stream else job.progress
-        id, record, cached = job.shelf.add(body.text, body.instructions, body.name, progress)
-    document = ReadDocument(**_summary(id, record), cached_tokens=cached)
+        entry, cached = job.documents.add(source, body.name, progress, job.progress)
+    document = ReadDocument(**_summary(entry), cached_tokens=cached)
     if not body.stream:
         return document
     job.send(document)
@@ -186,7 +202,7 @@ def _read(job: Job, body: ReadRequest) -> BaseModel | None:
 
 
 def _delete(job: Job, id: str) -> Deletion:
-    job.shelf.remove(id)
+    job.documents.remove(id)
     return Deletion(id=id)
 
 
@@ -197,8 +213,7 @@ def _ask(job: Job, id: str, body: AskRequest) -> Answers | None:
     own = {"history", "max_new_tokens", "min_new_tokens", "top_logprobs", "json_schema"}
     settings = body.settings() | {name: getattr(body, name) for name in own}
     answers = []
-    with blaming("questions", body):
-        document = job.shelf.open(id, job.progress)
+    with blaming("questions", body), _open(job, id, body) as document:
         deltas = document.ask(questions, stream=True, progress=job.progress, **settings)
         if body.stream:
             job.begin_stream()
@@ -214,13 +229,19 @@ def _ask(job: Job, id: str, body: AskRequest) -> Answers | None:
 def _choose(job: Job, id: str, body: ChooseRequest) -> Choices:
     questions = as_rows("questions", body.questions, len(body.options))
     history: Any = body.history
-    with blaming("questions", body):
-        document = job.shelf.open(id, job.progress)
+    with blaming("questions", body), _open(job, id, body) as document:
         choices = document.choose(questions, body.options, history=history, progress=job.progress)
     return Choices(data=choices)
 
 
-def _summary(id: str, record: Record) -> dict[str, Any]:
-    start = record.text[: 10 * _PREVIEW_CHARACTERS] if isinstance(record.text, str) else ""
-    preview = " ".join(start.split())[:_PREVIEW_CHARACTERS]
-    return {"id": id, "preview": preview} | record.model_dump(include={"name", "tokens", "created"})
+@contextmanager
+def _open(job: Job, id: str, body: Body) -> Iterator[kvfork.Document]:
+    """Another model than the one that it was uploaded to may refuse it."""
+    with ExitStack() as stack:
+        with blaming("document_id", body):
+            document = stack.enter_context(job.documents.open(id, job.progress, job.progress))
+        yield document
+
+
+def _summary(entry: Entry) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in ("id", "name", "preview", "tokens", "created")}

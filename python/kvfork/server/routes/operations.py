@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import PlainTextResponse
 
-from kvfork.server.jobs import TheService
+from kvfork.server.jobs import TheService, TheTenant
 
 router = APIRouter(tags=["Operations"])
 
@@ -15,8 +15,8 @@ async def health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-# Not async, so that FastAPI gives it a thread: the engine's figures may wait for a step to end.
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(service: TheService) -> Response:
+async def metrics(service: TheService, tenant: TheTenant) -> Response:
     """In Prometheus's text format."""
-    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+    figures = await tenant.look_up(lambda: generate_latest(service.metrics.registry))
+    return Response(figures, media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,82 @@
+"""What the catalogue holds of a document."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+NO_OWNER = ""
+"""The owner of what was uploaded without a key."""
+
+OWNER_NAME = re.compile(r"\w[\w.@-]{0,63}")
+OWNER_NAME_RULE = "up to 64 letters, digits and _.@- that start with a letter or a digit"
+
+_PREVIEW_CHARACTERS = 80
+
+
+@dataclass(frozen=True)
+class Source:
+    """The arguments of `Model.read`: all that it takes for any model to read a document again."""
+
+    text: str | list[int]
+    instructions: str | None = None
+    template_args: dict[str, Any] = field(default_factory=dict)
+    thinking: bool = False
+
+    @cached_property
+    def digest(self) -> str:
+        """Catalogues hold it, so it cannot change."""
+        return _sha256([self.text, self.instructions, self.template_args, self.thinking])
+
+    def id_as(self, name: str | None) -> str:
+        return "doc-" + _sha256([self.digest, name])[:24]
+
+    def preview(self) -> str:
+        start = self.text[: 10 * _PREVIEW_CHARACTERS] if isinstance(self.text, str) else ""
+        return " ".join(start.split())[:_PREVIEW_CHARACTERS]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a listing shows. An id is unique among its owner's."""
+
+    owner: str
+    id: str
+    name: str | None
+    created: int
+    tokens: int
+    """For the model that read it last."""
+    nbytes: int
+    """Of its source."""
+    digest: str
+    preview: str
+    ids_check: int | None
+    """For a text of token ids, the CRC-32 of what they spell, to notice another vocabulary."""
+
+
+def describe(owner: str, name: str | None, source: Source, created: int) -> Entry:
+    """The entry of a source that no model has read yet."""
+    parts = [source.text, source.instructions, source.template_args]
+    content = "".join(x if isinstance(x, str) else json.dumps(x) for x in parts if x)
+    return Entry(
+        owner=owner,
+        id=source.id_as(name),
+        name=name,
+        created=created,
+        tokens=0,
+        nbytes=len(content.encode(errors="surrogatepass")),
+        digest=source.digest,
+        preview=source.preview(),
+        ids_check=None,
+    )
+
+
+def show_owner(owner: str) -> str:
+    """As commands print and take it. The hash of a key that has no name is cut short."""
+    return owner[:12] if re.fullmatch("[0-9a-f]{32}", owner) else owner or "-"
+
+
+def _sha256(data: object) -> str:
+    return hashlib.sha256(json.dumps(data).encode()).hexdigest()

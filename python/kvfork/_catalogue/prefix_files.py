@@ -1,0 +1,53 @@
+"""The prefix files beside the catalogue. Each holds its text too, as tokens and as a string."""
+
+from collections.abc import Set
+from contextlib import suppress
+from pathlib import Path
+
+from kvfork import _native
+from kvfork._origin import Origin
+from kvfork.errors import PrefixError
+from kvfork.store import stored_origin
+
+
+def origin_of(path: Path) -> Origin | None:
+    with suppress(PrefixError):
+        return stored_origin(_native.inspect_prefix_file(path))
+    return None
+
+
+def erase_copies(store: Path, text: str | list[int], own: Set[str], spared: Set[str]) -> None:
+    """Deletes the files named in `own`, and any model's that hold `text`, but none in `spared`."""
+    if any(store.glob(".kvfork-*.partial")):
+        _native.list_store(store)  # It deletes those whose writer has died.
+    for path in store.glob("*.kvf"):
+        if path.name not in spared and (path.name in own or _may_hold(path, text)):
+            _remove(path)
+
+
+def trim(store: Path, limit: int) -> None:
+    """Deletes the least recently used files until they take at most `limit` bytes."""
+    with suppress(FileNotFoundError):  # Listing opens every file, which is seldom needed.
+        if sum(path.stat().st_size for path in store.glob("*.kvf")) <= limit:
+            return
+    total = 0
+    for file in _native.list_store(store):
+        total += file.bytes
+        if total > limit:
+            _remove(Path(file.path))
+
+
+def _may_hold(path: Path, text: str | list[int]) -> bool:
+    try:
+        origin = stored_origin(_native.inspect_prefix_file(path))
+    except PrefixError as error:
+        return error.kind in ("damaged", "newer")
+    return text in (origin.pieces if origin.document is None else [origin.document.text])
+
+
+def _remove(path: Path) -> None:
+    try:
+        _native.remove_from_store(path.parent, path.name)
+    except PrefixError as error:
+        if error.kind != "unusable":  # A file that someone saved there by name is theirs.
+            raise

@@ -1,0 +1,38 @@
+"""Where a model meets the catalogue."""
+
+import zlib
+
+from kvfork import _documents
+from kvfork._catalogue.catalogue import Catalogue
+from kvfork._catalogue.entries import Source
+from kvfork._progress import Progress
+from kvfork.document import Document
+from kvfork.errors import InputError
+from kvfork.model import Model
+
+
+def catalogue_of(model: Model) -> Catalogue:
+    """That of its store, under the store's limit, or else one in memory."""
+    return Catalogue(model.store.folder if model.store else None, model._engine.store_limit)
+
+
+def read(model: Model, source: Source, progress: Progress) -> Document:
+    """As `Model.read`, but a source is text even if it looks like a file's name."""
+    return _documents.read(
+        model._engine,
+        source.text,
+        instructions=source.instructions,
+        template_args=source.template_args,
+        thinking=source.thinking,
+        progress=progress,
+    )
+
+
+def ids_check(model: Model, source: Source) -> int | None:
+    """For `Entry.ids_check`. It is None for a string, and for ids that the model cannot spell."""
+    if isinstance(source.text, str):
+        return None
+    try:
+        return zlib.crc32(model.detokenize(source.text).encode())
+    except InputError:
+        return None
