@@ -35,14 +35,11 @@ def test_a_chinese_sentence_has_a_row_for_each_character(twins):
     assert [record["word"] for record in records] == [*"老船夫每天早上过", "河。"]
 
 
-@pytest.mark.parametrize(
-    ("text", "question", "options", "best"),
-    [
-        ("Ada pays.", "Who sings?", ["No", "No idea"], "No idea"),
-    ],
-)
-def test_a_longer_option_can_beat_one_that_starts_it(twins, text, question, options, best):
-    instructions = 'If the text does not say, answer "No idea".'
-    with twins("smollm2").ours.read(text, instructions=instructions) as document:
-        assert document.ask(question, max_new_tokens=8).text.startswith(best)
-        assert document.choose(question, options).best == best
+def test_a_longer_option_can_beat_one_that_starts_it(twins):
+    model, instructions = twins("smollm2").ours, 'If the text does not say, answer "No idea".'
+    with model.read("Ada pays.", instructions=instructions) as document:
+        assert document.ask("Who sings?", max_new_tokens=8).text == "No idea."
+        assert document.choose("Who sings?", ["No", "No idea"]).best == "No idea"
+    for amount in ("10", "100"):
+        with model.read(f"Ada pays {amount} crowns.") as document:
+            assert document.choose("How many crowns?", ["10", "100"]).best == amount

@@ -214,6 +214,28 @@ def test_a_document_saved_in_format_1_still_opens_and_answers(tmp_path):
     assert answer.logprobs == pytest.approx(fresh.logprobs, abs=1e-4)
 
 
+def test_a_released_document_that_is_now_laid_out_otherwise_is_read_again(tmp_path):
+    template = "{{ 'Do not think.' if enable_thinking is false }}" + tiny_models.CHAT_TEMPLATE
+    tiny_models.write_llama(tmp_path, num_key_value_heads=1)
+    (tmp_path / "chat_template.jinja").write_text(template)
+    with kvfork.load(tmp_path) as model:
+        fresh = model.read("The boat is green.", **READING)
+        assert model.load_document(SAMPLE).tokenize("Why?") == fresh.tokenize("Why?")
+
+
+def test_a_prefix_that_was_tokenised_under_other_settings_keeps_all_its_tokens(tmp_path):
+    with kvfork.load(tiny_models.write_gpt2(tmp_path)) as model:
+        saved = model.prefix("note")
+        saved.save(tmp_path / "note.kvf")
+        expected = saved.token_ids + model.tokenize("book")
+    tiny_models.edit_json(tmp_path / "tokenizer_config.json", add_prefix_space=True)
+    with kvfork.load(tmp_path) as model:
+        assert (
+            model.prefix("book", prefix=model.load_prefix(tmp_path / "note.kvf")).token_ids
+            == expected
+        )
+
+
 def test_an_annotation_is_not_parsed_if_it_has_more_values_than_kvfork_writes(monkeypatch):
     monkeypatch.setattr(_origin, "MAX_DATA_VALUES", 10)
     read = _origin.Origin.from_annotation

@@ -36,7 +36,7 @@ def test_the_start_token_parts_documents_and_opens_no_turn(tmp_path):
         assert tiny.spelled(tmp_path, model.tokenize("the", bos=True)) == ["<s>", "▁the"]
 
 
-def test_bos_may_be_a_spelling(llama, tmp_path):
+def test_bos_may_be_a_spelling(llama, llama_folder, tmp_path):
     start = llama.tokenize(END_OF_TEXT, special_tokens=True, bos=False)
     ids = llama.tokenize(DOC, bos=False)
     assert llama.tokenize(DOC, bos=END_OF_TEXT) == start + ids
@@ -47,7 +47,7 @@ def test_bos_may_be_a_spelling(llama, tmp_path):
     assert llama.branch("Owls", 1, bos=END_OF_TEXT).text_token_ids[:1] == start
 
     llama.prefix("Owls", bos=END_OF_TEXT).save(tmp_path / "a.kvf")
-    with kvfork.load(llama.info().name, dtype="int8") as other:
+    with kvfork.load(llama_folder, dtype="int8") as other:
         assert other.load_prefix(tmp_path / "a.kvf", on_mismatch="recompute").token_ids[:1] == start
     for wrong in ("the", 1):
         with pytest.raises(kvfork.InputError, match="bos is .* spelling of one"):

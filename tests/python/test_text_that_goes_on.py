@@ -47,7 +47,7 @@ def test_no_call_adds_a_space(spaced, text):
         assert text_of(model, model.branch(text, 1, prefix=held).text_token_ids) == text
 
     tried = model.branch(ids, {len(ids) - 1: [text]})
-    assert tried.logprobs.tolist() == [pytest.approx(score.logprob, abs=1e-5)]
+    assert tried.token_ids == [score.token_ids]
 
 
 def test_a_word_that_would_merge_is_scored_as_its_own_token(tmp_path):

@@ -1,4 +1,4 @@
-"""A text that cannot be what the caller meant is refused before any work, and a vast one quickly."""
+"""A text that cannot be what the caller meant is refused before any work, and a vast one soon."""
 
 from pathlib import Path
 

@@ -84,7 +84,7 @@ def _build(folder: Path, files: TokenizerFiles) -> Backend:
         backend = Backend.from_file(str(whole))
     else:
         backend = _from_merges(vocabulary, merges, files)
-    _apply_space_settings(backend, files)
+    _apply_class(backend, files)
     _add_declared_tokens(backend, folder, files)
 
     # Beside a tokenizer.json, transformers takes that file's word and ignores this setting.
@@ -105,29 +105,31 @@ def _build(folder: Path, files: TokenizerFiles) -> Backend:
 
 
 def _from_merges(vocabulary: Path, merges: Path, files: TokenizerFiles) -> Backend:
-    """These two files do not say how text is split, and Qwen's way is not GPT-2's."""
     backend = Backend(models.BPE.from_file(str(vocabulary), str(merges)))
     backend.decoder = decoders.ByteLevel()
     add_space = bool(files.settings.get("add_prefix_space"))
-    if files.tokenizer_class == "Qwen2Tokenizer":
-        backend.normalizer = normalizers.NFC()
-        words = pre_tokenizers.Split(Regex(_QWEN_WORDS), "isolated")
-        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=add_space, use_regex=False)
-        backend.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
-    else:
-        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=add_space)
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=add_space)
     if backend.token_to_id("<|endoftext|>") is not None:
         backend.add_special_tokens(["<|endoftext|>"])
     return backend
 
 
-def _apply_space_settings(backend: Backend, files: TokenizerFiles) -> None:
-    """In transformers, these classes take their spaces from the settings, not tokenizer.json."""
-    first, kind = backend.pre_tokenizer, files.tokenizer_class
-    steps = list(first) if isinstance(first, pre_tokenizers.Sequence) else [first]
+def _apply_class(backend: Backend, files: TokenizerFiles) -> None:
+    """In transformers, a tokenizer's class and its settings overrule tokenizer.json.
+
+    GPT-2's class would also drop the file's own rules, such as SmolLM2's for digits. The model was
+    trained with those, so they stay.
+    """
+    kind, splitter = files.tokenizer_class, backend.pre_tokenizer
+    steps: Any = splitter if isinstance(splitter, pre_tokenizers.Sequence) else [splitter]
     byte_level = [step for step in steps if isinstance(step, pre_tokenizers.ByteLevel)]
     add_space = files.settings.get("add_prefix_space")
-    if kind in ("GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"):
+    if kind == "Qwen2Tokenizer" and byte_level:
+        backend.normalizer = normalizers.NFC()
+        words = pre_tokenizers.Split(Regex(_QWEN_WORDS), "isolated")
+        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=bool(add_space), use_regex=False)
+        backend.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
+    elif kind in ("GPT2Tokenizer", "GPTNeoXTokenizer"):
         for step in byte_level:
             step.add_prefix_space = bool(add_space)
     elif kind in ("LlamaTokenizer", "CodeLlamaTokenizer") and not byte_level:

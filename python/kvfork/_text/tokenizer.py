@@ -150,7 +150,7 @@ class Tokenizer:
     def token_bytes(self, token: int) -> bytes:
         text = self.decode([token], at_start=False)
         if "\N{REPLACEMENT CHARACTER}" in text:
-            spelling = self.require().id_to_token(token)
+            spelling = self.require().id_to_token(token) or ""
             if byte := _FALLBACK_BYTE.fullmatch(spelling):
                 return bytes.fromhex(byte[1])
             if _BYTE_OF.keys() >= set(spelling):
