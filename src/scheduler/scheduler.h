@@ -76,7 +76,9 @@ class Scheduler {
   // What a call or a partition has had of the step at hand.
   struct Use {
     double work = 0;
-    bool is_over = false;  // It gets no more turns.
+    double generating_work = 0;       // Counted for a call.
+    std::size_t generating_rows = 0;  // Counted for a partition.
+    bool is_over = false;             // It gets no more turns.
   };
   struct Partition;
   // One call's sequences. They and the queues move within lists by splicing, which cannot fail.
@@ -86,8 +88,7 @@ class Scheduler {
     std::list<Sequence*> planned;
     std::size_t running = 0;
     Use use;
-    double generating_work = 0;  // Of use.work.
-    bool was_refused = false;    // In the last step.
+    bool was_refused = false;  // In the last step.
   };
   struct Partition {
     std::size_t id = 0;

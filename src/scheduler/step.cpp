@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <utility>
+#include <vector>
 
 #include "base/arithmetic.h"
 
@@ -33,29 +34,39 @@ Plan Scheduler::Step::make() {
     partition.use = {};
     for (Queue& queue : partition.queues) {
       queue.use = {};
-      queue.generating_work = 0;
       queue.was_refused = false;
     }
   }
-  // Indices, because advancing one sequence may preempt later ones.
-  const std::vector<Sequence*>& running = scheduler_.running_;
-  limits_ = whole_;
-  for (std::size_t i = 0; i < running.size(); ++i) {  // NOLINT(modernize-loop-convert)
-    if (!running[i]->is_queued_) advance(*running[i], /*is_urgent=*/true);
-  }
-  generating_work_ = plan_.work;
-  generating_rows_ = std::max(rows_, reads_);
+  generate();
   take_turns();
-  // Those that are part-way go on while another's admission waits for their pages.
+  // Those that are part-way go on while another's admission waits for their pages. Indices, because
+  // advancing one sequence may preempt later ones.
+  const std::vector<Sequence*>& running = scheduler_.running_;
   for (std::size_t i = 0; i < running.size(); ++i) {  // NOLINT(modernize-loop-convert)
     set_limits(*scheduler_.queue_of_.at(running[i]->call), /*share=*/1);
-    if (has_room()) advance(*running[i], /*is_urgent=*/false);
+    if (running[i]->is_queued_ && has_room()) advance(*running[i], /*is_urgent=*/false);
   }
   // With no turn planned, the oldest has preempted all the others and still has no page.
   if (plan_.turns.empty() && !scheduler_.has_blocked()) {
     plan_.starved = running.empty() ? first_refused_ : running.front();
   }
   return std::move(plan_);
+}
+
+// Beside other partitions, one's generating rows get a step's work at most, and take turns for it.
+void Scheduler::Step::generate() {
+  const bool is_shared = scheduler_.partitions_.size() > 1;
+  std::vector<Sequence*> rows = scheduler_.running_;
+  if (is_shared) std::ranges::stable_sort(rows, {}, &Sequence::planned_in_);
+  limits_ = whole_;
+  for (Sequence* row : rows) {
+    Use& use = scheduler_.queue_of_.at(row->call)->partition->use;
+    const bool is_spent = use.work >= whole_.work && use.generating_rows >= whole_.min_rows;
+    if (row->is_queued_ || (is_shared && is_spent)) continue;
+    if (advance(*row, /*is_urgent=*/true)) ++use.generating_rows;
+  }
+  generating_work_ = plan_.work;
+  generating_rows_ = std::max(rows_, reads_);
 }
 
 void Scheduler::Step::take_turns() {
@@ -66,7 +77,7 @@ void Scheduler::Step::take_turns() {
     set_limits(queue, chosen->share);
     if (!has_room()) {
       // Only a call's own generating rows can leave it less room than the others have.
-      if (queue.generating_work == 0) return;
+      if (queue.use.generating_work == 0) return;
       queue.use.is_over = true;
     } else if (!sequence.is_running_ && scheduler_.admit(sequence)) {
       refuse(queue);
@@ -103,7 +114,8 @@ void Scheduler::Step::refuse(Queue& queue) {
 
 // Other calls' generating rows count for half of the step at most, so they cannot crowd a call out.
 void Scheduler::Step::set_limits(const Queue& queue, double share) {
-  const double excess = std::max(generating_work_ - queue.generating_work - whole_.work / 2, 0.0);
+  const double excess =
+      std::max(generating_work_ - queue.use.generating_work - whole_.work / 2, 0.0);
   const auto part = [&](std::size_t used, std::size_t most) {
     return std::min(used + static_cast<std::size_t>(std::ceil(share * static_cast<double>(most))),
                     most);
@@ -148,7 +160,7 @@ bool Scheduler::Step::advance(Sequence& sequence, bool is_urgent) {
   Queue& queue = *scheduler_.queue_of_.at(sequence.call);
   queue.use.work += work;
   queue.partition->use.work += work;
-  if (is_urgent) queue.generating_work += work;
+  if (is_urgent) queue.use.generating_work += work;
 
   const bool is_covered = sequence.lease.length() == sequence.size() &&
                           turn.first_probe + turn.probes == sequence.probes.size();

@@ -24,6 +24,7 @@ class Scheduler::Step {
     double share = 1;
   };
 
+  void generate();
   void take_turns();
   std::optional<Next> next() const;
   void refuse(Queue& queue);

@@ -109,5 +109,18 @@ TEST_P(Sharing, TheFloodStillEnds) {
   }
 }
 
+TEST(SharedSteps, APartitionsGeneratingRowsTakeTurnsRatherThanLengthenAnothersSteps) {
+  Desk desk(1000);
+  Sequences flood;
+  for (Token token = 1; token <= 240; ++token) flood.push_back(desk.add({token}, token, 50, 1));
+  desk.step();
+  const StepLimits limits = {.work = 40};
+  EXPECT_EQ(desk.step(limits).turns.size(), 240U);
+
+  desk.add({1}, 0, /*growth=*/50);
+  for (int step = 0; step < 6; ++step) EXPECT_EQ(desk.step(limits).turns.size(), 41U);
+  for (const Sequence* row : flood) EXPECT_EQ(row->lease.length(), 3U);
+}
+
 }  // namespace
 }  // namespace kvfork::testing
