@@ -58,7 +58,7 @@ class Batch:
                 pool = stack.enter_context(cluster.open_pool(options.ray, loader, prepare, info))
                 finished = pool.run(writer.rows, options.batch_size)
             else:
-                finished = run_rows(model, job, writer.rows, options.batch_size)
+                finished = run_rows(job, writer.rows, options.batch_size)
             # Opened at the first result, so that a run that cannot start replaces nothing.
             views = cache(lambda: [stack.enter_context(view(info))] if view else [])
             rows, failed = self._write(finished, writer, views)

@@ -51,7 +51,7 @@ class Worker:
         return self._model.info()
 
     def run(self, rows: list[Row]) -> list[Outcome]:
-        return [outcome for _, outcome in run_rows(self._model, self._job, rows, len(rows))]
+        return [outcome for _, outcome in run_rows(self._job, rows, len(rows))]
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """What a file command does to each row, and how one process does it to many."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,8 +12,6 @@ from kvfork.cli.tables import Record, Row
 # A row's results, of which there is one at least, or why it has none.
 Outcome: TypeAlias = Sequence[Record] | str
 Finished: TypeAlias = Generator[tuple[Row, Outcome], None, None]
-
-_SPARE_CACHE_BYTES = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -35,16 +32,5 @@ class Job:
 Prepare: TypeAlias = Callable[[kvfork.Model], Job]
 
 
-def run_rows(model: kvfork.Model, job: Job, rows: Iterable[Row], at_once: int) -> Finished:
-    with closing(map_in_order(job.outcome, rows, at_once)) as finished:
-        for count, pair in enumerate(finished, start=1):
-            yield pair
-            if count % at_once == 0:
-                _trim_cache(model)
-
-
-def _trim_cache(model: kvfork.Model) -> None:
-    """Finished rows are seldom of use again, yet they would fill the whole memory budget."""
-    stats = model.stats()
-    if stats.kv_bytes - stats.held_kv_bytes > max(_SPARE_CACHE_BYTES, model.info().weight_bytes):
-        model.clear_cache()
+def run_rows(job: Job, rows: Iterable[Row], at_once: int) -> Finished:
+    return map_in_order(job.outcome, rows, at_once)

@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,23 @@ def test_a_mistake_is_one_line_that_names_it(ask, arguments, status, message):
     (line,) = outcome.err.splitlines()
     assert message in line
     assert outcome.out == ""
+
+
+def test_the_next_run_goes_on_from_an_interrupted_read(ask, monkeypatch):
+    def interrupt(bar, done, total):
+        if bar._label == "Reading" and done >= 512:
+            signal.raise_signal(signal.SIGINT)
+
+    Path("long.txt").write_text(tiny_models.prose(6000))
+    folder = tiny_models.write_llama(Path("model"), max_position_embeddings=131072)
+    call = ("long.txt", "Why?", "--model", folder, "--json")
+    with monkeypatch.context() as patch:
+        patch.setattr("kvfork._progress.ProgressBar.update", interrupt)
+        assert "the next run goes on from it" in ask(*call, status=130).err
+        assert ask(*call, "--no-store", status=130).err == "interrupted\n"
+
+    (part,) = kvfork.Store().list()
+    resumed = ask(*call)
+    assert f" {part.tokens:,} reused, " in resumed.err
+    assert " 0 computed" not in resumed.err
+    assert resumed.column("logprobs") == ask(*call, "--no-store").column("logprobs")

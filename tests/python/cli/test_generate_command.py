@@ -5,8 +5,6 @@ import pytest
 import tiny_models
 from row_files import read_csv, write_rows
 
-import kvfork
-
 PROMPTS = ["The old ferry", tiny_models.prose(60), "Zoë said “tea”", "Why"]
 
 
@@ -148,19 +146,6 @@ def test_a_learned_prefix_comes_first(generate, gpt2):
     outcome = generate("-", "--learned-prefix", folder, stdin="Owls")
     expected = gpt2.generate("Owls", prefix=gpt2.load_learned_prefix(folder), max_new_tokens=4)
     assert_equal(outcome.records, [expected])
-
-
-def test_finished_rows_do_not_pile_up_in_the_cache(generate, monkeypatch):
-    monkeypatch.setattr("kvfork.cli.jobs._SPARE_CACHE_BYTES", 0)
-    at_the_end = []
-    close = kvfork.Model.close
-    monkeypatch.setattr(
-        kvfork.Model, "close", lambda model: (at_the_end.append(model.stats()), close(model))
-    )
-    for count in (1, 200):
-        generate(write_rows(*({"prompt": [row] * 20} for row in range(count))), "--batch-size", 4)
-    one_row, many_rows = (stats.kv_bytes for stats in at_the_end)
-    assert many_rows < 50 * one_row
 
 
 def test_a_tables_other_columns_pass_through_to_csv(generate, gpt2):

@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -90,7 +92,7 @@ def ask(
         if isinstance(source, Path):
             read = model.load_document(source, on_mismatch=on_mismatch)
         else:
-            with failures.naming(document):
+            with failures.naming(document), _telling_what_is_kept(model, kept_in):
                 # Model.read would refuse a file that holds only a name or a URL.
                 read = _documents.read(model._engine, source, **layout)
         _describe_reading(read.prefix, time.monotonic() - started)
@@ -108,6 +110,18 @@ def _warn_of_files(questions: tuple[str, ...]) -> None:
             f"{name!r} is a file, but is asked as a question: give one document, "
             "and a file of questions with --questions"
         )
+
+
+@contextmanager
+def _telling_what_is_kept(model: kvfork.Model, store: kvfork.Store | None) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if store is not None and model.stats().computed_tokens:
+            terminal.note(
+                f"the part that was read is kept in {store.folder}; the next run goes on from it"
+            )
+        raise
 
 
 def _describe_reading(prefix: kvfork.Prefix, seconds: float) -> None:

@@ -135,7 +135,6 @@ class _Worker:
     def __call__(self, batch: pa.Table) -> pa.Table:
         if not ray.get(self._overseer.may_try.remote(batch[_NUMBER][0].as_py())):
             raise kvfork.Error("this batch has killed too many workers")
-        model = self._model
         results = self._run(*(batch[name].to_pylist() for name in self._stage.columns))
         errors = [each if isinstance(each, kvfork.Error) else each.error for each in results]
         good = [None if error else each for each, error in zip(results, errors, strict=True)]
@@ -144,9 +143,4 @@ class _Worker:
         for name, kind in self._stage.results.items():
             cells = [each and getattr(each, name) for each in good]
             batch = batch.append_column(name, pa.array(cells, kind))
-
-        # Sorted rows seldom need an old batch, and workers on one machine share its memory.
-        stats = model.stats()
-        if stats.kv_bytes - stats.held_kv_bytes > model.info().weight_bytes:
-            model.clear_cache()
         return batch.append_column(_ERROR, pa.array([e and str(e) for e in errors], pa.string()))
