@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
-from kvfork._arguments import as_flag, as_string, check_data
+from kvfork._arguments import as_count, as_flag, as_string, check_data
 from kvfork._limits import MAX_DATA_VALUES
 from kvfork._rows import as_text
 from kvfork._text.pieces import Piece, Special
@@ -49,6 +49,8 @@ class Origin:
     document: DocumentSource | None = None
     has_old_layout: bool = False
     """The document was saved by release 0.1, which rendered some templates otherwise."""
+    document_tokens: int = 0
+    """In a prefix that goes on from a document's, how many tokens are the document's."""
 
     def to_annotation(self) -> str:
         pieces = [{"special": p.spelling} if isinstance(p, Special) else p for p in self.pieces]
@@ -59,6 +61,7 @@ class Origin:
             "start_token": self.bos if isinstance(self.bos, str) else None,
             "ids_check": self.ids_check,
             "document": self.document and asdict(self.document),
+            "document_tokens": self.document_tokens,
         }
         return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
@@ -99,7 +102,8 @@ class Origin:
                 as_flag, fields["bos"]
             )
             is_old = bool(saved) and "thinking" not in saved
-            return cls(pieces, bos, fields["ids_check"], document or None, is_old)
+            inherited = as_count("document_tokens", fields.get("document_tokens", 0))
+            return cls(pieces, bos, fields["ids_check"], document or None, is_old, inherited)
         except (TypeError, KeyError, ValueError) as error:
             raise PrefixError(
                 f"{file} is damaged: its annotation is malformed. Read the text again.", "damaged"

@@ -9,7 +9,7 @@ from kvfork._engine import Engine
 from kvfork._layout import Layout
 from kvfork._origin import DocumentSource, Origin
 from kvfork._progress import Progress
-from kvfork._prompts import PromptText
+from kvfork._prompts import Prompt, PromptText
 from kvfork._text.pieces import Piece, Special, joined
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import ContextOverflow, PrefixError
@@ -23,7 +23,8 @@ def from_text(
     earlier = text.prefix._origin if text.prefix and not text.at_start else Origin([], text.bos)
     # BOS alone is still a start, which the next text must not make again.
     pieces = joined([*earlier.pieces, *text.pieces]) or [prompt.token_ids] * bool(prompt.token_ids)
-    origin = Origin(pieces, earlier.bos, _ids_check(engine.tokenizer, pieces), document)
+    check = _ids_check(engine.tokenizer, pieces)
+    origin = Origin(pieces, earlier.bos, check, document, document_tokens=prompt.document_tokens)
     with engine.working(progress, "Reading") as bar:
         native = engine.native.prefix(prompt.native(), origin.to_annotation(), bar.update)
     return Prefix(engine, native, origin)
@@ -59,7 +60,8 @@ def from_embeddings(
     vectors = as_embeddings(embeddings, engine.info.hidden_size)
     origin = Origin([])  # At the start, vectors are a soft prompt: a learned prefix.
     if after is not None and after._origin.pieces:
-        origin = Origin([*after._origin.pieces, [_native.NO_TOKEN] * len(vectors)])
+        pieces = [*after._origin.pieces, [_native.NO_TOKEN] * len(vectors)]
+        origin = Origin(pieces, document_tokens=Prompt([], after, len(after)).document_tokens)
     with engine.working(progress, "Reading") as bar:
         native = engine.native.prefix_from_embeddings(
             vectors,

@@ -28,6 +28,14 @@ class Prompt:
     def __len__(self) -> int:
         return self.kept + len(self.token_ids)
 
+    @property
+    def document_tokens(self) -> int:
+        """How many of the first tokens are a document's, which an answer is free to quote."""
+        if self.prefix is None:
+            return 0
+        origin = self.prefix._origin
+        return self.kept if origin.document else min(origin.document_tokens, self.kept)
+
     def all_token_ids(self) -> list[int]:
         return (self.prefix.token_ids[: self.kept] if self.prefix else []) + self.token_ids
 

@@ -48,3 +48,13 @@ def test_a_document_is_not_penalised(gpt2):
     assert document.ask("Why?", **settings).token_ids == [quoted]
     assert gpt2.generate(" Why?", prefix=document.prefix, **settings).token_ids == [quoted]
     assert gpt2.generate(ids, **settings).token_ids == [other]
+
+
+def test_what_goes_on_from_a_document_is_penalised_without_it(gpt2, tmp_path):
+    document, settings = gpt2.read(TEXT), {"repetition_penalty": 1.5, **LONG}
+    more = list(range(100, 200))
+    expected = gpt2.generate([*more, 7], prefix=document.prefix, **settings).token_ids
+    gpt2.prefix(more, prefix=document.prefix).save(tmp_path / "longer.kvf")
+    longer = gpt2.load_prefix(tmp_path / "longer.kvf")
+    assert gpt2.generate([7], prefix=longer, **settings).token_ids == expected
+    assert gpt2.generate([*longer.token_ids, 7], **settings).token_ids != expected

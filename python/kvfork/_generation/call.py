@@ -98,14 +98,12 @@ class Call:
         guide = self._guide(settings)
         model_stops = [] if ignore_eos else self._engine.info.stop_strings
         stops = () if guide else (*settings.stop, *self._stops, *model_stops)
-        # An answer is free to quote its document.
-        is_document = prompt.prefix is not None and prompt.prefix._origin.document is not None
         at_start = self._new_turn and not guide
         for number in range(settings.n or 1):
             request = _native.GenerationRequest(
                 native_prompt,
                 sample=number,
-                penalty_start=prompt.kept if is_document else 0,
+                penalty_start=prompt.document_tokens,
                 mask=guide.first_mask if guide else None,
                 in_parts=streaming or bool(stops),
                 **settings.native,
