@@ -51,7 +51,7 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["arrived"], sent = time.monotonic(), None
-        scope["end_turn"] = lambda: None
+        scope["end_turn"], scope["is_large"] = lambda: None, False
 
         async def send_with_headers(message: Message) -> None:
             nonlocal sent
@@ -89,7 +89,8 @@ class Gate:
             async def receive_again() -> Message:
                 return {"type": "http.request", "body": body.pop()} if body else await receive()
 
-            if len(body[0]) <= LARGE_BODY_BYTES:
+            scope["is_large"] = len(body[0]) > LARGE_BODY_BYTES
+            if not scope["is_large"]:
                 return await self._app(scope, receive_again, send)
             async with turn(tenant.large_body, self._large_body) as scope["end_turn"]:
                 return await self._app(scope, receive_again, send)

@@ -5,6 +5,7 @@ blocking code, and the event loop only moves bytes.
 """
 
 import asyncio
+import ctypes
 from collections.abc import Callable, Generator
 from concurrent.futures import Executor
 from contextlib import closing, suppress
@@ -31,6 +32,9 @@ Work: TypeAlias = Callable[..., BaseModel | None]
 
 # JSON leaves these as they are, but clients that read a stream by lines would split an event there.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+# glibc keeps what each thread has freed, which after a large text is hundreds of megabytes.
+_give_memory_back = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Job:
         self.answered = False
         self._arrived: float = scope["arrived"]
         self._end_turn: Callable[[], object] = scope["end_turn"]
+        self._is_large: bool = scope["is_large"]
         self._loop = asyncio.get_running_loop()
         self._send = send
         self._streaming = False
@@ -97,11 +102,13 @@ class Job:
 
     def run(self, work: Work, arguments: tuple[object, ...]) -> Response | None:
         """What is left to send. No exception leaves, as its frames would keep the rows alive."""
+        response = None
         with suppress(ClientDisconnect):
             response = self._answer(work, arguments)
             self.answered = True
-            return response
-        return None
+        if self._is_large:
+            _give_memory_back(0)
+        return response
 
     def _answer(self, work: Work, arguments: tuple[object, ...]) -> Response | None:
         try:

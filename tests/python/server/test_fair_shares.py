@@ -1,9 +1,12 @@
 """No owner, and no silent connection, can take what another needs."""
 
+import platform
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import pytest
 import tiny_models
@@ -125,6 +128,21 @@ def test_a_text_that_is_cut_is_not_tokenised_whole(gpt2_server, monkeypatch, pat
     monkeypatch.setattr(Tokenizer, "encoding", counting)
     assert gpt2_server.post(path, **{field: "a " * 10**6}, **body, truncate="left")
     assert 0 < sum(lengths) < 200_000
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is asked to trim")
+def test_the_memory_that_large_texts_took_is_given_back(gpt2_folder):
+    def kilobytes(name):
+        return int(
+            re.search(rf"{name}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+        )
+
+    serve = [*SERVE, "-m", gpt2_folder, "--port=0", "--threads=1"]
+    with listening(serve) as (process, url), closing(Client(url)) as client:
+        before = kilobytes("VmRSS")
+        for _ in range(2):
+            assert client.post("/tokenize", prompt="a " * 200_000)["tokens"]
+        assert kilobytes("VmRSS") - before < (kilobytes("VmHWM") - before) / 3
 
 
 def test_a_connection_that_never_ends_its_headers_is_closed(llama_folder, caplog):
