@@ -14,8 +14,8 @@ INTERRUPTED = 128 + signal.SIGINT
 PIPE_CLOSED = 128 + signal.SIGPIPE
 
 _KEYWORD = re.compile(
-    r"\b(adapter|context_separator|device|dtype|memory|on_mismatch|revision|store_limit|stride"
-    r'|threads|truncate|window)=(?:"([\w:.]+)")?'
+    r"\b(adapter|device|dtype|memory|on_mismatch|revision|store_limit|stride|threads|truncate"
+    r'|window)=(?:"([\w:.]+)")?'
 )
 
 
@@ -57,6 +57,7 @@ def in_flags(message: str, flags: Iterable[str] = ()) -> str:
     message = _KEYWORD.sub(lambda match: f"{_flag(match[1])} {match[2] or ''}".rstrip(), message)
     message = re.sub(r"\b([Rr]aise) memory\b", r"\1 --memory", message)
     message = message.replace("bos=True", "--bos").replace("bos=False", "--no-bos")
+    message = message.replace("context_separator=", "--context-separator ")
     for name in flags:
         # A name without an underscore may also be a plain word, except as the message's subject.
         pattern = rf"\b{name}\b" if "_" in name else rf"^{name}(?= (is|must) )"

@@ -48,6 +48,14 @@ def test_json_strings_are_joined_as_given_with_one_warning(on_gpt2, gpt2):
     assert "warning" not in on_gpt2("score", rows, "--context-separator", "").err
 
 
+def test_the_flag_also_parts_a_prefix_from_its_rows(on_gpt2, gpt2):
+    Path("p.txt").write_text("She opened the")
+    call = ("score", "-", "--prefix-file", "p.txt")
+    assert on_gpt2(*call, stdin="door\ngate").err.count('--context-separator " "') == 1
+    (parted,) = on_gpt2(*call, "--context-separator", " ", stdin="door").records
+    assert parted["logprobs"] == gpt2.score(" door", context="She opened the").logprobs
+
+
 def test_cells_that_were_joined_another_way_are_not_resumed(on_gpt2, table):
     on_gpt2("score", *table, "-o", "out.csv", "--context-separator", "")
     assert "cannot resume" in on_gpt2("score", *table, "-o", "out.csv", "--resume", status=1).err

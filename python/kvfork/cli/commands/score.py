@@ -49,7 +49,7 @@ _FAILURE = {each.name: None for each in attributes(kvfork.Score) if each.name !=
 @click.option("--top-logprobs", type=int, metavar="N", help="Report this many likeliest tokens.")
 @window_options
 @truncate_option
-@token_options("a string with nothing before it does")
+@token_options("only a string with nothing before it")
 @model_options()
 def score(
     *,

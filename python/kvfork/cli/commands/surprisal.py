@@ -43,7 +43,7 @@ _FAILURE = dict.fromkeys(kvfork.WordSurprisal.__annotations__)
     help="Also write a page that shades each word.",
 )
 @separator_option
-@bundle("bos", chosen_bos, *bos_flags("every text does", default=True))
+@bundle("bos", chosen_bos, *bos_flags("every text", default=True))
 @window_options
 @model_options()
 def surprisal(
