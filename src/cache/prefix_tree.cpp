@@ -124,7 +124,8 @@ void PrefixTree::follow(Lease& lease, std::span<const Token> tokens, std::uint64
     const Extent match = best_child(parent, rest.first(std::min(rest.size(), kPageTokens)));
     if (match.second <= slot) return;
     replace_last(lease, match);
-    if (match.first->maker != call && match.second == match.first->size) lease.mark_reused();
+    const bool is_whole = match.second == match.first->size;
+    if (is_whole && call != 0 && call != match.first->maker) lease.mark_reused();
     if (match.second < kPageTokens) return;
   }
 }

@@ -74,7 +74,8 @@ class PrefixTree {
   PrefixTree(const PrefixTree&) = delete;
   PrefixTree& operator=(const PrefixTree&) = delete;
 
-  // In these two, `tokens` is the lease's whole sequence, from position 0.
+  // In these two, `tokens` is the lease's whole sequence, from position 0. The call 0 reuses
+  // nothing.
   //
   // Extends the lease over as many tokens as the tree has, counting those claimed in this step.
   void follow(Lease& lease, std::span<const Token> tokens, std::uint64_t call = 0);

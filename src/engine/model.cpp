@@ -18,6 +18,15 @@
 #include "sampler/keyed_random.h"
 
 namespace kvfork {
+namespace {
+
+Branches run_branches(Engine& engine, std::unique_ptr<BranchTask> task, const Watcher& watcher) {
+  Branches branches = task->result();
+  engine.run(std::move(task), watcher);
+  return branches;
+}
+
+}  // namespace
 
 struct Model::State {
   explicit State(std::shared_ptr<Engine> made, std::shared_ptr<State> viewed = nullptr)
@@ -157,10 +166,9 @@ std::vector<Score> Model::score(const std::vector<ScoreRequest>& requests,
 
 Branches Model::branch(const Prompt& text, std::vector<Candidate> candidates,
                        const Watcher& watcher) try {
-  auto task = std::make_unique<BranchTask>(state_->engine, text, std::move(candidates));
-  Branches branches = task->result();
-  state_->engine->run(std::move(task), watcher);
-  return branches;
+  return run_branches(*state_->engine,
+                      std::make_unique<BranchTask>(state_->engine, text, std::move(candidates)),
+                      watcher);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
@@ -186,7 +194,9 @@ Branches Model::branch(const Prompt& text, std::size_t count, TokenSet among,
       }
     }
   }
-  return branch(text, std::move(candidates), watcher);
+  auto task = std::make_unique<BranchTask>(state_->engine, text, std::move(candidates));
+  task->is_second_pass = true;
+  return run_branches(*state_->engine, std::move(task), watcher);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }

@@ -238,6 +238,7 @@ std::shared_ptr<const Hold> PrefixMaker::borrow(const Prefix& prefix) {
   auto task = std::make_unique<Task>();
   checked.start(*task, checked.size());
   if (task->stem_hold) return task->stem_hold;
+  task->is_second_pass = true;
   task->hold_is_brief = true;
   return hold(std::move(task), prefix.state()->lineage)->hold;
 }

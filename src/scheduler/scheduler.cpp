@@ -114,7 +114,7 @@ std::optional<Scheduler::Shortage> Scheduler::admit(Sequence& sequence) {
                            sequence.stem->data() + sequence.stem_length);
     sequence.stem = nullptr;
   }
-  tree_->follow(sequence.lease, sequence.tokens, sequence.call);
+  tree_->follow(sequence.lease, sequence.tokens, sequence.reader());
 
   std::size_t needed = 0;
   for (const Sequence* each : running_) {

@@ -35,6 +35,8 @@ class Sequence {
   std::vector<Probe> probes;   // By ascending anchor.
   std::size_t next_probe = 0;
   std::uint64_t call = 0;  // The rows of one call have one partition: their leases'.
+  // It is the second half of what its user asked for, so what it finds in the cache is no reuse.
+  bool is_second_pass = false;
   // It keeps its place and its pages, but has no turn unless it was preempted. Others may wait for
   // those, so its owner must soon clear this or remove it.
   bool is_blocked = false;
@@ -43,6 +45,8 @@ class Sequence {
   Lease lease;
 
   std::size_t size() const { return (stem ? stem_length : 0) + tokens.size(); }
+  // For PrefixTree::follow().
+  std::uint64_t reader() const { return is_second_pass ? 0 : call; }
   bool has_work() const { return lease.length() < size() || next_probe < probes.size(); }
 
  private:

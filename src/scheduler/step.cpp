@@ -138,7 +138,7 @@ bool Scheduler::Step::advance(Sequence& sequence, bool is_urgent) {
   if (sequence.planned_in_ == scheduler_.step_) return false;
   if (sequence.is_blocked && !sequence.is_queued_) return false;
   PrefixTree& tree = *scheduler_.tree_;
-  tree.follow(sequence.lease, sequence.tokens, sequence.call);
+  tree.follow(sequence.lease, sequence.tokens, sequence.reader());
   Turn turn{.sequence = &sequence,
             .position = sequence.lease.length(),
             .imports = sequence.lease.length() < sequence.importable,

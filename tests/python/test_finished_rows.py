@@ -23,7 +23,7 @@ def wide_folder(tmp_path_factory):
 
 def row(number):
     """They all start alike, as sentences do."""
-    return [7, 8] + [10 + number] * (ROW_TOKENS - 2)
+    return [7, 8] + [20 + number] * (ROW_TOKENS - 2)
 
 
 def resident_bytes():
@@ -37,6 +37,7 @@ def test_rows_that_were_never_reused_keep_1_gb_which_clearing_gives_back(wide_fo
         reused = model.score(row(-1))
         model.score(row(-1))
         page = model.stats().kv_bytes
+        model.branch(row(-2)[:-1], 1)  # It passes over its text twice, which is no reuse.
         scores = model.score([row(number) for number in range(ROWS)])
 
         assert ROWS * page > 1.2 * GB
