@@ -442,7 +442,7 @@ class Model:
         return Stats(**{field.name: getattr(now, field.name) for field in fields(Stats)})
 
     def clear_cache(self) -> None:
-        """Drops everything that no prefix holds and no row is using."""
+        """Drops all that no prefix holds and no row is using, and gives the system its memory."""
         self._engine.native.clear_cache()
 
     def close(self) -> None:

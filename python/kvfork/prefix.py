@@ -69,7 +69,7 @@ class Prefix:
         return [(keys[None], values[None]) for keys, values in layers]
 
     def save(self, path: str | os.PathLike[str], *, progress: Progress = None) -> None:
-        """Writes it for `Model.load_prefix`. After a crash, `path` is the old file or the new."""
+        """Writes it for `Model.load_prefix`. It replaces only a prefix file, and atomically."""
         with self._engine.working(progress, "Saving") as bar:
             self._native.save(as_path("path", path), bar.update)
 
