@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 from kvfork import _prefixes
@@ -11,38 +10,16 @@ from kvfork._engine import Engine
 from kvfork._origin import DocumentSource
 from kvfork._progress import Progress
 from kvfork._rows import as_one_text
+from kvfork._text.names import is_name
 from kvfork.document import Document
 from kvfork.errors import InputError, PrefixError
-
-_MOST_NAME_CHARACTERS = 4096
-_EXTENSIONS = (
-    "csv|docx?|eml|epub|gif|gz|html?|ipynb|jpe?g|jsonl?|kvf|log|markdown|md|msg|od[pst]|pages|"
-    "parquet|pdf|png|pptx?|py|rst|rtf|srt|tex|text|tiff?|toml|tsv|txt|vtt|xlsx?|xml|ya?ml|zip"
-)
-_ROOT = r"(?:~|\.\.?|[a-z]:|\\)?[/\\]"
-_NAME = re.compile(
-    "|".join(
-        [
-            r"(?:[a-z][a-z0-9+.-]*://|www\.)\S+",
-            rf"{_ROOT}\w\S*",
-            r"\S*[/\\][\w.-]*\.[a-z]\w{0,7}",
-            # A sentence may end with a file's name, so one with spaces is short or has a folder.
-            rf"(?:\S+(?: \S+){{0,2}}|(?:{_ROOT}|\S+[/\\]).*|(?-i:[A-Z0-9]\S*(?: [^a-z\s]\S*)+))"
-            rf"\.(?:{_EXTENSIONS})",
-        ]
-    ),
-    re.IGNORECASE,
-)
 
 
 def refuse_if_name(text: object) -> None:
     """Goes by shape alone: a caller's string is never looked up on disk."""
-    name = str(os.fspath(text)) if isinstance(text, os.PathLike) else text
-    if not isinstance(name, str) or len(name) > _MOST_NAME_CHARACTERS:
-        return
-    if name is not text or _NAME.fullmatch(name.strip()):
+    if isinstance(text, os.PathLike) or (isinstance(text, str) and is_name(text)):
         raise InputError(
-            f"read takes the text itself, and {name!r} is a file's name or a URL; pass what it "
+            f"read takes the text itself, and {text!r} is a file's name or a URL; pass what it "
             "holds, such as Path(name).read_text(), or open a saved document with load_document. "
             "To read these very characters, pass model.tokenize(name, bos=False)"
         )

@@ -333,7 +333,7 @@ class Model:
         *,
         context: Texts | Sequence[Text | None] | None = None,
         context_separator: PerRow[str] = None,
-        bos: bool | str = True,
+        bos: Bos = True,
         window: int | None = None,
         stride: int | None = None,
         progress: Progress = None,

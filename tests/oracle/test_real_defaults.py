@@ -40,6 +40,9 @@ def test_a_longer_option_can_beat_one_that_starts_it(twins):
     with model.read("Ada pays.", instructions=instructions) as document:
         assert document.ask("Who sings?", max_new_tokens=8).text == "No idea."
         assert document.choose("Who sings?", ["No", "No idea"]).best == "No idea"
+    for name in ("Ada", "Ann", "Anna"):
+        with model.read(f"{name} pays.") as document:
+            assert document.choose("Who pays?", ["Ada", "Ann", "Anna"]).best == name
     for amount in ("10", "100"):
         with model.read(f"Ada pays {amount} crowns.") as document:
             assert document.choose("How many crowns?", ["10", "100"]).best == amount

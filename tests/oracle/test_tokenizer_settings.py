@@ -168,6 +168,17 @@ def test_a_template_that_reads_parts_gets_them(tmp_path, begun):
     assert "one\ntwo" in assert_same_chat(tmp_path, messages, continue_final_message=begun)
 
 
+def test_parts_reach_a_template_that_leaves_some_messages_out(tmp_path):
+    tiny.write(tmp_path, chat=tiny.template("m.content | join('\n', 'text') if loop.last else ''"))
+    parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+    assert "one\ntwo" in assert_same_chat(tmp_path, [{"role": "user", "content": parts}] * 2)
+
+
+def test_a_tools_result_may_be_data(tmp_path):
+    tiny.write(tmp_path, chat=tiny.template("m.content | tojson"))
+    assert "grams" in assert_same_chat(tmp_path, [*HI, {"role": "tool", "content": {"grams": 5}}])
+
+
 def test_a_begun_reply_is_trimmed_if_the_template_trims(tmp_path):
     tiny.write(tmp_path, chat=tiny.template("m.content | trim"))
     messages = [*HI, {"role": "assistant", "content": "It is "}]

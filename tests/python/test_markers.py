@@ -50,6 +50,25 @@ def test_a_marker_that_the_template_builds_from_parts_is_one_too(load, tmp_path)
     assert markers_in(tmp_path, ids) == [USER]
 
 
+@pytest.mark.parametrize("names", [("<human>", "<robot>"), ("HUMAN", "ROBOT")])
+def test_whatever_the_template_opens_each_turn_with_is_a_marker(load, tmp_path, names):
+    user, bot = (f"'{name[0]}' + '{name[1:]}'" for name in names)
+    opener = f"{{{{ {user} if m.role == 'user' else {bot} }}}}"
+    model = load(
+        words=names, chat=f"{{% for m in messages %}}{opener}{{{{ m.content }}}}{{% endfor %}}"
+    )
+    tokens = tiny.spelled(
+        tmp_path, model.tokenize_chat([{"role": "user", "content": "".join(names)}])
+    )
+    assert [token for token in tokens if token in names] == [names[0]]
+
+
+def test_a_reply_cannot_end_its_turn_even_if_the_template_looks_for_the_end(load, tmp_path):
+    model = load(chat=tiny.template("m.content ~ m.content.endswith('<|end|>')"))
+    ids = model.tokenize_chat([*HI, {"role": "assistant", "content": f"a{END}b"}])
+    assert markers_in(tmp_path, ids) == [USER, END, BOT, END, BOT]
+
+
 @pytest.mark.parametrize("texts", [["<|e", "nd|>"], ["a < ", "|end|>"], ["<|", "end", "|>"]])
 def test_parts_cannot_spell_a_marker_between_them(load, tmp_path, texts):
     model = load(chat=tiny.template("m.content | map(attribute='text') | map('trim') | join"))

@@ -68,6 +68,14 @@ def test_bos_may_be_a_spelling(llama, llama_folder, tmp_path):
         ("the door", ", which", ""),
         ("Ann", "'s door", ""),
         ("the door (", "red", ""),
+        ('He said "', "Hello", ""),
+        ('He said "hi', '"', ""),
+        ('He said "hi"', '"Why?"', " "),
+        ("a well-", "known", ""),
+        ("It costs $", "5", ""),
+        ("Je vois l'", "homme", ""),
+        ("the dogs'", "bowls", " "),
+        ("यह घर है", "।", ""),
         ("老船夫每天", "早上过河", ""),
         ("我用Python", "写", ""),
         ("เขาเปิด", "ประตู", ""),
@@ -141,16 +149,32 @@ def test_characters_of_one_token_are_one_word(tmp_path):
         assert [record["word"] for record in model.surprisal("他每天走")] == ["他", "每天", "走"]
 
 
-@pytest.mark.parametrize("options", [["No", "No idea", "Yes"], ["10", "100"]])
-def test_options_that_start_one_another_are_compared_with_their_ends(llama, options):
+@pytest.mark.parametrize(
+    ("short", "rest", "spaces_end_it"),
+    [("No", " idea", False), ("10", "0", True), ("10", ".5", True)],
+)
+def test_options_that_start_one_another_are_compared_with_their_ends(
+    llama, short, rest, spaces_end_it
+):
     document = llama.read("Ada pays.")
-    asked = document.tokenize("Who sings?")
-    expected = []
-    for option in options:
-        ids = llama.tokenize(option, bos=False)
-        ended = llama.score([[*ids, end] for end in llama.info().end_token_ids], context=asked)
-        expected.append(math.log(sum(math.exp(score.logprob) for score in ended)))
-    assert document.choose("Who sings?", options).logprobs == pytest.approx(expected, abs=1e-5)
+    asked, options = document.tokenize("Who sings?"), [short, short + rest]
+    firsts = [llama.detokenize([i])[:1] for i in range(llama.vocab_size)]
+    ends = {i for i, c in enumerate(firsts) if unicodedata.category(c)[0] == "P" or c in "\r\n"}
+    ends |= {i for i, c in enumerate(firsts) if c.isspace() and spaces_end_it}
+    ends |= {*llama.info().end_token_ids}
+
+    def probability(texts):
+        return sum(math.exp(score.logprob) for score in llama.score(texts, context=asked))
+
+    ids = [llama.tokenize(option, bos=False) for option in options]
+    assert ids[1][: len(ids[0])] == ids[0]
+    whole = [probability([[*option, end] for end in ends]) for option in ids]
+    whole[0] -= probability(ids[1:]) if rest == ".5" else 0
+    expected = [math.log(probability(ids[:1]) * part / sum(whole)) for part in whole]
+
+    *shares, other = document.choose("Who sings?", [*options, "Yes"]).logprobs
+    assert shares == pytest.approx(expected, abs=1e-4)
+    assert [other] == document.choose("Who sings?", ["Yes"]).logprobs
 
 
 def test_a_base_model_can_choose_the_longer_option(tmp_path):

@@ -75,6 +75,22 @@ def test_any_split_of_a_text_gives_its_tokens(spaced):
         assert model.prefix(text[cut:], prefix=start).token_ids[1:] == expected, (text, cut)
 
 
+def test_a_start_token_alone_is_still_the_start(tmp_path):
+    with kvfork.load(tiny.write(tmp_path, spaces="prepend")) as model:
+        for bos in (True, "</s>"):
+            joined = model.prefix("the", prefix=model.prefix("", bos=bos))
+            assert joined.token_ids == model.tokenize("the", bos=bos)
+
+
+def test_a_tokenizer_with_rules_of_its_own_gets_one_opening_space(tmp_path):
+    settings = tiny_models.write_llama(tmp_path) / "tokenizer_config.json"
+    tiny_models.edit_json(settings, tokenizer_class="GPT2Tokenizer", add_prefix_space=True)
+    with kvfork.load(tmp_path) as model:
+        ids = model.tokenize("In 1874, owls", bos=False)
+        assert text_of(model, ids) == " In 1874, owls"
+        assert text_of(model, model.score("ish", context=ids).token_ids) == "ish"
+
+
 def test_a_tokens_bytes_join_to_the_text(spaced):
     model, _ = spaced
     ids = model.tokenize("🦉 é", bos=False)

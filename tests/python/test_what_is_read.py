@@ -16,8 +16,11 @@ NAMES += [
     "Annual Report Of The Mill 2024.pdf",
 ]
 NAMES += ["https://example.com/a?b=1", "s3://bucket/key", "www.example.com", Path("lease")]
+NAMES += ["Copy of the signed lease.docx", "My Documents/tax return 2024.pdf", "main.cpp"]
+NAMES += ["/home/ada/My Documents/lease", "example.com/terms", '"docs/acme.pdf"']
 TEXTS = ["Ada", "3.14", "and/or", "1/2.5", "Ada pays.", "The terms are all in docs/acme.pdf"]
-TEXTS += ["https://example.com is down", "a.txt\nb.txt", "// a comment"]
+TEXTS += ["https://example.com is down", "a.txt\nb.txt", "// a comment", "We use Node.js"]
+TEXTS += ["Q/A notes. Ada pays. More: notes.txt", "賃料は毎月払う。詳細は別紙.pdf"]
 
 
 @pytest.mark.parametrize("name", NAMES, ids=str)

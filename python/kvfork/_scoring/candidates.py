@@ -10,6 +10,7 @@ from kvfork._engine import Engine
 from kvfork._scoring.context import after_seam
 from kvfork._text.seam import Seam
 from kvfork._text.tokenizer import Tokenizer
+from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import ContextOverflow, InputError
 
 # How many tokens before a string candidate are tokenised again with it.
@@ -85,6 +86,7 @@ class CandidateReader:
             try:
                 anchor, merged = self._start + position + 1, False
                 if isinstance(option := plain(given), str) and option:
+                    refuse_if_vast(self._tokenizer, [option], self._context_length)
                     moved = self._moved if position == -1 else ""
                     site = site or _StringSite(self._tokenizer, self._ids, anchor, moved)
                     anchor, (ids, merged) = site.anchor, site.encode(option)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 from kvfork import _native
@@ -12,7 +11,8 @@ from kvfork._layout import Layout
 from kvfork._progress import Progress
 from kvfork._prompts import PromptText
 from kvfork._rows import OnError, Rows, as_text
-from kvfork._scoring.context import Lead, Placed, without_last_whitespace
+from kvfork._scoring.context import Lead, without_last_whitespace
+from kvfork._scoring.overlaps import Overlap, overlaps_of
 from kvfork._scoring.requests import Reading, read_rows, requests_for
 from kvfork._text.pieces import joined
 from kvfork._text.vast import refuse_if_vast
@@ -33,6 +33,7 @@ def choose(
     listed = _options_by_row(rows, options)
     gap = _gap_before_answers(layout) if engine.tokenizer.available else ""
     checked: dict[int, list[str | list[int]]] = {}
+    overlaps: dict[int, list[Overlap]] = {}
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         # The question keeps its whitespace, so that its tokens are those that `ask` gives it.
@@ -43,24 +44,26 @@ def choose(
             question.place(joined([gap * (isinstance(o, str) and not o[0].isspace()), o]))
             for o in checked[row]
         ]
-        ends = _answer_ends(engine, layout) if _one_starts_another(checked[row], answers) else None
+        overlaps[row] = overlaps_of(engine, [answer.token_ids for answer in answers])
+        ends = {number: o.ends.native for o in overlaps[row] for number in o.token_ids}
         for number, answer in enumerate(answers):
-            if (
-                length := len(answer.whole()) + (ends is not None)
-            ) > engine.info.context_length + 1:
+            length = len(answer.whole()) + (number in ends)
+            if length > engine.info.context_length + 1:
                 raise ContextOverflow(
                     f"the document, the question and option {number} have {length} tokens, but "
                     f"the model's context holds {engine.info.context_length}; shorten them"
                 )
-        with_end: dict[str, Any] = {} if ends is None else {"after_last": True, "mass_of": ends}
-        return [requests_for(engine, answer, **with_end) for answer in answers]
+        return [
+            requests_for(engine, answer, after_last=number in ends, mass_of=ends.get(number))
+            for number, answer in enumerate(answers)
+        ]
 
     outcomes = read_rows(engine, rows, rows.try_map(plan, errors), errors, progress)
     return rows.shape(
         [
             Choice(None, None, [], [], outcome)
             if isinstance(outcome, Error)
-            else _chosen(checked[row], outcome)
+            else _chosen(checked[row], outcome, overlaps[row])
             for row, outcome in enumerate(outcomes)
         ]
     )
@@ -95,23 +98,13 @@ def _gap_before_answers(layout: Layout) -> str:
     return before_answer[len(after_question) :]
 
 
-def _one_starts_another(options: list[str | list[int]], answers: list[Placed]) -> bool:
-    """In sorted order, a sequence comes straight before one that it starts."""
-    strings = sorted({option.strip() for option in options if isinstance(option, str)})
-    ids = sorted({tuple(answer.token_ids) for answer in answers})
-    return any(b[: len(a)] == a for a, b in [*pairwise(strings), *pairwise(ids)])
-
-
-def _answer_ends(engine: Engine, layout: Layout) -> _native.TokenSet | None:
-    """The tokens that can end an answer: an end token, or in a form the end of its line."""
-    ends = set(engine.info.end_tokens)
-    for stop in layout.stops:
-        ends.add(engine.tokenizer.encode([stop], at_start=False)[0])
-    return _native.TokenSet(list(ends)) if ends else None
-
-
-def _chosen(options: list[str | list[int]], readings: list[Reading]) -> Choice:
-    logprobs = [reading.total() + sum(reading.log_masses[-1:]) for reading in readings]
+def _chosen(
+    options: list[str | list[int]], readings: list[Reading], overlaps: list[Overlap]
+) -> Choice:
+    logprobs = [reading.total() for reading in readings]
+    for overlap in overlaps:
+        for number, share in overlap.shares(readings).items():
+            logprobs[number] = share
     index = logprobs.index(max(logprobs))
     weights = [math.exp(logprob - logprobs[index]) for logprob in logprobs]
     total = math.fsum(weights)

@@ -6,8 +6,7 @@ The correction moves the probability of "a boundary comes next" from each word t
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
+from dataclasses import replace
 
 from kvfork import _native
 from kvfork._arguments import as_string
@@ -19,25 +18,12 @@ from kvfork._scoring.context import Placed
 from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork._scoring.spans import Span
-from kvfork._text.tokenizer import Tokenizer
+from kvfork._scoring.token_kinds import token_kinds
 from kvfork._text.words import is_unspaced, word_spans
 from kvfork.errors import Error, InputError
 from kvfork.results import WordSurprisal
 
 _BITS_PER_NAT = 1 / math.log(2)
-
-
-@dataclass(frozen=True)
-class _Vocabulary:
-    spaced: frozenset[int]
-    """The tokens that start with whitespace."""
-    boundaries: _native.TokenSet
-    """Those, and the end tokens: what can follow a whole word."""
-    unspaced: _native.TokenSet
-    """What can open a text whose first word has no space before it."""
-
-
-_vocabularies: WeakKeyDictionary[Tokenizer, _Vocabulary] = WeakKeyDictionary()
 
 
 def surprisal(
@@ -56,7 +42,7 @@ def surprisal(
         raise InputError("this model has no start token; pass bos=False, and perhaps a context")
     rows, windows = Rows.of_texts("texts", texts), Windows.of(window, stride)
     contexts = RowContexts(engine, rows, context, context_separator, None, bos, parts_words=True)
-    vocabulary = _vocabulary(engine)
+    kinds = token_kinds(engine)
     placed: dict[int, Placed] = {}
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
@@ -67,19 +53,21 @@ def surprisal(
         text = placed[row] = before.place(words)
         if not words:
             return []
-        mass_of = vocabulary.boundaries
+        mass_of = kinds.boundaries.native
         asked = [
             requests_for(engine, text, windows, after_last=True, mass_of=mass_of, entropy=True)
         ]
         if text.bos and len(text.before) == 1:
             start = replace(text, token_ids=[])
-            asked.append(requests_for(engine, start, after_last=True, mass_of=vocabulary.unspaced))
+            asked.append(
+                requests_for(engine, start, after_last=True, mass_of=kinds.unspaced.native)
+            )
         return asked
 
     records = []
     for row, readings in enumerate(read_rows(engine, rows, rows.map(plan), "raise", progress)):
         if readings and not isinstance(readings, Error):
-            corrections = _corrections(placed[row].token_ids, readings, vocabulary.spaced)
+            corrections = _corrections(placed[row].token_ids, readings, kinds.spaced)
             records += _records(row, rows.items[row], placed[row], readings[0], corrections)
     return records
 
@@ -134,15 +122,3 @@ def _words(text: str, token_starts: list[int]) -> list[Span]:
         goes_on = words and words[-1][1] == start and not has_token
         words.append((words.pop()[0] if goes_on else start, stop))
     return words
-
-
-def _vocabulary(engine: Engine) -> _Vocabulary:
-    tokenizer, ids = engine.tokenizer, range(engine.info.vocab_size)
-    if tokenizer not in _vocabularies:
-        spaced = frozenset(i for i in ids if tokenizer.decode([i], at_start=False)[:1].isspace())
-        _vocabularies[tokenizer] = _Vocabulary(
-            spaced,
-            _native.TokenSet([*spaced, *engine.info.end_tokens]),
-            _native.TokenSet([i for i in ids if i not in spaced]),
-        )
-    return _vocabularies[tokenizer]

@@ -130,8 +130,11 @@ def _apply_class(backend: Backend, files: TokenizerFiles) -> None:
         as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=bool(add_space), use_regex=False)
         backend.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
     elif kind in ("GPT2Tokenizer", "GPTNeoXTokenizer"):
-        for step in byte_level:
-            step.add_prefix_space = bool(add_space)
+        for step in byte_level:  # After another step, it would put a space before every word.
+            step.add_prefix_space = bool(add_space) and step is splitter
+        if add_space and byte_level and byte_level[0] is not splitter:
+            opening_space = pre_tokenizers.Metaspace(" ", prepend_scheme="always", split=False)
+            backend.pre_tokenizer = pre_tokenizers.Sequence([opening_space, *steps])
     elif kind in ("LlamaTokenizer", "CodeLlamaTokenizer") and not byte_level:
         legacy = files.settings.get("legacy") and kind == "LlamaTokenizer"
         scheme = "never" if add_space is False else "always" if legacy else "first"

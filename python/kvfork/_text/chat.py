@@ -124,9 +124,8 @@ class ChatTemplate:
 
         def prints_parts(of_kind: str) -> bool:
             traced = [_traced(m) if kind(m) == of_kind else _glued(m) for m in messages]
-            count = sum(len(m["content"]) for m in messages if kind(m) == of_kind)
             try:
-                return self.render_escaped(traced, arguments).count(_TRACER) >= count > 0
+                return _TRACER in self.render_escaped(traced, arguments)
             except InputError:
                 return False
 
@@ -138,7 +137,7 @@ class ChatTemplate:
         end = f"{_TRACER} "  # The space shows whether the template trims.
         if isinstance(content := last.get("content"), list):
             content = [*content[:-1], {**content[-1], "text": content[-1]["text"] + end}]
-        elif content is not None:
+        elif isinstance(content, str):
             content += end
         rendered = self.render_escaped([*earlier, {**last, "content": content}], arguments)
         begun, found, rest = rendered.rpartition(_TRACER)
@@ -183,7 +182,7 @@ def _glued(message: Message) -> Message:
 
 
 def _traced(message: Message) -> Message:
-    return {**message, "content": [{**part, "text": _TRACER} for part in message["content"]]}
+    return {**message, "content": [*message["content"], {"type": "text", "text": _TRACER}]}
 
 
 def _as_message(name: str, given: object) -> Message:
@@ -195,7 +194,13 @@ def _as_message(name: str, given: object) -> Message:
         message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
     content = message.get("content")
     in_parts = isinstance(content, list) and all(map(_is_text_part, content))
-    if not (isinstance(content, str) or in_parts or (content is None and given.get("tool_calls"))):
+    is_data = isinstance(content, Mapping) and message["role"] not in _ROLES  # A tool's result.
+    if not (
+        isinstance(content, str)
+        or in_parts
+        or is_data
+        or (content is None and given.get("tool_calls"))
+    ):
         refuse(f"the content of {name}", content, 'a string, or {"type": "text"} parts')
     return message
 

@@ -35,7 +35,8 @@ class TokenizerFiles:
             if "added_tokens_decoder" not in settings:
                 settings |= read_json(folder / "special_tokens_map.json")
             self.settings |= settings
-            self.chat_templates |= _chat_templates(folder, settings.get("chat_template"))
+            own = _chat_templates(folder, settings.get("chat_template"))
+            self.chat_templates = own or self.chat_templates
 
     @property
     def tokenizer_class(self) -> str:

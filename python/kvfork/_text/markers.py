@@ -8,12 +8,14 @@ import re
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
+from kvfork._text.files import TokenizerFiles
 from kvfork._text.pieces import Piece, Special, joined
+from kvfork.errors import Error
 
 # Breaks a spelling. It is a lone surrogate, which no caller's string may hold.
 _ESCAPE = "\udfff"
 
-# A template may build these from parts, as in "<|" + role + "|>", and so never spell them.
+# A template may build these from parts, as in "<|" + role + "|>", for any role.
 _LOOKS_LIKE_ONE = re.compile(
     r"<[|｜].*[|｜]>|[<\[].*(system|user|assistant|tool|turn|think|thought|reason).*[>\]]", re.I
 )
@@ -25,17 +27,38 @@ _SOUGHT = re.compile(
 )
 
 
-def is_marker(spelling: str, templates: str) -> bool:
-    """Of an added token that is not marked special. Added words and runs of spaces are not."""
-    if not templates or spelling.isspace() or spelling.strip().isalnum():
-        return False
-    return spelling in templates or bool(_LOOKS_LIKE_ONE.fullmatch(spelling))
+def unmarked(added: Collection[str], files: TokenizerFiles) -> set[str]:
+    """The markers among added tokens that are not special. Words and runs of spaces are none."""
+    source = "\n".join(files.chat_templates.values())
+    visible = {spelling for spelling in added if source and not spelling.isspace()}
+    plain = {s for s in visible if s in source and not s.strip().isalnum()}
+    plain |= {*filter(_LOOKS_LIKE_ONE.fullmatch, visible)}
+    plain |= {*files.listed_tokens("chat_control_tokens")} & visible
+    return plain | _in_every_turn(visible - plain, files)
 
 
-def within_replies(markers: Collection[str], templates: str) -> set[str]:
+def within_replies(markers: Collection[str], files: TokenizerFiles) -> set[str]:
     """Those that a model writes inside its own turn: around its thought, or a call of a tool."""
-    sought = {(first or second).replace("/", "") for first, second in _SOUGHT.findall(templates)}
-    return {m for m in markers if _PART_OF_A_REPLY.search(m) or m.replace("/", "") in sought}
+    source = "\n".join(files.chat_templates.values())
+    literals = {(first or second).replace("/", "") for first, second in _SOUGHT.findall(source)}
+    named = {marker for marker in markers if source and _PART_OF_A_REPLY.search(marker)}
+    sought = {marker for marker in markers if marker.replace("/", "") in literals} - named
+    return named | (sought - _in_every_turn(sought, files))
+
+
+def _in_every_turn(spellings: set[str], files: TokenizerFiles) -> set[str]:
+    """Those that the template writes more often in a longer chat."""
+    if not spellings:
+        return set()
+    from kvfork._text.template.dialect import render
+
+    source, variables = files.chat_templates.get("default", ""), files.named_tokens()
+    turns = [{"role": role, "content": "?"} for role in ("user", "assistant", "user")]
+    try:
+        short, long = (render(source, {**variables, "messages": m}) for m in (turns[:1], turns))
+    except Error:  # A chat will report it.
+        return set()
+    return {spelling for spelling in spellings if long.count(spelling) > short.count(spelling)}
 
 
 class Spellings:

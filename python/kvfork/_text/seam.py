@@ -28,7 +28,7 @@ class Seam:
             isinstance(last, str) and len(pieces) > 1 and isinstance(pieces[-2], Special)
         )
         self._far = [] if isinstance(last, list) else list(pieces[-2 if after_special else -1 :])
-        if len(pieces) <= 2 and pieces[0] == [tokenizer.bos_id]:  # What follows it is a start.
+        if len(pieces) <= 2 and tokenizer.is_start(pieces[0]):
             self._far = list(pieces)
         self._far_is_start = len(self._far) == len(pieces)
 

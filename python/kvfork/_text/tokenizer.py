@@ -33,16 +33,11 @@ class Tokenizer:
 
     def __init__(self, files: TokenizerFiles) -> None:
         self._backend = backend = open_backend(files)
-        self._templates = "\n".join(files.chat_templates.values())
+        self._files = files
         added = backend.get_added_tokens_decoder() if backend else {}
-        declared = files.listed_tokens("chat_control_tokens")
-        # Markers that the tokenizer does not call special.
-        self._unmarked = {
-            token.content
-            for token in added.values()
-            if not token.special
-            and (token.content in declared or markers.is_marker(token.content, self._templates))
-        }
+        self._unmarked = markers.unmarked(
+            [t.content for t in added.values() if not t.special], files
+        )
         self._specials = {
             t.content: (i, t) for i, t in added.items() if t.special or t.content in self._unmarked
         }
@@ -94,13 +89,13 @@ class Tokenizer:
     @cached_property
     def turn_markers(self) -> markers.Spellings:
         """What is escaped in the assistant's messages, whose other markers the model wrote."""
-        ends = {self.named_ids.get("eos_token")}
-        inner = markers.within_replies(self._specials, self._templates) if self._templates else ()
-        return markers.Spellings(
-            spelling
-            for spelling, (token, _) in self._specials.items()
-            if spelling not in inner or token in ends
-        )
+        inner = markers.within_replies(self._specials, self._files)
+        return markers.Spellings(self._specials.keys() - inner)
+
+    def is_start(self, piece: Piece | None) -> bool:
+        """Whether a string after this piece, the first of a text, is still the text's start."""
+        starts = (self.bos_id, *self.named_ids.values())
+        return isinstance(piece, list) and len(piece) == 1 and piece[0] in starts
 
     def pieces(self, text: str | list[int], *, special_tokens: bool = False) -> list[Piece]:
         """Of a prompt that goes through no template."""
@@ -177,7 +172,7 @@ class Tokenizer:
 
         if isinstance(before, Special):
             return self.encoding(self._spacer + text), 1, shift - len(self._spacer)
-        opens = at_start and i <= 1 and before in (None, [self.bos_id])
+        opens = at_start and (i == 0 or (i == 1 and self.is_start(before)))
         return self.encoding(text, goes_on=not opens), 0, shift
 
     @cached_property
@@ -192,12 +187,13 @@ class Tokenizer:
         self, files: TokenizerFiles, added: dict[int, tokenizers.AddedToken]
     ) -> int | None:
         """For a tokenizer that adds no BOS: the token that parts documents, and opens no turn."""
+        templates = "\n".join(files.chat_templates.values())
         in_config = files.config.get("bos_token_id")
         ends = [self.special_id(Special("<|endoftext|>")), self.named_ids.get("eos_token")]
         for token in [self.named_ids.get("bos_token"), in_config, *ends]:
             if isinstance(token, int):
                 spelling = added[token].content if token in added else "<s>"
-                in_turns = spelling in self._templates or spelling.startswith("<|im_")
+                in_turns = spelling in templates or spelling.startswith("<|im_")
                 if not in_turns or _STARTS_A_TEXT.search(spelling):
                     return token
         return None

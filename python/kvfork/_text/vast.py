@@ -45,7 +45,7 @@ def _enough_for(
     count = functools.lru_cache(maxsize=16)(lambda chunk: len(tokenizer.encoding(chunk)))
     tokens = doubt = 0
     for i, start, chunk in _chunks_from_end(pieces):
-        tokens += count(chunk)
+        tokens += count(chunk) + (i > 0 and not start)  # The piece before it is a token or more.
         doubt += _TOKENS_PER_CUT if start else 1
         if tokens - doubt > most:
             return i, start, tokens

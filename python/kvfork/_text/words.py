@@ -4,14 +4,18 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-# Thai, Lao, Tibetan, Myanmar, Khmer, Chinese, Japanese and Yi, and full-width punctuation.
+# Thai, Lao, Tibetan, Myanmar, Khmer, Tai, Balinese, Chinese, Japanese, Yi and Javanese, and
+# full-width punctuation.
 _UNSPACED = re.compile(
-    "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u2fdf\u3001-\u312f\u31a0-\u31ff\u3400-\u9fff"
-    "\ua000-\ua4cf\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\uff5b-\uff9f\U00020000-\U000323af]"
+    "[\u0e00-\u109f\u1780-\u17ff\u1950-\u1aaf\u1b00-\u1b7f\u2e80-\u2fdf\u3001-\u312f\u31a0-\u31ff\u3400-\u9fff"
+    "\ua000-\ua4cf\ua980-\ua9df\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\uff5b-\uff9f\U00020000-\U000323af]"
 )
 _BETWEEN_SPACES = re.compile(r"\S+")
-_CLOSES_A_WORD = re.compile(r"[.,;:!?%…)\]}”»]+(?!\w)|(['’](s|t|d|m|re|ve|ll)|n['’]t)\b")
-_OPENING = "([{“‘«¿¡"
+_CLOSES_A_WORD = re.compile(
+    r"[.,;:!?%…)\]}”’»।॥،؛؟۔։።]+(?!\w)|(['’](s|t|d|m|re|ve|ll)|n['’]t)\b", re.I
+)
+# A bracket or an opening quote, a hyphen or a slash after a word, and an elision such as "l'".
+_OPENS_A_WORD = re.compile(r"""([(\[{“‘«„¿¡$£¥₹]|(\s|^)["']|\w[-/]|\b([cdjlmnst]|qu)['’])$""", re.I)
 _NEAR = 20
 
 
@@ -22,7 +26,9 @@ def is_unspaced(character: str) -> bool:
 def separator_between(context: str, text: str) -> str:
     """What a writer would put between the two: a space, or nothing."""
     last, first = context[-1:], text[:1]
-    if not (last.strip() and first.strip()) or last in _OPENING or _CLOSES_A_WORD.match(text):
+    if not (last.strip() and first.strip()) or _OPENS_A_WORD.search(context[-_NEAR:]):
+        return ""
+    if _CLOSES_A_WORD.match(text) or (first == '"' and context.count('"') % 2):
         return ""
     in_unspaced_text = is_unspaced(first) and _UNSPACED.search(context[-_NEAR:])
     return "" if is_unspaced(last) or in_unspaced_text else " "
