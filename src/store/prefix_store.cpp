@@ -31,10 +31,6 @@ void mark_used(const fs::path& file) {
   fs::last_write_time(file, fs::file_time_type::clock::now(), ignored);
 }
 
-std::size_t count_shared(std::span<const Token> first, std::span<const Token> second) {
-  return std::ranges::mismatch(first, second).in1 - first.begin();
-}
-
 bool is_unfinished(const PrefixHeader& header) {
   return header.annotation.starts_with(kUnfinishedMark);
 }

@@ -36,10 +36,6 @@ struct ByTokens {
 
 using NamesByTokens = std::map<std::vector<Token>, std::string, ByTokens>;
 
-std::size_t count_shared(Tokens first, Tokens second) {
-  return std::ranges::mismatch(first, second).in1 - first.begin();
-}
-
 std::vector<Token> tokens_or_none(const StoreEntry& entry) try {
   return peek_tokens(File::open(entry.path), entry.name.tokens);
 } catch (const Error&) {

@@ -3,6 +3,7 @@
 // points to files: whoever opens one checks it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
@@ -17,6 +18,10 @@
 #include "store/store_folder.h"
 
 namespace kvfork {
+
+inline std::size_t count_shared(std::span<const Token> first, std::span<const Token> second) {
+  return std::ranges::mismatch(first, second).in1 - first.begin();
+}
 
 // Safe to use from any thread, and after a fork. The folder's refusals are FileErrors.
 class StoreIndex {
