@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: build-cuda.sh (cuda | cuda-stand-in) [PIP OPTION ...]
 # Builds kvfork with its CUDA backend in build/NAME: with nvcc, or over the tests' host stand-in.
-# build/NAME/env/bin/python imports that build, and takes every other package from .venv.
+# build/NAME/env/bin/python imports that build, and takes from .venv the packages that it has.
 # Only the first run needs the network.
 set -euo pipefail
 
@@ -20,6 +20,5 @@ pip install --quiet --group build --group cuda
 [[ -x $folder/env/bin/python ]] || python -m venv --without-pip "$folder/env"
 # A plain path, unlike a site folder, leaves out .venv's own editable build of kvfork.
 site_packages python >"$(site_packages "$folder/env/bin/python")/main_environment.pth"
-pip --python "$folder/env/bin/python" install --quiet --no-index --no-deps --no-build-isolation \
-  --ignore-installed . -C build-dir="$folder" -C cmake.define.KVFORK_CUDA=$mode \
-  -C install.strip=false "$@"
+pip --python "$folder/env/bin/python" install --quiet --no-build-isolation . -C build-dir="$folder" \
+  -C cmake.define.KVFORK_CUDA=$mode -C install.strip=false "$@"
