@@ -5,6 +5,13 @@ option(KVFORK_BUILD_TESTS "Build the GoogleTest suite" OFF)
 option(KVFORK_BUILD_EXAMPLES "Build the C++ example" OFF)
 option(KVFORK_BUILD_BENCH "Build the tool that measures the machine's ceilings" OFF)
 option(KVFORK_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+# Editors need each file's own command, so asking for the commands changes this default.
+if(CMAKE_EXPORT_COMPILE_COMMANDS)
+  set(together OFF)
+else()
+  set(together ON)
+endif()
+option(KVFORK_COMPILE_TOGETHER "Compile several files as one, which is far quicker" ${together})
 set(KVFORK_CUDA OFF CACHE STRING "Build the CUDA backend: OFF, ON, or STAND_IN to test it on the host")
 set_property(CACHE KVFORK_CUDA PROPERTY STRINGS OFF ON STAND_IN)
 

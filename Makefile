@@ -4,24 +4,29 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 BUILD := build/python
 export PATH := $(BIN):$(PATH)
+# Packages are compiled as they are first imported: most of their modules never are.
+PIP := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 CXX_FILES = $(shell find bench bindings examples include src tests \
   -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
+SANITIZERS = $(or $(PARTS),asan tsan)
 PEERS := llama.cpp openvino transformers
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
-# One build folder serves the extension, the C++ tests, clang-tidy and the benchmark, and CMake
+# One build folder serves the extension, the C++ tests and the benchmark, and CMake
 # remembers its options, so each target compiles only what the ones before it did not.
-INSTALL := $(BIN)/pip install --quiet --no-build-isolation --editable . -C build-dir=$(BUILD)
+INSTALL := $(PIP) --no-build-isolation --editable . -C build-dir=$(BUILD)
 options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
+ON_EVERY_CORE := --numprocesses $(JOBS) --dist worksteal
 
 .PHONY: help demo test test-sanitized test-cuda test-cluster test-emulated test-installs oracle fuzz
-.PHONY: bench prepare-bench-cuda bench-peers lint format clean
-.PHONY: build build-examples build-bench build-all
+.PHONY: check-all bench prepare-bench-cuda bench-peers lint lint-each format clean
+.PHONY: build build-examples build-bench build-all build-sanitized
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 20
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1\t\2/p' Makefile | expand -t 24
 
 demo: build ## Ask a small model about a contract
 	$(BIN)/kvfork ask examples/contract.txt --questions examples/questions.txt \
@@ -30,11 +35,13 @@ demo: build ## Ask a small model about a contract
 test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	scripts/require.sh chromium curl
-	$(BIN)/pytest
+	$(BIN)/pytest $(ON_EVERY_CORE)
 
-test-sanitized: .venv/.has-build ## Run the C++ tests under the sanitizers
-	scripts/require.sh googletest
-	scripts/test-sanitized.sh
+check-all: ## Run .ci/run, and then every slower check
+	.ci/run --all
+
+test-sanitized: build-sanitized ## Run the C++ tests under the sanitizers; PARTS=asan or tsan picks one
+	scripts/test-sanitized.sh $(SANITIZERS)
 
 test-cuda: .venv/.created ## Compile and test the CUDA backend, with a GPU or without
 	scripts/test-cuda.sh $(PARTS)
@@ -60,7 +67,8 @@ fuzz: .venv/.has-build ## Fuzz the parsers of weights, configs and prefix files;
 	scripts/fuzz.sh $(SECONDS)
 
 oracle: build-examples .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
-	.venv-oracle/bin/python -m pytest tests/oracle
+	@# torch's threads spin while they wait, and would take the other workers' cores.
+	OMP_NUM_THREADS=1 .venv-oracle/bin/python -m pytest $(ON_EVERY_CORE) tests/oracle
 
 ifeq ($(DEVICE),cuda)
 bench:
@@ -83,11 +91,10 @@ lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style and typ
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/python $(BIN)/run-clang-tidy.py -quiet -hide-progress -p $(BUILD) -j $(JOBS) \
-	  -extra-arg=-Wno-error -extra-arg=-Wno-unknown-warning-option '^(?!.*/site-packages/)'
-	@# The fuzzers are a project of their own, and so are not among that build's commands.
-	$(BIN)/clang-tidy -quiet -p $(BUILD) -extra-arg=-Wno-error -extra-arg=-Wno-unknown-warning-option \
-	  -extra-arg=-Wno-macro-redefined '-extra-arg=-DKVFORK_TEST_DATA=""' tests/fuzz/*.cpp
+	scripts/clang-tidy.sh together
+
+lint-each: .venv/.has-build .venv/.has-lint ## Run clang-tidy on each C++ file alone, which is slow
+	scripts/clang-tidy.sh each
 
 format: .venv/.has-lint ## Rewrite all code in the project's format
 	@$(BIN)/clang-format -i $(CXX_FILES)
@@ -109,17 +116,24 @@ build-bench: .venv/.has-build
 build-all: .venv/.has-build
 	scripts/require.sh googletest
 	$(INSTALL) $(call options,KVFORK_BUILD_TESTS KVFORK_BUILD_EXAMPLES KVFORK_BUILD_BENCH \
-	  KVFORK_WARNINGS_AS_ERRORS CMAKE_EXPORT_COMPILE_COMMANDS)
+	  KVFORK_WARNINGS_AS_ERRORS KVFORK_COMPILE_TOGETHER)
+
+build-sanitized: .venv/.has-build
+	scripts/require.sh googletest
+	for preset in $(SANITIZERS); do \
+	  $(BIN)/cmake --preset $$preset -G Ninja --log-level=WARNING && \
+	  $(BIN)/cmake --build --preset $$preset || exit; \
+	done
 
 # pip reads dependency groups from release 25.1 on.
 .venv/.created:
 	PYTHON=$(PYTHON) scripts/require.sh compiler python
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(PIP) 'pip>=25.1'
 	@touch $@
 
 .venv/.has-%: pyproject.toml .venv/.created
-	$(BIN)/pip install --quiet --group $*
+	$(PIP) --group $*
 	@touch $@
 
 .venv-oracle/.has-oracle: pyproject.toml scripts/create-oracle-env.sh .venv/.created

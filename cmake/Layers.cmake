@@ -52,10 +52,9 @@ function(kvfork_layer name)
   target_link_libraries(kvfork_${name} ${scope} ${layer_USES})
 endfunction()
 
-# Most of a file's compile time goes into the standard headers, so an install compiles several files
-# as one. A build for editors and linters keeps each file's own command.
+# Most of a file's compile time goes into the standard headers, which files compiled as one share.
 function(kvfork_compile_together target)
-  if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  if(KVFORK_COMPILE_TOGETHER)
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
     # GCC takes the included sources for headers, and so objects to their anonymous namespaces.
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)

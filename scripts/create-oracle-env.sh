@@ -12,7 +12,7 @@ if [[ ! -x $oracle/bin/python ]]; then
   if command -v micromamba >/dev/null; then
     # conda-forge has a torch without gigabytes of CUDA. The extension needs the same Python.
     version=$("$main_python" -c 'import sysconfig; print(sysconfig.get_python_version())')
-    micromamba create --yes --quiet --prefix "$oracle" --channel conda-forge \
+    micromamba create --yes --quiet --no-pyc --prefix "$oracle" --channel conda-forge \
       "python=$version" pip pytorch-cpu
   else
     "$main_python" -m venv "$oracle"
@@ -22,5 +22,5 @@ fi
 # The link is absent while pip runs, or pip would count the main environment's packages as present.
 link=$(site_packages "$oracle/bin/python")/main_environment.pth
 rm -f "$link"
-"$main_python" -m pip --python "$oracle/bin/python" install --quiet --group oracle
+"$main_python" -m pip --python "$oracle/bin/python" install --quiet --no-compile --group oracle
 echo "import site; site.addsitedir('$(site_packages "$main_python")')" >"$link"

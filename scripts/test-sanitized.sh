@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Usage: test-sanitized.sh [asan] [tsan]
-# Builds and runs those presets, by default both: every C++ test under AddressSanitizer, with its
-# leak check, and UndefinedBehaviorSanitizer; those of what threads share under ThreadSanitizer.
+# Usage: test-sanitized.sh (asan | tsan) ...
+# Runs the tests of those presets, once built: every C++ test under AddressSanitizer, with its leak
+# check, and UndefinedBehaviorSanitizer; those of what threads share under ThreadSanitizer.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,10 +10,7 @@ cd "$(dirname "$0")/.."
 fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
 "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=(env)
 
-[[ $# -gt 0 ]] || set -- asan tsan
 for preset in "$@"; do
-  cmake --preset "$preset" -G Ninja --log-level=WARNING
-  cmake --build --preset "$preset"
   "${fixed_addresses[@]}" ctest --preset "$preset" \
     --parallel "${CTEST_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}"
 done

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <random>
 #include <span>
 #include <string>
@@ -16,6 +17,8 @@
 #include "kernels/dispatch.h"
 
 namespace kvfork::kernels {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // The greatest relative error of one rounding.
 inline constexpr double kFloat32Roundoff = 0x1p-24;

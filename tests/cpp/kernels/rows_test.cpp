@@ -11,7 +11,6 @@
 namespace kvfork::kernels {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // On both sides of every vector width.
 constexpr std::size_t kCounts[] = {1, 3, 4, 5, 8, 15, 16, 17, 31, 32, 33, 100, 577};
 

@@ -11,9 +11,9 @@ namespace kvfork {
 namespace {
 
 using kernels::kFloat32Roundoff;
+using kernels::kInfinity;
 using Status = Reduced::Status;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr std::size_t kWidths[] = {1, 7, kSliceWidth, kSliceWidth + 1, 50'257};
 // The relative error of a slice's sum, in four lanes at worst, is the absolute error of its log.
 constexpr double kLogSumError = (kSliceWidth / 4.0 + 32) * kFloat32Roundoff;

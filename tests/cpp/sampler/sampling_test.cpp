@@ -16,9 +16,9 @@
 namespace kvfork {
 namespace {
 
+using kernels::kInfinity;
 using ::testing::ElementsAre;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 Sampling filters(float temperature, int top_k = 0, double top_p = 1, double min_p = 0) {
