@@ -50,8 +50,18 @@ class Catalogue:
         with self._database.reading() as db:
             return _source(db, owner, id)
 
-    def check_room(self, entry: Entry) -> None:
-        """Says beforehand, to within a few pages, whether the limit would refuse `add`."""
+    def check_room(self, entry: Entry, others: list[Entry], owners: int) -> None:
+        """Says beforehand, to within a few pages, whether the limit would refuse `add`.
+
+        With the `others` of its owner, it must also fit an equal share of the limit.
+        """
+        if self._limit is not None and owners > 1:
+            size, share = sum(map(_bytes_taken, [entry, *others])), self._limit // owners
+            if size > share:
+                raise NoRoom(
+                    f"with its {entry.nbytes:,} bytes your documents would take {size:,}, but each "
+                    f"owner's share of the store is {share:,}; delete some, or raise --store-limit"
+                )
         self._check_size(self.nbytes() + entry.nbytes + PAGE_BYTES, entry)
 
     def add(self, entry: Entry, source: Source, prefix_file: str | None) -> Entry:
@@ -168,6 +178,11 @@ class Catalogue:
                 f"with its {entry.nbytes:,} bytes the store's documents would take {size:,}, but "
                 f"the limit is {self._limit:,}; delete some, or raise --store-limit"
             )
+
+
+def _bytes_taken(entry: Entry) -> int:
+    """In the file, about: a row has its padding, and SQLite takes a hundredth of each page."""
+    return entry.nbytes * 101 // 100 + len((entry.name or "").encode()) + 2 * PAGE_BYTES
 
 
 def _entries(db: sqlite3.Connection, which: str, *values: object) -> list[Entry]:

@@ -27,7 +27,8 @@ class Share:
 
     documents: int
     pinned_tokens: int
-    is_only_owner: bool
+    owners: int
+    """How many have such a share."""
 
 
 class Documents:
@@ -146,7 +147,7 @@ class Documents:
                 "text",
                 code="limit_exceeded",
             )
-        self._catalogue.check_room(new)
+        self._catalogue.check_room(new, others, self._share.owners)
         return others
 
     def _check_memory(self, new: Entry, tokens: int, others: list[Entry]) -> None:
@@ -167,7 +168,7 @@ class Documents:
     def _check_pin(self, document: kvfork.Document, param: str) -> None:
         tokens, share = len(document.prefix), self._share
         is_pinned = self._model.store is not None and document.prefix.stored_at is None
-        if is_pinned and tokens > share.pinned_tokens and not share.is_only_owner:
+        if is_pinned and tokens > share.pinned_tokens and share.owners > 1:
             raise _out_of_memory(
                 f"the store has no room for the document's {tokens:,} tokens, and memory holds "
                 f"{share.pinned_tokens:,} for each owner; give the server more --store-limit, disk "

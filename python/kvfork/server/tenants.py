@@ -63,7 +63,7 @@ def make_tenants(
     model.clear_cache()
     names = access.tenant_names
     # Documents may pin half of the memory, so that requests can still run.
-    share = Share(limits.documents, tokens // (2 * len(names)), len(names) == 1)
+    share = Share(limits.documents, tokens // (2 * len(names)), len(names))
     return {name: Tenant(model, catalogue, name, limits, share) for name in names}
 
 

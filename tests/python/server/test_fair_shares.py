@@ -74,6 +74,24 @@ def test_questions_in_flight_pin_only_their_owners_share(long_folder, tmp_path):
         assert ann.metric("time_to_first_token_seconds_count") == 2
 
 
+@pytest.mark.filterwarnings("ignore::kvfork.StoreWarning")
+@pytest.mark.parametrize("size", [0, 700, 9000])
+def test_one_owner_cannot_fill_the_store_for_another(llama_folder, tmp_path, size):
+    def fill(client):
+        for count in range(50):
+            body = {"text": f"Owl {count}", "chat_template_kwargs": {"unused": "x" * size}}
+            if (response := client.http.post("/v1/documents", json=body)).status_code != 200:
+                assert response.status_code == 507
+                return count, response.json()["error"]["message"]
+        pytest.fail("there is no limit")
+
+    with two_owners(llama_folder, store=tmp_path, store_limit="80kB") as (_, ann, bob):
+        count, message = fill(ann)
+        assert "share of the store is 40,000" in message
+        assert fill(bob)[0] >= max(count - 2, 3)  # The empty catalogue takes a few pages.
+        assert 40_000 < (tmp_path / "catalogue.sqlite").stat().st_size <= 80_000
+
+
 def test_without_a_store_short_documents_count_as_the_pages_that_they_pin(gpt2_folder):
     with two_owners(gpt2_folder, memory="2MB") as (model, ann, bob):
         statuses = [
