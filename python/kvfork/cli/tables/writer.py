@@ -49,6 +49,7 @@ class ResultWriter:
 
     def __init__(self, file: ResultFile | None, form: Format, keys: resume.Keys, done: resume.Done):
         self._file = file
+        self._stdout = sys.stdout.buffer  # Under --ray, sys.stdout is later turned to stderr.
         self._form = form
         self._keys = keys
         self._failed = deque(done.failed)
@@ -63,9 +64,9 @@ class ResultWriter:
         records[-1][resume.KEY] = self._keys.of(row)
         data = b"".join(map(self._form.encode, records))
         if self._file is None:
-            with terminal.without_bars(sys.stdout.buffer):
-                sys.stdout.buffer.write(data)
-                sys.stdout.buffer.flush()
+            with terminal.without_bars(self._stdout):
+                self._stdout.write(data)
+                self._stdout.flush()
         elif self._failed:
             failed = self._failed.popleft()
             self._file.replace(failed.start, failed.end, data)
