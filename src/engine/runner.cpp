@@ -1,7 +1,6 @@
 #include "engine/runner.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "base/allocation.h"
@@ -27,7 +26,7 @@ constexpr std::size_t kNearlyFreeRows = 12;
 // nothing has asked for twice.
 std::size_t max_used_once(const LoadedModel& model, const ModelOptions& options) {
   constexpr std::size_t kLeastBytes = 1'000'000'000;
-  if (options.memory) return std::numeric_limits<std::size_t>::max();
+  if (options.memory) return model.page_count;
   return std::max(kLeastBytes, model.info.weight_bytes) / model.page_bytes;
 }
 
@@ -72,7 +71,8 @@ bool Runner::step() noexcept {
 }
 
 void Runner::trim_cache() noexcept try {
-  tree_.trim(max_used_once_);
+  if (max_used_once_ >= tree_.capacity()) return;
+  tree_.trim(max_used_once_ + scheduler_.awaited_pages());
   // The next steps take a few of the free pages again, which then cost no page fault.
   if (tree_.newly_idle_pages() > max_used_once_ / 8) {
     model_->backend->discard_pages(tree_.idle_pages());

@@ -61,6 +61,7 @@ void Scheduler::remove(Sequence& sequence) noexcept {
   dequeue(sequence);
   const auto queue = queue_of_.at(sequence.call);
   queue->planned.erase(*std::exchange(sequence.place_, std::nullopt));
+  queue->most_pages = std::max(queue->most_pages, sequence.lease.pages().size());
   if (queue->queued.empty() && queue->planned.empty()) {
     const auto partition = queue->partition;
     partition->queues.erase(queue);
@@ -86,6 +87,14 @@ void Scheduler::roll_back() noexcept {
 }
 
 bool Scheduler::has_blocked() const { return std::ranges::any_of(running_, &Sequence::is_blocked); }
+
+std::size_t Scheduler::awaited_pages() const {
+  std::size_t pages = 0;
+  for (const auto& [call, queue] : queue_of_) {
+    if (!queue->queued.empty()) pages += queue->most_pages;
+  }
+  return pages;
+}
 
 void Scheduler::enqueue(Sequence& sequence, bool first) {
   const auto queue = queue_of_.at(sequence.call);

@@ -71,6 +71,9 @@ class Scheduler {
 
   const std::vector<Sequence*>& running() const { return running_; }
   bool has_blocked() const;  // Among those.
+  // The most that waiting rows may want of their calls' finished ones. A call's rows start in
+  // prefix order, so that is one row's pages for each call.
+  std::size_t awaited_pages() const;
 
  private:
   // What a call or a partition has had of the step at hand.
@@ -87,6 +90,7 @@ class Scheduler {
     std::list<Sequence*> queued;  // Those that wait, or have not yet had all their work planned.
     std::list<Sequence*> planned;
     std::size_t running = 0;
+    std::size_t most_pages = 0;  // That a row had when it was removed.
     Use use;
     bool was_refused = false;  // In the last step.
   };
@@ -118,7 +122,7 @@ class Scheduler {
   std::uint64_t step_ = 0;
 
   std::vector<Sequence*> running_;   // The oldest first.
-  std::list<Partition> partitions_;  // In the same order as their queues.
+  std::list<Partition> partitions_;  // The one that has waited longest for a turn first.
   std::unordered_map<std::uint64_t, std::list<Queue>::iterator> queue_of_;
 };
 

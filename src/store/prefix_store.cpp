@@ -123,8 +123,9 @@ struct PrefixStore::Data {
   }
 
   std::optional<Match> best_match(std::span<const Token> tokens) try {
-    for (const StoreEntry& faulty : index->refresh(namer()))
+    for (const StoreEntry& faulty : index->refresh(namer())) {
       open(faulty);  // It says what is wrong.
+    }
     std::set<std::string> tried;
     while (const std::optional<StoreEntry> entry = index->best(namer(), tokens, tried)) {
       if (auto found = match(*entry, tokens)) return found;

@@ -54,6 +54,19 @@ def test_rows_that_were_never_reused_keep_1_gb_which_clearing_gives_back(wide_fo
         assert model.score(row(0)).logprob == scores[0].logprob
 
 
+def test_the_rows_of_one_call_share_a_context_that_is_over_the_limit(tmp_path):
+    heads = {"num_attention_heads": 64, "num_key_value_heads": 64, "head_dim": 128}
+    folder = tiny_models.write_llama(tmp_path, hidden_size=8, num_hidden_layers=64, **heads)
+    context = [20 + number % 50 for number in range(256)]
+    with kvfork.load(folder, threads=2) as model:
+        if model.info().memory_budget < 1.5 * GB:
+            pytest.skip("the machine's memory is the tighter limit")
+        model.score([[30]] * 1000, context=context)  # More rows than can run at once.
+        stats = model.stats()
+    assert stats.computed_tokens == len(context)
+    assert 0.9 * GB < stats.kv_bytes <= GB < len(context) * 64 * 2 * 64 * 128 * 4
+
+
 def test_a_budget_that_was_given_is_used_whole(wide_folder):
     with kvfork.load(wide_folder, threads=2, memory="2GB") as model:
         model.score([row(number) for number in range(ROWS)])
