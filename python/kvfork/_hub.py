@@ -176,10 +176,12 @@ def _refuse_adapter_of_another(name: str, folder: Path) -> None:
     if not _has(folder, _ADAPTER[:1]):
         return
     base = read_json(folder / _ADAPTER[0]).get("base_model_name_or_path")
-    if isinstance(base, str) and base != name and _REPOSITORY_ID.fullmatch(base):
+    if isinstance(base, str) and base not in {"", name}:
+        # Often it is a path on the trainer's machine.
+        other = base if _REPOSITORY_ID.fullmatch(base) else "its base model"
         raise ModelError(
             f"{name} has weights, and an {_ADAPTER[0]} for {base} that they may already include. "
-            f"Load {base} with adapter={name!r}, as transformers would, or download {name} to a "
+            f"Load {other} with adapter={name!r}, as transformers would, or download {name} to a "
             "folder without that file."
         )
 

@@ -207,11 +207,16 @@ def test_a_lora_beside_the_weights_comes_too(hub, load, llama_folder, tmp_path, 
         assert load("test/llama")[1] == bits(tuned.generate([1, 2, 3], **BRIEF))
 
 
-def test_a_lora_of_another_base_is_not_put_on_the_weights_beside_it(hub, load, tmp_path):
+@pytest.mark.parametrize(
+    ("base", "advised"), [("test/llama", "test/llama"), ("/content/llama", "its base model")]
+)
+def test_a_lora_of_another_base_is_not_put_on_the_weights_beside_it(
+    hub, load, tmp_path, base, advised
+):
     lora = write_lora(tmp_path / "lora")
-    tiny_models.edit_json(lora / "adapter_config.json", base_model_name_or_path="test/llama")
+    tiny_models.edit_json(lora / "adapter_config.json", base_model_name_or_path=base)
     hub.repositories["test/merged"] = hub.repositories["test/llama"] | files_of(lora)
-    assert "Load test/llama with adapter='test/merged'" in load("test/merged")
+    assert f"Load {advised} with adapter='test/merged'" in load("test/merged")
     assert "model.safetensors" not in hub.fetched
 
 
