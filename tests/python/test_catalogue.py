@@ -1,5 +1,6 @@
 """The catalogue by itself: what it leaves on the disk, and files that it must not trust."""
 
+import os
 import random
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+import kvfork
 from kvfork._catalogue import database
 from kvfork._catalogue.catalogue import Catalogue
 from kvfork._catalogue.database import CatalogueError
@@ -37,6 +39,34 @@ def test_no_deleted_text_is_left_among_many_changes(tmp_path, monkeypatch):
         else:
             kept[f"<{i}>"] = add(catalogue, f"<{i}>" * dice.choice([1, 3, 10, 30, 400]))
     assert catalogue.entries() == list(kept.values())[::-1]
+
+
+@pytest.mark.parametrize("cached", [0, 2])
+def test_prefix_files_make_way_for_a_deletion_on_a_full_disk(
+    file, gpt2_folder, monkeypatch, cached
+):
+    store = file.parent
+    with kvfork.load(gpt2_folder, store=store) as model:
+        files = [model.prefix([5 + i] * 200).stored_at for i in range(cached)]
+    for i, path in enumerate(files):
+        os.utime(path, (i + 1, i + 1))
+    catalogue, opening = Catalogue(store), database.Database._open
+    (entry,) = catalogue.entries()
+
+    def open_on_full_disk(self, write):
+        if write and all(path.exists() for path in files):
+            raise sqlite3.OperationalError("database or disk is full")
+        return opening(self, write)
+
+    monkeypatch.setattr(database.Database, "_open", open_on_full_disk)
+    if cached:
+        assert catalogue.remove("ann", entry.id)
+        assert b"Owls" not in file.read_bytes()
+        assert list(store.glob("*.kvf")) == files[1:]
+    else:
+        with pytest.raises(database.NoRoom, match="free some of its disk"):
+            catalogue.remove("ann", entry.id)
+        assert catalogue.entries() == [entry]
 
 
 def test_no_text_is_in_a_page_that_sqlite_may_leave_unwiped(tmp_path):

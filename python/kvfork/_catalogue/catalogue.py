@@ -90,15 +90,20 @@ class Catalogue:
     def remove(self, owner: str, id: str) -> bool:
         """Leaves its text nowhere in the store, but where another document has the same."""
         with self._database.reading() as db:
-            source, own = _source(db, owner, id), _prefix_files(db, _ONE, owner, id)
+            if (source := _source(db, owner, id)) is None:
+                return False
+            (entry,), own = _entries(db, _ONE, owner, id), _prefix_files(db, _ONE, owner, id)
             others = _prefix_files(db, "WHERE NOT (owner = ? AND id = ?)", owner, id)
-        if source is None:
-            return False
-        # First, so that a crash leaves a document to delete again, and a full disk has room.
+        # First, so that a crash leaves a document to delete again.
         if self._store is not None:
             prefix_files.erase_copies(self._store, source.text, own, others)
-        with self._database.writing() as db:
-            db.execute(f"DELETE FROM documents {_ONE}", (owner, id))
+        try:
+            self._delete(entry)
+        except NoRoom:
+            assert self._store is not None
+            # The journal takes its pages, as many that move into their place, and a few others.
+            prefix_files.free(self._store, 2 * _bytes_taken(entry) + 64 * PAGE_BYTES)
+            self._delete(entry)
         self.erase_copies(source, own)  # A document that shared them may have gone meanwhile.
         return True
 
@@ -171,6 +176,10 @@ class Catalogue:
                 continue
             json_records.remove(store, path)
         return damaged
+
+    def _delete(self, entry: Entry) -> None:
+        with self._database.writing() as db:
+            db.execute(f"DELETE FROM documents {_ONE}", (entry.owner, entry.id))
 
     def _check_size(self, size: int, entry: Entry) -> None:
         if self._limit is not None and size > self._limit:

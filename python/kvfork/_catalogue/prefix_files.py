@@ -30,10 +30,14 @@ def trim(store: Path, limit: int) -> None:
     with suppress(FileNotFoundError):  # Listing opens every file, which is seldom needed.
         if sum(path.stat().st_size for path in store.glob("*.kvf")) <= limit:
             return
-    total = 0
-    for file in _native.list_store(store):
-        total += file.bytes
-        if total > limit:
+    free(store, sum(file.bytes for file in _native.list_store(store)) - limit)
+
+
+def free(store: Path, nbytes: int) -> None:
+    """Deletes the least recently used files until that many bytes are gone, or all are."""
+    for file in reversed(_native.list_store(store)):
+        if nbytes > 0:
+            nbytes -= file.bytes
             _remove(Path(file.path))
 
 
