@@ -133,10 +133,16 @@ def test_a_large_texts_turn_ends_when_it_has_its_tokens(long_folder):
 
 
 @pytest.mark.parametrize(
-    ("path", "field", "body"),
-    [("/v1/completions", "prompt", {}), ("/v1/score", "context", {"texts": "b"})],
+    ("path", "field", "body", "status"),
+    [
+        ("/v1/completions", "prompt", {"truncate": "left"}, 200),
+        ("/v1/score", "context", {"texts": "b", "truncate": "left"}, 200),
+        ("/v1/completions", "prompt", {"echo": True}, 400),
+    ],
 )
-def test_a_text_that_is_cut_is_not_tokenised_whole(gpt2_server, monkeypatch, path, field, body):
+def test_a_text_that_is_cut_or_refused_is_not_tokenised_whole(
+    gpt2_server, monkeypatch, path, field, body, status
+):
     lengths, encoding = [], Tokenizer.encoding
 
     def counting(self, text, **options):
@@ -144,7 +150,7 @@ def test_a_text_that_is_cut_is_not_tokenised_whole(gpt2_server, monkeypatch, pat
         return encoding(self, text, **options)
 
     monkeypatch.setattr(Tokenizer, "encoding", counting)
-    assert gpt2_server.post(path, **{field: "a " * 10**6}, **body, truncate="left")
+    assert gpt2_server.http.post(path, json={field: "a " * 10**6, **body}).status_code == status
     assert 0 < sum(lengths) < 200_000
 
 

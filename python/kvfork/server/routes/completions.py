@@ -9,6 +9,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
 import kvfork
+from kvfork._text.vast import refuse_if_vast
 from kvfork.server.errors import Refusal, blaming
 from kvfork.server.fields import (
     STREAMS,
@@ -139,6 +140,8 @@ def _tokens_to_echo(
 ) -> list[list[int]]:
     if body.truncate:
         raise Refusal("truncate cannot go with echo; shorten the prompt yourself", "truncate")
+    for prompt in prompts:
+        refuse_if_vast(model._engine.tokenizer, [prompt], model.context_length)
     ids = [model.tokenize(prompt, special_tokens=body.special_tokens) for prompt in prompts]
     check_reply_size("prompt", sum(map(len, ids)) * body.n, body.logprobs or 0)
     # Harnesses drop the last entry as the generated one, and would lose the prompt's last instead.
