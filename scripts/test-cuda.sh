@@ -17,7 +17,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER:-ccache} CCACHE
 build() {
   echo "Building build/$1."
   scripts/build-cuda.sh "$1" -C cmake.define.KVFORK_WARNINGS_AS_ERRORS=ON \
-    -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON -C cmake.define.KVFORK_BUILD_TESTS="$2" \
+    -C cmake.define.KVFORK_COMPILE_TOGETHER=ON -C cmake.define.KVFORK_BUILD_TESTS="$2" \
     -C 'cmake.define.KVFORK_TEST_FILES=conformance/*_test.cpp'
 }
 
@@ -70,6 +70,8 @@ test_host() {
   LD_PRELOAD=${libraries//$'\n'/ } ASAN_OPTIONS=detect_leaks=0 \
     "$folder/env/bin/python" -m pytest --capture=sys tests/cuda/python
 
+  # Some checks look only at the file that is named, so each needs its own command.
+  cmake "$folder" -DKVFORK_COMPILE_TOGETHER=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON >/dev/null
   python .venv/bin/run-clang-tidy.py -quiet -hide-progress -p "$folder" -j "$jobs" \
     -extra-arg=-Wno-error -extra-arg=-Wno-unknown-warning-option \
     '/(src/backend/cuda/|src/engine/gpus|tests/cuda/)'
@@ -81,7 +83,7 @@ if (($# == 0)); then
   set -- card host
 fi
 scripts/require.sh googletest ccache
-pip install --quiet --group test --group lint
+pip install --quiet --no-compile --group test --group lint
 for part in "$@"; do
   case $part in
     card | host) "test_$part" ;;
