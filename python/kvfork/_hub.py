@@ -26,7 +26,6 @@ _TOKENIZER = [
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
-    "chat_template.json",
 ]
 _OLD_TOKENIZER = ["vocab.json", "merges.txt"]
 _NAMED_TEMPLATE = re.compile(r"additional_chat_templates/[^/]+\.jinja")

@@ -168,7 +168,6 @@ def test_a_copy_that_another_program_chose_works_offline_and_is_completed_online
 
 TEMPLATES = {
     "chat_template.jinja": b"{{ messages[0].content }}",
-    "chat_template.json": b'{"chat_template": "{{ messages[0].content }}"}',
     "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
 }
 
