@@ -6,13 +6,12 @@ import shlex
 from collections.abc import Sequence
 from itertools import pairwise
 
+from kvfork._text.words import is_unspaced
 from kvfork.cli.failures import WrongCallError
 
 ADVICE = "put quotes around a text or a name that has spaces"
 
 _ENDS_SENTENCE = re.compile(r"[.?!\u061f\u06d4\u0964\u037e\u3002\uff01\uff1f]\W*$")
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han, in which a whole question has no space.
-_UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 
 def check_questions(questions: Sequence[str], instructions: str | None) -> None:
@@ -25,7 +24,7 @@ def check_questions(questions: Sequence[str], instructions: str | None) -> None:
         )
     if instructions is not None and _is_loose_word(instructions):
         for word in filter(_is_word, questions):
-            if word[0].islower():
+            if word[0].islower() and not word.endswith("?"):
                 raise WrongCallError(
                     f"--instructions is only {instructions!r}, and {word!r} would be a question: "
                     "put quotes around the instructions"
@@ -38,9 +37,8 @@ def _goes_on(first: str, second: str) -> bool:
 
 
 def _is_word(text: str) -> bool:
-    return (
-        text.isprintable() and " " not in text and bool(text) and not _UNSPACED_SCRIPT.search(text)
-    )
+    """In a script without spaces, a whole question has none."""
+    return text.isprintable() and " " not in text and bool(text) and not any(map(is_unspaced, text))
 
 
 def _is_loose_word(text: str) -> bool:

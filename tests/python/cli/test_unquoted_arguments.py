@@ -44,3 +44,7 @@ def test_a_text_that_the_shell_split_is_a_wrong_call(run, line):
 )
 def test_short_questions_are_still_answered(ask, questions):
     assert ask("f.txt", *questions, "--json").column("question") == questions
+
+
+def test_one_word_of_instructions_may_go_with_a_one_word_question(ask):
+    assert ask("f.txt", "why?", "--instructions", "French", "--json").column("question") == ["why?"]
