@@ -49,9 +49,10 @@ class Batch:
         with ExitStack() as stack:
             model = stack.enter_context(loader.load())
             job, info = prepare(model), model.info()
-            identity = [info.fingerprint, job.identity]
+            identities = [[info.fingerprint, each] for each in (job.identity, *job.synonyms)]
+            keys = tables.Keys(*identities, keyed=job.keyed)
             writer = stack.enter_context(
-                tables.open_writer(options.destination, table, self._columns, identity)
+                tables.open_writer(options.destination, table, self._columns, keys)
             )
             if options.ray:
                 model.close()  # It has checked the flags, and says what the workers must load.

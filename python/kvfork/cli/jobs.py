@@ -20,6 +20,10 @@ class Job:
     work: Callable[[Mapping[str, Any]], Sequence[Record]]
     # All but the model and the row that decides a result. --resume compares it.
     identity: Any
+    # A row's fields, as --resume compares them.
+    keyed: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    # Other identities under which equal keyed fields have equal results.
+    synonyms: Sequence[Any] = ()
 
     def outcome(self, row: Row) -> Outcome:
         try:

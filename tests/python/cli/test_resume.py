@@ -17,7 +17,7 @@ def write_results(output, *, resume):
     destination = tables.Destination(Path(output), resume=resume)
     with tables.open_table("rows.txt", tables.Schema(("text",)), tables.ReadOptions()) as table:
         columns = tables.output_columns(table, ["word"])
-        with tables.open_writer(destination, table, columns, job="a job") as writer:
+        with tables.open_writer(destination, table, columns, tables.Keys("a job")) as writer:
             rows = list(writer.rows)
             for row in rows:
                 words = row.fields["text"].split()
@@ -54,7 +54,7 @@ def resume_after(text, earlier):
     destination = tables.Destination(Path("out.jsonl"), resume=True)
     with (
         tables.open_table("rows.csv", tables.Schema(("text",)), tables.ReadOptions()) as table,
-        tables.open_writer(destination, table, ["id"], job="a job") as writer,
+        tables.open_writer(destination, table, ["id"], tables.Keys("a job")) as writer,
     ):
         return [row.fields["text"] for row in writer.rows]
 

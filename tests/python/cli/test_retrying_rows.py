@@ -44,7 +44,7 @@ def write_results(output, fails, stop_after=None):
     destination, ran = tables.Destination(Path(output), resume=True), []
     with tables.open_table("rows.txt", tables.Schema(("text",)), tables.ReadOptions()) as table:
         columns = tables.output_columns(table, ["word"])
-        with tables.open_writer(destination, table, columns, job="a job") as writer:
+        with tables.open_writer(destination, table, columns, tables.Keys("a job")) as writer:
             for row in writer.rows:
                 if len(ran) == stop_after:
                     raise KeyboardInterrupt

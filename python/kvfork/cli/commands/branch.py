@@ -11,15 +11,12 @@ from kvfork.cli.batch import Batch
 from kvfork.cli.fields import given, take_text, with_number_keys
 from kvfork.cli.file_roles import InputPath
 from kvfork.cli.jobs import Job
+from kvfork.cli.keyed_fields import KeyedFields
 from kvfork.cli.limits import MAX_WORDS
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
-from kvfork.cli.options.text import (
-    TextCommand,
-    start_identity,
-    token_options,
-)
+from kvfork.cli.options.text import TextCommand, token_options
 
 _SCHEMA = tables.Schema(
     text_names=("text", "prompt"),
@@ -82,8 +79,8 @@ def branch(
         def work(fields: Mapping[str, Any]) -> list[tables.Record]:
             return [_branch(model, prefix, {**settings, **fields})]
 
-        start = start_identity(model, settings.get("bos"))
-        return Job(work, ["branch", prefix_identity(prefix), settings, *start])
+        keyed = KeyedFields(model, settings.get("bos"))
+        return Job(work, ["branch", prefix_identity(prefix), settings], keyed.of_prompt)
 
     with rows.open_table() as table:
         if candidates is None and table.format != "json":

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import click
@@ -12,17 +13,13 @@ from kvfork.cli.batch import Batch
 from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.fields import given, is_list_of, one_text, with_number_keys
 from kvfork.cli.jobs import Job
+from kvfork.cli.keyed_fields import KeyedFields
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.generation import check_settings, generation_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.template import template_options
-from kvfork.cli.options.text import (
-    TextCommand,
-    start_identity,
-    token_options,
-    truncate_option,
-)
+from kvfork.cli.options.text import TextCommand, token_options, truncate_option
 
 _ROLES = ("system", "user", "assistant", "tool")
 _SETTINGS = {"n", *kvfork.GenerationSettings.__optional_keys__} - {"errors", "progress"}
@@ -82,7 +79,9 @@ def generate(
         prompt_settings = given(truncate=truncate) | row_tokens
         runner = _RowRunner(model, prefix, opening, settings, prompt_settings, template)
         identity = [prefix_identity(prefix), opening, settings | prompt_settings | template]
-        return Job(runner.run, identity + start_identity(model, row_tokens.get("bos")))
+        keyed = KeyedFields(model, row_tokens.get("bos"))
+        after_prefix = partial(keyed.of_prompt_after_prefix, settings.get("repetition_penalty"))
+        return Job(runner.run, identity, keyed.of_prompt if source is None else after_prefix)
 
     with rows.open_table() as table:
         if template and opening is None and table.format != "json":

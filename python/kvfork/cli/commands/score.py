@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields as attributes
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,16 +13,11 @@ from kvfork.cli.batch import Batch
 from kvfork.cli.contexts import SEPARATOR, separator_option, with_separators
 from kvfork.cli.fields import given, take_text
 from kvfork.cli.jobs import Job
+from kvfork.cli.keyed_fields import KeyedFields
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
-from kvfork.cli.options.text import (
-    TextCommand,
-    start_identity,
-    token_options,
-    truncate_option,
-    window_options,
-)
+from kvfork.cli.options.text import TextCommand, token_options, truncate_option, window_options
 
 _SCHEMA = tables.Schema(
     text_names=("text", "prompt"),
@@ -84,8 +80,14 @@ def score(
             result = model.score(text, prefix=prefix, progress=False, **own)
             return [{name: getattr(result, name) for name in _FAILURE}]
 
-        start = start_identity(model, settings.get("bos", prefix is None))
-        return Job(work, ["score", prefix_identity(prefix), settings, *start])
+        keyed = KeyedFields(model, settings.get("bos"))
+        identity = ["score", prefix_identity(prefix), settings]
+        job = Job(work, identity, keyed.of_scored if prefix is None else keyed.of_prompt)
+        if settings.get("bos") is False and not keyed.adds_bos:
+            # Without the flag, only the rows that a start token changes have it in their keys.
+            unflagged = {name: value for name, value in settings.items() if name != "bos"}
+            return replace(job, synonyms=[[*identity[:2], unflagged]])
+        return job
 
     with rows.open_table() as table:
         joined = with_separators(table, context_separator, json_as_given=True)

@@ -14,16 +14,11 @@ from kvfork.cli.contexts import SEPARATOR, separator_option, with_separators
 from kvfork.cli.fields import take_text
 from kvfork.cli.file_roles import OutputPath
 from kvfork.cli.jobs import Job
+from kvfork.cli.keyed_fields import KeyedFields
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.bundle import bundle
 from kvfork.cli.options.model import ModelOptions, model_options
-from kvfork.cli.options.text import (
-    TextCommand,
-    bos_flags,
-    chosen_bos,
-    start_identity,
-    window_options,
-)
+from kvfork.cli.options.text import TextCommand, bos_flags, chosen_bos, window_options
 from kvfork.cli.surprisal_page import check_page, open_page
 
 _SCHEMA = tables.Schema(
@@ -77,7 +72,7 @@ def surprisal(
                 raise kvfork.InputError("the text has no words")
             return words
 
-        return Job(work, ["surprisal", settings, *start_identity(model, bos)])
+        return Job(work, ["surprisal", settings], KeyedFields(model, bos).of_words)
 
     with rows.open_table() as table:
         page = None if html is None else partial(open_page, html, table.name)

@@ -1,11 +1,9 @@
 """How a row's text becomes tokens, and what to do with one that is too long."""
 
 import re
-from contextlib import suppress
 
 import click
 
-import kvfork
 from kvfork.cli.fields import given
 from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.options.bundle import Decorator, bundle
@@ -37,14 +35,6 @@ def bos_flags(usually: str, default: bool | None = None) -> tuple[Decorator, Dec
 
 def chosen_bos(bos: bool | None, bos_token: str | None) -> bool | str | None:
     return bos if bos_token is None else bos_token
-
-
-def start_identity(model: kvfork.Model, bos: bool | str | None) -> list[list[int]]:
-    """For --resume: the start token, where it is kvfork's choice and not the tokenizer's."""
-    with suppress(kvfork.InputError):
-        if bos is True and not model.tokenize(""):
-            return [model.tokenize("", bos=True)]
-    return []
 
 
 def token_options(usually: str = "as the tokenizer does") -> Decorator:

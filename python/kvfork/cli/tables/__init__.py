@@ -8,6 +8,7 @@ from kvfork.cli.tables.file_format import FORMATS
 from kvfork.cli.tables.formats import ERROR, Record
 from kvfork.cli.tables.lists import read_list
 from kvfork.cli.tables.reader import count_rows, open_table
+from kvfork.cli.tables.resume import Keys
 from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table, folded
 from kvfork.cli.tables.writer import Destination, ResultWriter, open_writer, output_columns
 
@@ -15,6 +16,7 @@ __all__ = [
     "ERROR",
     "FORMATS",
     "Destination",
+    "Keys",
     "ReadOptions",
     "Record",
     "ResultWriter",

@@ -9,7 +9,7 @@ settings or weights.
 import base64
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Any, BinaryIO
@@ -26,14 +26,25 @@ _WAY_OUT = "give another --output, or start again with --overwrite"
 class Keys:
     """Files on users' disks hold these keys: what goes into one must never change."""
 
-    def __init__(self, job: Any) -> None:
-        self._job = hashlib.blake2b(_canonical(job), digest_size=5)
+    def __init__(
+        self, *jobs: Any, keyed: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    ) -> None:
+        """A job is everything but the row that decides a result, as values that JSON can spell.
+
+        Keys are written for the first, and accepted for any.
+        """
+        self._jobs = [hashlib.blake2b(_canonical(job), digest_size=5) for job in jobs]
+        self._keyed = keyed
 
     def of(self, row: Row) -> str:
-        digest = self._job.copy()
-        digest.update(_canonical([row.fields, row.kept]))
-        # Letters, where hexadecimal would often look like a number to a spreadsheet.
-        return base64.b32encode(digest.digest()).decode().lower()
+        return next(self.accepted(row))
+
+    def accepted(self, row: Row) -> Iterator[str]:
+        for job in self._jobs:
+            digest = job.copy()
+            digest.update(_canonical([self._keyed(row.fields), row.kept]))
+            # Letters, where hexadecimal would often look like a number to a spreadsheet.
+            yield base64.b32encode(digest.digest()).decode().lower()
 
 
 @dataclass(frozen=True)
@@ -91,10 +102,10 @@ def find_done(file: BinaryIO, form: Format, table: Table, keys: Keys) -> Done:
 def _match(key: str, output: str, table: Table, keys: Keys) -> Row:
     """Takes the row that `key` was made from."""
     for row in table.rows_and_skipped:
-        if key == keys.of(row):
+        if key in keys.accepted(row):
             return row
         result = f"cannot resume {output}: its result for line {row.line} of {table.name}"
-        if row.untrimmed and key == keys.of(row.untrimmed):
+        if row.untrimmed and key in keys.accepted(row.untrimmed):
             if row.skipped or row.untrimmed.fields == row.fields:
                 return row
             raise CommandError(
@@ -103,8 +114,8 @@ def _match(key: str, output: str, table: Table, keys: Keys) -> Row:
             )
         if not row.skipped:
             raise CommandError(
-                f"{result} was made from another row, model, prefix or settings. "
-                f"Repeat the first run's flags, or {_WAY_OUT}"
+                f"{result} was made from another row, model, prefix or settings, or under an "
+                f"earlier kvfork's defaults. Repeat the first run's flags, or {_WAY_OUT}"
             )
     raise CommandError(f"cannot resume {output}: it has more rows than {table.name}; {_WAY_OUT}")
 

@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
 
 from kvfork.cli import terminal
 from kvfork.cli.failures import WrongCallError
@@ -88,10 +87,8 @@ def output_columns(table: Table, result_names: Sequence[str]) -> tuple[str, ...]
 
 @contextmanager
 def open_writer(
-    destination: Destination, table: Table, columns: Sequence[str], job: Any
+    destination: Destination, table: Table, columns: Sequence[str], keys: resume.Keys
 ) -> Iterator[ResultWriter]:
-    """`job` is everything but the row that decides a result, as values that JSON can spell."""
-    keys = resume.Keys(job)
     path = destination.path
     if path is None:
         yield ResultWriter(None, JsonLines(columns), keys, resume.Done(table.rows))
