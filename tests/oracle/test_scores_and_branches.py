@@ -49,9 +49,9 @@ def test_a_score_has_transformers_tokens_offsets_and_logprobs(twins, name):
     encoded = pair.tokenizer(text, return_offsets_mapping=True)
     ids, score = encoded.input_ids, pair.ours.score(text, top_logprobs=3)
     assert (score.token_ids, score.offsets) == (ids, encoded.offset_mapping)
-    expected = logprobs_along(pair.theirs, ids[:1], ids[1:])
-    assert_close(score.logprobs[1:], expected[range(len(ids) - 1), ids[1:]])
-    tops = [[value for _, value in top] for top in score.top_logprobs[1:]]
+    expected = logprobs_along(pair.theirs, pair.tokenizer("<|endoftext|>").input_ids, ids)
+    assert_close(score.logprobs, expected[range(len(ids)), ids])
+    tops = [[value for _, value in top] for top in score.top_logprobs]
     assert_close(tops, expected.topk(3).values)
 
 
@@ -64,7 +64,7 @@ def test_gpt2s_merges_across_the_seam_keep_options_comparable(twins):
     expected = after_context[[token for (token,) in alone]]
 
     scores, branches = (
-        pair.ours.score(options, context=context),
+        pair.ours.score(options, context=context, context_separator=""),
         pair.ours.branch(context, {3: options}),
     )
     assert [score.token_ids for score in scores] == branches.token_ids == alone

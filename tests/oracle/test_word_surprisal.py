@@ -17,7 +17,7 @@ def direct(pair, context, words):
     boundary = spaced.clone()
     boundary[tokenizer.eos_token_id] = True
 
-    ids = [tokenizer.bos_token_id, *tokenizer(context).input_ids]
+    ids = tokenizer(f"<|endoftext|>{context}").input_ids
     pieces = [tokenizer(word).input_ids for word in words]
     first, ids = len(ids) - 1, ids + [token for piece in pieces for token in piece]
     assert ids[1:] == tokenizer(context + "".join(words)).input_ids
@@ -56,8 +56,8 @@ def test_surprisal_correction_and_entropy_match(twins, name, context, words):
 def test_gpt2s_first_token_is_nan_without_bos_and_a_value_with_it(twins):
     pair = twins("gpt2")
     for text in ("Owls hunt.", "Owl"):
-        assert math.isnan(pair.ours.score(text).logprobs[0])
+        assert math.isnan(pair.ours.score(text, bos=False).logprobs[0])
         assert math.isnan(pair.ours.surprisal(text, bos=False)[0]["surprisal"])
         after_bos = logits(pair.theirs, [pair.tokenizer.bos_token_id], 1)[0].log_softmax(-1)
         first = pair.tokenizer(text).input_ids[0]
-        assert_close(pair.ours.score(text, bos=True).logprobs[0], after_bos[first])
+        assert_close(pair.ours.score(text).logprobs[0], after_bos[first])

@@ -76,7 +76,7 @@ def test_positions_count_bos_and_offsets_are_the_texts(llama):
 )
 def test_strings_follow_the_seam_rule_of_score(model, context):
     options = ["book", "s", " again", "tea", " 1874, and"]
-    scores = model.score(options, context=context)
+    scores = model.score(options, context=context, context_separator="")
     last = len(model.tokenize(context)) - 1
     in_text = model.branch(context, {last: options})
     after_prefix = model.branch("", {-1: options}, prefix=model.prefix(context))

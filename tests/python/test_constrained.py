@@ -104,6 +104,7 @@ def test_the_limit_gives_length_unless_the_text_is_complete(llama):
 
 def test_a_model_with_no_end_token_and_a_padded_vocabulary(tmp_path):
     folder = tiny_models.write_gpt2(tmp_path / "model", eos_token_id=None, vocab_size=512)
+    tiny_models.edit_json(folder / "tokenizer_config.json", eos_token=None)
     with kvfork.load(folder) as model:
         assert model.info().end_token_ids == []
         textless = {

@@ -47,8 +47,8 @@ def test_one_text_gives_one_score_and_a_list_a_list(model):
     ids = model.tokenize("The old ferry")
     assert model.score([]) == []
     assert model.score(np.array([ids, ids])) == [model.score(np.array(ids))] * 2
-    assert model.score(["a", "b"], context=["The", None]) == [
-        model.score("a", context="The"),
+    assert model.score([" a", "b"], context=["The", None]) == [
+        model.score(" a", context="The"),
         model.score("b"),
     ]
 
@@ -184,7 +184,7 @@ def test_truncating_drops_the_contexts_oldest_tokens_but_not_bos(tmp_path):
         kept = 64 - len(score.token_ids)
         assert score.truncated_tokens == len(context) - kept
         assert bits(score) == bits(model.score(score.token_ids, context=[bos, *context[-kept:]]))
-        for given in ("Hi", None):
+        for given in ("Hi.", None):
             with pytest.raises(kvfork.ContextOverflow, match="cannot help.*window="):
                 model.score(DOC, context=given, truncate="left")
 
@@ -215,7 +215,7 @@ def test_a_bad_row_can_carry_its_error_while_the_others_run(gpt2):
 )
 def test_bad_arguments_are_named(gpt2, arguments, message):
     with pytest.raises(kvfork.InputError, match=message):
-        gpt2.score(["The sea", "is cold"], **arguments)
+        gpt2.score([" The sea", "is cold"], **arguments)
 
 
 def test_the_first_token_after_imported_keys_has_no_score(gpt2):

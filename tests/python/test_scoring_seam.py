@@ -45,7 +45,7 @@ def test_a_text_that_would_merge_is_tokenised_alone_and_flagged(model):
     ids = model.tokenize(context)
     assert all(model.tokenize(context + text)[: len(ids)] != ids for text in ("book", "s"))
     for lead in [{"context": context}, {"prefix": model.prefix(context)}]:
-        scores = model.score(["book", "s", " again"], **lead)
+        scores = model.score(["book", "s", " again"], context_separator="", **lead)
         assert [score.merged for score in scores] == [True, True, False]
         for text, score in zip(["book", "s", " again"], scores, strict=True):
             assert bits(score) == bits(model.score(model.tokenize(text, bos=False), context=ids))
@@ -72,14 +72,14 @@ def test_a_context_and_a_prefix_follow_the_rule_on_awkward_text(name, request):
                 reference.encode(context + text).ids,
             )
 
-            score = model.score(text, context=context)
+            score = model.score(text, context=context, context_separator="")
             assert score.merged == (whole[: len(before)] != before or whole == before)
             if not score.merged:
                 assert score.token_ids == whole[len(before) :]
             assert bits(score) == bits(model.score(score.token_ids, context=before))
             assert (score.offsets[0][0], score.offsets[-1][1]) == (0, len(text))
             with model.prefix(context) as prefix:
-                assert model.score(text, prefix=prefix) == score
+                assert model.score(text, prefix=prefix, context_separator="") == score
                 tried = model.branch(text, {-1: [text], 0: [7]}, prefix=prefix)
                 assert tried.text_token_ids == tried.token_ids[0] == score.token_ids
 

@@ -170,7 +170,10 @@ def test_an_unknown_keyword_to_any_call_is_named_with_advice(gpt2, gpt2_folder):
         (lambda: kvfork.load(gpt2_folder, thread=1), "thread is not .* did you mean threads"),
         (lambda: kvfork.load(gpt2_folder, torch_dtype="auto"), "use dtype"),
         (lambda: gpt2.score(SEA, contxt="A"), "did you mean context"),
-        (lambda: gpt2.score(SEA, max_tokens=1), "it takes texts, context, prefix"),
+        (
+            lambda: gpt2.score(SEA, max_tokens=1),
+            "it takes texts, context, context_separator, prefix",
+        ),
         (lambda: gpt2.generate(SEA, prefx=None), "did you mean prefix"),
         (lambda: gpt2.generate(SEA, max_tokens=1), "use max_new_tokens"),
         (lambda: gpt2.branch(SEA, 1).next_logits(token=[1]), "did you mean tokens"),
