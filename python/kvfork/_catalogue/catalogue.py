@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections import Counter
 from dataclasses import asdict, fields, replace
+from itertools import starmap
 from pathlib import Path
 
 from kvfork._catalogue import json_records, prefix_files
@@ -50,13 +51,21 @@ class Catalogue:
         with self._database.reading() as db:
             return _source(db, owner, id)
 
-    def check_room(self, entry: Entry, others: list[Entry], owners: int) -> None:
+    def has(self, entry: Entry) -> bool:
+        """Whether its owner has the same source under the same name."""
+        with self._database.reading() as db:
+            return bool(_same_as(db, entry))
+
+    def check_room(self, entry: Entry, owners: int) -> None:
         """Says beforehand, to within a few pages, whether the limit would refuse `add`.
 
-        With the `others` of its owner, it must also fit an equal share of the limit.
+        With its owner's other documents, it must also fit an equal share of the limit.
         """
         if self._limit is not None and owners > 1:
-            size, share = sum(map(_bytes_taken, [entry, *others])), self._limit // owners
+            with self._database.reading() as db:
+                query = "SELECT nbytes, name FROM documents WHERE owner = ?"
+                sizes = [(entry.nbytes, entry.name), *db.execute(query, (entry.owner,))]
+            size, share = sum(starmap(_bytes_taken, sizes)), self._limit // owners
             if size > share:
                 raise NoRoom(
                     f"with its {entry.nbytes:,} bytes your documents would take {size:,}, but each "
@@ -67,8 +76,7 @@ class Catalogue:
     def add(self, entry: Entry, source: Source, prefix_file: str | None) -> Entry:
         """The entry as it is kept. The same source under the same name is the same document."""
         with self._database.writing() as db:
-            same = "WHERE owner = ? AND digest = ? AND name IS ?"
-            if earlier := _entries(db, same, entry.owner, entry.digest, entry.name):
+            if earlier := _same_as(db, entry):
                 entry = replace(earlier[0], tokens=entry.tokens, ids_check=entry.ids_check)
             else:
                 _insert(db, entry, source)
@@ -102,7 +110,8 @@ class Catalogue:
         except NoRoom:
             assert self._store is not None
             # The journal takes its pages, as many that move into their place, and a few others.
-            prefix_files.free(self._store, 2 * _bytes_taken(entry) + 64 * PAGE_BYTES)
+            own_bytes = _bytes_taken(entry.nbytes, entry.name)
+            prefix_files.free(self._store, 2 * own_bytes + 64 * PAGE_BYTES)
             self._delete(entry)
         self.erase_copies(source, own)  # A document that shared them may have gone meanwhile.
         return True
@@ -189,13 +198,19 @@ class Catalogue:
             )
 
 
-def _bytes_taken(entry: Entry) -> int:
+def _bytes_taken(nbytes: int, name: str | None) -> int:
     """In the file, about: a row has its padding, and SQLite takes a hundredth of each page."""
-    return entry.nbytes * 101 // 100 + len((entry.name or "").encode()) + 2 * PAGE_BYTES
+    return nbytes * 101 // 100 + len((name or "").encode()) + 2 * PAGE_BYTES
 
 
 def _entries(db: sqlite3.Connection, which: str, *values: object) -> list[Entry]:
     return [Entry(*row) for row in db.execute(f"{_ENTRIES} {which}", values)]
+
+
+def _same_as(db: sqlite3.Connection, entry: Entry) -> list[Entry]:
+    # The size comes before the padding, and so spares most rows a read of their other pages.
+    same = "WHERE owner = ? AND nbytes = ? AND digest = ? AND name IS ?"
+    return _entries(db, same, entry.owner, entry.nbytes, entry.digest, entry.name)
 
 
 def _source(db: sqlite3.Connection, owner: str, id: str) -> Source | None:

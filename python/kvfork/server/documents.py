@@ -45,6 +45,7 @@ class Documents:
         self._share = share
         self._pins = Allowance(share.pinned_tokens)
         self._held: dict[str, kvfork.Document] = {}
+        self._pinned: dict[str, tuple[str, int]] = {}  # Without a store: digests and tokens.
         self._changing = threading.Lock()
 
     def entries(self) -> list[Entry]:
@@ -66,10 +67,10 @@ class Documents:
     ) -> tuple[Entry, int]:
         """Its entry and its cached tokens. The same source under the same name adds nothing."""
         entry = describe(self._owner, name, source, int(time.time()))
-        others = self._others(entry)
+        self._check_place(entry)
 
         def report(done: int, total: int) -> None:
-            self._check_memory(entry, total, others)  # The length is known from the first report.
+            self._check_memory(entry, total)  # The length is known from the first report.
             progress(done, total)
 
         # Its tokens are not known yet. Each takes at least a byte of the source.
@@ -81,8 +82,11 @@ class Documents:
             prefix, check = document.prefix, reading.ids_check(self._model, source)
             entry = replace(entry, tokens=len(prefix), ids_check=check)
             with self._changing:
-                self._check_memory(entry, entry.tokens, self._others(entry))
+                self._check_place(entry)
+                self._check_memory(entry, entry.tokens)
                 entry = self._catalogue.add(entry, source, _file_of(document))
+                if self._model.store is None:
+                    self._pinned[entry.id] = entry.digest, _in_pages(entry.tokens)
                 on_failure.pop_all()
                 cached_tokens = prefix.cached_tokens
                 if not self._hold(entry.id, document):
@@ -110,6 +114,7 @@ class Documents:
             if not self._catalogue.remove(self._owner, id):
                 raise self._missing(id)
             self._held.pop(id, None)
+            self._pinned.pop(id, None)
 
     def _read_again(self, entry: Entry, progress: Report) -> kvfork.Document:
         source = self.source(entry.id)
@@ -134,29 +139,25 @@ class Documents:
             self._held[id] = document
         return may_stay
 
-    def _others(self, new: Entry) -> list[Entry]:
-        """The owner's other documents. Refuses a new one that there is no place for."""
-        entries = self.entries()
-        others = [x for x in entries if (x.digest, x.name) != (new.digest, new.name)]
-        if len(others) < len(entries):
-            return others
-        if len(others) >= self._share.documents:
+    def _check_place(self, new: Entry) -> None:
+        """Refuses a new document that there is no place for."""
+        if self._catalogue.has(new):
+            return
+        if (count := self._catalogue.counts()[self._owner]) >= self._share.documents:
             raise Refusal(
-                f"there are {len(others):,} documents, and the limit is {self._share.documents:,}; "
+                f"there are {count:,} documents, and the limit is {self._share.documents:,}; "
                 "delete one, or raise the server's --max-documents",
                 "text",
                 code="limit_exceeded",
             )
-        self._catalogue.check_room(new, others, self._share.owners)
-        return others
+        self._catalogue.check_room(new, self._share.owners)
 
-    def _check_memory(self, new: Entry, tokens: int, others: list[Entry]) -> None:
+    def _check_memory(self, new: Entry, tokens: int) -> None:
         if self._model.store is not None:
             return
         # Documents that differ only by name share their memory.
-        held = sum(
-            {x.digest: _in_pages(x.tokens) for x in others if x.digest != new.digest}.values()
-        )
+        by_digest = dict(self._pinned.copy().values())
+        held = sum(by_digest.values()) - by_digest.get(new.digest, 0)
         if held + tokens > self._share.pinned_tokens:
             raise _out_of_memory(
                 f"text has {tokens:,} tokens and the other documents take {held:,}, but memory "
