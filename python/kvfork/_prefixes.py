@@ -23,7 +23,7 @@ def from_text(
     earlier = text.prefix._origin if text.prefix and not text.at_start else Origin([], text.bos)
     # BOS alone is still a start, which the next text must not make again.
     pieces = joined([*earlier.pieces, *text.pieces]) or [prompt.token_ids] * bool(prompt.token_ids)
-    check = _ids_check(engine.tokenizer, pieces)
+    check = ids_check_of(engine.tokenizer, pieces)
     origin = Origin(pieces, earlier.bos, check, document, document_tokens=prompt.document_tokens)
     with engine.working(progress, "Reading") as bar:
         native = engine.native.prefix(prompt.native(), origin.to_annotation(), bar.update)
@@ -31,10 +31,8 @@ def from_text(
 
 
 def from_document(engine: Engine, source: DocumentSource, progress: Progress) -> Prefix:
-    layout, limit = (
-        Layout(engine.tokenizer, engine.chat_template, source),
-        engine.info.context_length,
-    )
+    layout = Layout(engine.tokenizer, engine.chat_template, source)
+    limit = engine.info.context_length
     head = document_head(engine, layout)
     length = len(head.encode_for(limit))
     shortest = layout.tail(["a" if engine.tokenizer.available else [0]])
@@ -75,7 +73,7 @@ def from_embeddings(
 def from_keys_values(engine: Engine, layers: list[Any], token_ids: list[int] | None) -> Prefix:
     length = layers[0][0].shape[1]
     pieces: list[Piece] = [token_ids or [_native.NO_TOKEN] * length]
-    origin = Origin(pieces, ids_check=_ids_check(engine.tokenizer, pieces))
+    origin = Origin(pieces, ids_check=ids_check_of(engine.tokenizer, pieces))
     native = engine.native.import_prefix(layers, token_ids or [], annotation=origin.to_annotation())
     return Prefix(engine, native, origin)
 
@@ -115,7 +113,7 @@ def _recomputed(engine: Engine, file: Path, progress: Progress) -> Prefix:
 def _obstacle(tokenizer: Tokenizer, origin: Origin, token_ids: list[int]) -> str | None:
     if _native.NO_TOKEN in token_ids:
         return "it holds learned or imported positions, which no text stands for"
-    if origin.ids_check not in (None, _ids_check(tokenizer, origin.pieces)):
+    if origin.ids_check not in (None, ids_check_of(tokenizer, origin.pieces)):
         return "it was made from token ids, which this model's tokenizer reads otherwise"
     start = [Special(origin.bos)] if isinstance(origin.bos, str) else []
     for piece in [] if origin.document else [*start, *origin.pieces]:
@@ -124,7 +122,7 @@ def _obstacle(tokenizer: Tokenizer, origin: Origin, token_ids: list[int]) -> str
     return None
 
 
-def _ids_check(tokenizer: Tokenizer, pieces: list[Piece]) -> int | None:
+def ids_check_of(tokenizer: Tokenizer, pieces: list[Piece]) -> int | None:
     ids = [i for piece in pieces if isinstance(piece, list) for i in piece if i >= 0]
     if not ids or not tokenizer.available:
         return None

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+
+from kvfork._origin import DocumentSource
 
 NO_OWNER = ""
 """The owner of what was uploaded without a key."""
@@ -17,13 +18,8 @@ _PREVIEW_CHARACTERS = 80
 
 
 @dataclass(frozen=True)
-class Source:
-    """The arguments of `Model.read`: all that it takes for any model to read a document again."""
-
-    text: str | list[int]
-    instructions: str | None = None
-    template_args: dict[str, Any] = field(default_factory=dict)
-    thinking: bool = False
+class Source(DocumentSource):
+    """All that it takes for any model to read a document again."""
 
     @cached_property
     def digest(self) -> str:

@@ -1,13 +1,10 @@
 """Where a model meets the catalogue."""
 
-import zlib
-
-from kvfork import _documents
+from kvfork import _documents, _prefixes
 from kvfork._catalogue.catalogue import Catalogue
 from kvfork._catalogue.entries import Source
 from kvfork._progress import Progress
 from kvfork.document import Document
-from kvfork.errors import InputError
 from kvfork.model import Model
 
 
@@ -29,10 +26,5 @@ def read(model: Model, source: Source, progress: Progress) -> Document:
 
 
 def ids_check(model: Model, source: Source) -> int | None:
-    """For `Entry.ids_check`. It is None for a string, and for ids that the model cannot spell."""
-    if isinstance(source.text, str):
-        return None
-    try:
-        return zlib.crc32(model.detokenize(source.text).encode())
-    except InputError:
-        return None
+    """For `Entry.ids_check`. It is the prefix file's, from which a JSON record gets its own."""
+    return _prefixes.ids_check_of(model._engine.tokenizer, [source.text])

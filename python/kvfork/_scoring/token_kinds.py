@@ -35,12 +35,9 @@ _kinds: WeakKeyDictionary[Tokenizer, TokenKinds] = WeakKeyDictionary()
 
 
 def token_kinds(engine: Engine) -> TokenKinds:
-    tokenizer, ids, ends = (
-        engine.tokenizer,
-        range(engine.info.vocab_size),
-        {*engine.info.end_tokens},
-    )
+    tokenizer = engine.tokenizer
     if tokenizer not in _kinds:
+        ids, ends = range(engine.info.vocab_size), {*engine.info.end_tokens}
         firsts = [tokenizer.decode([i], at_start=False)[:1] for i in ids if tokenizer.available]
         spaced = {i for i, first in enumerate(firsts) if first.isspace()}
         closing = ends | {i for i, first in enumerate(firsts) if _ends_a_phrase(first)}

@@ -17,7 +17,7 @@ Message: TypeAlias = Mapping[str, Any]
 # Shows where a template puts a text. It is a lone surrogate, which no caller's string may hold.
 _TRACER = "\ud801"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-_OPEN_THOUGHT = re.compile(r"<think>(\s*)\Z")
+_OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
 _ROLES = ("system", "user", "assistant")
 
 
@@ -39,12 +39,7 @@ class ChatTemplate:
             refuse("a conversation", messages, 'a list such as [{"role": "user", "content": "Hi"}]')
         check_data("the conversation", listed)
         checked = [_as_message(f"message {i}", message) for i, message in enumerate(listed)]
-        tokenizer = self._tokenizer
-        escaped = [
-            _escaped(tokenizer.markers, "a message", message)
-            | _escaped(tokenizer.turn_markers, "a message", _written_by_model(message))
-            for message in checked
-        ]
+        escaped = [self._escaped_message(message) for message in checked]
         self._check(escaped)
         escaped = self._with_readable_parts(escaped, arguments)
         if arguments.get("continue_final_message"):
@@ -99,6 +94,17 @@ class ChatTemplate:
                 )
         return arguments
 
+    def _escaped_message(self, message: Message) -> Message:
+        """The model wrote the content of its own turns, where only a turn's markers are text."""
+        markers, is_reply = self._tokenizer.markers, message["role"] == "assistant"
+        in_content = self._tokenizer.turn_markers if is_reply else markers
+        return {
+            _escaped(markers, "a message", key): _escaped(
+                in_content if key == "content" else markers, "a message", value
+            )
+            for key, value in message.items()
+        }
+
     def _check(self, messages: list[Message]) -> None:
         if not self.available:
             raise InputError("this model has no chat template; use generate, or an Instruct model")
@@ -115,7 +121,7 @@ class ChatTemplate:
     def _with_readable_parts(
         self, messages: list[Message], arguments: dict[str, Any]
     ) -> list[Message]:
-        """Glues a role's parts into one string, unless the template prints each of them."""
+        """Glues a role's parts into one string, unless the template reads parts."""
 
         def kind(message: Message) -> str | None:
             if not isinstance(message.get("content"), list):
@@ -168,11 +174,6 @@ def _escaped(spellings: Spellings, name: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_escaped(spellings, name, item) for item in value]
     return value
-
-
-def _written_by_model(message: Message) -> Message:
-    is_reply = message["role"] == "assistant" and "content" in message
-    return {"content": message["content"]} if is_reply else {}
 
 
 def _glued(message: Message) -> Message:

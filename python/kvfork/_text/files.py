@@ -39,6 +39,11 @@ class TokenizerFiles:
             self.chat_templates = own or self.chat_templates
 
     @property
+    def template_text(self) -> str:
+        """All the chat templates as one, to search for a spelling."""
+        return "\n".join(self.chat_templates.values())
+
+    @property
     def tokenizer_class(self) -> str:
         """The one that `AutoTokenizer` picks. It overrules what two families' files declare."""
         family = str(self.config.get("model_type"))

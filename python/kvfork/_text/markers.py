@@ -29,7 +29,7 @@ _SOUGHT = re.compile(
 
 def unmarked(added: Collection[str], files: TokenizerFiles) -> set[str]:
     """The markers among added tokens that are not special. Words and runs of spaces are none."""
-    source = "\n".join(files.chat_templates.values())
+    source = files.template_text
     visible = {spelling for spelling in added if source and not spelling.isspace()}
     plain = {s for s in visible if s in source and not s.strip().isalnum()}
     plain |= {*filter(_LOOKS_LIKE_ONE.fullmatch, visible)}
@@ -39,7 +39,7 @@ def unmarked(added: Collection[str], files: TokenizerFiles) -> set[str]:
 
 def within_replies(markers: Collection[str], files: TokenizerFiles) -> set[str]:
     """Those that a model writes inside its own turn: around its thought, or a call of a tool."""
-    source = "\n".join(files.chat_templates.values())
+    source = files.template_text
     literals = {(first or second).replace("/", "") for first, second in _SOUGHT.findall(source)}
     named = {marker for marker in markers if source and _PART_OF_A_REPLY.search(marker)}
     sought = {marker for marker in markers if marker.replace("/", "") in literals} - named

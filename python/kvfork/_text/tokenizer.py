@@ -187,7 +187,7 @@ class Tokenizer:
         self, files: TokenizerFiles, added: dict[int, tokenizers.AddedToken]
     ) -> int | None:
         """For a tokenizer that adds no BOS: the token that parts documents, and opens no turn."""
-        templates = "\n".join(files.chat_templates.values())
+        templates = files.template_text
         in_config = files.config.get("bos_token_id")
         ends = [self.special_id(Special("<|endoftext|>")), self.named_ids.get("eos_token")]
         for token in [self.named_ids.get("bos_token"), in_config, *ends]:

@@ -171,10 +171,9 @@ def _echoes(
     if body.logprobs is None:
         return echoes
     # These are the prompts that are continued, so they get no start token that those lack.
-    adds_bos = model.tokenize("a") != model.tokenize("a", bos=False)
     scores = model.score(
         prompts,
-        bos=None if adds_bos else False,
+        bos=None if model._engine.tokenizer.adds_bos else False,
         top_logprobs=body.logprobs,
         special_tokens=body.special_tokens,
         progress=job.progress,

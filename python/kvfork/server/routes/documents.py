@@ -164,7 +164,7 @@ async def get_document(document_id: str, tenant: TheTenant) -> WholeDocument:
         text=source.text,
         instructions=source.instructions,
         chat_template_kwargs=source.template_args,
-        thinking=source.thinking,
+        thinking=bool(source.thinking),
     )
 
 
