@@ -32,14 +32,14 @@ include(cmake/Json.cmake)
 include(cmake/Layers.cmake)
 
 foreach(layer base tensor formats kernels sampler backend backend/cpu model cache scheduler decode
-              store engine)
+              store engine/load engine/loop engine/prefix engine/jobs engine/api)
   add_subdirectory(src/${layer})
 endforeach()
 if(KVFORK_CUDA)
   include(cmake/Cuda.cmake)
   add_subdirectory(src/backend/cuda)
-  target_link_libraries(kvfork_engine PRIVATE kvfork_cuda)
-  target_compile_definitions(kvfork_engine PRIVATE KVFORK_CUDA)
+  target_link_libraries(kvfork_load PRIVATE kvfork_cuda)
+  target_compile_definitions(kvfork_load PRIVATE KVFORK_CUDA)
 endif()
 
 get_property(objects GLOBAL PROPERTY KVFORK_OBJECTS)

@@ -74,7 +74,7 @@ test_host() {
   cmake "$folder" -DKVFORK_COMPILE_TOGETHER=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON >/dev/null
   python .venv/bin/run-clang-tidy.py -quiet -hide-progress -p "$folder" -j "$jobs" \
     -extra-arg=-Wno-error -extra-arg=-Wno-unknown-warning-option \
-    '/(src/backend/cuda/|src/engine/gpus|tests/cuda/)'
+    '/(src/backend/cuda/|src/engine/load/gpus|tests/cuda/)'
 }
 
 tests_for_card=ON

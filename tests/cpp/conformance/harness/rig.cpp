@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
-#include "engine/devices.h"
+#include "engine/load/devices.h"
 
 namespace kvfork::testing {
 namespace {

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+
+#include "engine/loop/task.h"
+#include "engine/prefix/prompt.h"
+#include "kvfork/scoring.h"
+
+namespace kvfork {
+
+// Throws if the request is wrong.
+CheckedPrompt check_request(Engine& engine, const ScoreRequest& request);
+
+// A row that reads the cached hidden state before each of its tokens.
+class ScoreTask final : public Task {
+ public:
+  ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request);
+
+  void add_probe(std::size_t index, Batch& batch) override;
+  void take_probe(std::size_t index, std::span<const Reduced> answers) override;
+  Progress progress() const override;
+
+  // Once it has ended.
+  Score take_score();
+
+ private:
+  void record(const Reduced& answer);
+
+  std::vector<Token> targets_;  // The token that each probe predicts. The last probe may have none.
+  std::size_t top_logprobs_;
+  TokenSet top_among_;
+  TokenSet mass_of_;
+  bool entropy_;
+  Score score_;
+};
+
+}  // namespace kvfork

@@ -1,0 +1,230 @@
+#include "engine/load/loaded_model.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/allocation.h"
+#include "base/hash.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "engine/load/devices.h"
+#include "formats/json.h"
+#include "formats/model_file.h"
+#include "kvfork/error.h"
+#include "model/families.h"
+#include "model/generation_config.h"
+#include "model/peft_folder.h"
+
+namespace kvfork {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMaxThreads = 1024;
+constexpr std::size_t kMaxTokenizerBytes = 256'000'000;
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+std::optional<Precision> precision_named(const std::string& dtype) {
+  if (dtype == "float32") return Precision::kFloat32;
+  if (dtype == "bfloat16") return Precision::kBFloat16;
+  if (dtype == "int8") return Precision::kInt8;
+  return std::nullopt;
+}
+
+void check_options(const ModelOptions& options) {
+  if (options.dtype != "auto" && !precision_named(options.dtype)) {
+    throw InputError(
+        concat("dtype is \"", options.dtype, "\". Choose auto, float32, bfloat16 or int8."));
+  }
+  check_device_name(options.device);
+  if (options.threads && (*options.threads == 0 || *options.threads > kMaxThreads)) {
+    throw InputError(
+        concat("threads is ", *options.threads, ". Choose from 1 to ", kMaxThreads, "."));
+  }
+}
+
+Config read_config(const fs::path& folder) {
+  if (!is_there(folder / "config.json")) {
+    throw ModelError(concat("There is no config.json in ", folder.string(),
+                            ". Give a folder as transformers' save_pretrained writes it."));
+  }
+  Config config = Config::read(folder / "config.json");
+  const std::string single = "model.safetensors";
+  const std::string named = config.text("transformers_weights", single);
+  if (named != single && (named != single + ".index.json" || is_there(folder / single))) {
+    throw ModelError(concat(config.origin(), " sets transformers_weights to ", excerpt(named),
+                            ", but only the usual names are read. Load the model in transformers "
+                            "and call save_pretrained."));
+  }
+  return config;
+}
+
+std::unique_ptr<Lora> open_lora(const fs::path& folder, const std::optional<fs::path>& adapter) {
+  if (adapter) return std::make_unique<Lora>(*adapter);
+  try {
+    return peft::has_config(folder) ? std::make_unique<Lora>(folder) : nullptr;
+  } catch (const ModelError& error) {
+    throw ModelError(concat(error.what(), " An adapter in a model's folder is applied to it: to ",
+                            "load the model alone, move adapter_config.json elsewhere."));
+  }
+}
+
+// Of the matrices: norms are often kept wider.
+Element weight_element(const Checkpoint& checkpoint) {
+  for (const std::string& name : checkpoint.names()) {
+    if (name.find(".mlp.") != std::string::npos && name.ends_with(".weight")) {
+      return checkpoint.tensor(name)->element();
+    }
+  }
+  return Element::kFloat32;
+}
+
+// float16 runs as float32, widened in registers: rounding it to bfloat16 would lose three bits.
+std::string resolve_dtype(const std::string& asked, Element weights) {
+  if (asked != "auto") return asked;
+  return weights == Element::kBFloat16 ? "bfloat16" : "float32";
+}
+
+std::size_t weight_bytes(const Checkpoint& checkpoint, Element weights, const std::string& dtype) {
+  const std::size_t width = dtype == "float32" ? size_of(weights) : dtype == "int8" ? 1 : 2;
+  return checkpoint.bytes() / size_of(weights) * width;
+}
+
+// The first of these sets of files that the folder has decides how text becomes ids.
+std::uint64_t tokenizer_hash(const fs::path& folder) {
+  const auto contents = [&](const char* name) {
+    std::error_code ignored;
+    const bool is_empty = !is_there(folder / name) || fs::is_empty(folder / name, ignored);
+    return is_empty ? std::string() : read_model_file(folder / name, kMaxTokenizerBytes);
+  };
+  if (is_there(folder / "tokenizer.json")) return hash64(contents("tokenizer.json"));
+  return hash64(contents("merges.txt"), hash64(contents("vocab.json")));
+}
+
+// Older models have these settings in config.json.
+Config read_generation_config(const fs::path& folder, const Config& config) {
+  const fs::path file = folder / "generation_config.json";
+  return is_there(file) ? Config::read(file) : config;
+}
+
+std::vector<Token> end_tokens(const Config& config, const Config& generation,
+                              const std::vector<Token>& extra, std::size_t vocab_size) {
+  std::vector<Token> tokens;
+  const auto add = [&](const std::vector<Token>& ids) {
+    for (const Token id : ids) {
+      const bool can_occur = id >= 0 && static_cast<std::size_t>(id) < vocab_size;
+      if (can_occur && std::ranges::count(tokens, id) == 0) tokens.push_back(id);
+    }
+  };
+  add(read_tokens(config, "eos_token_id", vocab_size));
+  add(read_tokens(generation, "eos_token_id", vocab_size));
+  add(extra);
+  return tokens;
+}
+
+// How many processes each take a default budget from the same memory.
+std::size_t memory_shares() {
+  const char* value = std::getenv("KVFORK_MEMORY_SHARES");
+  return value == nullptr ? 1 : std::max<std::size_t>(std::strtoull(value, nullptr, 10), 1);
+}
+
+std::size_t count_pages(std::optional<std::size_t> budget, std::size_t free, std::size_t most,
+                        std::size_t page_bytes) {
+  if (!budget) return std::max<std::size_t>(free / 2 / memory_shares() / page_bytes, 1);
+  if (*budget < page_bytes) {
+    throw OutOfMemory(concat("The memory budget is ", format_bytes(*budget), ", but this model's ",
+                             "cache takes ", format_bytes(page_bytes), " for every ", kPageTokens,
+                             " tokens. Raise memory."));
+  }
+  return std::max<std::size_t>(std::min(*budget, most) / page_bytes, 1);
+}
+
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
+}  // namespace
+
+void check_config(const fs::path& folder) try {
+  const Config config = read_config(folder);
+  Loader plan(config);
+  family_of(config).build(plan);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
+
+LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
+                         const Watcher& watcher) {
+  check_options(options);
+  const Config config = read_config(folder);
+  const Family& family = family_of(config);
+  Loader plan(config);
+  const std::size_t vocab_size = family.build(plan).dimensions.vocab_size;
+  const Config generation = read_generation_config(folder, config);
+  std::vector<Token> ends = end_tokens(config, generation, options.extra_end_tokens, vocab_size);
+  GenerationRules rules = read_generation_rules(generation, vocab_size);
+
+  const Checkpoint checkpoint = Checkpoint::open_folder(folder);
+  plan.check_uses_all(checkpoint);
+  const Element weights = weight_element(checkpoint);
+  const std::string dtype = resolve_dtype(options.dtype, weights);
+  const std::unique_ptr<Lora> lora = open_lora(folder, options.adapter);
+
+  ChosenDevice chosen =
+      choose_device({.device = options.device,
+                     .precision = *precision_named(dtype),
+                     .threads = options.threads ? *options.threads : usable_cores(),
+                     .weight_bytes = weight_bytes(checkpoint, weights, dtype)},
+                    profile);
+  backend = std::move(chosen.backend);
+  if (!chosen.warning.empty()) warnings.push_back(std::move(chosen.warning));
+  Loader loader(config, checkpoint, lora.get(), *backend, watcher);
+  transformer = family.build(loader);
+  if (lora) lora->check_all_merged();
+
+  const Dimensions& d = transformer.dimensions;
+  provenance = {
+      .model = options.name.value_or(
+          (fs::absolute(folder) / "").lexically_normal().parent_path().filename()),
+      .shape = {d.layers, d.kv_heads, d.head_dim, d.hidden_size, backend->state_element()},
+      .weights = lora ? hash64(to_hex(lora->digest()), checkpoint.digest()) : checkpoint.digest(),
+      .settings = hash64(family.name, loader.settings_hash()),
+      .tokenizer = tokenizer_hash(folder),
+      .isa = backend->isa(),
+      .numerics = backend->numerics(),
+      .products = dtype == name_of(backend->state_element()) ? "" : dtype};
+
+  page_bytes = backend->page_bytes(provenance.shape);
+  page_count = count_pages(options.memory, backend->free_bytes(), chosen.memory, page_bytes);
+  backend->open_pages(provenance.shape, page_count);
+
+  info = {.architecture = family.name,
+          .dtype = dtype,
+          .device = backend->device(),
+          .isa = backend->isa(),
+          .threads = backend->threads(),
+          .fingerprint = provenance.fingerprint(),
+          .context_length = d.context_length,
+          .vocab_size = d.vocab_size,
+          .hidden_size = d.hidden_size,
+          .layers = d.layers,
+          .kv_heads = d.kv_heads,
+          .head_dim = d.head_dim,
+          .end_tokens = std::move(ends),
+          .rules = std::move(rules),
+          .weight_bytes = backend->weight_bytes(),
+          .memory_budget = options.memory.value_or(page_count * page_bytes)};
+  if (is_set("KVFORK_PROFILE")) profile.enable();
+}
+
+}  // namespace kvfork

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/load/loaded_model.h"
+#include "engine/loop/holds.h"
+#include "engine/loop/roster.h"
+#include "scheduler/scheduler.h"
+
+namespace kvfork {
+
+// How long a blocked row keeps its place and its pages, before it is parked.
+inline constexpr std::chrono::milliseconds kPatience{200};
+
+// Runs steps: plan, run, commit. It owns the cache and the scheduler, and is used by one thread.
+// A step that cannot be planned or run is rolled back, and its rows end with the error.
+class Runner {
+ public:
+  Runner(std::shared_ptr<LoadedModel> model, const ModelOptions& options);
+
+  LoadedModel& model() const { return *model_; }
+  Roster& roster() { return roster_; }
+  Holds& holds() { return holds_; }
+
+  // Returns false if it has nothing to do until it is told something.
+  bool step() noexcept;
+  // If so, it needs another step after kPatience, even if it is told nothing.
+  bool has_blocked_rows() const { return scheduler_.has_blocked(); }
+
+  Stats stats();
+  void clear_cache();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool plan_and_run() noexcept;
+  void trim_cache() noexcept;
+  void park_long_blocked(Clock::time_point now);
+  void draft();
+  // These two return false if the step must be rolled back, and have then ended any row at fault.
+  bool run(const Plan& plan);
+  bool import_states(const Plan& plan);
+  // Returns each strand's task.
+  std::vector<Task*> build_batch(const Plan& plan);
+  void fail(const Plan& plan, const std::exception_ptr& error);
+  void commit(const Turn& turn, std::span<const Reduced>& answers);
+  void settle(Task& task, const Turn& turn);
+  void drop_untried_drafts();
+  bool relieve_starved(Task& task);
+
+  std::shared_ptr<LoadedModel> model_;
+  ForwardPass forward_;
+  PrefixTree tree_;
+  Scheduler scheduler_;
+  Roster roster_;
+  Holds holds_;
+  std::size_t max_used_once_;  // In pages: what finished rows that were never reused may keep.
+
+  // Of the step at hand.
+  std::vector<Task*> drafting_;
+  Batch batch_;
+  std::vector<Reduced> answers_;
+
+  double work_per_second_;
+  Stats stats_;
+};
+
+}  // namespace kvfork

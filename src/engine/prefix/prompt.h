@@ -1,0 +1,51 @@
+// From a caller's Prompt to the start of a task.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "engine/prefix/prefix_state.h"
+
+namespace kvfork {
+
+// A checked prompt, which keeps its prefix alive.
+class CheckedPrompt {
+ public:
+  // Throws unless the prefix is this partition's and unreleased, and the ids are in the vocabulary.
+  CheckedPrompt(Engine& engine, const Prompt& prompt);
+
+  const ModelInfo& info() const { return engine_->info(); }
+  std::size_t size() const { return stem_length_ + tokens_.size(); }
+  std::span<const Token> stem() const;
+  std::span<const Token> tokens() const { return tokens_; }
+  Lineage lineage() const;
+  // Of the whole prefix, which stem() starts. Null if there is none.
+  const std::shared_ptr<const Lineage>& stem_lineage() const { return stem_; }
+  // The fewest positions after which a token can be predicted.
+  std::size_t first_predicting() const;
+
+  // Throws unless `length` positions fit the context and the memory budget.
+  void check_fits(std::size_t length) const;
+  // Throws unless the state after `length` positions can predict a token.
+  void check_predicts(std::size_t length) const;
+
+  // Makes the task a sequence of the first `length` positions.
+  void start(Task& task, std::size_t length) const;
+
+ private:
+  Engine* engine_;
+  std::span<const Token> tokens_;
+  std::shared_ptr<const Lineage> stem_;
+  std::size_t stem_length_ = 0;
+  std::shared_ptr<const Hold> hold_;
+};
+
+// Reads the states of `tokens` from a file of the store. If `match` is empty, the file is looked
+// for when it is first needed. Whatever goes wrong, the states are computed instead.
+StateSource stored_states(std::shared_ptr<PrefixStore> store,
+                          std::shared_ptr<const Lineage> lineage,
+                          std::optional<PrefixStore::Match> match = {});
+
+}  // namespace kvfork
