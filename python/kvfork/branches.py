@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from kvfork import _native
-from kvfork._arguments import as_count, as_token_ids, check_ids, is_list, plain, refuse
-from kvfork._engine import Engine
-from kvfork._keywords import methods_check_keywords
-from kvfork._memory import check_room
-from kvfork._progress import Progress
-from kvfork._rows import Array
-from kvfork._scoring.candidates import Candidates
+from kvfork._branching.candidates import Candidates
+from kvfork._input.arguments import as_count, as_token_ids, check_ids, is_list, plain, refuse
+from kvfork._input.keywords import methods_check_keywords
+from kvfork._input.memory import check_room
+from kvfork._input.rows import Array
+from kvfork._report.progress import Progress
+from kvfork._runtime.engine import Engine
 
 if TYPE_CHECKING:
     import numpy as np

@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
-from kvfork._arguments import is_list, refuse
+from kvfork._document.layout import Layout
 from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow
-from kvfork._keywords import methods_check_keywords
-from kvfork._layout import Layout
-from kvfork._origin import DocumentSource
-from kvfork._progress import Progress
-from kvfork._prompts import PromptText
-from kvfork._rows import OnError, Rows, Text, Texts, as_text, unpadded
+from kvfork._input.arguments import is_list, refuse
+from kvfork._input.keywords import methods_check_keywords
+from kvfork._input.rows import OnError, Rows, Text, Texts, as_text, unpadded
+from kvfork._prefix.origin import DocumentSource
+from kvfork._prefix.prompts import PromptText
+from kvfork._report.progress import Progress
 from kvfork._scoring.choose import choose
 from kvfork.errors import InputError
 from kvfork.prefix import Prefix

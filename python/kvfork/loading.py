@@ -3,12 +3,13 @@
 import os
 from typing import Any
 
-from kvfork import _hub, _native
-from kvfork._arguments import as_bytes, as_count, as_string
-from kvfork._engine import Engine, pass_on_warnings
+from kvfork import _native
 from kvfork._generation.guide import Vocabulary
-from kvfork._keywords import checks_keywords
-from kvfork._progress import Progress, ProgressBar
+from kvfork._input.arguments import as_bytes, as_count, as_string
+from kvfork._input.keywords import checks_keywords
+from kvfork._report.progress import Progress, ProgressBar
+from kvfork._runtime import hub
+from kvfork._runtime.engine import Engine, pass_on_warnings
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.files import TokenizerFiles, read_json
 from kvfork._text.tokenizer import Tokenizer
@@ -53,9 +54,9 @@ def load(
         "store": None if kept_in is None else kept_in.folder,
         "store_limit": as_bytes("store_limit", store_limit),
     }
-    folder, name = _hub.find_model(model, revision, progress)
+    folder, name = hub.find_model(model, revision, progress)
     if adapter is not None:
-        options["adapter"] = _hub.find_adapter(adapter, progress)
+        options["adapter"] = hub.find_adapter(adapter, progress)
     _native.check_config(folder)
     folders = [folder, options["adapter"]] if "adapter" in options else [folder]
     files = TokenizerFiles(folders, read_json(folder / "config.json"))

@@ -7,8 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
-from kvfork import _documents, _hub, _prefixes
-from kvfork._arguments import (
+from kvfork._branching.branch import branch
+from kvfork._document import reading
+from kvfork._generation.call import Call, Stream
+from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
+from kvfork._input.arguments import (
     as_choice,
     as_count,
     as_flag,
@@ -17,14 +20,13 @@ from kvfork._arguments import (
     as_token_ids,
     check_ids,
 )
-from kvfork._engine import Engine
-from kvfork._generation.call import Call, Stream
-from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
-from kvfork._keywords import methods_check_keywords
-from kvfork._progress import Progress
-from kvfork._prompts import Bos, Prompt, PromptText, as_prefix
-from kvfork._rows import Array, OnError, Rows, Text, Texts, as_one_text, as_text, unpadded
-from kvfork._scoring.branch import branch
+from kvfork._input.keywords import methods_check_keywords
+from kvfork._input.rows import Array, OnError, Rows, Text, Texts, as_one_text, as_text, unpadded
+from kvfork._prefix import make
+from kvfork._prefix.prompts import Bos, Prompt, PromptText, as_prefix
+from kvfork._report.progress import Progress
+from kvfork._runtime import hub
+from kvfork._runtime.engine import Engine
 from kvfork._scoring.score import score
 from kvfork._scoring.surprisal import surprisal
 from kvfork._text.chat import Message, with_thinking
@@ -97,8 +99,8 @@ class Model:
         progress: Progress = None,
     ) -> Document:
         """Computes a text once, laid out for questions, or finds it in the cache or the store."""
-        _documents.refuse_if_name(text)
-        return _documents.read(
+        reading.refuse_if_name(text)
+        return reading.read(
             self._engine,
             text,
             instructions=instructions,
@@ -116,7 +118,7 @@ class Model:
     ) -> Document:
         """Opens what `Document.save` wrote. "recompute" rebuilds one that another model made."""
         file = as_path("path", path)
-        return _documents.load(self._engine, file, _recomputes(on_mismatch), progress)
+        return reading.load(self._engine, file, _recomputes(on_mismatch), progress)
 
     # Prefixes
 
@@ -136,9 +138,9 @@ class Model:
         if text is None:
             if bos or special_tokens:
                 raise InputError("bos and special_tokens are for a text, not for embeddings")
-            return _prefixes.from_embeddings(self._engine, embeddings, as_prefix(prefix), progress)
+            return make.from_embeddings(self._engine, embeddings, as_prefix(prefix), progress)
         placed = self._text(as_one_text("prefix", "the text", text), prefix, bos, special_tokens)
-        return _prefixes.from_text(self._engine, placed, progress)
+        return make.from_text(self._engine, placed, progress)
 
     def load_prefix(
         self,
@@ -149,13 +151,13 @@ class Model:
     ) -> Prefix:
         """Opens what `Prefix.save` wrote. "recompute" rebuilds one that another model made."""
         file = as_path("path", path)
-        return _prefixes.from_file(self._engine, file, _recomputes(on_mismatch), progress)
+        return make.from_file(self._engine, file, _recomputes(on_mismatch), progress)
 
     def load_learned_prefix(
         self, path_or_id: str | os.PathLike[str], *, progress: Progress = None
     ) -> Prefix:
         """Holds the virtual tokens of a PEFT prefix-tuning or prompt-tuning adapter."""
-        return _prefixes.from_adapter(self._engine, _hub.find_adapter(path_or_id, progress))
+        return make.from_adapter(self._engine, hub.find_adapter(path_or_id, progress))
 
     def import_prefix(
         self,
@@ -168,7 +170,9 @@ class Model:
 
         One row gives a `Prefix`, and several a list. `attention_mask` leaves their padding out.
         """
-        from kvfork._imports import import_cache  # It needs NumPy, which is slow to import.
+        from kvfork._prefix.importing import (
+            import_cache,  # It needs NumPy, which is slow to import.
+        )
 
         return import_cache(self._engine, past_key_values, token_ids, attention_mask)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kvfork import _native
-from kvfork._arguments import as_path
-from kvfork._engine import Engine
-from kvfork._keywords import methods_check_keywords
-from kvfork._origin import Origin
-from kvfork._progress import Progress
+from kvfork._input.arguments import as_path
+from kvfork._input.keywords import methods_check_keywords
+from kvfork._prefix.origin import Origin
+from kvfork._report.progress import Progress
+from kvfork._runtime.engine import Engine
 from kvfork._text.seam import Seam
 
 if TYPE_CHECKING:

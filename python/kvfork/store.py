@@ -9,10 +9,10 @@ from datetime import datetime
 from pathlib import Path
 
 from kvfork import _native
-from kvfork._arguments import as_path
-from kvfork._keywords import methods_check_keywords
-from kvfork._origin import Origin
-from kvfork._progress import Progress, ProgressBar
+from kvfork._input.arguments import as_path
+from kvfork._input.keywords import methods_check_keywords
+from kvfork._prefix.origin import Origin
+from kvfork._report.progress import Progress, ProgressBar
 from kvfork.errors import InputError, PrefixError
 from kvfork.results import StoredPrefix
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 import pytest
 
 import kvfork
-from kvfork._catalogue import database
-from kvfork._catalogue.catalogue import Catalogue
-from kvfork._catalogue.database import CatalogueError
-from kvfork._catalogue.entries import Source, describe
+from kvfork._document.catalogue import database
+from kvfork._document.catalogue.catalogue import Catalogue
+from kvfork._document.catalogue.database import CatalogueError
+from kvfork._document.catalogue.entries import Source, describe
 
 
 def add(catalogue, text, owner="ann", name=None, **changes):

@@ -16,7 +16,7 @@ from support import BRIEF, bits, run_python
 from test_model_folder_rules import write_lora
 
 import kvfork
-from kvfork import _hub
+from kvfork._runtime.hub import _Repository
 
 COMMIT = "c0ffee" + "0" * 34
 LOAD = """
@@ -183,7 +183,7 @@ def test_every_tokenizer_and_template_file_comes_once(hub, in_new_process, tmp_p
     files |= TEMPLATES
     hub.repositories["test/it"] = files | {"checkpoint-9/tokenizer.json": b"large"}
     code = f"""
-        kvfork._hub.{find}
+        kvfork._runtime.hub.{find}
         print(json.dumps("huggingface_hub.file_download" in sys.modules))
     """
     assert in_new_process(code) is True
@@ -297,4 +297,4 @@ def test_a_full_disk_is_named_and_the_next_load_goes_on(in_new_process, load):
 @pytest.mark.parametrize("revision", ["", "/models/other", "../../other", "refs/../main", "a\0"])
 def test_a_revision_cannot_name_a_path(revision):
     with pytest.raises(kvfork.InputError, match="a branch, a tag or a commit"):
-        _hub._Repository("test/llama", revision)
+        _Repository("test/llama", revision)

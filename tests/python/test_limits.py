@@ -13,7 +13,8 @@ import tiny_models
 from support import outcomes_under_caps
 
 import kvfork
-from kvfork import _limits, _native
+from kvfork import _native
+from kvfork._input import limits
 from kvfork.cli import limits as command_limits
 from kvfork.server import limits as server_limits
 
@@ -244,7 +245,7 @@ def constants(module):
 @pytest.mark.parametrize(
     ("headings", "figures"),
     [
-        (["Calls", "Chat templates", "A model's files"], constants(_limits)),
+        (["Calls", "Chat templates", "A model's files"], constants(limits)),
         (["Calls"], {"MAX_CANDIDATE_TOKENS": _native.MAX_CANDIDATE_TOKENS}),
         (["Commands"], constants(command_limits)),
         (["The server"], constants(server_limits) | asdict(server_limits.Limits())),

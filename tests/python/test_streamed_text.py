@@ -9,7 +9,7 @@ from test_tokenizing import sentencepiece_folder  # noqa: F401
 
 import kvfork
 from kvfork._generation.sample import Sample
-from kvfork._prompts import Prompt
+from kvfork._prefix.prompts import Prompt
 from kvfork._text.incremental import Detokenizer
 
 WORDS = [" the", " mill", "a", "ab", "aab", ",", "\n", " ", "é", "日本", "🙂", "\ufffd"]

@@ -11,7 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from support import outcomes_under_caps
 
 import kvfork
-from kvfork import _limits
+from kvfork._input import limits
 
 CHAT = [{"role": "user", "content": "Name a fruit."}]
 TIME = "InputError: .*was stopped, as it ran for more than"
@@ -208,7 +208,7 @@ def rendered(folder, template, messages=CHAT, **arguments):
 def capped_calls(folder):
     for name, (template, expected) in HOSTILE.items():
         # Only to keep the test short. The others must meet their own limit first.
-        _limits.MAX_TEMPLATE_SECONDS = 0.1 if expected is TIME else 60
+        limits.MAX_TEMPLATE_SECONDS = 0.1 if expected is TIME else 60
         yield name, partial(rendered, Path(folder), template)
 
 
@@ -289,7 +289,7 @@ BUSY = r"""
 
 @pytest.mark.parametrize(("count", "words"), [(3001, 1), (500, 200), (1, 100_000)])
 def test_a_long_chat_is_rendered_as_plain_jinja_renders_it(folder, monkeypatch, count, words):
-    monkeypatch.setattr(_limits, "MAX_TEMPLATE_SECONDS", 600)  # However slow the machine.
+    monkeypatch.setattr(limits, "MAX_TEMPLATE_SECONDS", 600)  # However slow the machine.
     text = f"<think>Well.</think>\n{tiny_models.prose(words)} "
     turns = [{"role": "assistant" if i % 2 else "user", "content": text} for i in range(count)]
     messages = [{"role": "system", "content": "Be brief."}, *turns]

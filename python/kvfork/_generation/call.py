@@ -7,15 +7,15 @@ from copy import copy
 from typing import Any, TypeAlias
 
 from kvfork import _native
-from kvfork._arguments import as_flag
-from kvfork._engine import Engine
 from kvfork._generation.grammar import Grammar
 from kvfork._generation.guide import Guide
 from kvfork._generation.sample import Sample, refused
 from kvfork._generation.settings import CallSettings, RowSettings
-from kvfork._memory import ALTERNATIVE_BYTES, Room
-from kvfork._prompts import Prompt
-from kvfork._rows import Rows
+from kvfork._input.arguments import as_flag
+from kvfork._input.memory import ALTERNATIVE_BYTES, Room
+from kvfork._input.rows import Rows
+from kvfork._prefix.prompts import Prompt
+from kvfork._runtime.engine import Engine
 from kvfork._text.incremental import Detokenizer
 from kvfork.errors import Error
 from kvfork.results import Delta, Generation

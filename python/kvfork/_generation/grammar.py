@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kvfork import _limits
-from kvfork._arguments import as_string, check_data, check_size, refuse
+from kvfork._input import limits
+from kvfork._input.arguments import as_string, check_data, check_size, refuse
 from kvfork.errors import InputError
 
 # llguidance spells each of these out, in thousands of bytes, before its own limits apply.
@@ -27,12 +27,12 @@ class Grammar:
 
     def __post_init__(self) -> None:
         name, source, levels = self.setting, self.source, self.reference_levels
-        check_size(name, len(source), _limits.MAX_GRAMMAR_CHARACTERS, "characters", _WAY_OUT)
+        check_size(name, len(source), limits.MAX_GRAMMAR_CHARACTERS, "characters", _WAY_OUT)
         classes = len(_UNICODE_CLASS.findall(source))
-        check_size(name, classes, _limits.MAX_GRAMMAR_CLASSES, r"classes such as \w", _WAY_OUT)
+        check_size(name, classes, limits.MAX_GRAMMAR_CLASSES, r"classes such as \w", _WAY_OUT)
         folded = source.count("[") if _IGNORES_CASE.search(source) else 0
-        check_size(name, folded, _limits.MAX_FOLDED_CLASSES, "brackets beside (?i)", _WAY_OUT)
-        check_size(name, levels, _limits.MAX_REFERENCE_LEVELS, "levels of references", _WAY_OUT)
+        check_size(name, folded, limits.MAX_FOLDED_CLASSES, "brackets beside (?i)", _WAY_OUT)
+        check_size(name, levels, limits.MAX_REFERENCE_LEVELS, "levels of references", _WAY_OUT)
 
 
 def as_regex(name: str, value: Any) -> Grammar:
@@ -55,7 +55,7 @@ def as_schema(name: str, value: Any) -> Grammar:
         levels += depth if "$ref" in part else 0
         if isinstance(names := part.get("required"), list | tuple):
             required += len(names)  # llguidance takes time in their square.
-    check_size(name, required, _limits.MAX_REQUIRED, "required properties", _WAY_OUT)
+    check_size(name, required, limits.MAX_REQUIRED, "required properties", _WAY_OUT)
     return Grammar(name, source, levels)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from kvfork import _native
 from kvfork._generation.guide import Guide
-from kvfork._prompts import Prompt
+from kvfork._prefix.prompts import Prompt
 from kvfork._text.incremental import Detokenizer, StopScanner
 from kvfork.errors import Error
 from kvfork.results import Delta, FinishReason, Generation

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
-from kvfork._arguments import (
+from kvfork._generation.grammar import Grammar, as_regex, as_schema
+from kvfork._input.arguments import (
     MAX_COUNT,
     as_choice,
     as_count,
@@ -19,10 +20,9 @@ from kvfork._arguments import (
     plain,
     refuse,
 )
-from kvfork._generation.grammar import Grammar, as_regex, as_schema
-from kvfork._limits import MAX_SAMPLES, MAX_STOP_CHARACTERS, MAX_STOPS
-from kvfork._progress import Progress, as_progress
-from kvfork._rows import Array, OnError, Rows
+from kvfork._input.limits import MAX_SAMPLES, MAX_STOP_CHARACTERS, MAX_STOPS
+from kvfork._input.rows import Array, OnError, Rows
+from kvfork._report.progress import Progress, as_progress
 from kvfork.errors import InputError
 
 T = TypeVar("T")

@@ -1,1 +1,1 @@
-"""Asks the model about given text: scores, surprisals, choices and candidates."""
+"""Asks the model about given text: scores, surprisals and choices."""

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from kvfork import _native
-from kvfork._arguments import as_choice, is_list, plain, refuse
-from kvfork._engine import Engine
-from kvfork._layout import Layout
-from kvfork._progress import Progress
-from kvfork._prompts import PromptText
-from kvfork._rows import OnError, Rows, as_text
-from kvfork._scoring.context import Lead, without_last_whitespace
+from kvfork._document.layout import Layout
+from kvfork._input.arguments import as_choice, is_list, plain, refuse
+from kvfork._input.rows import OnError, Rows, as_text
+from kvfork._prefix.context import Lead, without_last_whitespace
+from kvfork._prefix.prompts import PromptText
+from kvfork._report.progress import Progress
+from kvfork._runtime.engine import Engine
 from kvfork._scoring.overlaps import Overlap, overlaps_of
 from kvfork._scoring.requests import Reading, read_rows, requests_for
 from kvfork._text.pieces import joined

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kvfork._engine import Engine
+from kvfork._runtime.engine import Engine
 from kvfork._scoring.requests import Reading
 from kvfork._scoring.token_kinds import Tokens, token_kinds
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kvfork import _native
-from kvfork._arguments import as_count
-from kvfork._engine import Engine
-from kvfork._memory import Room
-from kvfork._progress import Progress
-from kvfork._rows import OnError, Rows
-from kvfork._scoring.context import Placed
+from kvfork._input.arguments import as_count
+from kvfork._input.memory import Room
+from kvfork._input.rows import OnError, Rows
+from kvfork._prefix.context import Placed
+from kvfork._report.progress import Progress
+from kvfork._runtime.engine import Engine
 from kvfork.errors import ContextOverflow, Error, InputError
 
 # What a request takes until the call ends.

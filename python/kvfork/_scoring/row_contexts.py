@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from kvfork._arguments import as_string
-from kvfork._engine import Engine
-from kvfork._prompts import Bos, as_bos, as_prefix
-from kvfork._rows import Rows, as_text
-from kvfork._scoring.context import Context
+from kvfork._input.arguments import as_string
+from kvfork._input.rows import Rows, as_text
+from kvfork._prefix.context import Context
+from kvfork._prefix.prompts import Bos, as_bos, as_prefix
+from kvfork._report.warnings import warn_caller
+from kvfork._runtime.engine import Engine
 from kvfork._text.words import letters_meet, separator_between
-from kvfork._warnings import warn_caller
 from kvfork.prefix import Prefix
 
 _NEAR_TOKENS = 8

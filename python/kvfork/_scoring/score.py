@@ -3,13 +3,13 @@
 import math
 
 from kvfork import _native
-from kvfork._arguments import as_choice, as_count
-from kvfork._engine import Engine
-from kvfork._memory import ALTERNATIVE_BYTES, Room
-from kvfork._progress import Progress
-from kvfork._prompts import Bos
-from kvfork._rows import OnError, Rows, as_text, unpadded
-from kvfork._scoring.context import Placed
+from kvfork._input.arguments import as_choice, as_count
+from kvfork._input.memory import ALTERNATIVE_BYTES, Room
+from kvfork._input.rows import OnError, Rows, as_text, unpadded
+from kvfork._prefix.context import Placed
+from kvfork._prefix.prompts import Bos
+from kvfork._report.progress import Progress
+from kvfork._runtime.engine import Engine
 from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork.errors import Error

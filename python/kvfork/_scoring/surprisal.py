@@ -9,16 +9,16 @@ from bisect import bisect_left
 from dataclasses import replace
 
 from kvfork import _native
-from kvfork._arguments import as_string
-from kvfork._engine import Engine
-from kvfork._progress import Progress
-from kvfork._prompts import Bos
-from kvfork._rows import Rows
-from kvfork._scoring.context import Placed
+from kvfork._input.arguments import as_string
+from kvfork._input.rows import Rows
+from kvfork._prefix.context import Placed
+from kvfork._prefix.prompts import Bos
+from kvfork._report.progress import Progress
+from kvfork._runtime.engine import Engine
 from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
 from kvfork._scoring.row_contexts import RowContexts
-from kvfork._scoring.spans import Span
 from kvfork._scoring.token_kinds import token_kinds
+from kvfork._text.spans import Span
 from kvfork._text.words import is_unspaced, word_spans
 from kvfork.errors import Error, InputError
 from kvfork.results import WordSurprisal

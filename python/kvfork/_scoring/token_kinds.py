@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from kvfork import _native
-from kvfork._engine import Engine
+from kvfork._runtime.engine import Engine
 from kvfork._text.tokenizer import Tokenizer
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors
 from tokenizers import Tokenizer as Backend
 
-from kvfork._limits import MAX_TOKENIZER_BYTES
+from kvfork._input.limits import MAX_TOKENIZER_BYTES
 from kvfork._text.files import TokenizerFiles, check_file, read_json
 from kvfork.errors import ModelError
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from kvfork._arguments import as_flag, as_string, check_data, check_size, is_list, refuse
-from kvfork._limits import MAX_MESSAGES
+from kvfork._input.arguments import as_flag, as_string, check_data, check_size, is_list, refuse
+from kvfork._input.limits import MAX_MESSAGES
+from kvfork._report.warnings import warn_caller
 from kvfork._text.files import TokenizerFiles
 from kvfork._text.markers import Spellings
 from kvfork._text.tokenizer import Tokenizer
-from kvfork._warnings import warn_caller
 from kvfork.errors import InputError
 
 Message: TypeAlias = Mapping[str, Any]

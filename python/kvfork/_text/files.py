@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kvfork._limits import MAX_SETTINGS_BYTES, MAX_SETTINGS_VALUES
+from kvfork._input.limits import MAX_SETTINGS_BYTES, MAX_SETTINGS_VALUES
 from kvfork.errors import ModelError
 
 _END_OF_TEXT = "<|endoftext|>"

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import tokenizers
 
-from kvfork._memory import check_room
+from kvfork._input.memory import check_room
 from kvfork._text import markers
 from kvfork._text.backend import guarded, make_special, open_backend, without_opening_space
 from kvfork._text.files import TokenizerFiles

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 
-from kvfork._limits import MAX_COUNTED_CHARACTERS
+from kvfork._input.limits import MAX_COUNTED_CHARACTERS
 from kvfork._text.pieces import Piece
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import ContextOverflow

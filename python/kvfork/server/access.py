@@ -6,7 +6,7 @@ import ipaddress
 from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
-from kvfork._catalogue.entries import NO_OWNER
+from kvfork._document.catalogue.entries import NO_OWNER
 from kvfork.server.errors import Refusal
 
 

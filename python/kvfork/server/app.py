@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 import kvfork
-from kvfork._catalogue.reading import catalogue_of
+from kvfork._document.catalogue.reading import catalogue_of
 from kvfork.server.access import Access
 from kvfork.server.errors import ErrorReply, Refusal, of_invalid_body
 from kvfork.server.gate import Gate

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import kvfork
-from kvfork._catalogue import reading
-from kvfork._catalogue.catalogue import Catalogue
-from kvfork._catalogue.database import NoRoom
-from kvfork._catalogue.entries import Entry, Source, describe
+from kvfork._document.catalogue import reading
+from kvfork._document.catalogue.catalogue import Catalogue
+from kvfork._document.catalogue.database import NoRoom
+from kvfork._document.catalogue.entries import Entry, Source, describe
 from kvfork.server.errors import Refusal
 from kvfork.server.turns import Allowance
 

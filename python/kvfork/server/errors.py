@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from starlette.responses import Response
 
 import kvfork
-from kvfork._catalogue.database import NoRoom
+from kvfork._document.catalogue.database import NoRoom
 
 log = logging.getLogger("kvfork.server")
 

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 import kvfork
-from kvfork._catalogue.catalogue import Catalogue
+from kvfork._document.catalogue.catalogue import Catalogue
 from kvfork.server.tenants import Tenant
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)

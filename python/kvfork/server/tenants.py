@@ -9,8 +9,8 @@ from typing import TypeVar
 from starlette.concurrency import run_in_threadpool
 
 import kvfork
-from kvfork._catalogue.catalogue import Catalogue
-from kvfork._catalogue.entries import NO_OWNER, show_owner
+from kvfork._document.catalogue.catalogue import Catalogue
+from kvfork._document.catalogue.entries import NO_OWNER, show_owner
 from kvfork.server.access import Access
 from kvfork.server.documents import Documents, Share
 from kvfork.server.errors import Refusal

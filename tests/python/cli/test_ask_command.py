@@ -147,7 +147,7 @@ def test_the_next_run_goes_on_from_an_interrupted_read(ask, monkeypatch):
     folder = tiny_models.write_llama(Path("model"), max_position_embeddings=131072)
     call = ("long.txt", "Why?", "--model", folder, "--json")
     with monkeypatch.context() as patch:
-        patch.setattr("kvfork._progress.ProgressBar.update", interrupt)
+        patch.setattr("kvfork._report.progress.ProgressBar.update", interrupt)
         assert "the next run goes on from it" in ask(*call, status=130).err
         assert ask(*call, "--no-store", status=130).err == "interrupted\n"
 

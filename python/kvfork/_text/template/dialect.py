@@ -12,7 +12,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.nodes import Node
 from jinja2.parser import Parser
 
-from kvfork._limits import MAX_DATA_DEPTH, MAX_TEMPLATE_CHARACTERS
+from kvfork._input.limits import MAX_DATA_DEPTH, MAX_TEMPLATE_CHARACTERS
 from kvfork._text.template.meter import Meter, Overrun, Unbounded, current_meter
 from kvfork._text.template.sandbox import Sandbox
 from kvfork.errors import InputError, ModelError

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from jinja2.runtime import LoopContext
 from jinja2.utils import Cycler, Namespace
 
-from kvfork import _limits
+from kvfork._input import limits
 
 T = TypeVar("T")
 
@@ -51,17 +51,17 @@ class Meter:
         self._entries: dict[int, _Entry] = {}  # By id: the containers and the large strings.
         self._charged = self._room = self._call_depth = 0
         given = sum(map(self.size, variables.values()))
-        self._room = _limits.TEMPLATE_ROOM_BYTES + _limits.TEMPLATE_ROOM_PER_INPUT * given
-        self._most_charged = self._charged + _limits.TEMPLATE_ROOMS_IN_ALL * self._room
-        self._deadline = time.thread_time() + _limits.MAX_TEMPLATE_SECONDS
-        self._next_look = time.monotonic() + _limits.MAX_TEMPLATE_SECONDS
+        self._room = limits.TEMPLATE_ROOM_BYTES + limits.TEMPLATE_ROOM_PER_INPUT * given
+        self._most_charged = self._charged + limits.TEMPLATE_ROOMS_IN_ALL * self._room
+        self._deadline = time.thread_time() + limits.MAX_TEMPLATE_SECONDS
+        self._next_look = time.monotonic() + limits.MAX_TEMPLATE_SECONDS
 
     def tick(self) -> None:
         # Only processor time counts, so that a busy machine changes nothing. It is slow to read.
         if time.monotonic() > self._next_look:
             left = self._deadline - time.thread_time()
             if left <= 0:
-                raise Overrun(f"ran for more than {_limits.MAX_TEMPLATE_SECONDS} seconds")
+                raise Overrun(f"ran for more than {limits.MAX_TEMPLATE_SECONDS} seconds")
             self._next_look = time.monotonic() + left
 
     def made(self, value: T) -> T:
@@ -114,8 +114,8 @@ class Meter:
 
     def enter_call(self) -> None:
         self._call_depth += 1
-        if self._call_depth > _limits.MAX_TEMPLATE_CALL_DEPTH:
-            raise Overrun(f"nested its calls more than {_limits.MAX_TEMPLATE_CALL_DEPTH} deep")
+        if self._call_depth > limits.MAX_TEMPLATE_CALL_DEPTH:
+            raise Overrun(f"nested its calls more than {limits.MAX_TEMPLATE_CALL_DEPTH} deep")
 
     def leave_call(self) -> None:
         self._call_depth -= 1
@@ -144,8 +144,8 @@ class Meter:
             else:
                 part_size, part_depth = self._measure(part)
                 inner, depth = inner + part_size, max(depth, part_depth + 1)
-        if depth > _limits.MAX_TEMPLATE_DATA_DEPTH:  # Python hashes a tuple on the machine's stack.
-            raise Overrun(f"nested its data more than {_limits.MAX_TEMPLATE_DATA_DEPTH} deep")
+        if depth > limits.MAX_TEMPLATE_DATA_DEPTH:  # Python hashes a tuple on the machine's stack.
+            raise Overrun(f"nested its data more than {limits.MAX_TEMPLATE_DATA_DEPTH} deep")
         self._charged += own + _ENTRY_BYTES
         self._entries[id(value)] = _Entry(value, own + inner, depth, own + _ENTRY_BYTES)
         return own + inner, depth

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import click
 
 import kvfork
-from kvfork import _documents
+from kvfork._document import reading
 from kvfork.cli import failures, tables, terminal, unquoted
 from kvfork.cli.answers import show_answers
 from kvfork.cli.conversation import converse
@@ -94,7 +94,7 @@ def ask(
         else:
             with failures.naming(document), _telling_what_is_kept(model, kept_in):
                 # Model.read would refuse a file that holds only a name or a URL.
-                read = _documents.read(model._engine, source, **layout)
+                read = reading.read(model._engine, source, **layout)
         _describe_reading(read.prefix, time.monotonic() - started)
 
         answer = partial(show_answers, read, settings=settings, as_json=as_json)

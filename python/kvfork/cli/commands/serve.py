@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from kvfork._catalogue.entries import OWNER_NAME, OWNER_NAME_RULE
+from kvfork._document.catalogue.entries import OWNER_NAME, OWNER_NAME_RULE
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.options.bundle import Decorator, bundle

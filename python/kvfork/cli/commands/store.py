@@ -10,9 +10,15 @@ from typing import Any, TypeAlias
 import click
 
 import kvfork
-from kvfork._catalogue.catalogue import Catalogue
-from kvfork._catalogue.database import CatalogueError
-from kvfork._catalogue.entries import NO_OWNER, OWNER_NAME, OWNER_NAME_RULE, Entry, show_owner
+from kvfork._document.catalogue.catalogue import Catalogue
+from kvfork._document.catalogue.database import CatalogueError
+from kvfork._document.catalogue.entries import (
+    NO_OWNER,
+    OWNER_NAME,
+    OWNER_NAME_RULE,
+    Entry,
+    show_owner,
+)
 from kvfork.cli import failures, terminal
 from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.options.store import store_option

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 import kvfork
-from kvfork._catalogue.entries import Entry, Source
+from kvfork._document.catalogue.entries import Entry, Source
 from kvfork.server.errors import blaming
 from kvfork.server.fields import (
     STREAMS,

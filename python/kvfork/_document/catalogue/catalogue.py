@@ -7,9 +7,9 @@ from dataclasses import asdict, fields, replace
 from itertools import starmap
 from pathlib import Path
 
-from kvfork._catalogue import json_records, prefix_files
-from kvfork._catalogue.database import FILE_NAME, PAGE_BYTES, Database, NoRoom
-from kvfork._catalogue.entries import Entry, Source
+from kvfork._document.catalogue import json_records, prefix_files
+from kvfork._document.catalogue.database import FILE_NAME, PAGE_BYTES, Database, NoRoom
+from kvfork._document.catalogue.entries import Entry, Source
 
 _ENTRIES = f"SELECT {', '.join(field.name for field in fields(Entry))} FROM documents"
 _NEWEST_FIRST = "ORDER BY created DESC, number DESC"

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kvfork._arguments import as_count, as_string
-from kvfork._catalogue.entries import Entry, Source, describe
-from kvfork._catalogue.prefix_files import origin_of
-from kvfork._rows import as_text
+from kvfork._document.catalogue.entries import Entry, Source, describe
+from kvfork._document.catalogue.prefix_files import origin_of
+from kvfork._input.arguments import as_count, as_string
+from kvfork._input.rows import as_text
 
 # A record, or the draft of one that a crash has left.
 _PATH = re.compile(r"(?:[0-9a-f]{32}/)?(?:doc-[0-9a-f]{24}\.json|tmp\w{8}\.part)")

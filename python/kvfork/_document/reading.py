@@ -4,12 +4,12 @@ import json
 import os
 from pathlib import Path
 
-from kvfork import _prefixes
-from kvfork._arguments import as_flag, as_string, refuse
-from kvfork._engine import Engine
-from kvfork._origin import DocumentSource
-from kvfork._progress import Progress
-from kvfork._rows import as_one_text
+from kvfork._input.arguments import as_flag, as_string, refuse
+from kvfork._input.rows import as_one_text
+from kvfork._prefix import make
+from kvfork._prefix.origin import DocumentSource
+from kvfork._report.progress import Progress
+from kvfork._runtime.engine import Engine
 from kvfork._text.names import is_name
 from kvfork.document import Document
 from kvfork.errors import InputError, PrefixError
@@ -53,18 +53,18 @@ def read(
         arguments,
         None if thinking is None else as_flag("thinking", thinking),
     )
-    return Document(_prefixes.from_document(engine, source, progress), source)
+    return Document(make.from_document(engine, source, progress), source)
 
 
 def load(engine: Engine, file: Path, recompute: bool, progress: Progress) -> Document:
-    prefix = _prefixes.from_file(engine, file, recompute, progress)
+    prefix = make.from_file(engine, file, recompute, progress)
     source = prefix._origin.document
     if source is None:
         prefix.release()
         raise PrefixError(f"{file} holds a plain prefix, not a document. Open it with load_prefix.")
     document = Document(prefix, source)
     # The keys do not depend on the template, but the questions must go on from what they hold.
-    if _prefixes.document_head(engine, document._layout).encode().token_ids == prefix.token_ids:
+    if make.document_head(engine, document._layout).encode().token_ids == prefix.token_ids:
         return document
     with prefix:  # Held meanwhile, so that the tokens that have not changed are not computed.
         if not (recompute or prefix._origin.has_old_layout):
@@ -73,4 +73,4 @@ def load(engine: Engine, file: Path, recompute: bool, progress: Progress) -> Doc
                 'Read the text again, or pass on_mismatch="recompute".',
                 "mismatch",
             )
-        return Document(_prefixes.from_document(engine, source, progress), source)
+        return Document(make.from_document(engine, source, progress), source)

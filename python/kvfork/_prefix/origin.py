@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
-from kvfork._arguments import as_count, as_flag, as_string, check_data
-from kvfork._limits import MAX_DATA_VALUES
-from kvfork._rows import as_text
+from kvfork._input.arguments import as_count, as_flag, as_string, check_data
+from kvfork._input.limits import MAX_DATA_VALUES
+from kvfork._input.rows import as_text
 from kvfork._text.pieces import Piece, Special
 from kvfork.errors import PrefixError
 

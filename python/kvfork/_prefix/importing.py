@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kvfork import _prefixes
-from kvfork._arguments import as_token_ids
-from kvfork._engine import Engine
-from kvfork._rows import Rows, unpadded_span
-from kvfork._tensors import ForeignCache
+from kvfork._input.arguments import as_token_ids
+from kvfork._input.rows import Rows, unpadded_span
+from kvfork._input.tensors import ForeignCache
+from kvfork._prefix import make
+from kvfork._runtime.engine import Engine
 from kvfork.errors import InputError, PrefixError
 from kvfork.prefix import Prefix
 
@@ -35,6 +35,6 @@ def import_cache(
                 f"token_ids has {len(ids)} ids, but past_key_values holds {cache.length} tokens; "
                 "the cache from transformers' generate lacks the last token, so leave that out"
             )
-        return _prefixes.from_keys_values(engine, cache.row(row, span), ids and ids[span])
+        return make.from_keys_values(engine, cache.row(row, span), ids and ids[span])
 
     return rows.shape(rows.map(import_row))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
-from kvfork._arguments import as_string, as_token_ids, is_list, plain, refuse
+from kvfork._input.arguments import as_string, as_token_ids, is_list, plain, refuse
 from kvfork.errors import Error, InputError
 
 T = TypeVar("T")

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from kvfork import _native
-from kvfork._engine import Engine
-from kvfork._layout import Layout
-from kvfork._origin import DocumentSource, Origin
-from kvfork._progress import Progress
-from kvfork._prompts import Prompt, PromptText
+from kvfork._document.layout import Layout
+from kvfork._prefix.origin import DocumentSource, Origin
+from kvfork._prefix.prompts import Prompt, PromptText
+from kvfork._report.progress import Progress
+from kvfork._runtime.engine import Engine
 from kvfork._text.pieces import Piece, Special, joined
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import ContextOverflow, PrefixError
@@ -53,7 +53,7 @@ def document_head(engine: Engine, layout: Layout) -> PromptText:
 def from_embeddings(
     engine: Engine, embeddings: Any, after: Prefix | None, progress: Progress
 ) -> Prefix:
-    from kvfork._tensors import as_embeddings
+    from kvfork._input.tensors import as_embeddings
 
     vectors = as_embeddings(embeddings, engine.info.hidden_size)
     origin = Origin([])  # At the start, vectors are a soft prompt: a learned prefix.

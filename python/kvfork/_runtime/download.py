@@ -14,7 +14,7 @@ from huggingface_hub.utils.tqdm import (
     enable_progress_bars,
 )
 
-from kvfork._progress import Progress
+from kvfork._report.progress import Progress
 from kvfork.errors import Error, ModelError
 
 _LISTING_TIMEOUT_SECONDS = 30

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kvfork._limits import MAX_DATA_DEPTH, MAX_DATA_VALUES, MAX_TEXT_CHARACTERS
+from kvfork._input.limits import MAX_DATA_DEPTH, MAX_DATA_VALUES, MAX_TEXT_CHARACTERS
 from kvfork.errors import InputError
 
 MAX_COUNT = 2**31 - 1

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kvfork import _native
-from kvfork._arguments import is_list, refuse
+from kvfork._input.arguments import is_list, refuse
 from kvfork.errors import InputError, PrefixError
 
 Floats = NDArray[np.float32]

@@ -7,11 +7,11 @@ every text after one context is predicted from the same tokens, and their scores
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from kvfork._arguments import as_flag
-from kvfork._prompts import Bos, Prompt, PromptText
-from kvfork._scoring.spans import Span, spans_of
+from kvfork._input.arguments import as_flag
+from kvfork._prefix.prompts import Bos, Prompt, PromptText
 from kvfork._text.pieces import Piece, joined
 from kvfork._text.seam import Seam, agreeing
+from kvfork._text.spans import Span, spans_of
 from kvfork._text.tokenizer import Tokenizer
 from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import ContextOverflow

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from kvfork._origin import DocumentSource
+from kvfork._prefix.origin import DocumentSource
 
 NO_OWNER = ""
 """The owner of what was uploaded without a key."""

@@ -8,10 +8,10 @@ from typing import Any
 
 from kvfork import _native
 from kvfork._generation.guide import Vocabulary
-from kvfork._progress import Progress, ProgressBar
+from kvfork._report.progress import Progress, ProgressBar
+from kvfork._report.warnings import warn_caller
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.tokenizer import Tokenizer
-from kvfork._warnings import warn_caller
 from kvfork.errors import StoreWarning
 from kvfork.results import ModelInfo
 

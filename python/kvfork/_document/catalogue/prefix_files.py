@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kvfork import _native
-from kvfork._origin import Origin
+from kvfork._prefix.origin import Origin
 from kvfork.errors import PrefixError
 from kvfork.store import stored_origin
 

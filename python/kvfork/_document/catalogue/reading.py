@@ -1,9 +1,10 @@
 """Where a model meets the catalogue."""
 
-from kvfork import _documents, _prefixes
-from kvfork._catalogue.catalogue import Catalogue
-from kvfork._catalogue.entries import Source
-from kvfork._progress import Progress
+from kvfork._document import reading
+from kvfork._document.catalogue.catalogue import Catalogue
+from kvfork._document.catalogue.entries import Source
+from kvfork._prefix import make
+from kvfork._report.progress import Progress
 from kvfork.document import Document
 from kvfork.model import Model
 
@@ -15,7 +16,7 @@ def catalogue_of(model: Model) -> Catalogue:
 
 def read(model: Model, source: Source, progress: Progress) -> Document:
     """As `Model.read`, but a source is text even if it looks like a file's name."""
-    return _documents.read(
+    return reading.read(
         model._engine,
         source.text,
         instructions=source.instructions,
@@ -27,4 +28,4 @@ def read(model: Model, source: Source, progress: Progress) -> Document:
 
 def ids_check(model: Model, source: Source) -> int | None:
     """For `Entry.ids_check`. It is the prefix file's, from which a JSON record gets its own."""
-    return _prefixes.ids_check_of(model._engine.tokenizer, [source.text])
+    return make.ids_check_of(model._engine.tokenizer, [source.text])

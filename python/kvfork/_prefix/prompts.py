@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from kvfork import _native
-from kvfork._arguments import as_flag, plain, refuse
+from kvfork._input.arguments import as_flag, plain, refuse
 from kvfork._text.pieces import Piece, Special, joined
 from kvfork._text.tokenizer import Tokenizer
 from kvfork._text.vast import last_part, refuse_if_vast

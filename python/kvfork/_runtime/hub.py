@@ -8,10 +8,10 @@ from enum import Enum, auto
 from pathlib import Path
 
 from kvfork import _native
-from kvfork._arguments import as_path, as_string, refuse
-from kvfork._progress import Progress
+from kvfork._input.arguments import as_path, as_string, refuse
+from kvfork._report.progress import Progress
+from kvfork._report.warnings import warn_caller
 from kvfork._text.files import read_json
-from kvfork._warnings import warn_caller
 from kvfork.errors import InputError, ModelError
 
 _REPOSITORY_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
@@ -202,7 +202,7 @@ class _Repository:
         cached = self._cached()
         if (copy := judge(cached)) is _Copy.WHOLE:
             return cached
-        from kvfork._download import Download
+        from kvfork._runtime.download import Download
 
         if copy is _Copy.USABLE:  # It stays at its commit, and does without the Hub if it must.
             try:

@@ -8,7 +8,7 @@ from copy import copy
 from itertools import cycle
 from typing import TypeAlias
 
-from kvfork._origin import DocumentSource
+from kvfork._prefix.origin import DocumentSource
 from kvfork._text.chat import ChatTemplate, Message, with_thinking
 from kvfork._text.pieces import Piece, joined
 from kvfork._text.tokenizer import Tokenizer

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kvfork import _native
-from kvfork._arguments import as_string, as_token_ids, check_ids, is_list, plain, refuse
-from kvfork._engine import Engine
-from kvfork._scoring.context import after_seam
+from kvfork._input.arguments import as_string, as_token_ids, check_ids, is_list, plain, refuse
+from kvfork._prefix.context import after_seam
+from kvfork._runtime.engine import Engine
 from kvfork._text.seam import Seam
 from kvfork._text.tokenizer import Tokenizer
 from kvfork._text.vast import refuse_if_vast

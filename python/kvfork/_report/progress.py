@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from kvfork._arguments import plain, refuse
+from kvfork._input.arguments import plain, refuse
 
 Progress: TypeAlias = bool | Callable[[int, int], object] | None
 

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from kvfork import _native
-from kvfork._arguments import as_count, as_token_set, check_ids, plain
-from kvfork._engine import Engine
-from kvfork._memory import check_room
-from kvfork._progress import Progress, ProgressBar
-from kvfork._prompts import Bos, Prompt, as_prefix
-from kvfork._rows import as_one_text
-from kvfork._scoring.candidates import CandidateReader, Candidates
-from kvfork._scoring.context import Context
+from kvfork._branching.candidates import CandidateReader, Candidates
+from kvfork._input.arguments import as_count, as_token_set, check_ids, plain
+from kvfork._input.memory import check_room
+from kvfork._input.rows import as_one_text
+from kvfork._prefix.context import Context
+from kvfork._prefix.prompts import Bos, Prompt, as_prefix
+from kvfork._report.progress import Progress, ProgressBar
+from kvfork._runtime.engine import Engine
 from kvfork._text.vast import refuse_if_vast
 from kvfork.branches import Branches
 from kvfork.errors import ContextOverflow

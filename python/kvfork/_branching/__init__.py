@@ -1,0 +1,1 @@
+"""Tries candidates at the positions of a text."""

@@ -1,0 +1,1 @@
+"""Lays a document out for questions, and keeps a store's documents."""

@@ -1,0 +1,1 @@
+"""Checks what callers give, and refuses it before any work is done."""

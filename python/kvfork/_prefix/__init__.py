@@ -1,0 +1,1 @@
+"""Makes prefixes, and places a text after one."""

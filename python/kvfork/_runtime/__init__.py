@@ -1,0 +1,1 @@
+"""A loaded model's parts, and the downloads that bring its files."""
