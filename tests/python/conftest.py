@@ -3,6 +3,8 @@ import signal
 
 import pytest
 import tiny_models
+import tokenizers
+from support import AWKWARD
 
 import kvfork
 
@@ -26,6 +28,23 @@ def gpt2_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama_folder(tmp_path_factory):
     return tiny_models.write_llama(tmp_path_factory.mktemp("models") / "tiny-llama")
+
+
+@pytest.fixture(scope="session")
+def sentencepiece_folder(tmp_path_factory):
+    """A tokenizer like Mistral's, which puts a space before the start of a text alone."""
+    folder = tiny_models.write_llama(tmp_path_factory.mktemp("sentencepiece"), tokenizer=False)
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    backend.decoder = tokenizers.decoders.Metaspace(prepend_scheme="first")
+    specials = ["<unk>", "<s>", tokenizers.AddedToken("[X]", lstrip=True, rstrip=True)]
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=300, special_tokens=specials)
+    backend.train_from_iterator([*tiny_models.CORPUS.splitlines(), *AWKWARD], trainer)
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", 1)]
+    )
+    backend.save(str(folder / "tokenizer.json"))
+    return folder
 
 
 @pytest.fixture

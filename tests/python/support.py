@@ -14,6 +14,8 @@ DOC = tiny_models.prose(450)  # About 600 tokens.
 QUESTION = "Who repaired the mill?"
 # Enough tokens to tell two results apart, whatever a random model thinks of ending.
 BRIEF = {"max_new_tokens": 8, "ignore_eos": True}
+AWKWARD = [" ", "  ", "\n", "\n\n", "book", "'s", "'", "1874", "é", "東京", "🙂", ".", "\t", "\r\n"]
+AWKWARD += [" " * 50, "0" * 40, "\n" + " " * 70, " the", " note"]
 
 
 def reference_tokenizer(folder):

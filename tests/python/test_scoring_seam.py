@@ -4,7 +4,6 @@ import random
 
 import pytest
 from support import DOC, bits, reference_tokenizer
-from test_tokenizing import sentencepiece_folder  # noqa: F401
 from tiny_models import END_OF_TURN
 
 import kvfork

@@ -5,7 +5,6 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
-from test_tokenizing import sentencepiece_folder  # noqa: F401
 
 import kvfork
 from kvfork._generation.sample import Sample

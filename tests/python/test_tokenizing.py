@@ -5,31 +5,10 @@ import random
 
 import pytest
 import tiny_models
-import tokenizers
-from support import BRIEF, DOC, reference_tokenizer
+from support import AWKWARD, BRIEF, DOC, reference_tokenizer
 from tiny_models import BOS, END_OF_TURN, GPT2_END
 
 import kvfork
-
-AWKWARD = [" ", "  ", "\n", "\n\n", "book", "'s", "'", "1874", "é", "東京", "🙂", ".", "\t", "\r\n"]
-AWKWARD += [" " * 50, "0" * 40, "\n" + " " * 70, " the", " note"]
-
-
-@pytest.fixture(scope="module")
-def sentencepiece_folder(tmp_path_factory):
-    """A tokenizer like Mistral's, which puts a space before the start of a text alone."""
-    folder = tiny_models.write_llama(tmp_path_factory.mktemp("sentencepiece"), tokenizer=False)
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    backend.decoder = tokenizers.decoders.Metaspace(prepend_scheme="first")
-    specials = ["<unk>", "<s>", tokenizers.AddedToken("[X]", lstrip=True, rstrip=True)]
-    trainer = tokenizers.trainers.BpeTrainer(vocab_size=300, special_tokens=specials)
-    backend.train_from_iterator([*tiny_models.CORPUS.splitlines(), *AWKWARD], trainer)
-    backend.post_processor = tokenizers.processors.TemplateProcessing(
-        "<s> $A", special_tokens=[("<s>", 1)]
-    )
-    backend.save(str(folder / "tokenizer.json"))
-    return folder
 
 
 @pytest.mark.parametrize("name", ["gpt2_folder", "llama_folder", "sentencepiece_folder"])
