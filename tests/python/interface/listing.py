@@ -50,7 +50,7 @@ def current():
 
 
 if __name__ == "__main__":
-    sys.path += [str(FILE.parents[1]), str(FILE.parents[1] / "server")]
+    sys.path += [str(FILE.parents[1] / "helpers"), str(FILE.parents[1] / "server")]
     now = current()
     if sys.argv[1:] == ["-"]:
         print(render(now), end="")

@@ -18,7 +18,7 @@ from kvfork._input import limits
 from kvfork.cli import limits as command_limits
 from kvfork.server import limits as server_limits
 
-PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
+PAGE = Path(__file__).parents[3] / "docs" / "limits.md"
 CHAT = [{"role": "user", "content": "Hi"}]
 VAST = 49_000_000  # Characters. Tokenising them takes several times the cap on memory.
 

@@ -70,4 +70,5 @@ def outcomes_under_caps(module, *arguments):
     """How each of `module.capped_calls(*arguments)` ends, in one process with capped memory and
     processor time."""
     threads = {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # Their stacks count too.
-    return run_python(_CAPPED, module, *arguments, environment=threads)
+    folder = {"PYTHONPATH": str(Path(sys.modules[module].__file__).parent)}
+    return run_python(_CAPPED, module, *arguments, environment=threads | folder)

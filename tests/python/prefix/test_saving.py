@@ -14,7 +14,7 @@ import kvfork
 from kvfork import _native
 from kvfork._prefix import origin
 
-SAMPLE = Path(__file__).parents[1] / "data" / "document-format-1.kvf"
+SAMPLE = Path(__file__).parents[2] / "data" / "document-format-1.kvf"
 READING = {"instructions": "Be brief.", "template_args": {"date_string": "3 May 1874"}}
 
 
