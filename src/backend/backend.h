@@ -13,7 +13,7 @@
 namespace kvfork {
 
 // A device: it owns the weights, the pages and the activations, and offers a few coarse operations.
-// They may be queued until head() or failed_strands(). A row's results depend on that row's own
+// They may be queued until head() or failed_chunks(). A row's results depend on that row's own
 // ancestors alone, to the bit. One thread at a time may call it, except where noted.
 class Backend {
  public:
@@ -67,9 +67,9 @@ class Backend {
 
   // Reduces logits where they are made, a bounded number of rows at a time.
   virtual std::vector<Reduced> head(const Matrix& matrix, std::span<const HeadRow> rows) = 0;
-  // Ends the step. Returns the strands, by index, that met a non-finite number. Zeros stood in for
+  // Ends the step. Returns the chunks, by index, that met a non-finite number. Zeros stood in for
   // it, so the batch's slots and the head's answers must then be dropped.
-  virtual std::vector<std::size_t> failed_strands() = 0;
+  virtual std::vector<std::size_t> failed_chunks() = 0;
 };
 
 }  // namespace kvfork

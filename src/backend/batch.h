@@ -14,19 +14,19 @@
 namespace kvfork {
 
 // Consecutive rows that continue one sequence. Each attends to the sequence up to itself.
-struct Strand {
+struct Chunk {
   std::size_t row = 0;
   std::size_t position = 0;  // Of its first row.
   std::size_t count = 0;
-  // The sequence's pages. They may hold slots that earlier strands of this batch are filling.
+  // The sequence's pages. They may hold slots that earlier chunks of this batch are filling.
   std::span<const PageId> pages;
-  // Made before the strand's own states are stored, and after those of earlier strands are.
+  // Made before the chunk's own states are stored, and after those of earlier chunks are.
   std::optional<PageCopy> copy;
-  // If set, the strand is loose: it reads the pages before `position` but stores nothing in them,
-  // and its keys last for this step alone. The last row's hidden state is written here.
-  float* loose_hidden = nullptr;
+  // If set, the chunk is transient: it reads the pages before `position` but stores nothing in
+  // them, and its keys last for this step alone. The last row's hidden state is written here.
+  float* transient_hidden = nullptr;
 
-  bool is_loose() const { return loose_hidden != nullptr; }
+  bool is_transient() const { return transient_hidden != nullptr; }
 };
 
 // A token, or an input vector of the model's width.
@@ -48,14 +48,14 @@ struct HeadRow {
 
 struct Batch {
   std::vector<RowInput> inputs;
-  std::vector<Strand> strands;  // In row order, covering every row.
+  std::vector<Chunk> chunks;  // In row order, covering every row.
   std::vector<HeadRow> head_rows;
 
   std::size_t rows() const { return inputs.size(); }
 
   void clear() {
     inputs.clear();
-    strands.clear();
+    chunks.clear();
     head_rows.clear();
   }
 };

@@ -6,13 +6,13 @@
 
 namespace kvfork {
 
-// The strands of one sequence have the very same span, and are neighbours in the batch.
-inline bool same_sequence(const Strand& a, const Strand& b) {
+// The chunks of one sequence have the very same span, and are neighbours in the batch.
+inline bool same_sequence(const Chunk& a, const Chunk& b) {
   return a.pages.data() == b.pages.data();
 }
 
-// A stable sort by this makes neighbours of the strands that read the same pages.
-inline bool in_page_order(const Strand& a, const Strand& b) {
+// A stable sort by this makes neighbours of the chunks that read the same pages.
+inline bool in_page_order(const Chunk& a, const Chunk& b) {
   return !same_sequence(a, b) && std::ranges::lexicographical_compare(a.pages, b.pages);
 }
 

@@ -77,7 +77,7 @@ class Trial {
       Batch batch;
       std::vector<float> hidden(rows * kWidth);
       for (std::size_t row = 0; row < rows; ++row) {
-        add(batch, {.count = 1, .loose_hidden = &hidden[row * kWidth]}, row);
+        add(batch, {.count = 1, .transient_hidden = &hidden[row * kWidth]}, row);
       }
       batch.inputs[1] = vector.data();
       step(batch, [&] {
@@ -92,12 +92,13 @@ class Trial {
     }
   }
 
-  // After a prefix of more than one segment: a strand, a fork of it, and a loose copy of its end.
+  // After a prefix of more than one segment: a chunk, a fork of it, and a transient copy of its
+  // end.
   void attention(std::vector<Reading>& readings) {
     constexpr std::size_t kPrefix = 530;
     constexpr std::size_t kHeads = 4;
     constexpr std::size_t kRows = 19;
-    constexpr std::size_t kLooseRows = 7;
+    constexpr std::size_t kTransientRows = 7;
     const std::size_t head_dim = shape_.head_dim;
     import_prefix(kPrefix);
     const auto qkv = matrix((kHeads + 2) * head_dim, kWidth, {});
@@ -114,16 +115,16 @@ class Trial {
     std::vector<PageId> forked(pages_.begin(), pages_.begin() + kLastPage + 1);
     const PageCopy copy = {kLastPage, kLastPage + 1};
     forked.back() = copy.to;
-    std::vector<float> loose(kWidth);
+    std::vector<float> transient(kWidth);
     Batch batch;
     add(batch, {.position = kPrefix, .count = kRows, .pages = pages_}, 0);
     add(batch, {.position = kPrefix + kRows - 2, .count = 2, .pages = forked, .copy = copy}, 50);
     add(batch,
-        {.position = kPrefix + kRows - kLooseRows,
-         .count = kLooseRows,
+        {.position = kPrefix + kRows - kTransientRows,
+         .count = kTransientRows,
          .pages = pages_,
-         .loose_hidden = loose.data()},
-        kRows - kLooseRows);
+         .transient_hidden = transient.data()},
+        kRows - kTransientRows);
     step(batch, [&] {
       backend_->project(*residual_, rms_norm_.get(), *qkv, *wide_);
       backend_->attend(*wide_, attention, *attended_);
@@ -136,7 +137,7 @@ class Trial {
     backend_->export_states(copy.from, kSlots - 1, 1, states, 0);
     backend_->export_states(copy.from, 0, kSlots, states, 1);
     backend_->export_states(copy.to, 0, kSlots, states, 1 + kSlots);
-    readings.push_back({concat("attention with heads of ", head_dim), states.hidden, loose});
+    readings.push_back({concat("attention with heads of ", head_dim), states.hidden, transient});
     std::vector<float> keys(states.tokens * head_dim);
     convert(states.keys.data(), shape_.element, keys.data(), Element::kFloat32, keys.size());
     readings.push_back({concat("keys with heads of ", head_dim), keys});
@@ -205,11 +206,11 @@ class Trial {
     }
   }
 
-  // The strand's tokens count up from `first_token`.
-  static void add(Batch& batch, Strand strand, std::size_t first_token) {
-    strand.row = batch.rows();
-    batch.strands.push_back(strand);
-    for (std::size_t i = 0; i < strand.count; ++i) {
+  // The chunk's tokens count up from `first_token`.
+  static void add(Batch& batch, Chunk chunk, std::size_t first_token) {
+    chunk.row = batch.rows();
+    batch.chunks.push_back(chunk);
+    for (std::size_t i = 0; i < chunk.count; ++i) {
       batch.inputs.emplace_back(static_cast<Token>(first_token + i));
     }
   }
@@ -219,7 +220,7 @@ class Trial {
     backend_->embed(*table_, table_.get(), *residual_);
     layer();
     backend_->finish(*residual_, *final_norm_);
-    backend_->failed_strands();  // Numbers that fail will differ too.
+    backend_->failed_chunks();  // Numbers that fail will differ too.
   }
 
   KeyedRandom random_{0, 0};

@@ -16,7 +16,7 @@ namespace kvfork {
 // differ only in their probes.
 struct Probe {
   std::uint32_t anchor = 0;  // It can run once this many tokens are cached.
-  std::uint32_t rows = 0;    // Loose tokens to run through the layers.
+  std::uint32_t rows = 0;    // Transient tokens to run through the layers.
   std::uint32_t reads = 0;   // Hidden states to project onto the vocabulary.
 };
 

@@ -57,7 +57,7 @@ class LoadingBackend final : public Backend {
   void attend(Activations&, const Attention&, Activations&) override { std::abort(); }
   void finish(Activations&, const Norm&) override { std::abort(); }
   std::vector<Reduced> head(const Matrix&, std::span<const HeadRow>) override { std::abort(); }
-  std::vector<std::size_t> failed_strands() override { std::abort(); }
+  std::vector<std::size_t> failed_chunks() override { std::abort(); }
   // NOLINTEND(readability-named-parameter)
 };
 

@@ -63,13 +63,13 @@ class SharedAttention::Task {
     const std::size_t height = tiling_.height(tile);
     std::array<SegmentView, kernels::kMaxTileRows> views;
     const AttentionPlan::Row* row = first_row(tile);
-    const Strand* assembled = nullptr;
+    const Chunk* assembled = nullptr;
     std::size_t fan_index = tile * tiling_.tile_rows % fan_;
     for (std::size_t lane = 0; lane < height; ++lane) {
       const bool is_new_row = lane == 0 || fan_index == 0;
       views[lane] = is_new_row ? view_of(*row, segment) : views[lane - 1];
-      if (is_new_row && row->strand->is_loose() && views[lane].begin < views[lane].end) {
-        if (std::exchange(assembled, row->strand) == row->strand) {
+      if (is_new_row && row->chunk->is_transient() && views[lane].begin < views[lane].end) {
+        if (std::exchange(assembled, row->chunk) == row->chunk) {
           views[lane].own_page = views[lane - 1].own_page;
           views[lane].own_slices = views[lane - 1].own_slices;
         } else {
@@ -159,28 +159,28 @@ class SharedAttention::Task {
       return static_cast<std::uint32_t>(std::clamp(position, start, start + kSegmentTokens) -
                                         start);
     };
-    const std::size_t page = std::min(segment * kSegmentPages, row.strand->pages.size());
+    const std::size_t page = std::min(segment * kSegmentPages, row.chunk->pages.size());
     return {.pages = row.pages + page,
-            .page_count = row.strand->pages.size() - page,
+            .page_count = row.chunk->pages.size() - page,
             .begin = within(begin),
             .end = within(end),
             .earlier_pages = page};
   }
 
-  // Gives a loose strand the slices that it would have had as a cached sequence: a copy of the one
-  // that it branches from, with its own keys written in.
+  // Gives a transient chunk the slices that it would have had as a cached sequence: a copy of the
+  // one that it branches from, with its own keys written in.
   void assemble(const AttentionPlan::Row& row, std::size_t segment, std::size_t lane,
                 SegmentView& view) {
-    const Strand& strand = *row.strand;
+    const Chunk& chunk = *row.chunk;
     const std::size_t start = segment * kSegmentTokens;
-    const std::size_t first = std::max(strand.position, start);
-    const std::size_t end = std::min(strand.position + strand.count, start + kSegmentTokens);
+    const std::size_t first = std::max(chunk.position, start);
+    const std::size_t end = std::min(chunk.position + chunk.count, start + kSegmentTokens);
     if (first >= end) return;
 
     const std::size_t slice_bytes = owner_.pages_->layout().bytes();
     const std::size_t lane_bytes = (kSegmentPages + 1) * slice_bytes;  // Odd, to spare cache sets.
     std::byte* slices =
-        workspace_.loose_slices.reserve(kernels::kMaxTileRows * lane_bytes) + lane * lane_bytes;
+        workspace_.transient_slices.reserve(kernels::kMaxTileRows * lane_bytes) + lane * lane_bytes;
     view.own_page = (first - start) / kPageTokens;
     view.own_slices = slices;
     if (first % kPageTokens != 0) {
@@ -188,8 +188,8 @@ class SharedAttention::Task {
     }
     for (std::size_t position = first; position < end; ++position) {
       const std::size_t page = position / kPageTokens - first / kPageTokens;
-      owner_.keys_->put_loose(qkv_[strand.row + position - strand.position], attention_, head_,
-                              slices + page * slice_bytes, position % kPageTokens);
+      owner_.keys_->put_transient(qkv_[chunk.row + position - chunk.position], attention_, head_,
+                                  slices + page * slice_bytes, position % kPageTokens);
     }
   }
 

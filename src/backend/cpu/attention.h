@@ -27,7 +27,7 @@ class SharedAttention {
   struct alignas(64) Workspace {
     Scratch<kernels::Line> queries;  // An operand a tile.
     Scratch<kernels::Line> states;   // One a tile, and one for the segment at hand.
-    Scratch<std::byte> loose_slices;
+    Scratch<std::byte> transient_slices;
   };
   class Task;
 

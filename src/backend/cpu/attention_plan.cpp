@@ -8,7 +8,7 @@
 namespace kvfork::cpu {
 namespace {
 
-bool share_a_page(const Strand& a, const Strand& b) {
+bool share_a_page(const Chunk& a, const Chunk& b) {
   return !a.pages.empty() && !b.pages.empty() && a.pages.front() == b.pages.front();
 }
 
@@ -18,9 +18,9 @@ void AttentionPlan::build(const Batch& batch, const Pages& pages, std::size_t ma
   order_rows(batch, pages);
   groups_.clear();
   for (std::size_t first = 0, end = 1; first < rows_.size(); first = end++) {
-    const Strand& leader = *rows_[first].strand;
+    const Chunk& leader = *rows_[first].chunk;
     while (end < rows_.size() &&
-           (rows_[end].strand == &leader || share_a_page(*rows_[end].strand, leader))) {
+           (rows_[end].chunk == &leader || share_a_page(*rows_[end].chunk, leader))) {
       ++end;
     }
     add_groups(first, end - first, max_group_rows);
@@ -31,27 +31,27 @@ void AttentionPlan::build(const Batch& batch, const Pages& pages, std::size_t ma
 }
 
 void AttentionPlan::order_rows(const Batch& batch, const Pages& pages) {
-  strands_.clear();
+  chunks_.clear();
   std::size_t page_count = 0;
-  for (const Strand& strand : batch.strands) {
-    if (strands_.empty() || !same_sequence(*strands_.back(), strand)) {
-      page_count += strand.pages.size();
+  for (const Chunk& chunk : batch.chunks) {
+    if (chunks_.empty() || !same_sequence(*chunks_.back(), chunk)) {
+      page_count += chunk.pages.size();
     }
-    strands_.push_back(&strand);
+    chunks_.push_back(&chunk);
   }
-  std::ranges::stable_sort(strands_,
-                           [](const Strand* a, const Strand* b) { return in_page_order(*a, *b); });
+  std::ranges::stable_sort(chunks_,
+                           [](const Chunk* a, const Chunk* b) { return in_page_order(*a, *b); });
 
   addresses_.clear();
   addresses_.reserve(page_count);  // Rows point into it.
   rows_.clear();
-  for (const Strand* strand : strands_) {
-    if (rows_.empty() || !same_sequence(*rows_.back().strand, *strand)) {
-      for (const PageId page : strand->pages) addresses_.push_back(pages.bytes(page));
+  for (const Chunk* chunk : chunks_) {
+    if (rows_.empty() || !same_sequence(*rows_.back().chunk, *chunk)) {
+      for (const PageId page : chunk->pages) addresses_.push_back(pages.bytes(page));
     }
-    const auto* table = addresses_.data() + addresses_.size() - strand->pages.size();
-    for (std::size_t i = 0; i < strand->count; ++i) {
-      rows_.push_back({strand->row + i, strand->position + i, strand, table});
+    const auto* table = addresses_.data() + addresses_.size() - chunk->pages.size();
+    for (std::size_t i = 0; i < chunk->count; ++i) {
+      rows_.push_back({chunk->row + i, chunk->position + i, chunk, table});
     }
   }
 }

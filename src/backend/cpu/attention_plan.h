@@ -16,8 +16,8 @@ class AttentionPlan {
   struct Row {
     std::size_t row = 0;  // In the batch.
     std::size_t position = 0;
-    const Strand* strand = nullptr;
-    const std::byte* const* pages = nullptr;  // The addresses of the strand's pages.
+    const Chunk* chunk = nullptr;
+    const std::byte* const* pages = nullptr;  // The addresses of the chunk's pages.
   };
   struct Group {
     std::size_t first = 0;  // In rows().
@@ -35,7 +35,7 @@ class AttentionPlan {
   void order_rows(const Batch& batch, const Pages& pages);
   void add_groups(std::size_t first, std::size_t count, std::size_t max_group_rows);
 
-  std::vector<const Strand*> strands_;
+  std::vector<const Chunk*> chunks_;
   std::vector<const std::byte*> addresses_;
   std::vector<Row> rows_;
   std::vector<Group> groups_;

@@ -94,8 +94,8 @@ class CpuBackend final : public Backend {
     keys_->begin(batch);
     attention_->begin(batch);
     positions_.clear();
-    for (const Strand& strand : batch.strands) {
-      for (std::size_t i = 0; i < strand.count; ++i) positions_.push_back(strand.position + i);
+    for (const Chunk& chunk : batch.chunks) {
+      for (std::size_t i = 0; i < chunk.count; ++i) positions_.push_back(chunk.position + i);
     }
   }
 
@@ -148,7 +148,7 @@ class CpuBackend final : public Backend {
     return head_.run(own(matrix), rows, *pages_, final_hidden_);
   }
 
-  std::vector<std::size_t> failed_strands() override { return keys_->failed_strands(); }
+  std::vector<std::size_t> failed_chunks() override { return keys_->failed_chunks(); }
 
  private:
   Precision precision_;

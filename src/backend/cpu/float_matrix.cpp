@@ -103,10 +103,10 @@ class FloatMatrix final : public PackedMatrix {
                    std::size_t first) {
     const std::size_t row_bytes = inputs() * size_of(element_);
     const std::size_t words = row_bytes / kWordBytes;
-    constexpr std::size_t kChunk =
+    constexpr std::size_t kLines =
         128;  // Lines that stay in the first-level cache while they fill.
-    for (std::size_t begin = 0; begin <= words; begin += kChunk) {
-      const std::size_t end = std::min(words, begin + kChunk);
+    for (std::size_t begin = 0; begin <= words; begin += kLines) {
+      const std::size_t end = std::min(words, begin + kLines);
       for (std::size_t row = 0; row < count; ++row) {
         const std::byte* from = rows + row * row_bytes;
         std::byte* to = first_word(place(earlier, first + row), kWordBytes);

@@ -9,7 +9,7 @@ namespace kvfork::cpu {
 
 void KeyWriter::begin(const Batch& batch) {
   batch_ = &batch;
-  failed_ = std::vector<std::atomic<bool>>(batch.strands.size());
+  failed_ = std::vector<std::atomic<bool>>(batch.chunks.size());
   angles_of_ = nullptr;
 }
 
@@ -25,13 +25,13 @@ void KeyWriter::prepare_angles(const std::vector<float>& frequencies) {
   angles_of_ = &frequencies;
   const std::size_t half = frequencies.size();
   angles_.reshape(batch_->rows(), 2 * half);
-  for (const Strand& strand : batch_->strands) {
-    for (std::size_t i = 0; i < strand.count; ++i) {
-      float* out = angles_[strand.row + i];
+  for (const Chunk& chunk : batch_->chunks) {
+    for (std::size_t i = 0; i < chunk.count; ++i) {
+      float* out = angles_[chunk.row + i];
       for (std::size_t pair = 0; pair < half; ++pair) {
         // The angle is rounded to float32 as transformers rounds it. Its cosine is then taken in
         // double, so that every C library agrees on the float.
-        const double angle = static_cast<float>(strand.position + i) * frequencies[pair];
+        const double angle = static_cast<float>(chunk.position + i) * frequencies[pair];
         out[pair] = static_cast<float>(std::cos(angle));
         out[half + pair] = static_cast<float>(std::sin(angle));
       }
@@ -56,7 +56,7 @@ void KeyWriter::write(Rows& qkv, const Attention& attention) {
   if (attention.frequencies && attention.frequencies.get() != angles_of_) {
     prepare_angles(*attention.frequencies);
   }
-  // A task is a head, not a row: a copy must see the slots that earlier strands have just filled.
+  // A task is a head, not a row: a copy must see the slots that earlier chunks have just filled.
   context_.for_rows(pages_->shape().kv_heads, 8 * batch_->rows() * pages_->shape().head_dim,
                     [&](std::size_t first, std::size_t end, std::size_t /*thread*/) {
                       for (std::size_t head = first; head < end; ++head) {
@@ -69,34 +69,34 @@ void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t he
   const kernels::Kernels& kernels = context_.kernels;
   const std::size_t head_dim = pages_->shape().head_dim;
   const std::size_t offset = pages_->slice_offset(attention.layer, head);
-  for (std::size_t index = 0; index < batch_->strands.size(); ++index) {
-    const Strand& strand = batch_->strands[index];
-    if (strand.copy) {
-      std::memcpy(pages_->bytes(strand.copy->to) + offset,
-                  pages_->bytes(strand.copy->from) + offset, pages_->layout().bytes());
+  for (std::size_t index = 0; index < batch_->chunks.size(); ++index) {
+    const Chunk& chunk = batch_->chunks[index];
+    if (chunk.copy) {
+      std::memcpy(pages_->bytes(chunk.copy->to) + offset, pages_->bytes(chunk.copy->from) + offset,
+                  pages_->layout().bytes());
     }
-    for (std::size_t i = 0; i < strand.count; ++i) {
-      qkv.prefetch(strand.row + i + Rows::kRowsAhead, key_offset(attention, head), head_dim);
-      qkv.prefetch(strand.row + i + Rows::kRowsAhead, value_offset(attention, head), head_dim);
-      float* key = qkv[strand.row + i] + key_offset(attention, head);
-      float* value = qkv[strand.row + i] + value_offset(attention, head);
-      encode(key, strand.row + i, attention, attention.key_norm.get(), key);
+    for (std::size_t i = 0; i < chunk.count; ++i) {
+      qkv.prefetch(chunk.row + i + Rows::kRowsAhead, key_offset(attention, head), head_dim);
+      qkv.prefetch(chunk.row + i + Rows::kRowsAhead, value_offset(attention, head), head_dim);
+      float* key = qkv[chunk.row + i] + key_offset(attention, head);
+      float* value = qkv[chunk.row + i] + value_offset(attention, head);
+      encode(key, chunk.row + i, attention, attention.key_norm.get(), key);
       if (!kernels.in_range(key, head_dim) || !kernels.in_range(value, head_dim)) {
         failed_[index] = true;
         std::fill_n(key, head_dim, 0.0F);
         std::fill_n(value, head_dim, 0.0F);
       }
-      if (strand.is_loose()) continue;
-      const std::size_t position = strand.position + i;
+      if (chunk.is_transient()) continue;
+      const std::size_t position = chunk.position + i;
       context_.precision.store(key, value, head_dim,
-                               pages_->bytes(strand.pages[position / kPageTokens]) + offset,
+                               pages_->bytes(chunk.pages[position / kPageTokens]) + offset,
                                position % kPageTokens);
     }
   }
 }
 
-void KeyWriter::put_loose(const float* qkv_row, const Attention& attention, std::size_t head,
-                          std::byte* slice, std::size_t slot) const {
+void KeyWriter::put_transient(const float* qkv_row, const Attention& attention, std::size_t head,
+                              std::byte* slice, std::size_t slot) const {
   context_.precision.store(qkv_row + key_offset(attention, head),
                            qkv_row + value_offset(attention, head), pages_->shape().head_dim, slice,
                            slot);
@@ -104,30 +104,30 @@ void KeyWriter::put_loose(const float* qkv_row, const Attention& attention, std:
 
 void KeyWriter::write_hidden(const Rows& hidden) {
   const std::size_t width = hidden.width();
-  for (std::size_t index = 0; index < batch_->strands.size(); ++index) {
-    const Strand& strand = batch_->strands[index];
-    if (strand.copy) {
-      std::copy_n(pages_->hidden(strand.copy->from, 0), strand.position % kPageTokens * width,
-                  pages_->hidden(strand.copy->to, 0));
+  for (std::size_t index = 0; index < batch_->chunks.size(); ++index) {
+    const Chunk& chunk = batch_->chunks[index];
+    if (chunk.copy) {
+      std::copy_n(pages_->hidden(chunk.copy->from, 0), chunk.position % kPageTokens * width,
+                  pages_->hidden(chunk.copy->to, 0));
     }
-    for (std::size_t i = 0; i < strand.count; ++i) {
-      const float* row = hidden[strand.row + i];
+    for (std::size_t i = 0; i < chunk.count; ++i) {
+      const float* row = hidden[chunk.row + i];
       if (!context_.kernels.in_range(row, width)) failed_[index] = true;
-      const std::size_t position = strand.position + i;
+      const std::size_t position = chunk.position + i;
       std::copy_n(row, width,
-                  strand.is_loose() ? strand.loose_hidden
-                                    : pages_->hidden(strand.pages[position / kPageTokens],
-                                                     position % kPageTokens));
+                  chunk.is_transient() ? chunk.transient_hidden
+                                       : pages_->hidden(chunk.pages[position / kPageTokens],
+                                                        position % kPageTokens));
     }
   }
 }
 
-std::vector<std::size_t> KeyWriter::failed_strands() const {
-  std::vector<std::size_t> strands;
+std::vector<std::size_t> KeyWriter::failed_chunks() const {
+  std::vector<std::size_t> chunks;
   for (std::size_t index = 0; index < failed_.size(); ++index) {
-    if (failed_[index]) strands.push_back(index);
+    if (failed_[index]) chunks.push_back(index);
   }
-  return strands;
+  return chunks;
 }
 
 }  // namespace kvfork::cpu

@@ -19,20 +19,20 @@ class KeyWriter {
   void begin(const Batch& batch);
 
   // Makes the batch's page copies and stores every row's key and value, or zeros if either is not
-  // finite. Those of loose rows stay in `qkv`.
+  // finite. Those of transient rows stay in `qkv`.
   void write(Rows& qkv, const Attention& attention);
   // The same for final hidden states.
   void write_hidden(const Rows& hidden);
-  // The strands that met a non-finite number since begin().
-  std::vector<std::size_t> failed_strands() const;
+  // The chunks that met a non-finite number since begin().
+  std::vector<std::size_t> failed_chunks() const;
 
   // Applies a head's norm and RoPE. Returns `out`, or `head` itself if there is neither. Valid
   // after write().
   const float* encode(const float* head, std::size_t row, const Attention& attention,
                       const Norm* norm, float* out) const;
-  // Puts a loose row's key and value in a slice of scratch memory.
-  void put_loose(const float* qkv_row, const Attention& attention, std::size_t head,
-                 std::byte* slice, std::size_t slot) const;
+  // Puts a transient row's key and value in a slice of scratch memory.
+  void put_transient(const float* qkv_row, const Attention& attention, std::size_t head,
+                     std::byte* slice, std::size_t slot) const;
 
  private:
   void prepare_angles(const std::vector<float>& frequencies);
@@ -43,7 +43,7 @@ class KeyWriter {
   Context context_;
   Pages* pages_;
   const Batch* batch_ = nullptr;
-  std::vector<std::atomic<bool>> failed_;  // By strand.
+  std::vector<std::atomic<bool>> failed_;  // By chunk.
   const std::vector<float>* angles_of_ = nullptr;
   Rows angles_;  // Each row's cosines, then its sines.
 };

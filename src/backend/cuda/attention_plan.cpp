@@ -15,9 +15,9 @@ constexpr std::size_t kSegmentPages = kSegmentTokens / kPageTokens;
 
 std::uint32_t narrow(std::size_t value) { return static_cast<std::uint32_t>(value); }
 
-// Neighbouring readers of one strand and one wave.
+// Neighbouring readers of one chunk and one wave.
 struct Run {
-  std::size_t strand = 0;
+  std::size_t chunk = 0;
   std::size_t first_reader = 0;
   std::size_t readers = 0;
 };
@@ -25,37 +25,36 @@ struct Run {
 class Planner {
  public:
   Planner(const Step& step, const Pages& pages, const AttentionPlan::Settings& settings)
-      : step_(step), strands_(step.batch().strands), pages_(pages), settings_(settings) {}
+      : step_(step), chunks_(step.batch().chunks), pages_(pages), settings_(settings) {}
 
   AttentionPlan plan() && {
-    for (const std::size_t strand : strands_in_page_order()) {
-      for (std::size_t i = 0; i < strands_[strand].count; ++i) add_reader(strand, i);
+    for (const std::size_t chunk : chunks_in_page_order()) {
+      for (std::size_t i = 0; i < chunks_[chunk].count; ++i) add_reader(chunk, i);
     }
     end_wave();
     return std::move(plan_);
   }
 
  private:
-  std::vector<std::size_t> strands_in_page_order() const {
-    std::vector<std::size_t> order(strands_.size());
+  std::vector<std::size_t> chunks_in_page_order() const {
+    std::vector<std::size_t> order(chunks_.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) {
-      return in_page_order(strands_[a], strands_[b]);
-    });
+    std::ranges::stable_sort(
+        order, [&](std::size_t a, std::size_t b) { return in_page_order(chunks_[a], chunks_[b]); });
     return order;
   }
 
-  void add_reader(std::size_t strand, std::size_t i) {
-    const std::size_t position = strands_[strand].position + i;
+  void add_reader(std::size_t chunk, std::size_t i) {
+    const std::size_t position = chunks_[chunk].position + i;
     const std::size_t window = settings_.window;
     const std::size_t first_seen = window > 0 && position >= window ? position + 1 - window : 0;
     const std::size_t partials = position / kSegmentTokens - first_seen / kSegmentTokens + 1;
     if (wave_.partials + partials > settings_.wave_partials) end_wave();
 
-    if (runs_.empty() || runs_.back().strand != strand) {
-      runs_.push_back({.strand = strand, .first_reader = plan_.readers.size()});
+    if (runs_.empty() || runs_.back().chunk != chunk) {
+      runs_.push_back({.chunk = chunk, .first_reader = plan_.readers.size()});
     }
-    plan_.readers.push_back({.row = narrow(strands_[strand].row + i),
+    plan_.readers.push_back({.row = narrow(chunks_[chunk].row + i),
                              .first_seen = narrow(first_seen),
                              .position = narrow(position),
                              .first_partial = narrow(wave_.partials)});
@@ -91,7 +90,7 @@ class Planner {
     const std::size_t end_query = query + (end - first) * settings_.group;
 
     // A tile's pages are read one after another, so rows that share none are better apart.
-    const std::span<const PageId> pages = strands_[run.strand].pages;
+    const std::span<const PageId> pages = chunks_[run.chunk].pages;
     const std::size_t index = segment * kSegmentPages;
     const std::optional page = index < pages.size() ? std::optional(pages[index]) : std::nullopt;
     if (query != tile_.first_query + tile_.queries || page != tile_page_) end_tile();
@@ -100,7 +99,7 @@ class Planner {
     while (query < end_query) {
       if (tile_.queries == 0) tile_ = {.segment = narrow(segment), .first_query = narrow(query)};
       const std::size_t count = std::min(end_query - query, settings_.tile_queries - tile_.queries);
-      add_visits(run.strand, all[query / settings_.group].first_seen,
+      add_visits(run.chunk, all[query / settings_.group].first_seen,
                  all[(query + count - 1) / settings_.group].position + 1,
                  ~std::uint64_t{0} >> (64 - count) << tile_.queries);
       tile_.queries += narrow(count);
@@ -109,13 +108,13 @@ class Planner {
     }
   }
 
-  // Of the pages that hold the strand's positions from `first` to `end`, within the tile's segment.
-  void add_visits(std::size_t strand_index, std::size_t first, std::size_t end,
+  // Of the pages that hold the chunk's positions from `first` to `end`, within the tile's segment.
+  void add_visits(std::size_t chunk_index, std::size_t first, std::size_t end,
                   std::uint64_t queries) {
-    const Strand& strand = strands_[strand_index];
+    const Chunk& chunk = chunks_[chunk_index];
     first = std::max(first / kPageTokens * kPageTokens, tile_.segment * kSegmentTokens);
     end = std::min(end, (tile_.segment + 1) * kSegmentTokens);
-    const std::size_t stored_end = strand.is_loose() ? std::min(end, strand.position) : end;
+    const std::size_t stored_end = chunk.is_transient() ? std::min(end, chunk.position) : end;
 
     for (std::size_t position = first; position < end; position += kPageTokens) {
       const auto slots_before = [&](std::size_t limit) {
@@ -126,10 +125,11 @@ class Planner {
                      .position = narrow(position),
                      .stored = slots_before(stored_end),
                      .filled = slots_before(end)};
-      if (visit.stored > 0) visit.page = pages_.record(strand.pages[position / kPageTokens], 0);
+      if (visit.stored > 0) visit.page = pages_.record(chunk.pages[position / kPageTokens], 0);
       if (visit.stored < visit.filled) {
-        visit.loose = step_.loose_keys()[strand_index] +
-                      (position + visit.stored - strand.position) * pages_.layout().layer_bytes();
+        visit.transient =
+            step_.transient_keys()[chunk_index] +
+            (position + visit.stored - chunk.position) * pages_.layout().layer_bytes();
       }
       add_visit(visit);
     }
@@ -138,7 +138,7 @@ class Planner {
   void add_visit(const Visit& visit) {
     std::vector<Visit>& peers = tile_visits_[visit.position / kPageTokens % kSegmentPages];
     const auto same = std::ranges::find_if(peers, [&](const Visit& peer) {
-      return peer.page == visit.page && peer.loose == nullptr && visit.loose == nullptr;
+      return peer.page == visit.page && peer.transient == nullptr && visit.transient == nullptr;
     });
     if (same == peers.end()) {
       peers.push_back(visit);
@@ -160,7 +160,7 @@ class Planner {
   }
 
   const Step& step_;
-  const std::vector<Strand>& strands_;
+  const std::vector<Chunk>& chunks_;
   const Pages& pages_;
   AttentionPlan::Settings settings_;
   AttentionPlan plan_;

@@ -145,7 +145,7 @@ class CudaBackend final : public Backend {
     return results;
   }
 
-  std::vector<std::size_t> failed_strands() override {
+  std::vector<std::size_t> failed_chunks() override {
     stream_.run([&] { stream_.wait(); });
     return step_->deliver_results();
   }

@@ -31,15 +31,15 @@ void for_each_vector(const RecordLayout& layout, States& states, std::size_t at,
 }  // namespace
 
 Pages::Pages(const StateShape& shape, std::size_t count)
-    : layout_(layout_of(shape)), count_(count), chunks_(ceil_div(count, kChunkPages)) {}
+    : layout_(layout_of(shape)), count_(count), blocks_(ceil_div(count, kPagesPerBlock)) {}
 
 RecordLayout Pages::layout_of(const StateShape& shape) {
   return {shape.layers, shape.kv_heads, shape.head_dim, shape.hidden_size, shape.element};
 }
 
 std::byte* Pages::record(PageId page, std::size_t slot) const {
-  return chunks_[page / kChunkPages].data() +
-         (page % kChunkPages * kPageTokens + slot) * layout_.bytes();
+  return blocks_[page / kPagesPerBlock].data() +
+         (page % kPagesPerBlock * kPageTokens + slot) * layout_.bytes();
 }
 
 float* Pages::hidden(PageId page, std::size_t slot) const {
@@ -47,9 +47,10 @@ float* Pages::hidden(PageId page, std::size_t slot) const {
 }
 
 std::byte* Pages::claim(PageId page, std::size_t slot) {
-  if (Allocation& chunk = chunks_[page / kChunkPages]; chunk.size() == 0) {
-    const std::size_t pages = std::min(kChunkPages, count_ - page / kChunkPages * kChunkPages);
-    chunk = Allocation(Allocation::Side::kCard, pages * kPageTokens * layout_.bytes());
+  if (Allocation& block = blocks_[page / kPagesPerBlock]; block.size() == 0) {
+    const std::size_t pages =
+        std::min(kPagesPerBlock, count_ - page / kPagesPerBlock * kPagesPerBlock);
+    block = Allocation(Allocation::Side::kCard, pages * kPageTokens * layout_.bytes());
   }
   return record(page, slot);
 }
@@ -63,10 +64,10 @@ void Pages::copy(PageCopy copy, std::size_t slots, Stream& stream) {
 void Pages::discard(std::span<const PageId> ascending) {
   for (std::size_t i = 0; i < ascending.size(); ++i) {
     const std::size_t first = ascending[i];
-    const std::size_t pages = std::min(kChunkPages, count_ - first);
-    const bool is_whole = first % kChunkPages == 0 && i + pages <= ascending.size() &&
+    const std::size_t pages = std::min(kPagesPerBlock, count_ - first);
+    const bool is_whole = first % kPagesPerBlock == 0 && i + pages <= ascending.size() &&
                           ascending[i + pages - 1] == first + pages - 1;
-    if (is_whole) chunks_[first / kChunkPages] = Allocation();
+    if (is_whole) blocks_[first / kPagesPerBlock] = Allocation();
   }
 }
 

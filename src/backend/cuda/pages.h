@@ -34,11 +34,11 @@ class Pages {
                      std::size_t at, Stream& stream) const;
 
  private:
-  static constexpr std::size_t kChunkPages = 16;
+  static constexpr std::size_t kPagesPerBlock = 16;
 
   RecordLayout layout_;
   std::size_t count_;
-  std::vector<Allocation> chunks_;  // Never resized, so any thread may read a leased page's.
+  std::vector<Allocation> blocks_;  // Never resized, so any thread may read a leased page's.
 };
 
 }  // namespace kvfork::cuda

@@ -100,11 +100,11 @@ void BranchTask::add_probe(std::size_t index, Batch& batch) {
   }
   const std::vector<Token>& own = result_->candidates[order_[first]].tokens;
   float* hidden = result_->hidden.data() + order_[first] * result_->engine->info().hidden_size;
-  batch.strands.push_back({.row = batch.rows(),
-                           .position = probe.anchor,
-                           .count = own.size(),
-                           .pages = lease.pages(),
-                           .loose_hidden = hidden});
+  batch.chunks.push_back({.row = batch.rows(),
+                          .position = probe.anchor,
+                          .count = own.size(),
+                          .pages = lease.pages(),
+                          .transient_hidden = hidden});
   for (std::size_t i = 0; i < own.size(); ++i) {
     if (i > 0) {
       batch.head_rows.push_back({HeadRow::InBatch{batch.rows() - 1}, {.chosen = {&own[i], 1}}});

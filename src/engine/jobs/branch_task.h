@@ -19,8 +19,8 @@ struct Branches::State {
   Scratch<float> hidden;  // [candidates, hidden_size]
 };
 
-// A text whose candidates run as loose rows. Each position has one probe that reads the text's own
-// state, for every candidate's first token, and then a probe for each candidate.
+// A text whose candidates run as transient rows. Each position has one probe that reads the text's
+// own state, for every candidate's first token, and then a probe for each candidate.
 class BranchTask final : public Task {
  public:
   // Throws if the text or a candidate is wrong.

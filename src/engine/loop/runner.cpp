@@ -39,9 +39,9 @@ Costs costs_of(const Transformer& transformer) {
           .read = static_cast<double>(d.vocab_size * d.hidden_size)};
 }
 
-ModelError not_finite(const Strand& strand) {
+ModelError not_finite(const Chunk& chunk) {
   return ModelError(concat("The model's numbers became infinite or NaN within positions ",
-                           strand.position, " to ", strand.position + strand.count - 1,
+                           chunk.position, " to ", chunk.position + chunk.count - 1,
                            ". Check its weights and any prefix or embeddings."));
 }
 
@@ -145,13 +145,13 @@ bool Runner::run(const Plan& plan) {
   answers_ = model_->backend->head(*model_->transformer.head, batch_.head_rows);
   if (batch_.rows() == 0) return true;
 
-  const std::vector<std::size_t> failed = model_->backend->failed_strands();
-  for (const std::size_t strand : failed) {
+  const std::vector<std::size_t> failed = model_->backend->failed_chunks();
+  for (const std::size_t chunk : failed) {
     // A guess must not fail its row.
-    if (Task& task = *owners[strand]; task.drafted_ > 0) {
+    if (Task& task = *owners[chunk]; task.drafted_ > 0) {
       task.stop_drafting();
     } else {
-      roster_.end(task, std::make_exception_ptr(not_finite(batch_.strands[strand])));
+      roster_.end(task, std::make_exception_ptr(not_finite(batch_.chunks[chunk])));
     }
   }
   return failed.empty();
@@ -187,17 +187,17 @@ std::vector<Task*> Runner::build_batch(const Plan& plan) {
   for (const Turn& turn : plan.turns) {
     Task& task = task_of(turn.sequence);
     if (!turn.imports && turn.tokens > 0) {
-      batch_.strands.push_back({.row = batch_.rows(),
-                                .position = turn.position,
-                                .count = turn.tokens,
-                                .pages = task.lease.pages(),
-                                .copy = turn.copy});
+      batch_.chunks.push_back({.row = batch_.rows(),
+                               .position = turn.position,
+                               .count = turn.tokens,
+                               .pages = task.lease.pages(),
+                               .copy = turn.copy});
       for (std::size_t i = 0; i < turn.tokens; ++i) {
         batch_.inputs.push_back(task.input(turn.position + i));
       }
     }
     for (std::size_t i = 0; i < turn.probes; ++i) task.add_probe(turn.first_probe + i, batch_);
-    owners.resize(batch_.strands.size(), &task);
+    owners.resize(batch_.chunks.size(), &task);
   }
   return owners;
 }

@@ -44,7 +44,7 @@ class Runner {
   // These two return false if the step must be rolled back, and have then ended any row at fault.
   bool run(const Plan& plan);
   bool import_states(const Plan& plan);
-  // Returns each strand's task.
+  // Returns each chunk's task.
   std::vector<Task*> build_batch(const Plan& plan);
   void fail(const Plan& plan, const std::exception_ptr& error);
   void commit(const Turn& turn, std::span<const Reduced>& answers);

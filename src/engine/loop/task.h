@@ -33,8 +33,8 @@ class Task : public Sequence {
   virtual ~Task() = default;
 
   virtual RowInput input(std::size_t position) const { return tokens[position]; }
-  // Adds the probe's loose rows and its head rows, and later takes the answers to the latter. What
-  // take_probe() throws fails the task.
+  // Adds the probe's transient rows and its head rows, and later takes the answers to the latter.
+  // What take_probe() throws fails the task.
   virtual void add_probe(std::size_t /*index*/, Batch& /*batch*/) {}
   // Between the layers and the head: the last moment to change what its head rows ask.
   virtual void amend_probes(Batch& /*batch*/) {}

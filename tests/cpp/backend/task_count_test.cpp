@@ -62,7 +62,7 @@ void expect_enough_tasks(const Sizes& model, Precision precision) {
   backend->open_pages({1, model.kv_heads, head_dim, model.width, backend->state_element()},
                       pages.size());
   const Batch batch{.inputs = {Token{0}},
-                    .strands = {{.position = model.positions - 1, .count = 1, .pages = pages}},
+                    .chunks = {{.position = model.positions - 1, .count = 1, .pages = pages}},
                     .head_rows = {{.hidden = HeadRow::InBatch{0}}}};
   const auto residual = backend->make_activations();
   const auto wide = backend->make_activations();

@@ -22,7 +22,7 @@ Tokens part_of(const Tokens& tokens, std::size_t first, std::size_t count) {
 
 class Attend : public TargetTest {
  protected:
-  // A prompt across a page's end, a row that generates, and a loose row.
+  // A prompt across a page's end, a row that generates, and a transient row.
   void expect_mixed_step(const AttentionShape& shape, std::size_t prompt) {
     SCOPED_TRACE(concat(shape.heads, " heads of ", shape.head_dim, " on ", shape.kv_heads));
     AttentionRig forest(target(), shape, dice);
@@ -122,7 +122,7 @@ TEST_P(Attend, RowsThatSharePrefixesOfManyLengths) {
   }
 }
 
-TEST_P(Attend, LooseStrandsLeaveThePagesAlone) {
+TEST_P(Attend, TransientChunksLeaveThePagesAlone) {
   AttentionRig forest(target(), {.head_norms = true}, dice);
   Sequence& text = forest.start(250);
   forest.extend(text, 20);  // Some branch from slots that this step fills.
@@ -136,7 +136,7 @@ TEST_P(Attend, LooseStrandsLeaveThePagesAlone) {
   forest.step();
 }
 
-TEST_P(Attend, TheLongestLooseStrandAndVeryManyShortOnes) {
+TEST_P(Attend, TheLongestTransientChunkAndVeryManyShortOnes) {
   AttentionRig forest(target(), {.heads = 1, .kv_heads = 1, .head_dim = 8}, dice);
   const Sequence& text = forest.start(64);
   forest.branch(text, 17, kMaxCandidateTokens);
@@ -159,7 +159,7 @@ TEST_P(Attend, CopiesOfPagesThatTheSameStepFills) {
   forest.extend(forest.fork(first, 45), 30);
   forest.step();
 
-  // The source's own strand may as well come after the copy.
+  // The source's own chunk may as well come after the copy.
   forest.extend(forest.fork(first, 45), 2);
   forest.extend(first, 2);
   forest.extend(*last, 1);
@@ -174,7 +174,7 @@ TEST_P(Attend, RandomForests) {
     std::vector<Sequence*> sequences = {
         &forest.start(dice.one_in(4) ? dice.between(470, 515) : dice.between(0, 40))};
     forest.extend(*sequences.front(), dice.between(1, 70));
-    for (int strand = 0; strand < 7; ++strand) {
+    for (int chunk = 0; chunk < 7; ++chunk) {
       // Near the end, where this step is still writing, and often between two pages.
       const Sequence& from = *sequences[dice.between(0, sequences.size() - 1)];
       const std::size_t end = from.positions.size();
@@ -236,7 +236,7 @@ TEST_P(Attend, DiscardedPagesServeAgain) {
   }
 }
 
-TEST_P(Attend, ANumberOutOfRangeFailsItsOwnStrandAndIsNotStored) {
+TEST_P(Attend, ANumberOutOfRangeFailsItsOwnChunkAndIsNotStored) {
   using Limits = std::numeric_limits<float>;
   const AttentionShape shape = {.rope = false};
   const std::size_t key = shape.heads * shape.head_dim + 19;
@@ -272,12 +272,12 @@ TEST_P(Attend, ANumberOutOfRangeFailsItsOwnStrandAndIsNotStored) {
 TEST_P(Attend, ARowHasTheSameBitsHoweverItsSequenceIsCut) {
   for (const AttentionShape& shape :
        {AttentionShape{3, 1, 20, true, true, {0}}, AttentionShape{2, 2, 64, true, false, {270}}}) {
-    constexpr std::size_t kStem = 490;
+    constexpr std::size_t kRoot = 490;
     constexpr std::size_t kCount = 40;
     AttentionRig forest(target(), shape, dice);
-    const Sequence& stem = forest.start(kStem);
+    const Sequence& root = forest.start(kRoot);
     const Tokens tokens = forest.tokens(kCount);
-    Sequence& whole = forest.fork(stem, kStem);
+    Sequence& whole = forest.fork(root, kRoot);
     forest.extend(whole, tokens);
     const std::vector<AttentionRig::RowBits> expected = forest.step();
     const auto expect_same = [&](std::size_t first, std::size_t count) {
@@ -289,18 +289,18 @@ TEST_P(Attend, ARowHasTheSameBitsHoweverItsSequenceIsCut) {
       }
     };
 
-    Sequence& pieces = forest.fork(stem, kStem);
+    Sequence& pieces = forest.fork(root, kRoot);
     for (const auto& [first, count] : {std::pair{0, 1}, {1, 20}, {21, 1}, {22, 1}, {23, 17}}) {
       // Sometimes alone, and sometimes after rows that share some of its pages.
       for (std::size_t others = dice.between(0, 2); others > 0; --others) {
-        forest.extend(forest.fork(stem, dice.between(200, kStem)), dice.between(1, 3));
+        forest.extend(forest.fork(root, dice.between(200, kRoot)), dice.between(1, 3));
       }
       forest.extend(pieces, part_of(tokens, first, count));
       expect_same(first, count);
     }
     for (const auto& [first, count] : {std::pair{0, 40}, {7, 1}, {19, 5}, {22, 1}, {39, 1}}) {
-      forest.branch(whole, kStem + first, 1);
-      forest.branch(whole, kStem + first, part_of(tokens, first, count));
+      forest.branch(whole, kRoot + first, 1);
+      forest.branch(whole, kRoot + first, part_of(tokens, first, count));
       expect_same(first, count);
     }
   }

@@ -78,7 +78,7 @@ class Projection {
       rig_->project(*x_, norm.get(), *matrix_, *y_);
       rig_.finish_unchanged(*y_);
     });
-    EXPECT_TRUE(outcome.failed_strands.empty());
+    EXPECT_TRUE(outcome.failed_chunks.empty());
     return outcome.hidden;
   }
 

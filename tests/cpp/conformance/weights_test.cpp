@@ -113,13 +113,13 @@ class Embed : public TargetTest {
     const Table tokens = held_as(element, random_table(dice, 37, kWidth));
     const Table places = held_as(element, random_table(dice, 70, kWidth, has_positions ? 1 : 0));
     const Table vectors = random_table(dice, 2, kWidth);
-    std::vector<float> loose_hidden(kWidth);
+    std::vector<float> transient_hidden(kWidth);
     const std::array<PageId, 4> pages = {3, 1, 0, 2};
     const Batch batch = {
         .inputs = {36, vectors[0].data(), 0, 16, 16, vectors[1].data(), 5},
-        .strands = {{0, 30, 4, std::span(pages).first(2)},
-                    {4, 0, 2, std::span(pages).last(1)},
-                    {6, 69, 1, std::span(pages).first(3), {}, loose_hidden.data()}}};
+        .chunks = {{0, 30, 4, std::span(pages).first(2)},
+                   {4, 0, 2, std::span(pages).last(1)},
+                   {6, 69, 1, std::span(pages).first(3), {}, transient_hidden.data()}}};
     const std::array positions = {30, 31, 32, 33, 0, 1, 69};
 
     Rig rig(target(), kWidth);

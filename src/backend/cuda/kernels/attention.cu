@@ -42,7 +42,8 @@ struct Block {
     const std::size_t layer_bytes = a.layout.layer_bytes();
     request(to, kSlots, a, [&](int slot) -> const std::byte* {
       if (slot >= visit.filled) return nullptr;
-      if (slot >= visit.stored) return visit.loose + (slot - visit.stored) * layer_bytes + offset;
+      if (slot >= visit.stored)
+        return visit.transient + (slot - visit.stored) * layer_bytes + offset;
       return visit.page + slot * record_bytes + a.layer * layer_bytes + offset;
     });
   }

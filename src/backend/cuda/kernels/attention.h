@@ -25,10 +25,10 @@ struct Reader {
 };
 
 // One page, as some of a tile's queries see it. Slots below `stored` come from the page, those from
-// there to `filled` from a loose strand's own keys, and the rest are zeros.
+// there to `filled` from a transient chunk's own keys, and the rest are zeros.
 struct Visit {
   const std::byte* page = nullptr;
-  const std::byte* loose = nullptr;
+  const std::byte* transient = nullptr;
   std::uint64_t queries = 0;  // A bit for each of the tile's.
   std::uint32_t position = 0;
   std::uint16_t stored = 0;

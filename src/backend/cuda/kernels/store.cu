@@ -42,7 +42,7 @@ __global__ void store_heads(const StoreHeads a) {
       continue;
     }
     if (!is_in_range(value)) {
-      a.to.failed[own.strand] = 1;
+      a.to.failed[own.chunk] = 1;
       value = 0;
     }
     for (std::uint32_t p = own.first; p < own.end; ++p) {
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) store_hidden(const StoreHidden
   const RowPlaces own = a.to.rows[block_index()];
   for (std::size_t i = threadIdx.x; i < a.hidden.width; i += blockDim.x) {
     row[i] = normalised[i];
-    if (!is_in_range(row[i])) a.to.failed[own.strand] = 1;
+    if (!is_in_range(row[i])) a.to.failed[own.chunk] = 1;
     for (std::uint32_t p = own.first; p < own.end; ++p) {
       if (float* hidden = a.to.places[p].hidden) hidden[i] = row[i];
     }

@@ -11,7 +11,7 @@
 
 namespace kvfork::cuda {
 
-// A record in a page, or a loose row's room for one layer at a time.
+// A record in a page, or a transient row's room for one layer at a time.
 struct Place {
   std::byte* first_layer = nullptr;
   std::size_t layer_stride = 0;
@@ -20,7 +20,7 @@ struct Place {
 
 // A row has a place in its own page, and one in each copy of that page that the step makes.
 struct RowPlaces {
-  std::uint32_t strand = 0;
+  std::uint32_t chunk = 0;
   std::uint32_t position = 0;
   std::uint32_t first = 0;
   std::uint32_t end = 0;
@@ -29,7 +29,7 @@ struct RowPlaces {
 struct Destinations {
   const RowPlaces* rows = nullptr;
   const Place* places = nullptr;
-  std::uint32_t* failed = nullptr;  // By strand: set to 1 at a number that is out of range.
+  std::uint32_t* failed = nullptr;  // By chunk: set to 1 at a number that is out of range.
 };
 
 // Normalises, rotates and rounds each head. Keys and values go to their places, with zeros for any

@@ -22,13 +22,13 @@ __device__ __forceinline__ int lane_column() { return lane_index() % kRowLanes *
 
 // The elements in one asynchronous copy.
 template <typename T>
-inline constexpr int kChunk = 16 / sizeof(T);
+inline constexpr int kVector = 16 / sizeof(T);
 
-// Rows of kWidth elements. An odd number of chunks lies between their starts, so that eight rows
+// Rows of kWidth elements. An odd number of vectors lies between their starts, so that eight rows
 // never meet in a bank.
 template <typename T, int kWidth>
 struct SharedRows {
-  static constexpr int kStride = kWidth + kChunk<T>;
+  static constexpr int kStride = kWidth + kVector<T>;
   static constexpr std::size_t kRowBytes = kStride * sizeof(T);
 
   T* first;
@@ -36,14 +36,14 @@ struct SharedRows {
   __device__ T* operator[](int row) const { return first + row * kStride; }
   __device__ SharedRows from(int row, int column = 0) const { return {(*this)[row] + column}; }
 
-  // The whole block starts to copy `rows` rows. locate(row, column) gives a chunk's address, or
+  // The whole block starts to copy `rows` rows. locate(row, column) gives a vector's address, or
   // null for zeros, in which case the copy is given `anywhere`, some global address.
   template <int kThreads, typename Locate>
   __device__ __forceinline__ void fill(int rows, const void* anywhere, const Locate& locate) const {
-    constexpr int kRowChunks = kWidth / kChunk<T>;
-    for (int chunk = thread_index(); chunk < rows * kRowChunks; chunk += kThreads) {
-      const int row = chunk / kRowChunks;
-      const int column = chunk % kRowChunks * kChunk<T>;
+    constexpr int kRowVectors = kWidth / kVector<T>;
+    for (int vector = thread_index(); vector < rows * kRowVectors; vector += kThreads) {
+      const int row = vector / kRowVectors;
+      const int column = vector % kRowVectors * kVector<T>;
       const void* source = locate(row, column);
       ptx::copy_async((*this)[row] + column, source != nullptr ? source : anywhere,
                       source == nullptr);

@@ -98,40 +98,40 @@ AttentionRig::Sequence& AttentionRig::fork(const Sequence& from, std::size_t len
 }
 
 void AttentionRig::extend(Sequence& sequence, const Tokens& tokens) {
-  Pending& strand = add_strand(sequence, sequence.positions.size(), tokens);
-  strand.extended = &sequence;
+  Pending& chunk = add_chunk(sequence, sequence.positions.size(), tokens);
+  chunk.extended = &sequence;
   if (std::exchange(sequence.shares_last_page, false)) {
-    strand.copy = {.from = sequence.pages.back(), .to = take_page()};
-    sequence.pages.back() = strand.copy->to;
+    chunk.copy = {.from = sequence.pages.back(), .to = take_page()};
+    sequence.pages.back() = chunk.copy->to;
   }
-  sequence.positions = strand.positions;
+  sequence.positions = chunk.positions;
   while (sequence.pages.size() * kPageTokens < sequence.positions.size()) {
     sequence.pages.push_back(take_page());
   }
 }
 
 void AttentionRig::branch(const Sequence& sequence, std::size_t position, const Tokens& tokens) {
-  add_strand(sequence, position, tokens).loose_hidden.resize(rig_.shape().hidden_size);
+  add_chunk(sequence, position, tokens).transient_hidden.resize(rig_.shape().hidden_size);
 }
 
-AttentionRig::Pending& AttentionRig::add_strand(const Sequence& sequence, std::size_t position,
-                                                const Tokens& tokens) {
-  Pending& strand = pending_.emplace_back(
+AttentionRig::Pending& AttentionRig::add_chunk(const Sequence& sequence, std::size_t position,
+                                               const Tokens& tokens) {
+  Pending& chunk = pending_.emplace_back(
       Pending{.sequence = &sequence, .positions = sequence.positions, .count = tokens.size()});
-  strand.positions.resize(position);
+  chunk.positions.resize(position);
   const std::size_t values = shape_.kv_heads * shape_.head_dim;
   for (const Table& token : tokens) {
     Position own = {.qkv = token};
     for (const std::span<const float> qkv : token) {
       for (std::size_t head = 0; head < shape_.kv_heads; ++head) {
-        append(own.keys, encode(qkv, shape_.heads + head, strand.positions.size(), key_norm_));
+        append(own.keys, encode(qkv, shape_.heads + head, chunk.positions.size(), key_norm_));
       }
       append(own.values,
              reference::rounded(reference::exactly(qkv.last(values)), rig_.shape().element));
     }
-    strand.positions.push_back(std::make_shared<Position>(std::move(own)));
+    chunk.positions.push_back(std::make_shared<Position>(std::move(own)));
   }
-  return strand;
+  return chunk;
 }
 
 // A query or a key as the product of the two takes it.
@@ -146,11 +146,11 @@ Estimates AttentionRig::encode(std::span<const float> qkv, std::size_t head, std
 Rig::Outcome AttentionRig::run(Table& logits) {
   Batch batch;
   std::vector<Table> inputs(layers_.size());
-  for (Pending& strand : pending_) {
-    batch.strands.push_back({batch.rows(), strand.positions.size() - strand.count, strand.count,
-                             strand.sequence->pages, strand.copy,
-                             strand.extended != nullptr ? nullptr : strand.loose_hidden.data()});
-    for (const auto& position : std::span(strand.positions).last(strand.count)) {
+  for (Pending& chunk : pending_) {
+    batch.chunks.push_back({batch.rows(), chunk.positions.size() - chunk.count, chunk.count,
+                            chunk.sequence->pages, chunk.copy,
+                            chunk.extended != nullptr ? nullptr : chunk.transient_hidden.data()});
+    for (const auto& position : std::span(chunk.positions).last(chunk.count)) {
       // No table can hold what is not finite, so such a row is a vector, the same in each layer.
       const bool is_token = is_finite(position->qkv.front());
       batch.inputs.push_back(is_token ? RowInput(static_cast<Token>(batch.rows()))
@@ -178,7 +178,7 @@ Rig::Outcome AttentionRig::run(Table& logits) {
   return rig_.step(batch, forward, head_);
 }
 
-Estimates AttentionRig::expected_output(const Pending& strand, std::size_t position) const {
+Estimates AttentionRig::expected_output(const Pending& chunk, std::size_t position) const {
   const Attention& layer = layers_[shape_.watched_layer];
   const std::size_t count = layer.window > 0 ? std::min(layer.window, position + 1) : position + 1;
   Estimates out;
@@ -186,12 +186,12 @@ Estimates AttentionRig::expected_output(const Pending& strand, std::size_t posit
     const std::size_t kv_head = head / (shape_.heads / shape_.kv_heads);
     const std::size_t offset = (layer.layer * shape_.kv_heads + kv_head) * shape_.head_dim;
     std::vector<reference::KeyValue> seen;
-    for (const auto& other : std::span(strand.positions).subspan(position + 1 - count, count)) {
+    for (const auto& other : std::span(chunk.positions).subspan(position + 1 - count, count)) {
       seen.push_back({std::span(other->keys).subspan(offset, shape_.head_dim),
                       std::span(other->values).subspan(offset, shape_.head_dim)});
     }
     const Estimates query =
-        encode(strand.positions[position]->qkv[layer.layer], head, position, query_norm_);
+        encode(chunk.positions[position]->qkv[layer.layer], head, position, query_norm_);
     append(out, reference::attend(query, seen, layer.scale, rig_.shape().element));
   }
   return out;
@@ -214,23 +214,23 @@ void AttentionRig::expect_stored(const Sequence& sequence) const {
 std::vector<AttentionRig::RowBits> AttentionRig::step() {
   Table logits;
   const Rig::Outcome outcome = run(logits);
-  EXPECT_EQ(outcome.failed_strands, std::vector<std::size_t>());
+  EXPECT_EQ(outcome.failed_chunks, std::vector<std::size_t>());
 
   std::size_t row = 0;
-  for (const Pending& strand : pending_) {
-    const std::size_t end = strand.positions.size();
-    SCOPED_TRACE(concat("strand ", &strand - pending_.data(), ", which ends at ", end));
+  for (const Pending& chunk : pending_) {
+    const std::size_t end = chunk.positions.size();
+    SCOPED_TRACE(concat("chunk ", &chunk - pending_.data(), ", which ends at ", end));
     bool has_failed = false;
-    for (std::size_t position = end - strand.count; position < end; ++position) {
+    for (std::size_t position = end - chunk.count; position < end; ++position) {
       const std::vector<float>& hidden = outcome.hidden[row++];
-      strand.positions[position]->hidden = hidden;
+      chunk.positions[position]->hidden = hidden;
       if (hidden.empty() || has_failed) continue;
-      const auto verdict = reference::matches(hidden, expected_output(strand, position));
+      const auto verdict = reference::matches(hidden, expected_output(chunk, position));
       EXPECT_TRUE(verdict) << "at " << position;
       has_failed = !verdict;
     }
   }
-  for (const Pending& strand : std::exchange(pending_, {})) expect_stored(*strand.sequence);
+  for (const Pending& chunk : std::exchange(pending_, {})) expect_stored(*chunk.sequence);
 
   std::vector<RowBits> bits(logits.size());
   for (std::size_t i = 0; i < bits.size(); ++i) {
@@ -242,12 +242,12 @@ std::vector<AttentionRig::RowBits> AttentionRig::step() {
 std::vector<std::size_t> AttentionRig::failing_step() {
   Table logits;
   const Rig::Outcome outcome = run(logits);
-  for (const Pending& strand : std::exchange(pending_, {})) {
-    if (strand.extended == nullptr) continue;
-    strand.extended->positions.resize(strand.positions.size() - strand.count);
-    strand.extended->pages.resize(ceil_div(strand.extended->positions.size(), kPageTokens));
+  for (const Pending& chunk : std::exchange(pending_, {})) {
+    if (chunk.extended == nullptr) continue;
+    chunk.extended->positions.resize(chunk.positions.size() - chunk.count);
+    chunk.extended->pages.resize(ceil_div(chunk.extended->positions.size(), kPageTokens));
   }
-  return outcome.failed_strands;
+  return outcome.failed_chunks;
 }
 
 }  // namespace kvfork::testing

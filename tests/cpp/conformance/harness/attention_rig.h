@@ -41,7 +41,7 @@ class AttentionRig {
   };
 
   struct RowBits {
-    Bits hidden;  // Empty for a loose row that is not its strand's last.
+    Bits hidden;  // Empty for a transient row that is not its chunk's last.
     Bits logits;  // A few, made from the hidden state.
   };
 
@@ -60,7 +60,7 @@ class AttentionRig {
   Sequence& start(std::size_t imported = 0);
   Sequence& fork(const Sequence& from, std::size_t length);
 
-  // These add a strand to the next step.
+  // These add a chunk to the next step.
   void extend(Sequence& sequence, const Tokens& tokens);
   void extend(Sequence& sequence, std::size_t count) { extend(sequence, tokens(count)); }
   void branch(const Sequence& sequence, std::size_t position, const Tokens& tokens);
@@ -68,27 +68,27 @@ class AttentionRig {
     branch(sequence, position, tokens(count));
   }
 
-  // Runs the strands, and checks their outputs and all that their pages hold.
+  // Runs the chunks, and checks their outputs and all that their pages hold.
   std::vector<RowBits> step();
-  // Runs the strands, drops their positions as the engine would, and returns those that failed.
+  // Runs the chunks, drops their positions as the engine would, and returns those that failed.
   std::vector<std::size_t> failing_step();
 
  private:
   struct Pending {
     const Sequence* sequence = nullptr;
-    Sequence* extended = nullptr;                      // Null if the strand is loose.
+    Sequence* extended = nullptr;                      // Null if the chunk is transient.
     std::vector<std::shared_ptr<Position>> positions;  // Up to its last row.
     std::size_t count = 0;
     std::optional<PageCopy> copy;
-    std::vector<float> loose_hidden;
+    std::vector<float> transient_hidden;
   };
 
   PageId take_page();
-  Pending& add_strand(const Sequence& sequence, std::size_t position, const Tokens& tokens);
+  Pending& add_chunk(const Sequence& sequence, std::size_t position, const Tokens& tokens);
   reference::Estimates encode(std::span<const float> qkv, std::size_t head, std::size_t position,
                               const reference::NormWeights& norm) const;
   Rig::Outcome run(Table& logits);
-  reference::Estimates expected_output(const Pending& strand, std::size_t position) const;
+  reference::Estimates expected_output(const Pending& chunk, std::size_t position) const;
   void expect_stored(const Sequence& sequence) const;
 
   AttentionShape shape_;

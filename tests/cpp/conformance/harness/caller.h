@@ -12,28 +12,28 @@
 
 namespace kvfork::testing {
 
-inline std::optional<Prefix> compute(Model& model, const Stem& stem) {
+inline std::optional<Prefix> compute(Model& model, const Root& root) {
   std::optional<Prefix> prefix;
-  if (stem.form == Stem::Form::kInPrompt) return prefix;
-  if (!stem.tokens.empty()) prefix = model.prefix({.tokens = stem.tokens});
-  return stem.embeddings.empty() ? prefix : model.prefix_from_embeddings(stem.embeddings, prefix);
+  if (root.form == Root::Form::kInPrompt) return prefix;
+  if (!root.tokens.empty()) prefix = model.prefix({.tokens = root.tokens});
+  return root.embeddings.empty() ? prefix : model.prefix_from_embeddings(root.embeddings, prefix);
 }
 
-// `prefixes` are the stems, as they were made on that model.
+// `prefixes` are the roots, as they were made on that model.
 struct Caller {
   Model* model = nullptr;
   const Forest* forest = nullptr;
-  std::vector<std::optional<Prefix>> prefixes{forest->stems.size()};
+  std::vector<std::optional<Prefix>> prefixes{forest->roots.size()};
 
   Prompt prompt(const Row& row) const {
-    if (prefixes[row.stem]) return {row.tokens, prefixes[row.stem], row.stem_length};
-    std::vector<Token> stem = forest->stems[row.stem].tokens;
-    stem.resize(row.stem_length);
-    return {.tokens = joined(stem, row.tokens)};
+    if (prefixes[row.root]) return {row.tokens, prefixes[row.root], row.root_length};
+    std::vector<Token> root = forest->roots[row.root].tokens;
+    root.resize(row.root_length);
+    return {.tokens = joined(root, row.tokens)};
   }
 
-  // How many of the prompt's tokens are the stem's.
-  std::size_t lead(const Row& row) const { return prefixes[row.stem] ? 0 : row.stem_length; }
+  // How many of the prompt's tokens are the root's.
+  std::size_t lead(const Row& row) const { return prefixes[row.root] ? 0 : row.root_length; }
 
   GenerationRequest generation(const Row& row) const {
     GenerationRequest request = row.generation;
@@ -57,7 +57,7 @@ struct Caller {
   Bits read_states(const Row& row) const {
     const Prefix prefix = model->prefix(prompt(row));
     Bits bits = bits_of(keys_values_of(prefix, model->info()));
-    if (forest->stems[row.stem].form != Stem::Form::kImported) {
+    if (forest->roots[row.root].form != Root::Form::kImported) {
       append(bits, hidden_of(prefix, model->info()));
     }
     return bits;
@@ -68,7 +68,7 @@ struct Caller {
 inline Bits run_alone(Model& model, const Forest& forest, const Row& row) {
   model.clear_cache();
   Caller caller = {&model, &forest};
-  caller.prefixes[row.stem] = compute(model, forest.stems[row.stem]);
+  caller.prefixes[row.root] = compute(model, forest.roots[row.root]);
   if (row.job == Row::Job::kScore) return bits_of(model.score({caller.scoring(row)}).front());
   if (row.job == Row::Job::kBranch) return caller.branch(row);
   if (row.job == Row::Job::kReadStates) return caller.read_states(row);

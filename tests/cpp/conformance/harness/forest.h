@@ -1,4 +1,4 @@
-// Random work for a tiny model: rows of every job, on stems that reach the engine in every way.
+// Random work for a tiny model: rows of every job, on roots that reach the engine in every way.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@
 namespace kvfork::testing {
 
 // What rows share, and how it reaches the engine.
-struct Stem {
+struct Root {
   enum class Form : std::uint8_t { kInPrompt, kHeld, kLoaded, kImported, kEmbedded };
 
   Form form = Form::kInPrompt;
@@ -29,19 +29,19 @@ struct Row {
   enum class Job : std::uint8_t { kGenerate, kScore, kBranch, kReadStates };
 
   Job job = Job::kGenerate;
-  std::size_t stem = 0;
-  std::size_t stem_length = 0;
+  std::size_t root = 0;
+  std::size_t root_length = 0;
   std::vector<Token> tokens;
   GenerationRequest generation;  // These two lack their prompts.
   ScoreRequest scoring;
   std::vector<Candidate> candidates;
 
   std::size_t reach() const {
-    return stem_length + tokens.size() + (job == Job::kGenerate ? generation.max_new_tokens : 0);
+    return root_length + tokens.size() + (job == Job::kGenerate ? generation.max_new_tokens : 0);
   }
 };
 
-// Stems and rows all start as one text does, and leave it anywhere.
+// Roots and rows all start as one text does, and leave it anywhere.
 class Forest {
  public:
   struct Size {
@@ -56,12 +56,12 @@ class Forest {
                                 kPageTokens * dice.between(1, 2), dice.between(1, 40)};
     const std::size_t first_form = dice.between(0, 4);
     for (const std::size_t length : lengths) {
-      add_stem(static_cast<Stem::Form>((first_form + stems.size()) % 5), length, width);
+      add_root(static_cast<Root::Form>((first_form + roots.size()) % 5), length, width);
     }
     while (rows.size() < size.rows) add_row(rows.size() < 4 ? rows.size() / 2 : dice.between(2, 4));
   }
 
-  std::vector<Stem> stems;
+  std::vector<Root> roots;
   std::vector<Row> rows;
 
  private:
@@ -73,33 +73,33 @@ class Forest {
     return tokens;
   }
 
-  void add_stem(Stem::Form form, std::size_t size, std::size_t width) {
+  void add_root(Root::Form form, std::size_t size, std::size_t width) {
     const std::size_t own = dice_->between(0, std::min<std::size_t>(size, 40));
-    Stem& stem = stems.emplace_back(Stem{form, leave_text(0, size, size - own), {}, size});
-    if (form != Stem::Form::kEmbedded) return;
-    stem.tokens.resize(size - std::max<std::size_t>(own, 1));
-    for (const Token number : draw_tokens((size - stem.tokens.size()) * width)) {
-      stem.embeddings.push_back(static_cast<float>(number - 40) / 50);
+    Root& root = roots.emplace_back(Root{form, leave_text(0, size, size - own), {}, size});
+    if (form != Root::Form::kEmbedded) return;
+    root.tokens.resize(size - std::max<std::size_t>(own, 1));
+    for (const Token number : draw_tokens((size - root.tokens.size()) * width)) {
+      root.embeddings.push_back(static_cast<float>(number - 40) / 50);
     }
   }
 
   void add_row(std::size_t index) {
     Dice& dice = *dice_;
-    const Stem& stem = stems[index];
-    Row row = {.stem = index, .stem_length = stem.size};
-    if (dice.one_in(3)) row.stem_length -= dice.between(0, std::min<std::size_t>(stem.size, 45));
-    const bool stem_predicts = row.stem_length > 0 && stem.form != Stem::Form::kImported;
-    const std::size_t count = stem_predicts && dice.one_in(6) ? 0 : dice.between(1, 45);
-    row.tokens = leave_text(row.stem_length, count, dice.between(0, count));
+    const Root& root = roots[index];
+    Row row = {.root = index, .root_length = root.size};
+    if (dice.one_in(3)) row.root_length -= dice.between(0, std::min<std::size_t>(root.size, 45));
+    const bool root_predicts = row.root_length > 0 && root.form != Root::Form::kImported;
+    const std::size_t count = root_predicts && dice.one_in(6) ? 0 : dice.between(1, 45);
+    row.tokens = leave_text(row.root_length, count, dice.between(0, count));
 
     using enum Row::Job;
     const std::array jobs = {kGenerate, kGenerate, kGenerate,  kGenerate,
                              kScore,    kBranch,   kReadStates};
     row.job = jobs[dice.between(0, jobs.size() - 1)];
     if (row.job == kGenerate) draw_generation(row.generation);
-    if (row.job == kScore) draw_scoring(row.scoring, dice.between(stem_predicts ? 0 : 1, count));
+    if (row.job == kScore) draw_scoring(row.scoring, dice.between(root_predicts ? 0 : 1, count));
     for (std::size_t i = row.job == kBranch ? dice.between(1, 20) : 0; i > 0; --i) {
-      const auto after = static_cast<std::ptrdiff_t>(dice.between(stem_predicts ? 0 : 1, count));
+      const auto after = static_cast<std::ptrdiff_t>(dice.between(root_predicts ? 0 : 1, count));
       row.candidates.push_back({after - 1, draw_tokens(dice.one_in(4) ? dice.between(2, 40) : 1)});
     }
     rows.push_back(row);

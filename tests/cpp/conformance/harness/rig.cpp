@@ -66,7 +66,7 @@ void Rig::finish_unchanged(Activations& hidden) { backend_->finish(hidden, *iden
 
 Batch Rig::straight_batch(std::size_t rows, std::size_t position) const {
   const auto pages = std::span(page_ids_).first(ceil_div(position + rows, kPageTokens));
-  Batch batch = {.strands = {{.position = position, .count = rows, .pages = pages}}};
+  Batch batch = {.chunks = {{.position = position, .count = rows, .pages = pages}}};
   for (std::size_t row = 0; row < rows; ++row) batch.inputs.emplace_back(static_cast<Token>(row));
   return batch;
 }
@@ -77,20 +77,20 @@ Rig::Outcome Rig::step(const Batch& batch, const std::function<void()>& forward,
   forward();
   Outcome outcome = {.hidden = Table(batch.rows())};
   outcome.answers = backend_->head(head != nullptr ? *head : *unused_head_, batch.head_rows);
-  outcome.failed_strands = backend_->failed_strands();
+  outcome.failed_chunks = backend_->failed_chunks();
 
-  for (const Strand& strand : batch.strands) {
-    if (strand.is_loose()) {
-      outcome.hidden[strand.row + strand.count - 1].assign(
-          strand.loose_hidden, strand.loose_hidden + shape_.hidden_size);
+  for (const Chunk& chunk : batch.chunks) {
+    if (chunk.is_transient()) {
+      outcome.hidden[chunk.row + chunk.count - 1].assign(
+          chunk.transient_hidden, chunk.transient_hidden + shape_.hidden_size);
       continue;
     }
-    for (std::size_t done = 0, count = 0; done < strand.count; done += count) {
-      const std::size_t position = strand.position + done;
-      count = std::min(strand.count - done, kPageTokens - position % kPageTokens);
+    for (std::size_t done = 0, count = 0; done < chunk.count; done += count) {
+      const std::size_t position = chunk.position + done;
+      count = std::min(chunk.count - done, kPageTokens - position % kPageTokens);
       States states =
-          export_states(strand.pages[position / kPageTokens], position % kPageTokens, count);
-      std::ranges::move(states.hidden, &outcome.hidden[strand.row + done]);
+          export_states(chunk.pages[position / kPageTokens], position % kPageTokens, count);
+      std::ranges::move(states.hidden, &outcome.hidden[chunk.row + done]);
     }
   }
   return outcome;

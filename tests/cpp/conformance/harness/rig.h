@@ -48,13 +48,13 @@ class Rig {
   // holds for numbers from 2^-86 to 2^27.
   void finish_unchanged(Activations& hidden);
 
-  // One strand, in which row r is token r, on the pages 0, 1, 2 and so on.
+  // One chunk, in which row r is token r, on the pages 0, 1, 2 and so on.
   Batch straight_batch(std::size_t rows, std::size_t position = 0) const;
 
   struct Outcome {
-    Table hidden;  // Of each row, but empty for a loose row that is not its strand's last.
+    Table hidden;  // Of each row, but empty for a transient row that is not its chunk's last.
     std::vector<Reduced> answers;
-    std::vector<std::size_t> failed_strands;
+    std::vector<std::size_t> failed_chunks;
   };
   // One step. `forward` does what lies between begin() and head().
   Outcome step(const Batch& batch, const std::function<void()>& forward,

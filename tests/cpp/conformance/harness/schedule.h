@@ -42,8 +42,8 @@ class Schedule {
       options.memory = least_pages(options.store.has_value()) * page_bytes(plain);
     Model model(folder, options);
     Caller caller = {&model, forest_};
-    for (std::size_t i = 0; i < forest_->stems.size(); ++i) {
-      caller.prefixes[i] = bring(forest_->stems[i], model, plain);
+    for (std::size_t i = 0; i < forest_->roots.size(); ++i) {
+      caller.prefixes[i] = bring(forest_->roots[i], model, plain);
     }
     const std::size_t held = model.stats().held_kv_bytes;
 
@@ -76,36 +76,36 @@ class Schedule {
  private:
   // Room for what is held, and for any one row beside it.
   std::size_t least_pages(bool has_store) const {
-    const auto is_held = [&](const Stem& stem) {
-      return stem.form == Stem::Form::kHeld ? !has_store : stem.form != Stem::Form::kInPrompt;
+    const auto is_held = [&](const Root& root) {
+      return root.form == Root::Form::kHeld ? !has_store : root.form != Root::Form::kInPrompt;
     };
     std::size_t held = 0;
     std::size_t own = 0;
-    for (const Stem& stem : forest_->stems) {
-      const std::size_t pages = ceil_div(stem.size, kPageTokens);
-      held += is_held(stem) ? pages : 0;
-      own = std::max(own, is_held(stem) ? 1 : pages + 1);
+    for (const Root& root : forest_->roots) {
+      const std::size_t pages = ceil_div(root.size, kPageTokens);
+      held += is_held(root) ? pages : 0;
+      own = std::max(own, is_held(root) ? 1 : pages + 1);
     }
     for (const Row& row : forest_->rows) {
-      const std::size_t shared = is_held(forest_->stems[row.stem]) ? row.stem_length : 0;
+      const std::size_t shared = is_held(forest_->roots[row.root]) ? row.root_length : 0;
       own = std::max(own, ceil_div(row.reach(), kPageTokens) - shared / kPageTokens);
     }
     return held + own;
   }
 
-  std::optional<Prefix> bring(const Stem& stem, Model& model, Model& plain) const {
-    if (stem.form == Stem::Form::kLoaded) {
-      compute(plain, stem)->save(files_ / "stem.kvf");
-      return model.load_prefix(files_ / "stem.kvf");
+  std::optional<Prefix> bring(const Root& root, Model& model, Model& plain) const {
+    if (root.form == Root::Form::kLoaded) {
+      compute(plain, root)->save(files_ / "root.kvf");
+      return model.load_prefix(files_ / "root.kvf");
     }
-    if (stem.form != Stem::Form::kImported) return compute(model, stem);
-    const std::vector<float> states = keys_values_of(*compute(plain, stem), plain.info());
+    if (root.form != Root::Form::kImported) return compute(model, root);
+    const std::vector<float> states = keys_values_of(*compute(plain, root), plain.info());
     std::vector<LayerKeysValues> layers;
     const std::size_t size = states.size() / plain.info().layers / 2;
     for (std::size_t first = 0; first < states.size(); first += 2 * size) {
       layers.push_back({{&states[first], size}, {&states[first + size], size}});
     }
-    return model.import_prefix(layers, stem.size, stem.tokens);
+    return model.import_prefix(layers, root.size, root.tokens);
   }
 
   std::vector<std::size_t> having(Row::Job job, std::span<const std::size_t> rows) const {
