@@ -12,6 +12,15 @@
 
 namespace kvfork {
 
+// How a device likes its steps.
+struct StepShape {
+  // One pass over the weights serves this many rows. A step of fewer waits for memory, and one of a
+  // multiple leaves no tile of its products short.
+  std::size_t tile_rows = 1;
+  std::size_t max_rows = 1;       // Of a step.
+  std::size_t max_sequences = 1;  // That run at once.
+};
+
 // A device: it owns the weights, the pages and the activations, and offers a few coarse operations.
 // They may be queued until head() or failed_chunks(). A row's results depend on that row's own
 // ancestors alone, to the bit. One thread at a time may call it, except where noted.
@@ -25,6 +34,7 @@ class Backend {
   // Goes up with every change that alters any bit of any state.
   virtual std::uint32_t numerics() const = 0;
   virtual std::size_t threads() const = 0;
+  virtual StepShape step_shape() const = 0;
   // Of keys and values.
   virtual Element state_element() const = 0;
 

@@ -120,6 +120,8 @@ struct Int8Kernels {
 struct Kernels {
   const char* name;
   std::size_t max_tile_rows;
+  // The rows of whole tiles that cost little more than one row, as the weights are read just once.
+  std::size_t streaming_rows;
   PrecisionKernels float32;
   PrecisionKernels bfloat16;
   Int8Kernels int8;

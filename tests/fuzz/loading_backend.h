@@ -34,6 +34,7 @@ class LoadingBackend final : public Backend {
   std::string isa() const override { std::abort(); }
   std::uint32_t numerics() const override { std::abort(); }
   std::size_t threads() const override { std::abort(); }
+  StepShape step_shape() const override { std::abort(); }
   Element state_element() const override { std::abort(); }
   std::unique_ptr<const Matrix> select(const Matrix&, std::span<const Token>) override {
     std::abort();

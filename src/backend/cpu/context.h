@@ -20,6 +20,10 @@ struct Context {
   ThreadPool& pool;
   Profile& profile;
 
+  std::size_t in_whole_tiles(std::size_t rows) const {
+    return round_up(rows, kernels.streaming_rows);
+  }
+
   // Calls body(first, end, thread) on ranges that cover `rows`, each about 16,000 elements of work.
   template <typename Body>
   void for_rows(std::size_t rows, std::size_t width, const Body& body) const {

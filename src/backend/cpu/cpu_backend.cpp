@@ -19,6 +19,9 @@ namespace kvfork::cpu {
 namespace {
 
 constexpr std::uint32_t kNumerics = 2;
+// Before rounding to tiles. Reading the weights is a small part of a step this tall.
+constexpr std::size_t kStepRows = 520;
+constexpr std::size_t kRunningSequences = 256;
 
 const PackedMatrix& own(const Matrix& matrix) { return static_cast<const PackedMatrix&>(matrix); }
 const Rows& own(const Activations& activations) { return static_cast<const Rows&>(activations); }
@@ -39,6 +42,11 @@ class CpuBackend final : public Backend {
   std::string isa() const override { return context_.kernels.name; }
   std::uint32_t numerics() const override { return kNumerics; }
   std::size_t threads() const override { return pool_.size(); }
+  StepShape step_shape() const override {
+    return {.tile_rows = context_.kernels.streaming_rows,
+            .max_rows = context_.in_whole_tiles(kStepRows),
+            .max_sequences = kRunningSequences};
+  }
   Element state_element() const override { return state_element_of(precision_); }
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {

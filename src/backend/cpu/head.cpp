@@ -9,7 +9,7 @@ namespace kvfork::cpu {
 namespace {
 
 // Enough rows that the product is bound by arithmetic; few enough that their logits stay small.
-constexpr std::size_t kGroupRows = 72;
+constexpr std::size_t kGroupRows = 64;
 // With this many threads for each row, or only one row, the threads share the slices of one row at
 // a time. That costs a few barriers a row, so otherwise each thread takes whole rows.
 constexpr std::size_t kThreadsToShareARow = 8;
@@ -37,7 +37,7 @@ std::vector<Reduced> Head::run(const PackedMatrix& matrix, std::span<const HeadR
   std::vector<Reduced> results(rows.size());
   if (rows.empty()) return results;
 
-  const Tiling groups(rows.size(), kGroupRows);
+  const Tiling groups(rows.size(), context_.in_whole_tiles(kGroupRows));
   for (std::size_t group = 0; group < groups.tiles; ++group) {
     const std::size_t first = group * groups.tile_rows;
     const Profile::Zone projecting(context_.profile, Profile::Part::kHead);

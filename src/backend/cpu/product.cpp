@@ -10,7 +10,7 @@ using kernels::kLanes;
 using kernels::Line;
 
 // A block's slab of the operand, its sums and two strips of weights stay in the second-level cache.
-constexpr std::size_t kBlockRows = 132;
+constexpr std::size_t kBlockRows = 128;
 constexpr std::size_t kSlabLines = 72;  // A row. On AVX2, that is 2,048 inputs in int8.
 constexpr std::size_t kBlockSumLines = 2048;
 // The widest tile spans this many panels.
@@ -85,7 +85,8 @@ void Product::pack(const Rows& in, const NormWeights* norm, const PackedMatrix& 
 
 void Product::plan(const PackedMatrix& matrix) {
   const std::size_t threads = context_.pool.size();
-  const std::size_t row_blocks = ceil_div(tiling_.tiles, kBlockRows / tiling_.tile_rows);
+  const std::size_t row_blocks =
+      ceil_div(tiling_.tiles, context_.in_whole_tiles(kBlockRows) / tiling_.tile_rows);
   const std::size_t block_tiles = ceil_div(tiling_.tiles, row_blocks);
   const std::size_t all = matrix.panels() * ceil_div(tiling_.tiles, block_tiles);
 

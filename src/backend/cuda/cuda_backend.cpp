@@ -44,6 +44,10 @@ class CudaBackend final : public Backend {
   }
   std::uint32_t numerics() const override { return kNumerics; }
   std::size_t threads() const override { return 1; }
+  // Not yet timed on a card.
+  StepShape step_shape() const override {
+    return {.tile_rows = 16, .max_rows = 528, .max_sequences = 256};
+  }
   Element state_element() const override { return state_element_of(precision_); }
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {

@@ -72,6 +72,7 @@ consteval Kernels make_kernels(const char* name) {
   using Rows = RowKernels<Isa>;
   return {.name = name,
           .max_tile_rows = Isa::kMaxRows,
+          .streaming_rows = kMaxTileRows / Isa::kMaxRows * Isa::kMaxRows,
           .float32 = make_precision<Isa, Float32Precision<Isa>>(&Product::multiply_float32),
           .bfloat16 = make_precision<Isa, BFloat16Precision<Isa>>(&Product::multiply_bfloat16),
           .int8 = {.max_tile_rows = Isa::kMaxInt8Rows,
