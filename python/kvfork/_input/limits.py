@@ -27,13 +27,6 @@ MAX_TOKENIZER_BYTES = 256_000_000
 MAX_SETTINGS_BYTES = 64_000_000
 MAX_SETTINGS_VALUES = 2_000_000
 
-MAX_TEMPLATE_CHARACTERS = 400_000
-MAX_TEMPLATE_SECONDS = 5
-"""Of processor time, for one conversation."""
-MAX_TEMPLATE_CALL_DEPTH = 100
-MAX_TEMPLATE_DATA_DEPTH = 256
-# A template's output, or any one value of it, has these bytes, plus a multiple of its input's.
-TEMPLATE_ROOM_BYTES = 4_000_000
-TEMPLATE_ROOM_PER_INPUT = 4
-TEMPLATE_ROOMS_IN_ALL = 32
-"""All the values that it holds add up to at most this many times that."""
+# A rendered chat may have these characters, plus this many times those of its data.
+TEMPLATE_SPARE_CHARACTERS = 4_000_000
+TEMPLATE_GROWTH = 4

@@ -245,7 +245,7 @@ def constants(module):
 @pytest.mark.parametrize(
     ("headings", "figures"),
     [
-        (["Calls", "Chat templates", "A model's files"], constants(limits)),
+        (["Calls", "A model's files"], constants(limits)),
         (["Calls"], {"MAX_CANDIDATE_TOKENS": _native.MAX_CANDIDATE_TOKENS}),
         (["Commands"], constants(command_limits)),
         (["The server"], constants(server_limits) | asdict(server_limits.Limits())),

@@ -1,9 +1,12 @@
-"""The Jinja dialect that chat templates are written in."""
+"""Runs a chat template in Jinja's sandbox, with the names that transformers gives it.
+
+A template is part of its model, so its time and memory are not metered. Jinja is slow to import, so
+this module is imported only when a template is rendered.
+"""
 
 import functools
 import io
 import json
-import pprint
 from datetime import datetime
 from typing import Any, ClassVar, NoReturn
 
@@ -11,16 +14,15 @@ import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.nodes import Node
 from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
-from kvfork._input.limits import MAX_DATA_DEPTH, MAX_TEMPLATE_CHARACTERS
-from kvfork._text.template.meter import Meter, Overrun, Unbounded, current_meter
-from kvfork._text.template.sandbox import Sandbox
+from kvfork._input.limits import TEMPLATE_GROWTH, TEMPLATE_SPARE_CHARACTERS
 from kvfork.errors import InputError, ModelError
 
 # What templates get for today, so that a prefix does not go stale at midnight. It is the day that
 # Llama 3's templates fall back on. Saved documents depend on it.
 _TODAY = datetime(2024, 7, 26)
-_DATE_CHARACTERS_PER_PATTERN = 512  # The most that Python lets a pattern's widths ask for.
 _MOST_QUOTED = 500  # Characters of a template's own message.
 
 
@@ -34,12 +36,20 @@ class _GenerationTag(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
+class _Namespace(Namespace):
+    """Python's own code looks up names such as __html__, past the sandbox."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("__") and name != "__class__":
+            raise AttributeError(name)
+        return Namespace.__getattribute__(self, name)
+
+
 def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
 def _strftime_now(pattern: str) -> str:
-    current_meter.get().afford(_DATE_CHARACTERS_PER_PATTERN * len(pattern))
     # The month's name must not follow the process's locale either.
     return _TODAY.strftime(pattern.replace("%b", "Jul").replace("%B", "July"))
 
@@ -52,73 +62,44 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     """Jinja's own filter escapes HTML and sorts keys, which models were not trained on."""
-    meter = current_meter.get()
-    width = indent if isinstance(indent, int) else len(indent or "")
-    width += sum(map(len, separators or ()))
-    meter.afford(width * MAX_DATA_DEPTH**2)  # Each level keeps its own separator and indent.
-    encoder = json.JSONEncoder(
-        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
-    return meter.join(encoder.iterencode(value))
-
-
-class _MeteredText(io.StringIO):
-    def write(self, text: str) -> int:
-        meter = current_meter.get()
-        meter.tick()
-        meter.afford(self.tell() + len(text))
-        return super().write(text)
-
-
-def _pprint(value: object) -> str:
-    """Metered as it is written, since each item is indented by all the keys above it."""
-    text = _MeteredText()
-    pprint.PrettyPrinter(stream=text).pprint(value)
-    return text.getvalue().removesuffix("\n")
 
 
 @functools.lru_cache(maxsize=16)
 def _compile(source: str) -> jinja2.Template:
-    if len(source) > MAX_TEMPLATE_CHARACTERS:
-        _refuse(f"has {len(source):,} characters, but may have {MAX_TEMPLATE_CHARACTERS:,}")
-    sandbox = Sandbox(
-        {"pprint": _pprint, "tojson": _to_json},
-        trim_blocks=True,
-        lstrip_blocks=True,
-        extensions=[loopcontrols, _GenerationTag],
+    sandbox = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
     )
+    sandbox.filters["tojson"] = _to_json
     sandbox.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
+    sandbox.globals["namespace"] = _Namespace
+    # Through the class itself, dict.update could change any dict.
+    sandbox.globals["dict"] = lambda *items, **named: dict(*items, **named)
     try:
-        return sandbox.compile_metered(source)
-    except jinja2.TemplateSyntaxError as error:
-        _refuse(
-            f"is broken at line {error.lineno}: {str(error.message)[:_MOST_QUOTED].rstrip('.')}"
-        )
-    except (RecursionError, SyntaxError, MemoryError, ValueError):  # Python's own limits.
-        _refuse("is nested too deeply to compile, or holds a vast number")
-
-
-def _refuse(fault: str) -> NoReturn:
-    raise ModelError(f"The model's chat template {fault}. Download or save its tokenizer again.")
+        return sandbox.from_string(source)
+    except Exception as error:
+        where = f" at line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+        raise ModelError(
+            f"The model's chat template is broken{where}: {_cause(error).rstrip('.')}. Download or "
+            "save its tokenizer again."
+        ) from None
 
 
 def render(source: str, variables: dict[str, Any]) -> str:
-    template = _compile(source)
-    outer = current_meter.set(Meter(variables))
+    template, text = _compile(source), io.StringIO()
     try:
-        return template.render(variables)
-    except Overrun as overrun:
-        raise InputError(
-            f"the model's chat template was stopped, as it {overrun}; shorten the chat, or put "
-            "another chat_template.jinja in the model's folder"
-        ) from None
-    except Unbounded as unbounded:
-        raise InputError(
-            f"the model's chat template {unbounded}, which kvfork does not run; put a "
-            "chat_template.jinja without it in the model's folder"
-        ) from None
+        # A caller can set a variable that is printed in every turn, such as eos_token.
+        most = TEMPLATE_SPARE_CHARACTERS + TEMPLATE_GROWTH * len(str(variables))
+        for piece in template.generate(variables):
+            text.write(piece)
+            if text.tell() > most:
+                _raise_exception(f"it has more than {most:,} characters; shorten template_args")
     except Exception as error:  # A template is a program, and may fail in any way.
-        cause = str(error)[:_MOST_QUOTED] or type(error).__name__
-        raise InputError(f"the model's chat template refuses this chat: {cause}") from error
-    finally:
-        current_meter.reset(outer)
+        raise InputError(f"the model's chat template refuses this chat: {_cause(error)}") from error
+    return text.getvalue()
+
+
+def _cause(error: Exception) -> str:
+    return str(error)[:_MOST_QUOTED] or type(error).__name__
