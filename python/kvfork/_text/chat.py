@@ -48,7 +48,7 @@ class ChatTemplate:
 
     def render_escaped(self, messages: list[Message], arguments: dict[str, Any]) -> str:
         self._check(messages)
-        from kvfork._text.template.dialect import render
+        from kvfork._text.template import render
 
         variables: dict[str, Any] = {
             "add_generation_prompt": True,

@@ -1,1 +1,0 @@
-"""Runs a model's chat template."""
