@@ -9,11 +9,11 @@
 #include <string_view>
 #include <vector>
 
+#include "adapters/lora.h"
 #include "backend/backend.h"
 #include "formats/checkpoint.h"
 #include "formats/config.h"
 #include "kvfork/types.h"
-#include "model/lora.h"
 #include "model/transformer.h"
 
 namespace kvfork {

@@ -29,5 +29,5 @@ function(kvfork_fuzzer name)
 endfunction()
 
 kvfork_fuzzer(weights)
-kvfork_fuzzer(configs model)
+kvfork_fuzzer(configs adapters model blocks families)
 kvfork_fuzzer(prefixes store)

@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "adapters/learned_prefix.h"
 #include "harness.h"
 #include "loading_backend.h"
-#include "model/families.h"
+#include "model/families/families.h"
 #include "model/generation_config.h"
-#include "model/learned_prefix.h"
 #include "support/tiny_model.h"
 
 namespace kvfork::fuzz {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "adapters/peft_folder.h"
 #include "base/allocation.h"
 #include "base/hash.h"
 #include "base/machine.h"
@@ -16,9 +17,8 @@
 #include "formats/json.h"
 #include "formats/model_file.h"
 #include "kvfork/error.h"
-#include "model/families.h"
+#include "model/families/families.h"
 #include "model/generation_config.h"
-#include "model/peft_folder.h"
 
 namespace kvfork {
 namespace {

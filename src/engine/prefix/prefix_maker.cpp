@@ -4,10 +4,10 @@
 #include <exception>
 #include <utility>
 
+#include "adapters/learned_prefix.h"
 #include "base/text.h"
 #include "engine/prefix/host_states.h"
 #include "kvfork/error.h"
-#include "model/learned_prefix.h"
 #include "sampler/settings.h"
 
 namespace kvfork {

@@ -1,13 +1,13 @@
-#include "model/learned_prefix.h"
+#include "adapters/learned_prefix.h"
 
 #include <cstring>
 #include <string>
 
+#include "adapters/peft_folder.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "formats/json.h"
 #include "kvfork/error.h"
-#include "model/peft_folder.h"
 #include "tensor/row_reader.h"
 
 namespace kvfork {

@@ -1,4 +1,4 @@
-#include "model/learned_prefix.h"
+#include "adapters/learned_prefix.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

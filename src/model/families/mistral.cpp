@@ -1,8 +1,8 @@
 // Mistral: Llama in which every layer sees a sliding window.
 #include <utility>
 
-#include "model/families.h"
-#include "model/llama_parts.h"
+#include "model/families/families.h"
+#include "model/families/llama_parts.h"
 
 namespace kvfork {
 

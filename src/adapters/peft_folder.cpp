@@ -1,4 +1,4 @@
-#include "model/peft_folder.h"
+#include "adapters/peft_folder.h"
 
 #include <system_error>
 

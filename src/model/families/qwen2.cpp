@@ -1,8 +1,8 @@
 // Qwen2 and 2.5: Llama with biases on the queries, keys and values, which no config key mentions.
 #include <utility>
 
-#include "model/families.h"
-#include "model/llama_parts.h"
+#include "model/families/families.h"
+#include "model/families/llama_parts.h"
 
 namespace kvfork {
 

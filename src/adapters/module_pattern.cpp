@@ -1,4 +1,4 @@
-#include "model/module_pattern.h"
+#include "adapters/module_pattern.h"
 
 // Under the address sanitiser, GCC warns falsely about its own <regex>.
 #if defined(__SANITIZE_ADDRESS__) && !defined(__clang__)

@@ -1,15 +1,15 @@
-#include "model/lora_config.h"
+#include "adapters/lora_config.h"
 
 #include <algorithm>
 #include <cmath>
 #include <optional>
 #include <string_view>
 
+#include "adapters/lora_targets.h"
+#include "adapters/peft_folder.h"
 #include "base/text.h"
 #include "formats/json.h"
 #include "kvfork/error.h"
-#include "model/lora_targets.h"
-#include "model/peft_folder.h"
 
 namespace kvfork {
 namespace {

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "adapters/module_pattern.h"
 #include "formats/config.h"
-#include "model/module_pattern.h"
 
 namespace kvfork {
 

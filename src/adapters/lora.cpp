@@ -1,17 +1,17 @@
-#include "model/lora.h"
+#include "adapters/lora.h"
 
 #include <map>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "adapters/lora_config.h"
+#include "adapters/low_rank_update.h"
+#include "adapters/peft_folder.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "formats/json.h"
 #include "kvfork/error.h"
-#include "model/lora_config.h"
-#include "model/low_rank_update.h"
-#include "model/peft_folder.h"
 
 namespace kvfork {
 namespace {

@@ -1,6 +1,6 @@
 // Llama 2 and 3, and the many models that share their shape, such as SmolLM2.
-#include "model/families.h"
-#include "model/llama_parts.h"
+#include "model/families/families.h"
+#include "model/families/llama_parts.h"
 
 namespace kvfork {
 

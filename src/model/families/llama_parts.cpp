@@ -1,11 +1,11 @@
-#include "model/llama_parts.h"
+#include "model/families/llama_parts.h"
 
 #include <cmath>
 #include <utility>
 
 #include "base/text.h"
 #include "formats/json.h"
-#include "model/rope.h"
+#include "model/blocks/rope.h"
 
 namespace kvfork {
 namespace {

@@ -1,4 +1,4 @@
-#include "model/lora_targets.h"
+#include "adapters/lora_targets.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "model/module_pattern.h"
+#include "adapters/module_pattern.h"
 
 namespace kvfork {
 namespace {

@@ -1,4 +1,4 @@
-#include "model/low_rank_update.h"
+#include "adapters/low_rank_update.h"
 
 #include <algorithm>
 #include <array>

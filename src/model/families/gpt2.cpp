@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "formats/json.h"
-#include "model/families.h"
+#include "model/families/families.h"
 
 namespace kvfork {
 namespace {

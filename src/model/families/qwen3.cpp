@@ -1,8 +1,8 @@
 // Qwen3: Llama with an RMS norm on each query and key head, before RoPE.
 #include <utility>
 
-#include "model/families.h"
-#include "model/llama_parts.h"
+#include "model/families/families.h"
+#include "model/families/llama_parts.h"
 
 namespace kvfork {
 

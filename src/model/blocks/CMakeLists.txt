@@ -1,0 +1,1 @@
+kvfork_layer(blocks SOURCES rope.cpp USES model)

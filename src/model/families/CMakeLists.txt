@@ -1,0 +1,3 @@
+kvfork_layer(families
+  SOURCES families.cpp gpt2.cpp llama.cpp llama_parts.cpp mistral.cpp qwen2.cpp qwen3.cpp
+  USES blocks)
