@@ -10,8 +10,8 @@ import pytest
 import tiny_models
 from click.testing import CliRunner
 
+from kvfork._batch.ray.pool import BATCHES_A_WINDOW, _batches, _Slot
 from kvfork.cli import main
-from kvfork.cli.cluster import BATCHES_A_WINDOW, _batches, _Slot
 from kvfork.cli.tables import Row
 
 KVFORK = [sys.executable, "-m", "kvfork"]

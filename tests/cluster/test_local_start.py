@@ -59,7 +59,7 @@ def test_the_token_is_where_no_other_user_can_read_it(cluster, hosts):
 def pretended(monkeypatch):
     """Takes the place of Ray's start and end, so that nothing runs whatever `connect` does."""
     calls = mock.Mock()
-    monkeypatch.setattr("kvfork.integrations.ray._cluster._make_token", calls.make_token)
+    monkeypatch.setattr("kvfork._batch.ray.cluster._make_token", calls.make_token)
     calls.is_initialized.return_value = False
     calls.get_node_ip_address.return_value = "127.0.0.1"
     for name in "is_initialized", "init", "shutdown":

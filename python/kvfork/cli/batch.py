@@ -45,7 +45,9 @@ class Batch:
     def run(self, loader: ModelOptions, prepare: Prepare, view: View | None = None) -> None:
         options, table = self._options, self._table
         if options.ray:
-            from kvfork.cli import cluster  # Before the model, in case the extra is missing.
+            from kvfork._batch.ray import (
+                pool as cluster,  # Before the model, in case the extra is missing.
+            )
         with ExitStack() as stack:
             model = stack.enter_context(loader.load())
             job, info = prepare(model), model.info()

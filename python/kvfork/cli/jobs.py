@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import kvfork
+from kvfork._batch.runner import map_in_order
 from kvfork.cli import failures
-from kvfork.cli.in_order import map_in_order
 from kvfork.cli.tables import Record, Row
 
 # A row's results, of which there is one at least, or why it has none.

@@ -11,12 +11,12 @@ from typing import Any, Literal
 import click
 
 import kvfork
+from kvfork._batch.fields import given
 from kvfork._document import reading
 from kvfork.cli import failures, tables, terminal, unquoted
 from kvfork.cli.answers import show_answers
 from kvfork.cli.conversation import converse
 from kvfork.cli.failures import WrongCallError
-from kvfork.cli.fields import given
 from kvfork.cli.file_roles import FileCommand, InputPath
 from kvfork.cli.limits import MAX_QUESTIONS
 from kvfork.cli.options.encoding import encoding_option

@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 import kvfork
+from kvfork._batch.fields import given, take_text, with_number_keys
+from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli import failures, tables, terminal
 from kvfork.cli.batch import Batch
-from kvfork.cli.fields import given, take_text, with_number_keys
 from kvfork.cli.file_roles import InputPath
 from kvfork.cli.jobs import Job
-from kvfork.cli.keyed_fields import KeyedFields
 from kvfork.cli.limits import MAX_WORDS
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options

@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 import kvfork
+from kvfork._batch.fields import given, is_list_of, one_text, with_number_keys
+from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli import generations, tables
 from kvfork.cli.batch import Batch
 from kvfork.cli.failures import WrongCallError, blaming_flags
-from kvfork.cli.fields import given, is_list_of, one_text, with_number_keys
 from kvfork.cli.jobs import Job
-from kvfork.cli.keyed_fields import KeyedFields
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.generation import check_settings, generation_options
 from kvfork.cli.options.model import ModelOptions, model_options

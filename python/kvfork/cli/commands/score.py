@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 import kvfork
+from kvfork._batch.fields import given, take_text
+from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli import failures, tables
 from kvfork.cli.batch import Batch
 from kvfork.cli.contexts import SEPARATOR, separator_option, with_separators
-from kvfork.cli.fields import given, take_text
 from kvfork.cli.jobs import Job
-from kvfork.cli.keyed_fields import KeyedFields
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options

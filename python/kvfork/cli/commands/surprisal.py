@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 import kvfork
+from kvfork._batch.fields import take_text
+from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli import failures, tables
 from kvfork.cli.batch import Batch
 from kvfork.cli.contexts import SEPARATOR, separator_option, with_separators
-from kvfork.cli.fields import take_text
 from kvfork.cli.file_roles import OutputPath
 from kvfork.cli.jobs import Job
-from kvfork.cli.keyed_fields import KeyedFields
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.bundle import bundle
 from kvfork.cli.options.model import ModelOptions, model_options

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from kvfork.cli.fields import given
+from kvfork._batch.fields import given
 from kvfork.cli.options.bundle import bundle
 from kvfork.cli.strict_json import JsonError, from_json
 

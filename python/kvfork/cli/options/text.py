@@ -4,7 +4,7 @@ import re
 
 import click
 
-from kvfork.cli.fields import given
+from kvfork._batch.fields import given
 from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.options.bundle import Decorator, bundle
 

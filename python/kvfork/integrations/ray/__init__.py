@@ -8,8 +8,8 @@ except ImportError as error:
         f'clusters need Ray Data ({error}); run: pip install "kvfork[ray]"'
     ) from error
 
-from kvfork.integrations.ray._cluster import connect
-from kvfork.integrations.ray._shares import plan_workers
+from kvfork._batch.ray.cluster import connect
+from kvfork._batch.ray.plan import plan_workers
 from kvfork.integrations.ray._stages import ask, generate, score
 
 __all__ = ["ask", "connect", "generate", "plan_workers", "score"]

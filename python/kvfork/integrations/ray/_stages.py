@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pyarrow as pa
 
 import kvfork
+from kvfork._batch.ray.datasets import Result, Run, Stage
 from kvfork._text.words import separator_between
-from kvfork.integrations.ray._pipeline import Result, Run, Stage
 
 if TYPE_CHECKING:
     from ray.data import Dataset

@@ -4,9 +4,9 @@ import pytest
 import ray
 
 import kvfork
-from kvfork.cli.cluster import Worker
+from kvfork._batch.ray.plan import Shares, _runs_on_cards, share_out
+from kvfork._batch.ray.pool import Worker
 from kvfork.cli.options.model import ModelOptions
-from kvfork.integrations.ray._shares import Shares, _runs_on_cards, share_out
 
 CUDA = {"device": "cuda"}
 

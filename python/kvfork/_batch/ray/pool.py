@@ -24,8 +24,8 @@ from kvfork.cli.options.ray import RayOptions
 from kvfork.cli.tables import Row
 
 try:
+    from kvfork._batch.ray.plan import Shares, share_out
     from kvfork.integrations.ray import connect
-    from kvfork.integrations.ray._shares import Shares, share_out
 except ImportError as error:  # It names the extra.
     raise failures.CommandError(str(error)) from None
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from kvfork.cli.in_order import LEAD, map_in_order
+from kvfork._batch.runner import LEAD, map_in_order
 
 PATIENCE = 30  # Seconds. Only a failing test waits for it.
 

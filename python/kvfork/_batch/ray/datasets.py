@@ -13,9 +13,9 @@ import pyarrow as pa
 import ray
 
 import kvfork
-from kvfork.integrations.ray._cluster import connect
-from kvfork.integrations.ray._overseer import overseeing
-from kvfork.integrations.ray._shares import Shares, share_out
+from kvfork._batch.ray.cluster import connect
+from kvfork._batch.ray.overseer import overseeing
+from kvfork._batch.ray.plan import Shares, share_out
 
 if TYPE_CHECKING:
     from ray.data import Dataset
