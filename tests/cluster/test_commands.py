@@ -6,13 +6,11 @@ import subprocess
 import sys
 
 import psutil
-import pytest
 import tiny_models
 from click.testing import CliRunner
 
-from kvfork._batch.ray.pool import BATCHES_A_WINDOW, _batches, _Slot
+from kvfork._batch.ray.pool import BATCHES_A_WINDOW
 from kvfork.cli import main
-from kvfork.cli.tables import Row
 
 KVFORK = [sys.executable, "-m", "kvfork"]
 
@@ -83,8 +81,11 @@ def test_an_address_where_nothing_listens_is_refused(folder):
     assert done.stderr.startswith(f"error: cannot join Ray at {address}: ")
 
 
-@pytest.mark.parametrize("shared", ["context", "prompt"])
-def test_rows_that_start_alike_share_a_batch(shared):
-    slots = [_Slot(Row(i, {shared: "abc"[i % 3] * 9, "text": str(i)})) for i in range(9)]
-    batches = [[slot.row.line for slot in batch.slots] for batch in _batches(slots, 64, workers=3)]
-    assert batches == [[0, 3, 6], [1, 4, 7], [2, 5, 8]]
+def test_rows_that_start_alike_go_to_one_worker(cluster, folder):
+    contexts = [tiny_models.prose(30, seed=i % 2) for i in range(8)]
+    lines = [json.dumps({"context": each, "text": f" {i}"}) for i, each in enumerate(contexts)]
+    command = [*KVFORK, "score", "-", f"--model={folder}", "--ray-address", cluster]
+    done = subprocess.run(command, input="\n".join(lines), text=True, capture_output=True)
+    assert "2 workers" in done.stderr
+    cached = [json.loads(line)["cached_tokens"] for line in done.stdout.splitlines()]
+    assert (len(cached), sum(tokens < 30 for tokens in cached)) == (8, 2)

@@ -1,30 +1,25 @@
-"""From a JSON row's fields to the library's arguments."""
+"""From a row's fields, which are JSON values or a table's cells, to the library's arguments."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
-import kvfork
+from kvfork._input.arguments import plain
+from kvfork._text.words import is_unspaced, letters_meet, separator_between
+from kvfork.errors import InputError
 
+Fields: TypeAlias = Mapping[str, Any]
 
-def given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+SEPARATOR = "context_separator"
 
 
 def one_text(name: str, value: Any) -> str | list[int]:
     """The library would take a list of texts for many rows, and an empty list for none."""
     if value is None:
-        raise kvfork.InputError(f"the row has no {name}")
-    if not (isinstance(value, str) or is_list_of(int, value)):
-        raise kvfork.InputError(f"the {name} must be one string, or a list of token ids")
-    text: str | list[int] = value
-    return text
-
-
-def take_text(arguments: dict[str, Any]) -> str | list[int]:
-    """Takes the text out of a row's arguments, and checks any context that stays in them."""
-    text = one_text("text", arguments.pop("text", None))
-    if "context" in arguments:
-        one_text("context", arguments["context"])
+        raise InputError(f"the row has no {name}")
+    text: str | list[int] = plain(value)
+    if not (isinstance(text, str) or is_list_of(int, text)):
+        raise InputError(f"the {name} must be one string, or a list of token ids")
     return text
 
 
@@ -34,11 +29,11 @@ def is_list_of(kind: type, value: Any) -> bool:
 
 def with_number_keys(value: Any) -> Any:
     """JSON's keys are strings. One that is no number is left for the library to refuse."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or not any(isinstance(key, str) for key in value):
         return value
     numbered = {_as_number(key): item for key, item in value.items()}
     if len(numbered) < len(value):
-        raise kvfork.InputError("two keys spell the same number; give it once")
+        raise InputError("two keys spell the same number; give it once")
     return numbered
 
 
@@ -46,3 +41,25 @@ def _as_number(key: str) -> int | str:
     with suppress(ValueError):
         return int(key)
     return key
+
+
+def with_separator(fields: Fields, chosen: str | None) -> Fields:
+    """Between context and text goes the row's own, or `chosen`, or what a writer would put."""
+    if chosen is None and _has_two_strings(fields):
+        chosen = separator_between(fields["context"], fields["text"]) or None
+    return fields if chosen is None else {SEPARATOR: chosen, **fields}
+
+
+def joins_two_words(fields: Fields) -> bool:
+    """Whether the context and the text, with nothing said about it, would run together."""
+    unsettled = SEPARATOR not in fields and _has_two_strings(fields)
+    return unsettled and letters_meet(fields["context"], fields["text"])
+
+
+def _has_two_strings(fields: Fields) -> bool:
+    return isinstance(fields.get("context"), str) and isinstance(fields.get("text"), str)
+
+
+def has_unspaced_script(text: object) -> bool:
+    """Whether spaces may fail to show where its words end."""
+    return isinstance(text, str) and any(map(is_unspaced, text))

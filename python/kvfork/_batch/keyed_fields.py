@@ -4,21 +4,15 @@ Where a default gives a row another result than release 0.1.0 did, that enters t
 output of that release goes on if it holds what would be written today, and is refused otherwise.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
-import kvfork
+from kvfork._batch.fields import SEPARATOR, Fields, has_unspaced_script
 from kvfork._text.files import read_json
-from kvfork._text.words import is_unspaced
-from kvfork.cli.contexts import SEPARATOR
-
-Fields = Mapping[str, Any]
+from kvfork.model import Model
 
 
 class KeyedFields:
     """`bos` is the flag's value, which a row's own overrides."""
 
-    def __init__(self, model: kvfork.Model, bos: bool | str | None) -> None:
+    def __init__(self, model: Model, bos: bool | str | None) -> None:
         tokenizer, config = model._engine.tokenizer, model._engine.folder / "config.json"
         named = tokenizer.named_ids.get("bos_token", read_json(config).get("bos_token_id"))
         self.adds_bos = tokenizer.adds_bos
@@ -43,8 +37,7 @@ class KeyedFields:
         return self._keyed(fields, starts_anew=is_first and isinstance(fields.get("text"), str))
 
     def of_words(self, fields: Fields) -> Fields:
-        text = fields.get("text")
-        by_character = isinstance(text, str) and any(map(is_unspaced, text))
+        by_character = has_unspaced_script(fields.get("text"))
         return {**self.of_prompt(fields), **({"by_character": True} if by_character else {})}
 
     def _keyed(self, fields: Fields, *, starts_anew: bool) -> Fields:

@@ -1,4 +1,4 @@
-"""Runs many rows at once, and hands their results back in order.
+"""Runs many rows at once, and hands back each one's result, or its error, in order.
 
 Each row is one call on a thread of its own. The model gathers the calls of all threads into shared
 steps, so a row that ends makes room for the next at once: no batch waits for its longest row.
@@ -10,34 +10,43 @@ from queue import SimpleQueue
 from threading import Semaphore, Thread
 from typing import TypeVar
 
-Item = TypeVar("Item")
+from kvfork.errors import Error
+
+Row = TypeVar("Row")
 Result = TypeVar("Result")
 
 # How far the work may run ahead of a slow row, for each row in flight. It bounds the memory.
 LEAD = 32
 
 
-def map_in_order(
-    work: Callable[[Item], Result], items: Iterable[Item], at_once: int
-) -> Generator[tuple[Item, Result], None, None]:
-    """Like `map`, and lazy. What `items` raises is raised after the results that precede it.
+def attempt(work: Callable[[Row], Result], row: Row) -> Result | Error:
+    try:
+        return work(row)
+    except Error as error:
+        return error.with_traceback(None)  # Frames would keep the row's prefixes held.
+
+
+def run(
+    work: Callable[[Row], Result], rows: Iterable[Row], batch_size: int
+) -> Generator[tuple[Row, Result | Error], None, None]:
+    """Reads `rows` lazily. What that raises is raised after the results that precede it.
 
     Closing the generator starts no more calls, and does not wait for those in flight.
     """
-    pool = ThreadPoolExecutor(at_once)
-    started: SimpleQueue[tuple[Item, Future[Result]] | Exception | None] = SimpleQueue()
-    room = Semaphore(LEAD * at_once)
-    # One item in reserve for each thread, which then never waits for the reader.
-    unfinished = Semaphore(2 * at_once)
+    threads = ThreadPoolExecutor(batch_size)
+    started: SimpleQueue[tuple[Row, Future[Result | Error]] | Exception | None] = SimpleQueue()
+    room = Semaphore(LEAD * batch_size)
+    # One row in reserve for each thread, which then never waits for the reader.
+    unfinished = Semaphore(2 * batch_size)
 
     def feed() -> None:
         try:
-            for item in items:
+            for row in rows:
                 room.acquire()
                 unfinished.acquire()
-                future = pool.submit(work, item)
+                future = threads.submit(attempt, work, row)
                 future.add_done_callback(lambda _: unfinished.release())
-                started.put((item, future))
+                started.put((row, future))
             started.put(None)
         except Exception as error:
             started.put(error)
@@ -48,9 +57,9 @@ def map_in_order(
         while entry := started.get():
             if isinstance(entry, Exception):
                 raise entry
-            item, future = entry
-            yield item, future.result()
+            row, future = entry
+            yield row, future.result()
             room.release()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        room.release()  # The feeder wakes, finds the pool shut and ends.
+        threads.shutdown(wait=False, cancel_futures=True)
+        room.release()  # The feeder wakes, finds the threads shut down and ends.

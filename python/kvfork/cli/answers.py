@@ -6,7 +6,8 @@ from contextlib import closing
 from typing import Any
 
 import kvfork
-from kvfork.cli import failures, generations, tables, terminal
+from kvfork._batch import jobs
+from kvfork.cli import failures, tables, terminal
 
 
 def show_answers(
@@ -52,9 +53,9 @@ def _deltas_of(
 def _show_json(question: str, deltas: Iterator[kvfork.Delta]) -> kvfork.Generation:
     result = next(delta.result for delta in deltas if delta.result is not None)
     if result.error is None:
-        record = {**generations.as_record(result), tables.ERROR: None}
+        record = {**jobs.generation_record(result), tables.ERROR: None}
     else:
-        record = {**generations.FAILURE, tables.ERROR: failures.in_flags(str(result.error))}
+        record = {**jobs.NO_GENERATION, tables.ERROR: failures.in_flags(str(result.error))}
     terminal.show_json({"question": question, **record})
     return result
 

@@ -2,85 +2,68 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from functools import cache
-from typing import TypeAlias
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import click
 
 import kvfork
+from kvfork._batch import runner
+from kvfork._batch.fields import Fields
+from kvfork._batch.jobs import Job, Record, Records
 from kvfork.cli import failures, tables, terminal
-from kvfork.cli.jobs import Finished, Outcome, Prepare, run_rows
 from kvfork.cli.limits import MAX_REPORTS
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.options.model import ModelOptions
-from kvfork.cli.tables import ERROR, Record, Row
+from kvfork.cli.tables import ERROR, Row
 
-Show: TypeAlias = Callable[[Row, Sequence[Record]], None]
-# Opens a second output, which is shown each row's records.
-View: TypeAlias = Callable[[kvfork.ModelInfo], AbstractContextManager[Show]]
+Show: TypeAlias = Callable[[Row, Records], None]
 
 
-class Batch:
-    """Made before the model is loaded, so that a wrong call is refused without the wait."""
+class Prepared(NamedTuple):
+    job: Job
+    # All but the model and the row that decides a result, which --resume compares. Any after the
+    # first are other spellings of it.
+    identities: Sequence[Any]
+    keyed: Callable[[Fields], Fields]  # A row's fields, as --resume compares them.
 
-    def __init__(
-        self,
-        options: BatchOptions,
-        table: tables.Table,
-        failure: Record,
-        occasional: Sequence[str] = (),
-        numbered: bool = False,
-    ) -> None:
-        """`failure` is the result of a row that fails, and so names what every result has.
 
-        Some results may have the `occasional` names too. With `numbered`, a record's "row" is
-        its row's place in the table.
-        """
-        self._options = options
-        self._table = table
-        self._failure = failure
-        self._numbered = numbered
-        self._columns = tables.output_columns(table, (*occasional, *failure))
+def run_table(
+    table: tables.Table,
+    options: BatchOptions,
+    loader: ModelOptions,
+    prepare: Callable[[kvfork.Model], Prepared],
+    failure: Record,
+    *,
+    occasional: Sequence[str] = (),
+    view: Callable[[kvfork.ModelInfo], AbstractContextManager[Show]] | None = None,
+) -> None:
+    """`prepare` checks the flags and computes any prefix. Under --ray, each worker calls it too.
 
-    def run(self, loader: ModelOptions, prepare: Prepare, view: View | None = None) -> None:
-        options, table = self._options, self._table
+    `failure` is the record of a row that fails. Others may have the `occasional` fields as well.
+    `view` opens a second output, which is shown each row's records.
+    """
+    # A wrong call or a missing extra is refused before the wait for the model.
+    columns = tables.output_columns(table, (*occasional, *failure))
+    if options.ray:
+        from kvfork.cli.cluster import open_pool
+    with ExitStack() as stack:
+        model = stack.enter_context(loader.load())
+        (job, identities, keyed), info = prepare(model), model.info()
+        keys = tables.Keys(*([info.fingerprint, each] for each in identities), keyed=keyed)
+        writer = stack.enter_context(tables.open_writer(options.destination, table, columns, keys))
         if options.ray:
-            from kvfork._batch.ray import (
-                pool as cluster,  # Before the model, in case the extra is missing.
-            )
-        with ExitStack() as stack:
-            model = stack.enter_context(loader.load())
-            job, info = prepare(model), model.info()
-            identities = [[info.fingerprint, each] for each in (job.identity, *job.synonyms)]
-            keys = tables.Keys(*identities, keyed=job.keyed)
-            writer = stack.enter_context(
-                tables.open_writer(options.destination, table, self._columns, keys)
-            )
-            if options.ray:
-                model.close()  # It has checked the flags, and says what the workers must load.
-                pool = stack.enter_context(cluster.open_pool(options.ray, loader, prepare, info))
-                finished = pool.run(writer.rows, options.batch_size)
-            else:
-                finished = run_rows(job, writer.rows, options.batch_size)
-            # Opened at the first result, so that a run that cannot start replaces nothing.
-            views = cache(lambda: [stack.enter_context(view(info))] if view else [])
-            rows, failed = self._write(finished, writer, views)
-            views()
-        self._conclude(rows, failed)
-
-    def _write(
-        self, finished: Finished, writer: tables.ResultWriter, views: Callable[[], list[Show]]
-    ) -> tuple[int, int]:
-        """Returns how many rows the output now has, and how many of them failed."""
-        options, rows, failed, total = self._options, writer.kept_rows, 0, None
-        if before := rows + writer.retried_rows:
-            again = f"; trying again the {writer.retried_rows:,} that failed" * (before > rows)
-            terminal.note(f"resuming after {terminal.counted(before, 'row')}{again}")
-        if terminal.is_watched():
-            total = tables.count_rows(options.file, options.schema, options.reading)
-        with closing(finished), terminal.progress_bar("rows", total, rows) as bar:
-            for (row, outcome), number in zip(finished, writer.numbers, strict=False):
-                records = self._records(row, number, outcome)
+            model.close()  # It has checked the flags, and says what the workers must load.
+            pool = open_pool(options.ray, loader, lambda m: partial(_run, prepare(m).job), info)
+            finished = stack.enter_context(pool).run(writer.rows, options.batch_size, key=_start)
+        else:
+            finished = runner.run(partial(_run, job), writer.rows, options.batch_size)
+        # Opened at the first result, so that a run that cannot start replaces nothing.
+        views = cache(lambda: [stack.enter_context(view(info))] if view else [])
+        rows, failed = writer.kept_rows, 0
+        with closing(finished), terminal.progress_bar("rows", _begin(options, writer), rows) as bar:
+            for (row, result), number in zip(finished, writer.numbers, strict=False):
+                records = _records(row, number, result, failure)
                 for output in *views(), writer.write:
                     output(row, records)
                 bar.update()
@@ -88,24 +71,50 @@ class Batch:
                 if error := records[0][ERROR]:
                     failed += 1
                     if failed <= MAX_REPORTS:
-                        terminal.report(f"{self._table.name}, {error}")
-        return rows, failed
+                        terminal.report(f"{table.name}, {error}")
+        views()
+    _conclude(table, options, rows, failed)
 
-    def _records(self, row: Row, number: int, outcome: Outcome) -> list[Record]:
-        place = {"row": number} if self._numbered else {}
-        if isinstance(outcome, str):
-            return [{**self._failure, **place, ERROR: f"line {row.line}: {outcome}"}]
-        return [{**result, **place, ERROR: None} for result in outcome]
 
-    def _conclude(self, rows: int, failed: int) -> None:
-        path = self._options.destination.path
-        if rows == 0:
-            terminal.warn(f"{self._table.name} has no rows")
-        elif path:
-            terminal.note(f"{path} has the results of {terminal.counted(rows, 'row')}")
-        if failed:
-            terminal.report(
-                f"{failed:,} of {terminal.counted(rows, 'row')} failed; "
-                f"the field {ERROR!r} of each says why"
-            )
-            raise click.exceptions.Exit(failures.FAILED)
+def _run(job: Job, row: Row) -> Records | str:
+    return row.problem or job(**row.fields)
+
+
+def _start(row: Row) -> list[str]:
+    return [str(row.fields.get(name)) for name in ("messages", "context", "prompt", "text")]
+
+
+def _begin(options: BatchOptions, writer: tables.ResultWriter) -> int | None:
+    """Says where the run goes on. Returns the count of all rows, if a bar would show it."""
+    if before := writer.kept_rows + writer.retried_rows:
+        again = f"; trying again the {writer.retried_rows:,} that failed"
+        terminal.note(
+            f"resuming after {terminal.counted(before, 'row')}{again * bool(writer.retried_rows)}"
+        )
+    if not terminal.is_watched():
+        return None
+    return tables.count_rows(options.file, options.schema, options.reading)
+
+
+def _records(
+    row: Row, number: int, result: Records | str | kvfork.Error, failure: Record
+) -> Records:
+    place = {"row": number} if "row" in failure else {}  # A job sees each row as its first.
+    if isinstance(result, kvfork.Error):
+        result = failures.in_flags(str(result))
+    if isinstance(result, str):
+        return [{**failure, **place, ERROR: f"line {row.line}: {result}"}]
+    return [{**record, **place, ERROR: None} for record in result]
+
+
+def _conclude(table: tables.Table, options: BatchOptions, rows: int, failed: int) -> None:
+    if rows == 0:
+        terminal.warn(f"{table.name} has no rows")
+    elif path := options.destination.path:
+        terminal.note(f"{path} has the results of {terminal.counted(rows, 'row')}")
+    if failed:
+        terminal.report(
+            f"{failed:,} of {terminal.counted(rows, 'row')} failed; "
+            f"the field {ERROR!r} of each says why"
+        )
+        raise click.exceptions.Exit(failures.FAILED)

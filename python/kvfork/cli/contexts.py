@@ -4,11 +4,9 @@ from dataclasses import replace
 
 import click
 
-from kvfork._text.words import letters_meet, separator_between
+from kvfork._batch.fields import joins_two_words, with_separator
 from kvfork.cli import terminal
 from kvfork.cli.tables import Row, Table
-
-SEPARATOR = "context_separator"
 
 separator_option = click.option(
     "--context-separator",
@@ -23,29 +21,19 @@ def with_separators(table: Table, chosen: str | None, *, json_as_given: bool) ->
 
     Nobody types a space at the edge of a cell, while JSON shows its strings exactly.
     """
-    as_given = json_as_given and table.format == "json"
+    as_given = json_as_given and table.format == "json" and chosen is None
     warned = False
 
-    def separator_of(row: Row) -> str | None:
+    def joined(row: Row) -> Row:
         nonlocal warned
-        context, text = row.fields.get("context"), row.fields.get("text")
-        if SEPARATOR in row.fields:
-            return None
-        if chosen is not None or not (isinstance(context, str) and isinstance(text, str)):
-            return chosen
         if not as_given:
-            return separator_between(context, text) or None
-        if not warned and letters_meet(context, text):
+            return replace(row, fields=with_separator(row.fields, chosen))
+        if not warned and joins_two_words(row.fields):
             warned = True
             terminal.warn(
                 f"{table.name}, line {row.line}: the context and the text are joined into one "
                 "word; start the text with a space, or say what parts them with --context-separator"
             )
-        return None
-
-    def joined(row: Row) -> Row:
-        if (separator := separator_of(row)) is None:
-            return row
-        return replace(row, fields={**row.fields, SEPARATOR: separator})
+        return row
 
     return replace(table, rows_and_skipped=map(joined, table.rows_and_skipped))

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from itertools import pairwise
 
-from kvfork._text.words import is_unspaced
+from kvfork._batch.fields import has_unspaced_script
 from kvfork.cli.failures import WrongCallError
 
 ADVICE = "put quotes around a text or a name that has spaces"
@@ -38,7 +38,7 @@ def _goes_on(first: str, second: str) -> bool:
 
 def _is_word(text: str) -> bool:
     """In a script without spaces, a whole question has none."""
-    return text.isprintable() and " " not in text and bool(text) and not any(map(is_unspaced, text))
+    return text.isprintable() and " " not in text and bool(text) and not has_unspaced_script(text)
 
 
 def _is_loose_word(text: str) -> bool:

@@ -106,10 +106,10 @@ def test_a_line_that_was_added_to_a_table_of_results_is_kept(generate, added, mo
 
 
 def test_a_run_that_ends_before_its_first_result_replaces_nothing(on_gpt2, mine, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise CommandError("no worker starts")
 
-    monkeypatch.setattr("kvfork.cli.jobs.Job.outcome", fail)
+    monkeypatch.setattr("kvfork._batch.jobs.surprisal", fail)
     Path("page.html").write_text("Mine")
     on_gpt2("surprisal", "rows.txt", "-o", mine, "--html", "page.html", "--overwrite", status=1)
     assert Path("page.html").read_text() == "Mine"

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 import ray
 
-import kvfork
 from kvfork import _native
+from kvfork.errors import Error
 
 _CONNECT_SECONDS = 20
 # Private names of this release of Ray.
@@ -92,8 +92,8 @@ def _set_authentication(variables: Mapping[str, str | None]) -> None:
     reset_auth_token_state()  # Ray reads them once.
 
 
-def _unconfined() -> kvfork.Error:
-    return kvfork.Error(
+def _unconfined() -> Error:
+    return Error(
         f"kvfork cannot keep a local cluster of Ray {ray.__version__} to this user. Run: pip "
         f'install "ray[data]=={_CHECKED_RELEASE}.*", or start a cluster and give its address'
     )

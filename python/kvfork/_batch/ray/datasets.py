@@ -1,83 +1,83 @@
-"""What every stage does: number the rows, sort them by prefix, run them, and sort them back."""
+"""Runs a job on a Ray dataset: numbers the rows, sorts them by their start, and sorts them back."""
 
 from __future__ import annotations
 
 import hashlib
+import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, groupby
+from typing import Any
 
 import pyarrow as pa
 import ray
 
-import kvfork
+from kvfork._batch import runner
+from kvfork._batch.jobs import Job
 from kvfork._batch.ray.cluster import connect
-from kvfork._batch.ray.overseer import overseeing
-from kvfork._batch.ray.plan import Shares, share_out
-
-if TYPE_CHECKING:
-    from ray.data import Dataset
-
-Result: TypeAlias = kvfork.Generation | kvfork.Score | kvfork.Error
-# Takes a list of cells for each of a stage's columns, and gives a result for each row.
-Run: TypeAlias = Callable[..., Sequence[Result]]
+from kvfork._batch.ray.plan import make_plan
+from kvfork._batch.ray.pool import BATCHES_A_WINDOW, Pool
+from kvfork._input.arguments import as_count, plain
+from kvfork._report.progress import ProgressBar
+from kvfork.errors import Error, InputError
+from kvfork.loading import load as load_model
+from kvfork.model import Model
 
 _NUMBER, _KEY, _ERROR = "kvfork_row_number", "kvfork_sort_key", "error"
 _KEY_CHARACTERS = 1024
-# A worker takes a block at a time. More would even out the work, but a sort costs their square.
-_BLOCKS_A_WORKER = 8
 
 
 @dataclass(frozen=True)
 class Stage:
-    columns: Sequence[str]
-    """Those that it reads, in the order in which the model sees them."""
+    columns: Mapping[str, str]
+    """The column of each of the job's fields, in the order in which the model sees them."""
     results: Mapping[str, pa.DataType]
-    """Stated, so that a batch in which every row failed has the types of any other."""
-    prepare: Callable[[kvfork.Model], Run]
-    """Called once in each actor."""
+    """Stated, so that a block in which every row failed has the types of any other."""
+    prepare: Callable[[Model], Job]
+    """Called once in each worker."""
 
     def apply(
         self,
-        dataset: Dataset,
-        load: Mapping[str, Any],
-        *,
+        dataset: ray.data.Dataset,
+        model: object,
+        load: Mapping[str, Any] | None,
         workers: int | None,
         threads: int | None,
         batch_size: int,
-    ) -> Dataset:
-        if not (type(batch_size) is int and batch_size > 0):
-            raise kvfork.InputError(f"batch_size must be a whole number from 1 up: {batch_size!r}")
+    ) -> ray.data.Dataset:
+        as_count("batch_size", batch_size, least=1)
+        arguments = {"progress": False, **(load or {}), "model": model}
+        if "threads" in arguments:
+            raise InputError("give threads to the stage, not in load, so that Ray reserves them")
         connect()
-        shares = share_out(workers, threads, load)
-        workers = shares.workers
+        plan = make_plan(workers, threads, arguments)
         numbered, rows = self._numbered(dataset)
         if rows == 0:
             return dataset
-        wanted = min(max(workers, math.ceil(rows / batch_size)), _BLOCKS_A_WORKER * workers)
-        blocks = min(max(wanted, numbered.num_blocks()), rows)
-        # Every step before the actors ends first, or they would hold the cores that it needs.
-        ordered = numbered.sort(_KEY).repartition(blocks).materialize()
-        with overseeing() as overseer:
-            work = ordered.map_batches(
-                _Worker,
-                fn_constructor_args=(self, {**load, "threads": shares.threads}, shares, overseer),
-                compute=ray.data.ActorPoolStrategy(size=min(workers, rows)),
-                **shares.reserved,
-                batch_size=min(batch_size, rows // blocks),
-                batch_format="pyarrow",
-            )
-            try:
-                done = work.materialize()
-            except ray.exceptions.ActorDiedError as error:
-                cause = str(error).strip().splitlines()[-1]
-                raise kvfork.Error(f"a worker could not start: {cause}") from error
-        return done.sort(_NUMBER).drop_columns([_NUMBER]).materialize()
+        # More blocks would even out the work, but a sort costs their square.
+        wanted = min(math.ceil(rows / batch_size), BATCHES_A_WINDOW * plan.workers)
+        count = min(max(wanted, plan.workers, len(numbered)), rows)
+        # Ray Data's steps come before and after the pool, which holds the cores that they need.
+        blocks = _dataset(numbered).sort(_KEY).repartition(count).to_arrow_refs()
+        pool = Pool(
+            replace(plan, workers=min(plan.workers, rows)),
+            partial(load_model, **arguments),
+            lambda loaded: partial(self._run_block, self.prepare(loaded), batch_size),
+            logging.getLogger("kvfork").warning,
+        )
+        results, done = [], 0
+        with closing(pool), ProgressBar(dataset.context.enable_progress_bars, "Rows", "") as bar:
+            for _, table in pool.run(iter(blocks), 1, key=lambda _: 0):
+                results.append(ray.put(table))  # Here, it outlasts the worker's machine.
+                bar.update(done := done + table.num_rows, rows)
+        joined = list(map(ray.remote(_join).remote, blocks, results))
+        return _dataset(joined).sort(_NUMBER).drop_columns([_NUMBER]).materialize()
 
-    def _numbered(self, dataset: Dataset) -> tuple[Dataset, int]:
-        """The rows with their numbers and sort keys, and how many they are."""
+    def _numbered(self, dataset: ray.data.Dataset) -> tuple[list[Any], int]:
+        """The blocks, with each row's number and sort key, and how many rows they have."""
         dataset.context.execution_options.preserve_order = True
         blocks = dataset.to_arrow_refs()
         measure, number = ray.remote(_measure), ray.remote(_number)
@@ -87,32 +87,53 @@ class Stage:
         for block, start, (rows, names) in zip(blocks, starts, shapes, strict=False):
             if rows:
                 self._check_columns(names)
-                numbered.append(number.remote(block, start, self.columns))
-        if numbered:
-            dataset = ray.data.from_arrow_refs(numbered)
-            dataset.context.execution_options.preserve_order = True
-        return dataset, starts[-1]
+                numbered.append(number.remote(block, start, list(self.columns.values())))
+        return numbered, starts[-1]
 
     def _check_columns(self, names: list[str]) -> None:
-        for name in self.columns:
+        for name in self.columns.values():
             if name not in names:
-                raise kvfork.InputError(f"the dataset has no column {name!r}; it has {names}")
+                raise InputError(f"the dataset has no column {name!r}; it has {names}")
         for name in (*self.results, _ERROR):
             if name in names:
-                raise kvfork.InputError(
+                raise InputError(
                     f"the dataset's column {name!r} has the name of a result; rename or drop it"
                 )
+
+    def _run_block(self, job: Job, batch_size: int, reference: Any) -> pa.Table:
+        """The columns of results. An empty cell is a field that its row does not have."""
+        rows = (
+            {field: x for field, x in zip(self.columns, cells, strict=True) if x not in (None, [])}
+            for cells in _cells(ray.get(reference), self.columns.values())
+        )
+        records = [
+            {_ERROR: str(result)} if isinstance(result, Error) else result[0]
+            # One document at a time, as several may not fit the memory.
+            for _, group in groupby(rows, key=lambda row: row.get("document"))
+            for _, result in runner.run(lambda row: job(**row), group, batch_size)
+        ]
+        return pa.Table.from_pylist(records, pa.schema({**self.results, _ERROR: pa.string()}))
+
+
+def _dataset(blocks: list[Any]) -> ray.data.Dataset:
+    dataset = ray.data.from_arrow_refs(blocks)
+    dataset.context.execution_options.preserve_order = True
+    return dataset
+
+
+def _cells(block: pa.Table, columns: Iterable[str]) -> Iterable[tuple[Any, ...]]:
+    for part in block.to_batches(max_chunksize=64):  # As Python objects, a block may be vast.
+        yield from zip(*(map(plain, part[name].to_pylist()) for name in columns), strict=True)
 
 
 def _measure(block: pa.Table) -> tuple[int, list[str]]:
     return block.num_rows, block.column_names
 
 
-def _number(block: pa.Table, start: int, columns: Sequence[str]) -> pa.Table:
-    cells = zip(*(block[name].to_pylist() for name in columns), strict=True)
-    keys = pa.array(["".join(map(_sort_key, row)) for row in cells], pa.large_string())
-    numbers = pa.array(range(start, start + block.num_rows), pa.int64())
-    return block.append_column(_NUMBER, numbers).append_column(_KEY, keys)
+def _number(block: pa.Table, start: int, columns: list[str]) -> pa.Table:
+    keys = ["".join(map(_sort_key, cells)) for cells in _cells(block, columns)]
+    block = block.append_column(_KEY, pa.array(keys, pa.large_string()))
+    return block.append_column(_NUMBER, pa.array(range(start, start + len(keys)), pa.int64()))
 
 
 def _sort_key(cell: object) -> str:
@@ -121,26 +142,7 @@ def _sort_key(cell: object) -> str:
     return text[:_KEY_CHARACTERS] + hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-class _Worker:
-    def __init__(self, stage: Stage, load: dict[str, Any], shares: Shares, overseer: Any) -> None:
-        ray.get(overseer.enrol.remote(ray.get_runtime_context().current_actor))
-        self._overseer = overseer
-        shares.keep_to()
-        self._stage = stage
-        self._model = kvfork.load(**load)
-        self._run = stage.prepare(self._model)
-        # A row with no text checks the settings, which would otherwise fail every batch.
-        self._run(*[["a"] for _ in stage.columns[:-1]], [None])
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        if not ray.get(self._overseer.may_try.remote(batch[_NUMBER][0].as_py())):
-            raise kvfork.Error("this batch has killed too many workers")
-        results = self._run(*(batch[name].to_pylist() for name in self._stage.columns))
-        errors = [each if isinstance(each, kvfork.Error) else each.error for each in results]
-        good = [None if error else each for each, error in zip(results, errors, strict=True)]
-
-        batch = batch.drop_columns([_KEY])
-        for name, kind in self._stage.results.items():
-            cells = [each and getattr(each, name) for each in good]
-            batch = batch.append_column(name, pa.array(cells, kind))
-        return batch.append_column(_ERROR, pa.array([e and str(e) for e in errors], pa.string()))
+def _join(block: pa.Table, results: pa.Table) -> pa.Table:
+    for field, column in zip(results.schema, results.columns, strict=True):
+        block = block.append_column(field, column)
+    return block.drop_columns([_KEY])

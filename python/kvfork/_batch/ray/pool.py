@@ -1,63 +1,49 @@
-"""`--ray`: runs a file's rows on Ray actors, and hands their results back in order.
+"""Actors that each load the model, and run the rows that they are sent.
 
-Ray Data can sort only what it has read whole. Here rows are sorted a window at a time, so memory
-stays flat and results are written as they come, which --resume relies on.
+Rows are sorted a window at a time, so memory stays flat and results come as they are made.
+Ray's own pools will not do: they retry a batch that kills its worker for ever, or tie it to a
+worker that waits for a machine.
 """
 
-import logging
 import math
-import os
-import sys
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import Any
-
-import kvfork
-from kvfork.cli import failures, terminal
-from kvfork.cli.jobs import Finished, Outcome, Prepare, run_rows
-from kvfork.cli.options.model import ModelOptions
-from kvfork.cli.options.ray import RayOptions
-from kvfork.cli.tables import Row
-
-try:
-    from kvfork._batch.ray.plan import Shares, share_out
-    from kvfork.integrations.ray import connect
-except ImportError as error:  # It names the extra.
-    raise failures.CommandError(str(error)) from None
+from typing import Any, TypeAlias
 
 import ray
 
+from kvfork._batch import runner
+from kvfork._batch.ray.plan import Plan
+from kvfork.errors import Error
+from kvfork.model import Model
+from kvfork.results import ModelInfo
+
+# Takes threads=.
+Load: TypeAlias = Callable[..., Model]
+# Called once in each worker, for the work that it does on each row.
+Prepare: TypeAlias = Callable[[Model], Callable[[Any], Any]]
+
 BATCHES_A_WINDOW = 8  # For each worker.
-MAX_DEATHS = 3  # For one batch, or in a row while loading.
+_MAX_DEATHS = 3  # For one batch, or in a row while loading.
 
 
 class Worker:
-    def load(
-        self, loader: ModelOptions, prepare: Prepare, shares: Shares, folder: Path
-    ) -> kvfork.ModelInfo | str:
-        """Returns what it loaded, or why it could not."""
-        shares.keep_to()
-        with suppress(OSError):  # Relative paths are the command's.
-            os.chdir(folder)
-        try:
-            self._model = loader.load()
-            self._job = prepare(self._model)
-        except (kvfork.Error, failures.CommandError, OSError) as error:
-            return failures.in_flags(str(error))
+    def start(self, load: Load, prepare: Prepare, plan: Plan) -> ModelInfo:
+        plan.limit_this_worker()
+        self._model = load(threads=plan.threads)
+        self._work = prepare(self._model)
         return self._model.info()
 
-    def run(self, rows: list[Row]) -> list[Outcome]:
-        return [outcome for _, outcome in run_rows(self._job, rows, len(rows))]
+    def run(self, rows: list[Any]) -> list[Any]:
+        return [result for _, result in runner.run(self._work, rows, len(rows))]
 
 
 @dataclass
 class _Slot:
-    row: Row
-    outcome: Outcome | None = None
+    row: Any
+    result: Any = None
 
 
 @dataclass
@@ -70,46 +56,68 @@ class Pool:
     """A worker gets rows only once it has loaded, so one that waits for a machine delays none."""
 
     def __init__(
-        self, loader: ModelOptions, prepare: Prepare, expected: kvfork.ModelInfo, shares: Shares
+        self,
+        plan: Plan,
+        load: Load,
+        prepare: Prepare,
+        warn: Callable[[str], None],
+        expected: ModelInfo | None = None,
     ) -> None:
-        self._recipe = (replace(loader, threads=shares.threads), prepare, shares, Path.cwd())
+        """Every worker must load the `expected` model: by default, what the first one does."""
+        self._recipe = load, prepare, plan
+        self._warn = warn
         self._expected = expected
-        self._size = shares.workers
-        self._actor: Any = ray.remote(**shares.reserved)(Worker)
+        self._size = plan.workers
+        self._actor: Any = ray.remote(num_cpus=plan.threads, num_gpus=plan.gpus)(Worker)
+        self._workers: list[Any] = []
         self._idle: deque[Any] = deque()
         self._busy: dict[Any, tuple[Any, _Batch | None]] = {}  # By call; no batch while loading.
         self._waiting: deque[_Batch] = deque()
         self._deaths_loading = 0
-        for _ in range(shares.workers):
+        for _ in range(plan.workers):
             self._start_worker()
 
-    def run(self, rows: Iterator[Row], batch_size: int) -> Finished:
+    def run(
+        self, rows: Iterator[Any], batch_size: int, key: Callable[[Any], Any]
+    ) -> Generator[tuple[Any, Any], None, None]:
+        """As `runner.run`. Rows that `key` sorts side by side go to one worker."""
         window = BATCHES_A_WINDOW * self._size * batch_size
-        unwritten: deque[_Slot] = deque()
+        unfinished: deque[_Slot] = deque()
         while True:
-            while unwritten and (outcome := unwritten[0].outcome) is not None:
-                yield unwritten.popleft().row, outcome
-            if not self._waiting and len(unwritten) <= window:
+            while unfinished and unfinished[0].result is not None:
+                slot = unfinished.popleft()
+                yield slot.row, slot.result
+            if not self._waiting and len(unfinished) <= window:
                 slots = [_Slot(row) for row in islice(rows, window)]
-                unwritten += slots
-                self._waiting += _batches(slots, batch_size, self._size)
-            if not unwritten:
+                unfinished += slots
+                slots.sort(key=lambda slot: key(slot.row))
+                # A short window still gives each worker some.
+                size = min(batch_size, math.ceil(len(slots) / self._size)) or 1
+                self._waiting += (_Batch(slots[i : i + size]) for i in range(0, len(slots), size))
+            if not unfinished:
                 return
             while self._idle and self._waiting:
                 worker, batch = self._idle.popleft(), self._waiting.popleft()
                 self._busy[worker.run.remote([slot.row for slot in batch.slots])] = worker, batch
             self._collect_one()
 
+    def close(self) -> None:
+        """Left alone, a worker would keep its cores while an exception's frames refer to it."""
+        for worker in self._workers:
+            ray.kill(worker)
+
     def _start_worker(self) -> None:
-        worker = self._actor.remote()
-        self._busy[worker.load.remote(*self._recipe)] = worker, None
+        self._workers.append(worker := self._actor.remote())
+        self._busy[worker.start.remote(*self._recipe)] = worker, None
 
     def _collect_one(self) -> None:
         (call,), _ = ray.wait(list(self._busy))
         worker, batch = self._busy.pop(call)
         try:
             reply = ray.get(call)
-        except ray.exceptions.RayTaskError:
+        except ray.exceptions.RayTaskError as error:
+            if batch is None:
+                raise Error(f"a worker could not start: {error.cause}") from error
             raise
         except ray.exceptions.RayError as error:
             self._replace(worker, batch, error)
@@ -117,8 +125,8 @@ class Pool:
         if batch is None:
             self._check_loaded(reply)
         else:
-            for slot, outcome in zip(batch.slots, reply, strict=True):
-                slot.outcome = outcome
+            for slot, result in zip(batch.slots, reply, strict=True):
+                slot.result = result
         self._idle.append(worker)
 
     def _replace(self, worker: Any, batch: _Batch | None, error: Exception) -> None:
@@ -127,59 +135,26 @@ class Pool:
         else:
             deaths = batch.deaths = batch.deaths + 1
             self._waiting.appendleft(batch)
-        if deaths > MAX_DEATHS + (batch is None) * self._size:
-            raise failures.CommandError(
-                "workers keep dying. If they lack memory, lower --ray-workers, --batch-size or "
-                f"--memory; if they lack kvfork, install it on every machine. Ray says: {error}"
+        if deaths > _MAX_DEATHS + (batch is None) * self._size:
+            raise Error(
+                f"{deaths} workers died {'under the same rows' if batch else 'while loading'}. If "
+                "they lack memory, use fewer workers, smaller batches or a lower memory=; if they "
+                f"lack kvfork, install it on every machine. Ray says: {error}"
             )
-        terminal.warn("a worker died; another takes its place and its rows")
+        self._warn("a worker died; another takes its place and its rows")
         ray.kill(worker)
         self._start_worker()
 
-    def _check_loaded(self, loaded: kvfork.ModelInfo | str) -> None:
+    def _check_loaded(self, loaded: ModelInfo) -> None:
         self._deaths_loading = 0
-        if isinstance(loaded, str):
-            raise failures.CommandError(f"on a worker: {loaded}")
-        if loaded.fingerprint != self._expected.fingerprint:
-            raise failures.CommandError(
+        expected = self._expected = self._expected or loaded
+        if loaded.fingerprint != expected.fingerprint:
+            raise Error(
                 f"a worker has other files for {loaded.name}: copy the model to every machine, "
-                "or name a commit with --revision"
+                "or name a commit with revision="
             )
-        if loaded.isa != self._expected.isa:
-            terminal.warn(
-                f"a worker computes with {loaded.isa} and this machine with {self._expected.isa}, "
+        if loaded.isa != expected.isa:
+            self._warn(
+                f"a worker computes with {loaded.isa} and another machine with {expected.isa}, "
                 "so the last bits differ; KVFORK_ISA picks one code path"
             )
-
-
-def _batches(slots: list[_Slot], most: int, workers: int) -> list[_Batch]:
-    """Rows that start alike go together, and a short window still gives each worker some."""
-
-    def start(slot: _Slot) -> list[str]:
-        return [
-            str(slot.row.fields.get(name)) for name in ("messages", "context", "prompt", "text")
-        ]
-
-    ordered, size = sorted(slots, key=start), min(most, math.ceil(len(slots) / workers)) or 1
-    return [_Batch(ordered[first : first + size]) for first in range(0, len(ordered), size)]
-
-
-@contextmanager
-def open_pool(
-    options: RayOptions, loader: ModelOptions, prepare: Prepare, expected: kvfork.ModelInfo
-) -> Iterator[Pool]:
-    with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints there, among the results.
-        stack.callback(ray.shutdown)
-        try:
-            connect(options.address, log_to_driver=False, logging_level=logging.ERROR)
-        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            where = f"join Ray at {options.address}" if options.address else "start Ray"
-            raise failures.CommandError(f"cannot {where}: {error}") from None
-        with failures.blaming_flags([]):
-            shares = share_out(options.workers, loader.threads, asdict(loader))
-        terminal.note(
-            f"running on {terminal.counted(shares.workers, 'worker')} "
-            f"with {terminal.counted(shares.threads, 'core')} each"
-        )
-        yield Pool(loader, prepare, expected, shares)

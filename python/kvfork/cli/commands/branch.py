@@ -1,19 +1,19 @@
 """`kvfork branch`: tries other tokens at each position of each row of a file."""
 
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import click
 
 import kvfork
-from kvfork._batch.fields import given, take_text, with_number_keys
+from kvfork._batch import jobs
 from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli import failures, tables, terminal
-from kvfork.cli.batch import Batch
+from kvfork.cli.batch import Prepared, run_table
 from kvfork.cli.file_roles import InputPath
-from kvfork.cli.jobs import Job
 from kvfork.cli.limits import MAX_WORDS
 from kvfork.cli.options.batch import BatchOptions, batch_options
+from kvfork.cli.options.bundle import given
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import TextCommand, token_options
@@ -22,10 +22,6 @@ _SCHEMA = tables.Schema(
     text_names=("text", "prompt"),
     fields=frozenset({"candidates", "allow", "next_top", "bos", "special_tokens"}),
 )
-_FAILURE = dict.fromkeys(
-    ["index", "token_ids", "texts", "logprob", "merged", "next_top", "text_token_ids", "offsets"]
-)
-_NEEDS_CANDIDATES = "give --candidates, or JSON rows that have the field candidates"
 
 
 @click.command(cls=TextCommand)
@@ -69,51 +65,23 @@ def branch(
     source = before.read(rows)
     words = None if allow_words is None else _read_words(allow_words, rows.reading.encoding)
 
-    def prepare(model: kvfork.Model) -> Job:
+    def prepare(model: kvfork.Model) -> Prepared:
         prefix, row_tokens = before.load(model, source, tokens)
         allow = None if words is None else _word_ids(model, words)
         settings = row_tokens | given(candidates=candidates, allow=allow, next_top=next_top)
         with failures.blaming_flags(settings):
-            _branch(model, None, {"text": [0], "candidates": 1, **settings})
-
-        def work(fields: Mapping[str, Any]) -> list[tables.Record]:
-            return [_branch(model, prefix, {**settings, **fields})]
-
+            jobs.branch(model, [0], **{"candidates": 1, **settings})
+        job = partial(jobs.branch, model, prefix=prefix, **settings)
         keyed = KeyedFields(model, settings.get("bos"))
-        return Job(work, ["branch", prefix_identity(prefix), settings], keyed.of_prompt)
+        return Prepared(job, [["branch", prefix_identity(prefix), settings]], keyed.of_prompt)
 
     with rows.open_table() as table:
         if candidates is None and table.format != "json":
-            raise failures.WrongCallError(f"there is nothing to try: {_NEEDS_CANDIDATES}")
-        Batch(rows, table, _FAILURE).run(loader, prepare)
-
-
-def _branch(
-    model: kvfork.Model, prefix: kvfork.Prefix | None, arguments: dict[str, Any]
-) -> tables.Record:
-    text = take_text(arguments)
-    if "candidates" not in arguments:
-        raise kvfork.InputError(f"the row has nothing to try: {_NEEDS_CANDIDATES}")
-    candidates, k = with_number_keys(arguments.pop("candidates")), arguments.pop("next_top", None)
-    if k is not None and not (type(k) is int and 1 <= k <= model.vocab_size):
-        raise kvfork.InputError(f"next_top must be a whole number from 1 to {model.vocab_size}")
-
-    found = model.branch(text, candidates, prefix=prefix, progress=False, **arguments)
-    next_top = []
-    if k is not None:
-        ids, logprobs = (array.tolist() for array in found.next_top(k, progress=False))
-        next_top = [list(zip(*row, strict=True)) for row in zip(ids, logprobs, strict=True)]
-    return {
-        "index": found.index.tolist(),
-        "token_ids": found.token_ids,
-        # A text of ids may be for a model with no tokenizer.
-        "texts": list(map(model.detokenize, found.token_ids)) if isinstance(text, str) else None,
-        "logprob": found.logprob.tolist(),
-        "merged": found.merged.tolist(),
-        "next_top": next_top,
-        "text_token_ids": found.text_token_ids,
-        "offsets": found.offsets,
-    }
+            raise failures.WrongCallError(
+                "there is nothing to try: give --candidates, or JSON rows that have the field "
+                "candidates"
+            )
+        run_table(table, rows, loader, prepare, jobs.NO_BRANCHES)
 
 
 def _read_words(path: str, encoding: str | None) -> list[str]:

@@ -1,6 +1,5 @@
 """`kvfork surprisal`: how unexpected each word of a file is."""
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 import click
 
 import kvfork
-from kvfork._batch.fields import take_text
+from kvfork._batch import jobs
+from kvfork._batch.fields import SEPARATOR
 from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli import failures, tables
-from kvfork.cli.batch import Batch
-from kvfork.cli.contexts import SEPARATOR, separator_option, with_separators
+from kvfork.cli.batch import Prepared, run_table
+from kvfork.cli.contexts import separator_option, with_separators
 from kvfork.cli.file_roles import OutputPath
-from kvfork.cli.jobs import Job
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.bundle import bundle
 from kvfork.cli.options.model import ModelOptions, model_options
@@ -26,7 +25,6 @@ _SCHEMA = tables.Schema(
     fields=frozenset({"context", SEPARATOR, "bos", "window", "stride"}),
     column_fields=("context",),
 )
-_FAILURE = dict.fromkeys(kvfork.WordSurprisal.__annotations__)
 
 
 @click.command(cls=TextCommand)
@@ -59,22 +57,13 @@ def surprisal(
     if html is not None:
         check_page(html, rows)
 
-    def prepare(model: kvfork.Model) -> Job:
+    def prepare(model: kvfork.Model) -> Prepared:
         with failures.blaming_flags(settings):
             model.surprisal("a", **settings)
-
-        def work(fields: Mapping[str, Any]) -> Sequence[tables.Record]:
-            own = {**settings, **fields}
-            text = take_text(own)
-            if not isinstance(text, str):
-                raise kvfork.InputError("token ids have no words; give the text as a string")
-            if not (words := model.surprisal(text, progress=False, **own)):
-                raise kvfork.InputError("the text has no words")
-            return words
-
-        return Job(work, ["surprisal", settings], KeyedFields(model, bos).of_words)
+        job = partial(jobs.surprisal, model, **settings)
+        return Prepared(job, [["surprisal", settings]], KeyedFields(model, bos).of_words)
 
     with rows.open_table() as table:
         page = None if html is None else partial(open_page, html, table.name)
         joined = with_separators(table, context_separator, json_as_given=False)
-        Batch(rows, joined, _FAILURE, numbered=True).run(loader, prepare, page)
+        run_table(joined, rows, loader, prepare, jobs.NO_SURPRISAL, view=page)

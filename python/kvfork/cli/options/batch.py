@@ -12,7 +12,12 @@ from kvfork.cli.file_roles import InputPath, OutputPath
 from kvfork.cli.limits import MAX_BATCH_SIZE
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.encoding import encoding_option
-from kvfork.cli.options.ray import RayOptions, chosen_ray, ray_flags
+
+
+@dataclass(frozen=True)
+class RayOptions:
+    address: str | None
+    workers: int | None
 
 
 @dataclass(frozen=True)
@@ -56,13 +61,14 @@ def batch_options(schema: tables.Schema) -> Decorator:
         columns = {field: reading.pop(f"{field}_column") for field in schema.column_fields}
         columns[schema.text] = text_column
         named = {field: column for field, column in columns.items() if column is not None}
+        on_ray = ray or ray_address is not None or ray_workers is not None
         return BatchOptions(
             file,
             schema,
             tables.ReadOptions(columns=named, **reading),
             tables.Destination(None if output == Path("-") else output, overwrite, resume),
             batch_size,
-            chosen_ray(ray, ray_address, ray_workers),
+            RayOptions(ray_address, ray_workers) if on_ray else None,
         )
 
     return bundle(
@@ -116,5 +122,18 @@ def batch_options(schema: tables.Schema) -> Decorator:
             metavar="N",
             help="How many rows run at once. It never changes a result.",
         ),
-        *ray_flags,
+        click.option(
+            "--ray", is_flag=True, help="Run the rows on Ray workers, --threads cores each."
+        ),
+        click.option(
+            "--ray-address",
+            metavar="ADDRESS",
+            help="A cluster to join. By default, a local one starts.",
+        ),
+        click.option(
+            "--ray-workers",
+            type=click.IntRange(min=1),
+            metavar="N",
+            help="By default, one for each machine or GPU, or as many as --threads has room for.",
+        ),
     )

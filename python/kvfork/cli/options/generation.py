@@ -7,7 +7,7 @@ import click
 import kvfork
 from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.file_roles import InputPath
-from kvfork.cli.options.bundle import Decorator, bundle
+from kvfork.cli.options.bundle import Decorator, bundle, given
 from kvfork.cli.options.encoding import chosen_encoding
 from kvfork.cli.strict_json import JsonError, from_json
 from kvfork.cli.text_files import read_mostly_utf8
@@ -25,7 +25,7 @@ def _given(**settings: Any) -> dict[str, Any]:
     settings["ignore_eos"] = settings["ignore_eos"] or None
     if settings["json_schema"] is not None:
         settings["json_schema"] = _read_schema(settings["json_schema"])
-    return {name: value for name, value in settings.items() if value is not None}
+    return given(**settings)
 
 
 def _read_schema(path: str) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from pathlib import Path
 from string import Template
 
 import kvfork
+from kvfork._batch.fields import SEPARATOR
 from kvfork.cli import terminal
 from kvfork.cli.batch import Show
-from kvfork.cli.contexts import SEPARATOR
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.output_files import OutputFile, check_output

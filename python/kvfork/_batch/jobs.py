@@ -1,0 +1,141 @@
+"""What each job does to one row: its fields go in as keywords, and its records come out.
+
+Bind a job to its model and its settings with `partial`. A row's own fields then replace those.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from functools import lru_cache, partial
+from threading import Lock
+from typing import Any, TypeAlias
+
+from kvfork._batch.fields import SEPARATOR, is_list_of, one_text, with_number_keys
+from kvfork._batch.runner import attempt
+from kvfork.document import Document
+from kvfork.errors import Error, InputError
+from kvfork.model import Model
+from kvfork.results import Generation, Score, WordSurprisal
+
+Record: TypeAlias = Mapping[str, Any]
+Records: TypeAlias = Sequence[Record]  # One at least.
+Job: TypeAlias = Callable[..., Records]
+
+# What a row that failed has in place of its record. So these name every record's fields, in order.
+NO_GENERATION: Record = {
+    "text": None,
+    "finish_reason": "error",
+    "prompt_tokens": None,
+    "cached_tokens": None,
+    "truncated_tokens": None,
+    "token_ids": None,
+    "logprobs": None,
+    "top_logprobs": None,
+}
+NO_SCORE: Record = {each.name: None for each in fields(Score) if each.name != "error"}
+NO_SURPRISAL: Record = dict.fromkeys(WordSurprisal.__annotations__)
+NO_BRANCHES: Record = dict.fromkeys(
+    ["index", "token_ids", "texts", "logprob", "merged", "next_top", "text_token_ids", "offsets"]
+)
+
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+def generate(model: Model, /, prompt: Any = None, **settings: Any) -> Records:
+    return _generated(model.generate, one_text("prompt", prompt), settings)
+
+
+def chat(model: Model, /, messages: Any, **settings: Any) -> Records:
+    if not is_list_of(dict, messages):
+        raise InputError('messages must be a list, as [{"role": "user", "content": "Hi"}]')
+    return _generated(model.chat, list(map(_with_usual_role, messages)), settings)
+
+
+def _with_usual_role(message: dict[str, Any]) -> dict[str, Any]:
+    """A template prints a role as it is given, and the model has never seen "User "."""
+    role = str(message.get("role")).strip().casefold()
+    return message | {"role": role} if role in _ROLES else message
+
+
+class Reader:
+    """Reads a document once for all of its rows, and holds it until another is asked for."""
+
+    def __init__(self, model: Model, **layout: Any) -> None:
+        read = partial(model.read, progress=False, **layout)
+        self._latest = lru_cache(maxsize=1)(lambda text: attempt(read, text))
+        self._lock = Lock()
+
+    def read(self, text: object) -> Document:
+        if not isinstance(text, str):
+            raise InputError(f"the document must be a string, not {text!r:.40}")
+        with self._lock:
+            document = self._latest(text)
+        if isinstance(document, Error):
+            raise document
+        return document
+
+
+def ask(reader: Reader, /, document: Any = None, question: Any = None, **settings: Any) -> Records:
+    return _generated(reader.read(document).ask, one_text("question", question), settings)
+
+
+def _generated(method: Callable[..., Any], prompt: object, settings: dict[str, Any]) -> Records:
+    if "logit_bias" in settings:
+        settings["logit_bias"] = with_number_keys(settings["logit_bias"])
+    result = method(prompt, progress=False, **settings)
+    if isinstance(result, list):
+        return [{"sample": i, **generation_record(each)} for i, each in enumerate(result)]
+    return [generation_record(result)]
+
+
+def generation_record(generation: Generation) -> Record:
+    return {name: getattr(generation, name) for name in NO_GENERATION}
+
+
+def score(model: Model, /, text: Any = None, context: Any = None, **settings: Any) -> Records:
+    text = one_text("text", text)
+    if context is not None and one_text("context", context):
+        settings.setdefault(SEPARATOR, "")  # Or each row would warn of words that run together.
+    result = model.score(text, context=context, progress=False, **settings)
+    return [{name: getattr(result, name) for name in NO_SCORE}]
+
+
+def surprisal(model: Model, /, text: Any = None, context: Any = None, **settings: Any) -> Records:
+    text = one_text("text", text)
+    if context is not None:
+        one_text("context", context)
+    if not isinstance(text, str):
+        raise InputError("token ids have no words; give the text as a string")
+    if not (words := model.surprisal(text, context=context, progress=False, **settings)):
+        raise InputError("the text has no words")
+    return words
+
+
+def branch(
+    model: Model, /, text: Any = None, candidates: Any = None, next_top: Any = None, **settings: Any
+) -> Records:
+    text = one_text("text", text)
+    if candidates is None:
+        raise InputError(
+            "the row has nothing to try: give candidates=, or JSON rows that have the field "
+            "candidates"
+        )
+    if next_top is not None and not (type(next_top) is int and 1 <= next_top <= model.vocab_size):
+        raise InputError(f"next_top must be a whole number from 1 to {model.vocab_size}")
+
+    found = model.branch(text, with_number_keys(candidates), progress=False, **settings)
+    likeliest = []
+    if next_top is not None:
+        ids, logprobs = (array.tolist() for array in found.next_top(next_top, progress=False))
+        likeliest = [list(zip(*row, strict=True)) for row in zip(ids, logprobs, strict=True)]
+    record = {
+        "index": found.index.tolist(),
+        "token_ids": found.token_ids,
+        # A text of ids may be for a model with no tokenizer.
+        "texts": list(map(model.detokenize, found.token_ids)) if isinstance(text, str) else None,
+        "logprob": found.logprob.tolist(),
+        "merged": found.merged.tolist(),
+        "next_top": likeliest,
+        "text_token_ids": found.text_token_ids,
+        "offsets": found.offsets,
+    }
+    return [record]
