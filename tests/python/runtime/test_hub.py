@@ -16,7 +16,6 @@ from support import BRIEF, bits, run_python
 from test_model_folder_rules import write_lora
 
 import kvfork
-from kvfork._runtime.hub import _Repository
 
 COMMIT = "c0ffee" + "0" * 34
 LOAD = """
@@ -26,7 +25,7 @@ LOAD = """
         answer = bits(model.generate([1, 2, 3], **BRIEF))
         used_client = "huggingface_hub.file_download" in sys.modules
         print(json.dumps([model.info().name, answer, model.has_chat_template, used_client]))
-    except kvfork.ModelError as error:
+    except (kvfork.ModelError, UserWarning) as error:
         print(json.dumps(str(error)))
 """
 
@@ -54,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
         files = self.server.repositories.get(name)
         if files is None:
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
-        if listing and parts[5:] not in (["main"], [COMMIT]):
+        if parts[5 if listing else 3] not in ("main", COMMIT):
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         if listing:
             siblings = [{"rfilename": file} for file in files]
@@ -63,7 +62,7 @@ class Handler(BaseHTTPRequestHandler):
             return 401, {"X-Error-Code": "GatedRepo"}, b""
         file = "/".join(parts[4:])
         if file not in files:
-            return 404, {"X-Error-Code": "EntryNotFound"}, b""
+            return 404, {}, b""  # As a mirror answers, with no word of what is missing.
         self.server.fetched.add(file)
         tag = hashlib.sha256(files[file]).hexdigest()
         return 200, {"X-Repo-Commit": COMMIT, "ETag": f'"{tag}"'}, files[file]
@@ -143,7 +142,7 @@ def test_a_partial_download_is_completed(hub, load, tmp_path, lost):
     assert "has not been downloaded in full" in load("test/llama", HF_HUB_OFFLINE="1")
     hub.fetched.clear()
     assert load("test/llama") == expected
-    assert hub.fetched == {lost}
+    assert hub.fetched == {"config.json", lost}
 
 
 def test_a_copy_that_another_program_chose_works_offline_and_is_completed_online(
@@ -160,6 +159,10 @@ def test_a_copy_that_another_program_chose_works_offline_and_is_completed_online
     (repository / "snapshots" / COMMIT / "chat_template.jinja").unlink()
 
     assert load("test/llama", HF_HUB_OFFLINE="1")[2] is False
+    strict = {"PYTHONWARNINGS": "error::UserWarning"}
+    assert "without chat_template.jinja" in load("test/llama", HF_HUB_OFFLINE="1", **strict)
+    hub.faults = {"listing": [(404, {}, b"")], "file": [(404, {}, b"")]}  # A mirror that lacks it.
+    assert "without chat_template.jinja" in load("test/llama", **strict)
     hub.fetched.clear()
     assert load("test/llama")[2] is True
     assert hub.fetched == {"chat_template.jinja"}
@@ -253,11 +256,12 @@ def test_a_learned_prefix_comes_by_id_and_is_no_model(hub, load, in_new_process,
 )
 def test_a_model_that_cannot_be_had_is_explained(hub, load, name, options, advice):
     hub.repositories["test/gated"] = hub.repositories["test/llama"]
-    hub.repositories["test/pickled"] = {"config.json": b"{}", "pytorch_model.bin": b"large"}
+    config = hub.repositories["test/llama"]["config.json"]
+    hub.repositories["test/pickled"] = {"config.json": config, "pytorch_model.bin": b"large"}
     message = load(name, json.dumps(options))
     assert name in message
     assert advice in message
-    assert not hub.fetched
+    assert hub.fetched <= {"config.json"}
 
 
 def test_an_unreachable_hub_is_explained(load):
@@ -266,26 +270,38 @@ def test_an_unreachable_hub_is_explained(load):
         assert "Check the connection" in load("test/llama", port=deaf.getsockname()[1])
 
 
-def test_a_listing_that_fails_for_a_moment_is_asked_for_again(hub, load):
-    hub.faults["listing"] = [(503, {}, b"")]
-    assert load("test/llama")[0] == "test/llama"
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [(404, b""), (503, b""), (200, b"<p>A mirror</p>"), (200, b'{"id": "a/b", "siblings": []}')],
+)
+def test_a_mirror_that_lists_no_files_serves(hub, load, status, body):
+    files = hub.repositories["test/llama"] = sharded(hub.repositories["test/llama"]) | TEMPLATES
+    hub.faults["listing"] = [(status, {}, body)] * 9
+    assert load("test/llama")[2:] == [True, True]
+    assert hub.fetched == set(files)
+    assert load("test/llama")[2:] == [True, False]
+
+
+def test_a_shard_cannot_name_a_path(hub, load, tmp_path):
+    files = hub.repositories["test/llama"] = sharded(hub.repositories["test/llama"])
+    files["model.safetensors.index.json"] = b'{"weight_map": {"w": "../../../stray"}}'
+    assert "outside its folder" in load("test/llama")
+    assert not list(tmp_path.rglob("stray"))
 
 
 @pytest.mark.parametrize(
-    ("asked", "status", "said", "body", "advice"),
+    ("status", "said", "advice"),
     [
-        ("listing", 429, "", b"", "too many requests"),
-        ("listing", 502, "", b"", "status 502. Try again later"),
-        ("listing", 401, "Invalid credentials in Authorization header", b"", "accept your token"),
-        ("listing", 200, "", b"<p>Sign in to this network</p>", "is not a list of files"),
-        ("listing", 200, "", b"{}", "is not a list of files"),
-        ("listing", 200, "", b'{"id": "test/llama", "siblings": []}', "lists no files"),
-        ("file", 403, "This token may not read gated models.", b"", "may not read gated models"),
+        (401, "Invalid credentials in Authorization header", "HF_TOKEN"),
+        (403, "This token may not read gated models", "HF_TOKEN"),
+        (502, "The Hub is down", "try again later"),
     ],
 )
-def test_a_hubs_refusal_or_empty_reply_is_explained(hub, load, asked, status, said, body, advice):
-    hub.faults[asked] = [(status, {"X-Error-Message": said}, body)] * 9
-    assert advice in load("test/llama")
+def test_a_hubs_refusal_is_passed_on(hub, load, status, said, advice):
+    hub.faults = {asked: [(status, {"X-Error-Message": said}, b"")] * 9 for asked in hub.faults}
+    message = load("test/llama")
+    assert said in message
+    assert advice in message
 
 
 def test_a_full_disk_is_named_and_the_next_load_goes_on(in_new_process, load):
@@ -297,4 +313,4 @@ def test_a_full_disk_is_named_and_the_next_load_goes_on(in_new_process, load):
 @pytest.mark.parametrize("revision", ["", "/models/other", "../../other", "refs/../main", "a\0"])
 def test_a_revision_cannot_name_a_path(revision):
     with pytest.raises(kvfork.InputError, match="a branch, a tag or a commit"):
-        _Repository("test/llama", revision)
+        kvfork.load("test/llama", revision=revision)
