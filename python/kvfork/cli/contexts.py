@@ -36,4 +36,4 @@ def with_separators(table: Table, chosen: str | None, *, json_as_given: bool) ->
             )
         return row
 
-    return replace(table, rows_and_skipped=map(joined, table.rows_and_skipped))
+    return replace(table, rows=map(joined, table.rows))

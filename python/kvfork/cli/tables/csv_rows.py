@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain, dropwhile
 
 from kvfork.cli import terminal
@@ -50,16 +49,15 @@ def _body(name: str, lines: Iterable[Line], layout: Layout, columns: Columns) ->
             continue
         if record.line == layout.header_line or not record.filled:
             continue
-        row = columns.row(record.line, record.cells)
         if layout.aligned:
             record.cells = [cell.rstrip(" ") for cell in record.cells]
-            row = replace(columns.row(record.line, record.cells), untrimmed=row)
         is_rule = _is_rule(record, layout)
         doubt = None if is_rule else _doubt(record, layout)
         if doubt and doubt not in warned:
             warned.add(doubt)
             terminal.warn(f"{name}, line {record.line}: {doubt}")
-        yield replace(row, skipped=True) if is_rule or doubt is _REPEATED_HEADER else row
+        if not is_rule and doubt is not _REPEATED_HEADER:
+            yield columns.row(record.line, record.cells)
 
 
 def _is_rule(record: CsvRecord, layout: Layout) -> bool:

@@ -101,23 +101,18 @@ def find_done(file: BinaryIO, form: Format, table: Table, keys: Keys) -> Done:
 
 def _match(key: str, output: str, table: Table, keys: Keys) -> Row:
     """Takes the row that `key` was made from."""
-    for row in table.rows_and_skipped:
-        if key in keys.accepted(row):
-            return row
-        result = f"cannot resume {output}: its result for line {row.line} of {table.name}"
-        if row.untrimmed and key in keys.accepted(row.untrimmed):
-            if row.skipped or row.untrimmed.fields == row.fields:
-                return row
-            raise CommandError(
-                f"{result} was made by an earlier kvfork, which took the spaces that align the "
-                f"columns for part of the text; {_WAY_OUT}"
-            )
-        if not row.skipped:
-            raise CommandError(
-                f"{result} was made from another row, model, prefix or settings, or under an "
-                f"earlier kvfork's defaults. Repeat the first run's flags, or {_WAY_OUT}"
-            )
-    raise CommandError(f"cannot resume {output}: it has more rows than {table.name}; {_WAY_OUT}")
+    row = next(table.rows, None)
+    if row is None:
+        raise CommandError(
+            f"cannot resume {output}: it has more rows than {table.name}; {_WAY_OUT}"
+        )
+    if key not in keys.accepted(row):
+        raise CommandError(
+            f"cannot resume {output}: its result for line {row.line} of {table.name} was made from "
+            "another row, model, prefix or settings, or under an earlier kvfork's defaults. "
+            f"Repeat the first run's flags, or {_WAY_OUT}"
+        )
+    return row
 
 
 def _canonical(value: Any) -> bytes:

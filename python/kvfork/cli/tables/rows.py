@@ -47,9 +47,6 @@ class Row:
     fields: Mapping[str, Any] = field(default_factory=dict)  # For the command.
     kept: Mapping[str, Any] = field(default_factory=dict)  # Passed through to the results.
     problem: str | None = None  # Why the row cannot be run.
-    # Outputs on users' disks have results for these two, so --resume must know them.
-    skipped: bool = False  # A rule or a repeated header.
-    untrimmed: "Row | None" = None  # With the spaces that align its cells.
 
 
 @dataclass(frozen=True)
@@ -57,12 +54,7 @@ class Table:
     name: str
     format: str
     kept_names: tuple[str, ...]  # Every name that a row's `kept` may have.
-    rows_and_skipped: Iterator[Row]
-
-    @property
-    def rows(self) -> Iterator[Row]:
-        """Those that have not been taken yet."""
-        return (row for row in self.rows_and_skipped if not row.skipped)
+    rows: Iterator[Row]  # Those that have not been taken yet.
 
 
 def folded(name: str) -> str:
