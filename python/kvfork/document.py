@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
+from kvfork._document.choose import choose
 from kvfork._document.layout import Layout
 from kvfork._generation.call import Call, Stream
 from kvfork._generation.settings import GenerationSettings, PerRow
@@ -15,7 +16,6 @@ from kvfork._input.rows import OnError, Rows, Text, Texts, as_text, unpadded
 from kvfork._prefix.origin import DocumentSource
 from kvfork._prefix.prompts import PromptText
 from kvfork._report.progress import Progress
-from kvfork._scoring.choose import choose
 from kvfork.errors import InputError
 from kvfork.prefix import Prefix
 from kvfork.results import Choice, Generation

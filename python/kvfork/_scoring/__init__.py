@@ -1,1 +1,1 @@
-"""Asks the model about given text: scores, surprisals and choices."""
+"""Asks the model about given text: scores and surprisals."""
