@@ -1,13 +1,13 @@
-"""What `Model.branch` found: a row for each candidate, with logits made when they are asked for."""
+"""What `Model.branch` found: each candidate's figures, and logits made when they are asked for."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from kvfork import _native
-from kvfork._branching.candidates import Candidates
-from kvfork._input.arguments import as_count, as_token_ids, check_ids, is_list, plain, refuse
+from kvfork._branching.branch import Tried
+from kvfork._branching.candidates import as_selection
+from kvfork._input.arguments import as_count, as_token_ids, check_ids
 from kvfork._input.keywords import methods_check_keywords
 from kvfork._input.memory import check_room
 from kvfork._input.rows import Array
@@ -22,7 +22,7 @@ Selection: TypeAlias = Sequence[int] | slice | Array | None
 TokenIds: TypeAlias = Sequence[int] | Array | None
 
 
-@methods_check_keywords
+@methods_check_keywords()
 class Branches:
     """The candidates in order of position, and then of option.
 
@@ -43,28 +43,21 @@ class Branches:
     offsets: list[tuple[int, int]] | None
     """The span of each of those in the text. None if the text was given as ids."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        native: _native.Branches,
-        found: Candidates,
-        text_token_ids: list[int],
-        offsets: list[tuple[int, int]] | None,
-    ) -> None:
+    def __init__(self, engine: Engine, tried: Tried) -> None:
         import numpy as np  # It is slow to import, and most calls do without it.
 
+        native, found = tried.native, tried.candidates
         self._engine = engine
         self._native = native
-        # The engine's first rows may be for positions that are not the text's.
         self._first = len(native) - len(found.token_ids)
         self.index = np.array([found.positions, found.options], dtype=np.int64).T.copy()
         self.token_ids = found.token_ids
         self.logprob = native.logprobs[self._first :]
         self.hidden = native.hidden(engine.info)[self._first :]
         self.merged = np.zeros(len(self), dtype=np.bool_)
-        self.merged[found.merged_rows] = True
-        self.text_token_ids = text_token_ids
-        self.offsets = offsets
+        self.merged[found.merged] = True
+        self.text_token_ids = tried.text_token_ids
+        self.offsets = tried.offsets
 
     def __len__(self) -> int:
         return len(self._native) - self._first
@@ -101,7 +94,7 @@ class Branches:
     def _next_scores(
         self, rows: Selection, tokens: TokenIds, normalised: bool, progress: Progress
     ) -> NDArray[np.float32]:
-        info, numbers = self._engine.info, self._native_rows(rows)
+        info, numbers = self._engine.info, as_selection(rows, range(self._first, len(self._native)))
         ids = None if tokens is None else as_token_ids("tokens", tokens)
         check_ids("an id in tokens", ids or [], info.vocab_size)
         width = info.vocab_size if ids is None else len(ids)
@@ -112,18 +105,3 @@ class Branches:
         )
         with self._engine.working(progress, "Projecting") as bar:
             return self._native.next_scores(info, numbers, ids, normalised, bar.update)
-
-    def _native_rows(self, rows: Selection) -> list[int]:
-        numbers, given = range(self._first, len(self._native)), plain(rows)
-        if given is None or isinstance(given, slice):
-            return list(numbers[given or slice(None)])
-        listed = [plain(row) for row in given] if is_list(given) else [given]
-        kinds = set(map(type, listed))
-        if kinds == {bool} and len(listed) == len(numbers):
-            return [number for number, wanted in zip(numbers, listed, strict=True) if wanted]
-        if not kinds <= {int}:
-            refuse("rows", given, f"row numbers, a slice, or a mask of {len(numbers)} flags")
-        for row in listed:
-            if not -len(numbers) <= row < len(numbers):
-                refuse("a row", row, f"one of the {len(numbers)} candidates, counted from 0")
-        return [numbers[row] for row in listed]

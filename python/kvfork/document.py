@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork._document.choose import choose
 from kvfork._document.layout import Layout
-from kvfork._generation.call import Call, Stream
+from kvfork._document.questions import Questions
+from kvfork._generation.call import Stream
 from kvfork._generation.settings import GenerationSettings, PerRow
-from kvfork._input.arguments import is_list, refuse
 from kvfork._input.keywords import methods_check_keywords
-from kvfork._input.rows import OnError, Rows, Text, Texts, as_text, unpadded
-from kvfork._prefix.origin import DocumentSource
-from kvfork._prefix.prompts import PromptText
+from kvfork._input.rows import OnError, Rows, Text, Texts
+from kvfork._prefix.held import HeldPrefix
 from kvfork._report.progress import Progress
-from kvfork.errors import InputError
 from kvfork.prefix import Prefix
 from kvfork.results import Choice, Generation
 
@@ -39,14 +37,15 @@ class _ChooseOptions(TypedDict, total=False):
     progress: Progress
 
 
-@methods_check_keywords
+@methods_check_keywords(GenerationSettings.__annotations__)
 class Document:
     """Made by `Model.read` or `Model.load_document`. Asking never copies or changes it."""
 
-    def __init__(self, prefix: Prefix, source: DocumentSource) -> None:
-        self._prefix = prefix
-        self._engine = prefix._engine
-        self._layout = Layout(self._engine.tokenizer, self._engine.chat_template, source)
+    def __init__(self, held: HeldPrefix) -> None:
+        assert held.origin.document is not None
+        self._held = held
+        self._prefix = Prefix(held)
+        self._layout = Layout(held.engine, held.origin.document)
 
     @property
     def prefix(self) -> Prefix:
@@ -89,12 +88,8 @@ class Document:
 
         `history` is earlier (question, answer) pairs, which every question sees.
         """
-        layout, context_length = self._layout, self._engine.info.context_length
-        rows, text_of = self._questions(layout, questions, history, attention_mask)
-        call = Call(
-            self._engine, rows, {**settings, "n": n}, stops=layout.stops, new_turn=layout.is_chat
-        )
-        return call.run(lambda row, _: text_of(row).encode_for(context_length), stream=stream)
+        rows = Rows.of_texts("questions", questions).with_options(attention_mask)
+        return Questions(self._held, self._layout, rows, history).ask({**settings, "n": n}, stream)
 
     @overload
     def choose(
@@ -116,13 +111,14 @@ class Document:
 
         `options` is one list for all the questions, or a list for each.
         """
-        layout = self._layout.without_thought()
-        rows, text_of = self._questions(layout, questions, history, attention_mask)
-        return choose(self._engine, layout, rows, text_of, options, errors, progress)
+        rows = Rows.of_texts("questions", questions).with_options(attention_mask, errors)
+        asked = Questions(self._held, self._layout.without_thought(), rows, history)
+        return choose(asked, options, progress)
 
     def tokenize(self, question: Text, *, history: History = None) -> list[int]:
         """Every token that the model sees before it answers this question."""
-        return self._text(self._layout, question, _as_turns(history)).encode().all_token_ids()
+        asked = Questions(self._held, self._layout, Rows([question], single=True), history)
+        return asked.text(0).tokens.all_token_ids()
 
     def save(self, path: str | os.PathLike[str], *, progress: Progress = None) -> None:
         """Writes it for `Model.load_document`, with its text and instructions."""
@@ -139,36 +135,4 @@ class Document:
         self.release()
 
     def __repr__(self) -> str:
-        return (
-            f"<kvfork.Document of {len(self._prefix)} tokens: {self._prefix._origin.preview()!r}>"
-        )
-
-    def _questions(
-        self, layout: Layout, questions: object, history: object, attention_mask: object
-    ) -> tuple[Rows, Callable[[int], PromptText]]:
-        rows, earlier = Rows.of_texts("questions", questions), _as_turns(history)
-        masks = rows.masks(attention_mask)
-        return rows, lambda row: self._text(layout, rows.items[row], earlier, masks[row])
-
-    def _text(
-        self, layout: Layout, question: object, earlier: list[str | list[int]], mask: Any = None
-    ) -> PromptText:
-        text = unpadded(as_text("the question", question), mask)
-        if not (text.strip() if isinstance(text, str) else text):
-            raise InputError("the question is empty; ask something")
-        return PromptText(self._engine.tokenizer, layout.tail([*earlier, text]), self._prefix)
-
-
-def _as_turns(history: Any) -> list[str | list[int]]:
-    pairs = list(history) if is_list(history) else [] if history is None else [history]
-    turns: list[str | list[int]] = []
-    for pair in pairs:
-        if not isinstance(pair, list | tuple) or len(pair) != 2:
-            refuse("history", history, "a list of (question, answer) pairs")
-        question, answer = pair
-        answer = answer.text if isinstance(answer, Generation) else answer
-        turns += [
-            as_text("a question in history", question),
-            as_text("an answer in history", answer),
-        ]
-    return turns
+        return f"<kvfork.Document of {len(self._held)} tokens: {self._held.origin.preview()!r}>"

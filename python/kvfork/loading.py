@@ -4,12 +4,12 @@ import os
 from typing import Any
 
 from kvfork import _native
-from kvfork._generation.guide import Vocabulary
 from kvfork._input.arguments import as_bytes, as_count, as_string
 from kvfork._input.keywords import checks_keywords
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._runtime import hub
 from kvfork._runtime.engine import Engine, pass_on_warnings
+from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.files import TokenizerFiles, read_json
 from kvfork._text.tokenizer import Tokenizer

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork._branching.branch import branch
-from kvfork._document import reading
+from kvfork._document import reading, saved
 from kvfork._generation.call import Call, Stream
-from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
+from kvfork._generation.settings import GenerationSettings, PerRow
 from kvfork._input.arguments import (
     as_choice,
     as_count,
@@ -21,15 +22,19 @@ from kvfork._input.arguments import (
     check_ids,
 )
 from kvfork._input.keywords import methods_check_keywords
-from kvfork._input.rows import Array, OnError, Rows, Text, Texts, as_one_text, as_text, unpadded
+from kvfork._input.rows import Array, OnError, Rows, Text, Texts, as_one_text
 from kvfork._prefix import make
-from kvfork._prefix.prompts import Bos, Prompt, PromptText, as_prefix
+from kvfork._prefix.context import Context
+from kvfork._prefix.held import as_prefix
+from kvfork._prefix.prompts import Bos, PromptText
 from kvfork._report.progress import Progress
 from kvfork._runtime import hub
 from kvfork._runtime.engine import Engine
+from kvfork._scoring.row_contexts import RowContexts
 from kvfork._scoring.score import score
 from kvfork._scoring.surprisal import surprisal
 from kvfork._text.chat import Message, with_thinking
+from kvfork._text.pieces import Special
 from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import InputError
@@ -75,7 +80,7 @@ class _ScoreOptions(TypedDict, total=False):
     progress: Progress
 
 
-@methods_check_keywords
+@methods_check_keywords(GenerationSettings.__annotations__)
 class Model:
     """A language model and its cache, made by `kvfork.load`.
 
@@ -96,18 +101,17 @@ class Model:
         instructions: str | None = None,
         template_args: TemplateArgs = None,
         thinking: bool | None = False,
+        literal: bool = False,
         progress: Progress = None,
     ) -> Document:
-        """Computes a text once, laid out for questions, or finds it in the cache or the store."""
-        reading.refuse_if_name(text)
-        return reading.read(
-            self._engine,
-            text,
-            instructions=instructions,
-            template_args=template_args,
-            thinking=thinking,
-            progress=progress,
-        )
+        """Computes a text once, laid out for questions, or finds it in the cache or the store.
+
+        Unless `literal`, a text that is only a file's name or a URL is taken for a slip.
+        """
+        if not as_flag("literal", literal):
+            reading.refuse_if_name(text)
+        source = reading.as_source(self._engine, text, instructions, template_args, thinking)
+        return Document(reading.read(self._engine, source, progress))
 
     def load_document(
         self,
@@ -117,8 +121,9 @@ class Model:
         progress: Progress = None,
     ) -> Document:
         """Opens what `Document.save` wrote. "recompute" rebuilds one that another model made."""
-        file = as_path("path", path)
-        return reading.load(self._engine, file, _recomputes(on_mismatch), progress)
+        return Document(
+            saved.load_document(self._engine, as_path("path", path), on_mismatch, progress)
+        )
 
     # Prefixes
 
@@ -138,9 +143,10 @@ class Model:
         if text is None:
             if bos or special_tokens:
                 raise InputError("bos and special_tokens are for a text, not for embeddings")
-            return make.from_embeddings(self._engine, embeddings, as_prefix(prefix), progress)
+            after = as_prefix(_held(prefix))
+            return Prefix(make.from_embeddings(self._engine, embeddings, after, progress))
         placed = self._text(as_one_text("prefix", "the text", text), prefix, bos, special_tokens)
-        return make.from_text(self._engine, placed, progress)
+        return Prefix(make.from_text(placed, progress))
 
     def load_prefix(
         self,
@@ -150,14 +156,13 @@ class Model:
         progress: Progress = None,
     ) -> Prefix:
         """Opens what `Prefix.save` wrote. "recompute" rebuilds one that another model made."""
-        file = as_path("path", path)
-        return make.from_file(self._engine, file, _recomputes(on_mismatch), progress)
+        return Prefix(saved.load_prefix(self._engine, as_path("path", path), on_mismatch, progress))
 
     def load_learned_prefix(
         self, path_or_id: str | os.PathLike[str], *, progress: Progress = None
     ) -> Prefix:
         """Holds the virtual tokens of a PEFT prefix-tuning or prompt-tuning adapter."""
-        return make.from_adapter(self._engine, hub.find_adapter(path_or_id, progress))
+        return Prefix(make.from_adapter(self._engine, hub.find_adapter(path_or_id, progress)))
 
     def import_prefix(
         self,
@@ -174,7 +179,8 @@ class Model:
             import_cache,  # It needs NumPy, which is slow to import.
         )
 
-        return import_cache(self._engine, past_key_values, token_ids, attention_mask)
+        imported = import_cache(self._engine, past_key_values, token_ids, attention_mask)
+        return Prefix(imported[0]) if len(imported) == 1 else list(map(Prefix, imported))
 
     # Generating
 
@@ -221,18 +227,18 @@ class Model:
         generator of `Delta`; closing or dropping it cancels the rows.
         """
         as_choice("truncate", truncate, None, "left")
-        rows = Rows.of_texts("prompts", prompts)
-        prefixes, masks = rows.spread("prefix", prefix), rows.masks(attention_mask)
-
-        def prompt_of(row: int, own: RowSettings) -> Prompt:
-            text = unpadded(as_text("the prompt", rows.items[row]), masks[row])
-            placed = self._text(text, prefixes[row], bos, special_tokens)
-            if truncate is None:
-                return placed.encode_whole(self.context_length)
-            placed = placed.shortened(self.context_length)
-            return placed.encode_to_fit(self.context_length, own.max_new_tokens)
-
-        return Call(self._engine, rows, {**settings, "n": n}).run(prompt_of, stream=stream)
+        rows = Rows.of_texts("prompts", prompts).with_options(attention_mask)
+        prefixes = rows.spread("prefix", prefix)
+        call = Call(self._engine, rows, {**settings, "n": n}, stream=stream)
+        for row in range(len(rows)):
+            with call.checking(row):
+                text = self._text(rows.text("the prompt", row), prefixes[row], bos, special_tokens)
+                if truncate is None:
+                    call.add(row, text.encode_whole())
+                else:
+                    new = call.max_new_tokens(row)
+                    call.add(row, text.shortened().encode_to_fit(self.context_length, new))
+        return call.run()
 
     @overload
     def chat(
@@ -274,14 +280,12 @@ class Model:
         rows = Rows.of_conversations(messages)
         prefixes = rows.spread("prefix", prefix)
         arguments = self._template_arguments(template_args, thinking, continue_final_message)
-
-        def prompt_of(row: int, own: RowSettings) -> Prompt:
-            placed = self._chat(rows.items[row], prefixes[row], arguments)
-            return placed.encode_for(self.context_length)
-
         new_turn = not arguments.get("continue_final_message")
-        call = Call(self._engine, rows, {**settings, "n": n}, new_turn=new_turn)
-        return call.run(prompt_of, stream=stream)
+        call = Call(self._engine, rows, {**settings, "n": n}, stream=stream, new_turn=new_turn)
+        for row in range(len(rows)):
+            with call.checking(row):
+                call.add(row, self._chat(rows.items[row], prefixes[row], arguments).encode_to_run())
+        return call.run()
 
     # Scoring and branching
 
@@ -314,22 +318,12 @@ class Model:
 
         With `window`, a text of any length is scored in windows that start `stride` tokens apart.
         """
-        return score(
-            self._engine,
-            texts,
-            context=context,
-            context_separator=context_separator,
-            prefix=prefix,
-            top_logprobs=top_logprobs,
-            window=window,
-            stride=stride,
-            attention_mask=attention_mask,
-            truncate=truncate,
-            bos=bos,
-            special_tokens=special_tokens,
-            errors=errors,
-            progress=progress,
+        rows = Rows.of_texts("texts", texts).with_options(attention_mask, errors)
+        prefixes = [_held(each) for each in rows.spread("prefix", prefix)]
+        contexts = RowContexts(
+            self._engine, rows, context, context_separator, prefixes, bos, special_tokens
         )
+        return score(contexts, top_logprobs, window, stride, truncate, progress)
 
     def surprisal(
         self,
@@ -343,16 +337,17 @@ class Model:
         progress: Progress = None,
     ) -> list[WordSurprisal]:
         """A record for each word of each text, in one flat list, ready for `pandas.DataFrame`."""
-        return surprisal(
+        rows = Rows.of_texts("texts", texts)
+        contexts = RowContexts(
             self._engine,
-            texts,
-            context=context,
-            context_separator=context_separator,
-            bos=bos,
-            window=window,
-            stride=stride,
-            progress=progress,
+            rows,
+            context,
+            context_separator,
+            [None] * len(rows),
+            bos,
+            parts_words=True,
         )
+        return surprisal(contexts, window, stride, progress)
 
     def branch(
         self,
@@ -370,23 +365,16 @@ class Model:
         `candidates[t]` lists the options that follow tokens 0..t: ids, lists of ids or strings. A
         count means the model's own likeliest. `allow` keeps only options made of those ids.
         """
-        return branch(
-            self._engine,
-            text,
-            candidates,
-            allow=allow,
-            prefix=prefix,
-            bos=bos,
-            special_tokens=special_tokens,
-            progress=progress,
-        )
+        before = Context(self._engine, "", as_prefix(_held(prefix)), bos, special_tokens)
+        placed = before.place(as_one_text("branch", "the text", text))
+        return Branches(self._engine, branch(self._engine, placed, candidates, allow, progress))
 
     # Tokens
 
     def tokenize(self, text: Text, *, bos: Bos = None, special_tokens: bool = False) -> list[int]:
         """The ids that `text` has as a prompt, BOS included."""
         placed = self._text(as_one_text("tokenize", "the text", text), None, bos, special_tokens)
-        return placed.encode_alone().token_ids
+        return placed.tokens_apart.token_ids
 
     def tokenize_chat(
         self,
@@ -398,7 +386,20 @@ class Model:
     ) -> list[int]:
         """The ids that `chat` gives the model for one conversation."""
         arguments = self._template_arguments(template_args, thinking, continue_final_message)
-        return self._chat(messages, None, arguments).encode().token_ids
+        return self._chat(messages, None, arguments).tokens.token_ids
+
+    def render_chat(
+        self,
+        messages: Sequence[Message],
+        *,
+        template_args: TemplateArgs = None,
+        thinking: bool | None = None,
+        continue_final_message: bool = False,
+    ) -> str:
+        """The same as text, in which a marker that a message spells looks like the template's."""
+        arguments = self._template_arguments(template_args, thinking, continue_final_message)
+        pieces = self._chat(messages, None, arguments).pieces
+        return "".join(p.spelling if isinstance(p, Special) else str(p) for p in pieces)
 
     def detokenize(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
         token_ids = as_token_ids("ids", ids)
@@ -423,6 +424,26 @@ class Model:
     @property
     def has_chat_template(self) -> bool:
         return self._engine.chat_template.available
+
+    @property
+    def bos_token_id(self) -> int | None:
+        """The one that the tokenizer names, whether or not it adds it to a text."""
+        return self._engine.tokenizer.named_ids.get("bos_token")
+
+    @property
+    def eos_token_id(self) -> int | None:
+        """The one that the tokenizer names, or else the first of the model's end tokens."""
+        first = next(iter(self._engine.info.end_tokens), None)
+        return self._engine.tokenizer.named_ids.get("eos_token", first)
+
+    @property
+    def folder(self) -> Path:
+        """Where its files are. For a Hugging Face id, that is in the download cache."""
+        return self._engine.folder
+
+    @property
+    def store_limit(self) -> int:
+        return self._engine.store_limit
 
     @property
     def store(self) -> Store | None:
@@ -466,7 +487,7 @@ class Model:
     def _text(
         self, text: str | list[int], prefix: object, bos: Bos, special_tokens: bool
     ) -> PromptText:
-        return PromptText.of(self._engine.tokenizer, text, as_prefix(prefix), bos, special_tokens)
+        return PromptText.of(self._engine, text, _held(prefix), bos, special_tokens)
 
     def _template_arguments(
         self, template_args: TemplateArgs, thinking: bool | None, continues: bool
@@ -479,6 +500,6 @@ class Model:
         return self._text(rendered, prefix, bos=False, special_tokens=True)
 
 
-def _recomputes(on_mismatch: OnMismatch) -> bool:
-    as_choice("on_mismatch", on_mismatch, "error", "recompute")
-    return on_mismatch == "recompute"
+def _held(prefix: object) -> object:
+    """Anything else passes, to be refused with its row."""
+    return prefix._held if isinstance(prefix, Prefix) else prefix

@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kvfork import _native
 from kvfork._input.arguments import as_path
 from kvfork._input.keywords import methods_check_keywords
-from kvfork._prefix.origin import Origin
+from kvfork._prefix.held import HeldPrefix
 from kvfork._report.progress import Progress
-from kvfork._runtime.engine import Engine
-from kvfork._text.seam import Seam
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
 
-@methods_check_keywords
+@methods_check_keywords()
 class Prefix:
     """The keys, values and hidden states of a run of tokens. A `Model` makes it.
 
     It never changes, and is held in the cache until it is released or collected.
     """
 
-    def __init__(self, engine: Engine, native: _native.Prefix, origin: Origin) -> None:
-        self._engine = engine
-        self._native = native
-        self._origin = origin
+    def __init__(self, held: HeldPrefix) -> None:
+        self._held = held
+        self._engine = held.engine
+        self._native = held.native
 
     def __len__(self) -> int:
         return len(self._native)
@@ -89,11 +85,3 @@ class Prefix:
 
     def __repr__(self) -> str:
         return f"<kvfork.Prefix of {len(self)} tokens{', released' * self.released}>"
-
-    @cached_property
-    def _seam(self) -> Seam:
-        return Seam(self._engine.tokenizer, self._origin.pieces, self.token_ids)
-
-    @cached_property
-    def _first_token(self) -> int | None:
-        return next((token for token in self.token_ids if token != _native.NO_TOKEN), None)

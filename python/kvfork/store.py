@@ -11,13 +11,13 @@ from pathlib import Path
 from kvfork import _native
 from kvfork._input.arguments import as_path
 from kvfork._input.keywords import methods_check_keywords
-from kvfork._prefix.origin import Origin
+from kvfork._prefix.origin import stored_origin
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork.errors import InputError, PrefixError
 from kvfork.results import StoredPrefix
 
 
-@methods_check_keywords
+@methods_check_keywords()
 class Store:
     """Any number of models and processes may share one. It touches only the files that it wrote."""
 
@@ -63,12 +63,6 @@ class Store:
 
     def __repr__(self) -> str:
         return f"kvfork.Store({str(self._folder)!r})"
-
-
-def stored_origin(file: _native.PrefixFileInfo) -> Origin:
-    """The file of a cancelled read has a mark, and then the origin of the whole text."""
-    annotation = file.annotation.removeprefix("unfinished\n")
-    return Origin.from_annotation(annotation, file.tokens, file.path)
 
 
 def _describe(file: _native.PrefixFileInfo) -> StoredPrefix:

@@ -1,44 +1,36 @@
 """One call of `Model.branch`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kvfork import _native
 from kvfork._branching.candidates import CandidateReader, Candidates
 from kvfork._input.arguments import as_count, as_token_set, check_ids, plain
 from kvfork._input.memory import check_room
-from kvfork._input.rows import as_one_text
-from kvfork._prefix.context import Context
-from kvfork._prefix.prompts import Bos, Prompt, as_prefix
+from kvfork._prefix.context import Placed
+from kvfork._prefix.prompts import Prompt
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._runtime.engine import Engine
-from kvfork._text.vast import refuse_if_vast
-from kvfork.branches import Branches
+from kvfork._text.spans import Span
 from kvfork.errors import ContextOverflow
 
 
+@dataclass(frozen=True)
+class Tried:
+    native: _native.Branches
+    """Its first candidates may be at positions that are not the text's."""
+    candidates: Candidates
+    text_token_ids: list[int]
+    offsets: list[Span] | None
+
+
 def branch(
-    engine: Engine,
-    text: object,
-    candidates: object,
-    *,
-    allow: object,
-    prefix: object,
-    bos: Bos,
-    special_tokens: bool,
-    progress: Progress,
-) -> Branches:
-    context = Context(engine.tokenizer, "", as_prefix(prefix), bos, special_tokens)
-    given = as_one_text("branch", "the text", text)
-    refuse_if_vast(engine.tokenizer, [given], engine.info.context_length)
-    placed = context.place(given)
+    engine: Engine, placed: Placed, candidates: object, allow: object, progress: Progress
+) -> Tried:
     allowed, candidates, prompt = _as_allowed(engine, allow), plain(candidates), placed.whole()
     # A BOS that was added counts as the text's first token.
     before = placed.before
-    added = (
-        before.token_ids
-        if placed.bos and not (before.prefix and before.prefix._origin.pieces)
-        else []
-    )
+    follows_text = before.prefix and before.prefix.origin.pieces
+    added = before.token_ids if placed.bos and not follows_text else []
     ids, start = prompt.all_token_ids(), len(before) - len(added)
 
     with engine.working(progress, "Branching") as bar:
@@ -49,7 +41,7 @@ def branch(
             found = CandidateReader(engine, ids, start, placed.moved, allowed).read(candidates)
             native = _try_given(engine, prompt, ids, found, bar)
     offsets = None if placed.offsets is None else [(0, 0)] * len(added) + placed.offsets
-    return Branches(engine, native, found, ids[start:], offsets)
+    return Tried(native, found, ids[start:], offsets)
 
 
 def _try_given(
@@ -90,10 +82,10 @@ def _try_likeliest(
 
     found = Candidates()
     shift = start - prompt.kept  # The seam may have tokenised the prefix's end again.
-    for row, (position, token_ids) in enumerate(native.candidates):
+    for number, (position, token_ids) in enumerate(native.candidates):
         if position >= shift:
             found.positions.append(position - shift)
-            found.options.append(row % count)
+            found.options.append(number % count)
             found.token_ids.append(token_ids)
     return native, found
 

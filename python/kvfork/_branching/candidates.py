@@ -10,7 +10,6 @@ from kvfork._prefix.context import after_seam
 from kvfork._runtime.engine import Engine
 from kvfork._text.seam import Seam
 from kvfork._text.tokenizer import Tokenizer
-from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import ContextOverflow, InputError
 
 # How many tokens before a string candidate are tokenised again with it.
@@ -27,7 +26,8 @@ class Candidates:
     anchors: list[int] = field(default_factory=list)
     """How many tokens, the prefix's included, come before each."""
     token_ids: list[list[int]] = field(default_factory=list)
-    merged_rows: list[int] = field(default_factory=list)
+    merged: list[int] = field(default_factory=list)
+    """The numbers of those that were tokenised alone."""
 
 
 class CandidateReader:
@@ -35,7 +35,7 @@ class CandidateReader:
         self, engine: Engine, ids: list[int], start: int, moved: str, allow: frozenset[int] | None
     ) -> None:
         """The text starts at `ids[start]`, and took the whitespace `moved` from the prefix."""
-        self._tokenizer = engine.tokenizer
+        self._engine = engine
         self._vocab_size = engine.info.vocab_size
         self._context_length = engine.info.context_length
         self._ids = ids
@@ -86,9 +86,9 @@ class CandidateReader:
             try:
                 anchor, merged = self._start + position + 1, False
                 if isinstance(option := plain(given), str) and option:
-                    refuse_if_vast(self._tokenizer, [option], self._context_length)
+                    self._engine.refuse_if_vast(option)
                     moved = self._moved if position == -1 else ""
-                    site = site or _StringSite(self._tokenizer, self._ids, anchor, moved)
+                    site = site or _StringSite(self._engine.tokenizer, self._ids, anchor, moved)
                     anchor, (ids, merged) = site.anchor, site.encode(option)
                 else:
                     ids = _as_ids(option)
@@ -114,7 +114,7 @@ class CandidateReader:
             )
         found = self._found
         if merged:
-            found.merged_rows.append(len(found.positions))
+            found.merged.append(len(found.positions))
         found.positions.append(position)
         found.options.append(option)
         found.anchors.append(anchor)
@@ -158,6 +158,23 @@ class _StringSite:
         if self._after_text:
             return after_seam(self._tokenizer, self._seam, self._length, pieces)
         return self._tokenizer.encode(pieces, at_start=self._at_start), False
+
+
+def as_selection(rows: object, numbers: range) -> list[int]:
+    """The candidates that a caller's `rows=` picks."""
+    given = plain(rows)
+    if given is None or isinstance(given, slice):
+        return list(numbers[given or slice(None)])
+    listed = [plain(row) for row in given] if is_list(given) else [given]
+    kinds = set(map(type, listed))
+    if kinds == {bool} and len(listed) == len(numbers):
+        return [number for number, wanted in zip(numbers, listed, strict=True) if wanted]
+    if not kinds <= {int}:
+        refuse("rows", given, f"row numbers, a slice, or a mask of {len(numbers)} flags")
+    for row in listed:
+        if not -len(numbers) <= row < len(numbers):
+            refuse("a row", row, f"one of the {len(numbers)} candidates, counted from 0")
+    return [numbers[row] for row in listed]
 
 
 def _by_position(candidates: Any) -> list[tuple[int, Any]]:

@@ -1,45 +1,34 @@
 """One call of `Document.choose`: each option is scored where the answer would start."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from kvfork import _native
 from kvfork._document.layout import Layout
-from kvfork._input.arguments import as_choice, is_list, plain, refuse
-from kvfork._input.rows import OnError, Rows, as_text
+from kvfork._document.questions import Questions
+from kvfork._input.arguments import is_list, plain, refuse
+from kvfork._input.rows import Rows, as_text
 from kvfork._prefix.context import Lead, without_last_whitespace
-from kvfork._prefix.prompts import PromptText
 from kvfork._report.progress import Progress
-from kvfork._runtime.engine import Engine
 from kvfork._scoring.overlaps import Overlap, overlaps_of
 from kvfork._scoring.requests import Reading, read_rows, requests_for
 from kvfork._text.pieces import joined
-from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import ContextOverflow, Error, InputError
 from kvfork.results import Choice
 
 
-def choose(
-    engine: Engine,
-    layout: Layout,
-    rows: Rows,
-    question_of: Callable[[int], PromptText],
-    options: object,
-    errors: OnError,
-    progress: Progress,
-) -> Choice | list[Choice]:
-    as_choice("errors", errors, "raise", "return")
+def choose(questions: Questions, options: object, progress: Progress) -> Choice | list[Choice]:
+    engine, rows = questions.engine, questions.rows
     listed = _options_by_row(rows, options)
-    gap = _gap_before_answers(layout) if engine.tokenizer.available else ""
+    gap = _gap_before_answers(questions.layout) if engine.tokenizer.available else ""
     checked: dict[int, list[str | list[int]]] = {}
     overlaps: dict[int, list[Overlap]] = {}
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         # The question keeps its whitespace, so that its tokens are those that `ask` gives it.
-        asked, checked[row] = question_of(row), _as_options(listed[row])
-        refuse_if_vast(engine.tokenizer, [*asked.pieces, *checked[row]], engine.info.context_length)
-        question = Lead(engine.tokenizer, asked)
+        asked, checked[row] = questions.text(row), _as_options(listed[row])
+        engine.refuse_if_vast(*asked.pieces, *checked[row])
+        question = Lead(asked)
         answers = [
             question.place(joined([gap * (isinstance(o, str) and not o[0].isspace()), o]))
             for o in checked[row]
@@ -58,7 +47,7 @@ def choose(
             for number, answer in enumerate(answers)
         ]
 
-    outcomes = read_rows(engine, rows, rows.try_map(plan, errors), errors, progress)
+    outcomes = read_rows(engine, rows, rows.try_map(plan), progress)
     return rows.shape(
         [
             Choice(None, None, [], [], outcome)

@@ -9,9 +9,9 @@ from itertools import cycle
 from typing import TypeAlias
 
 from kvfork._prefix.origin import DocumentSource
-from kvfork._text.chat import ChatTemplate, Message, with_thinking
+from kvfork._runtime.engine import Engine
+from kvfork._text.chat import Message, with_thinking
 from kvfork._text.pieces import Piece, joined
-from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import InputError, ModelError
 
 Turns: TypeAlias = Sequence[str | list[int]]
@@ -28,14 +28,12 @@ _PLAIN_STOPS = ("\n\nQuestion:", "\nQuestion:")
 class Layout:
     """A chat if the model has a template, else a question-and-answer form, else bare ids."""
 
-    def __init__(
-        self, tokenizer: Tokenizer, template: ChatTemplate, source: DocumentSource
-    ) -> None:
-        self._tokenizer = tokenizer
-        self._template = template
+    def __init__(self, engine: Engine, source: DocumentSource) -> None:
+        self._tokenizer = tokenizer = engine.tokenizer
+        self._template = engine.chat_template
         self._source = source
         self._arguments = with_thinking(source.template_args, source.thinking)
-        self.is_chat = template.available
+        self.is_chat = self._template.available
         self.stops = _PLAIN_STOPS if tokenizer.available and not self.is_chat else ()
         self._instructions = tokenizer.markers.escape(source.instructions or "")
         self._in_system_turn = self.is_chat and bool(self._instructions)

@@ -1,18 +1,20 @@
-"""Reads a document, or opens a saved one."""
+"""Checks a document's source, and computes it."""
 
 import json
 import os
-from pathlib import Path
 
+from kvfork._document.layout import Layout
 from kvfork._input.arguments import as_flag, as_string, refuse
 from kvfork._input.rows import as_one_text
 from kvfork._prefix import make
+from kvfork._prefix.held import HeldPrefix
 from kvfork._prefix.origin import DocumentSource
+from kvfork._prefix.prompts import PromptText
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
 from kvfork._text.names import is_name
-from kvfork.document import Document
-from kvfork.errors import InputError, PrefixError
+from kvfork._text.pieces import joined
+from kvfork.errors import ContextOverflow, InputError
 
 
 def refuse_if_name(text: object) -> None:
@@ -21,19 +23,13 @@ def refuse_if_name(text: object) -> None:
         raise InputError(
             f"read takes the text itself, and {text!r} is a file's name or a URL; pass what it "
             "holds, such as Path(name).read_text(), or open a saved document with load_document. "
-            "To read these very characters, pass model.tokenize(name, bos=False)"
+            "To read these very characters, pass literal=True"
         )
 
 
-def read(
-    engine: Engine,
-    text: object,
-    *,
-    instructions: object = None,
-    template_args: object = None,
-    thinking: object = False,
-    progress: Progress = None,
-) -> Document:
+def as_source(
+    engine: Engine, text: object, instructions: object, template_args: object, thinking: object
+) -> DocumentSource:
     content = as_one_text("read", "the document", text)
     if not (content.strip() if isinstance(content, str) else content):
         raise InputError("the document is empty; give the text that the questions are about")
@@ -47,30 +43,28 @@ def read(
         raise InputError("template_args is given, but this model has no chat template; drop it")
     if arguments.get("continue_final_message"):
         raise InputError("continue_final_message is for chat, and not for a document; drop it")
-    source = DocumentSource(
+    return DocumentSource(
         content,
         None if instructions is None else as_string("instructions", instructions),
         arguments,
         None if thinking is None else as_flag("thinking", thinking),
     )
-    return Document(make.from_document(engine, source, progress), source)
 
 
-def load(engine: Engine, file: Path, recompute: bool, progress: Progress) -> Document:
-    prefix = make.from_file(engine, file, recompute, progress)
-    source = prefix._origin.document
-    if source is None:
-        prefix.release()
-        raise PrefixError(f"{file} holds a plain prefix, not a document. Open it with load_prefix.")
-    document = Document(prefix, source)
-    # The keys do not depend on the template, but the questions must go on from what they hold.
-    if make.document_head(engine, document._layout).encode().token_ids == prefix.token_ids:
-        return document
-    with prefix:  # Held meanwhile, so that the tokens that have not changed are not computed.
-        if not (recompute or prefix._origin.has_old_layout):
-            raise PrefixError(
-                f"{file} was made with another chat template, or other settings of the tokenizer. "
-                'Read the text again, or pass on_mismatch="recompute".',
-                "mismatch",
-            )
-        return Document(make.from_document(engine, source, progress), source)
+def read(engine: Engine, source: DocumentSource, progress: Progress) -> HeldPrefix:
+    layout, limit = Layout(engine, source), engine.info.context_length
+    head = head_of(engine, layout)
+    length = len(head.encode_to_run())
+    shortest = layout.tail(["a" if engine.tokenizer.available else [0]])
+    question = engine.tokenizer.encode(joined(shortest), at_start=False)
+    if length + len(question) > limit:
+        raise ContextOverflow(
+            f"the document has {length} tokens as it is laid out, and the shortest question needs "
+            f"{len(question)} more, but the model's context holds {limit}; shorten it"
+        )
+    return make.from_text(head, progress, source)
+
+
+def head_of(engine: Engine, layout: Layout) -> PromptText:
+    # A chat template writes its own BOS.
+    return PromptText(engine, layout.head(), bos=False if layout.is_chat else None)

@@ -1,8 +1,8 @@
 """One call of generate, chat or ask: check every row, start them all, and read the stream."""
 
 import threading
-from collections.abc import Callable, Generator, Mapping
-from contextlib import closing
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
 from copy import copy
 from typing import Any, TypeAlias
 
@@ -33,12 +33,15 @@ _FEWER_SAMPLES = "lower n, or give fewer rows in each call"
 
 
 class Call:
+    """Its maker adds a prompt for each row, and then runs it."""
+
     def __init__(
         self,
         engine: Engine,
         rows: Rows,
         settings: Mapping[str, Any],
         *,
+        stream: bool,
         stops: tuple[str, ...] = (),
         new_turn: bool = False,
     ) -> None:
@@ -47,8 +50,9 @@ class Call:
         Neither applies to a row with a grammar, whose text must stay just as it was matched.
         """
         self._engine = engine
-        self._rows = rows
+        self._rows = rows.with_options(errors=settings.get("errors", "raise"))
         self._settings = CallSettings(settings, rows)
+        self._streaming = as_flag("stream", stream)
         self._room = Room()
         self._stops = stops
         self._new_turn = new_turn
@@ -57,10 +61,9 @@ class Call:
         self._requests: list[_native.GenerationRequest] = []
         # By request number, until they end, with the most tokens that each may make.
         self._running: dict[int, tuple[Sample, int]] = {}
+        self._most_tokens = 0  # That all the samples may yet come to.
+        self._refusals: list[Delta] = []
 
-    def run(self, prompt_of: Callable[[int, RowSettings], Prompt], *, stream: bool) -> Any:
-        """The rows' results in the shape that the caller gave them, or a stream of deltas."""
-        as_flag("stream", stream)
         if self._rows and not self._settings.vary_by_row:
             # A bad setting is then the call's fault, not a row's.
             shared = self._settings.of_row(0)
@@ -70,27 +73,23 @@ class Call:
             self._guide(shared)
         samples = sum(self._settings.samples_of_row(row) or 1 for row in range(len(self._rows)))
         self._room.take(f"{samples:,} samples", samples * _SAMPLE_BYTES, _FEWER_SAMPLES)
-        outcomes = self._rows.try_map(
-            lambda row: self._add(row, prompt_of, stream), self._settings.errors
-        )
-        refusals = [
-            refused(row, number, error)
-            for row, error in enumerate(outcomes)
-            if isinstance(error, Error)
-            for number in range(self._settings.samples_of_row(row) or 1)
-        ]
-        requests, self._requests = self._requests, []
-        # Only the generator holds the native stream, so dropping it unread cancels the rows too.
-        deltas = self._deltas(self._engine.native.start(requests), refusals, stream)
-        return deltas if stream else self._collect(deltas)
 
-    def _add(
-        self, row: int, prompt_of: Callable[[int, RowSettings], Prompt], streaming: bool
-    ) -> None:
+    @contextmanager
+    def checking(self, row: int) -> Iterator[None]:
+        """An error in the block is that row's: it fails the call, or becomes the row's result."""
+        try:
+            yield
+        except Error as error:
+            kept, samples = self._rows.fail(row, error), self._settings.samples_of_row(row) or 1
+            self._refusals += [refused(row, number, kept) for number in range(samples)]
+
+    def max_new_tokens(self, row: int) -> int:
+        return self._settings.of_row(row).max_new_tokens
+
+    def add(self, row: int, prompt: Prompt) -> None:
         settings, tokenizer = self._settings.of_row(row), self._engine.tokenizer
         if settings.stop:
             tokenizer.require()
-        prompt = prompt_of(row, settings)
         self._make_room(prompt, settings)
         native_prompt = prompt.native()
         ignore_eos = settings.native.get("ignore_eos")
@@ -105,7 +104,7 @@ class Call:
                 sample=number,
                 penalty_start=prompt.document_tokens,
                 mask=guide.first_mask if guide else None,
-                in_parts=streaming or bool(stops),
+                in_parts=self._streaming or bool(stops),
                 **settings.native,
             )
             if number == 0:
@@ -113,7 +112,15 @@ class Call:
             text = Detokenizer(tokenizer, at_start=at_start) if tokenizer.available else None
             sample = Sample(row, number, prompt, text, stops, end_tokens, copy(guide))
             self._running[len(self._requests)] = sample, settings.max_new_tokens
+            self._most_tokens += settings.max_new_tokens
             self._requests.append(request)
+
+    def run(self) -> Any:
+        """The rows' results in the shape that the caller gave them, or a stream of deltas."""
+        requests, self._requests = self._requests, []
+        # Only the generator holds the native stream, so dropping it unread cancels the rows too.
+        deltas = self._deltas(self._engine.native.start(requests))
+        return deltas if self._streaming else self._collect(deltas)
 
     def _make_room(self, prompt: Prompt, settings: RowSettings) -> None:
         if settings.n:
@@ -133,13 +140,10 @@ class Call:
             self._guides[key] = Guide(self._engine.vocabulary, key[0], ignore_eos=key[1])
         return self._guides[key]
 
-    def _deltas(
-        self, native: _native.GenerationStream, refusals: list[Delta], streaming: bool
-    ) -> Stream:
+    def _deltas(self, native: _native.GenerationStream) -> Stream:
         try:
             with self._engine.working(self._settings.progress, "Generating") as bar:
-                yield from refusals
-                most = sum(limit for _, limit in self._running.values())
+                yield from self._refusals
                 while self._running:
                     is_watchful = (
                         bar.enabled or threading.current_thread() is threading.main_thread()
@@ -147,36 +151,31 @@ class Call:
                     for part in native.poll(_WATCHFUL_SECONDS if is_watchful else _IDLE_SECONDS):
                         if part.row not in self._running:
                             continue
-                        sample, limit = self._running[part.row]
-                        if (mask := sample.mask_after(part)) is not None:
-                            native.guide(part.row, mask)
-                        delta = sample.add(part)
-                        if delta.result is not None:
-                            most -= limit - len(sample)
-                            self._end(native, part, delta.index, delta.result)
-                        if streaming:
+                        delta = self._advance(native, part)
+                        if self._streaming:
                             bar.close()  # The caller may be printing the text.
                         if delta.token_ids or delta.result:
                             yield delta
                     if bar.enabled:
                         read, to_read = native.progress
                         made = native.generated_tokens  # With any past a stop string.
-                        bar.update(read + made, to_read + max(made, most))
+                        bar.update(read + made, to_read + max(made, self._most_tokens))
         finally:
             native.cancel()
 
-    def _end(
-        self,
-        native: _native.GenerationStream,
-        part: _native.Generation,
-        row: int,
-        result: Generation,
-    ) -> None:
-        del self._running[part.row]
-        if part.finish_reason is None:
-            native.cancel_row(part.row)
-        if result.error is not None:
-            self._rows.fail(row, result.error, self._settings.errors)
+    def _advance(self, native: _native.GenerationStream, part: _native.Generation) -> Delta:
+        sample, limit = self._running[part.row]
+        if (mask := sample.mask_after(part)) is not None:
+            native.guide(part.row, mask)
+        delta = sample.add(part)
+        if delta.result is not None:
+            self._most_tokens -= limit - len(sample)
+            del self._running[part.row]
+            if part.finish_reason is None:
+                native.cancel_row(part.row)
+            if delta.result.error is not None:
+                self._rows.fail(delta.index, delta.result.error)
+        return delta
 
     def _collect(self, deltas: Stream) -> Any:
         with closing(deltas):

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 from kvfork import _native
 from kvfork._generation.grammar import Grammar
 from kvfork._generation.schema import enforceable
-from kvfork._text.tokenizer import Tokenizer
-from kvfork.errors import InputError, ModelError
+from kvfork._runtime.vocabulary import Vocabulary
+from kvfork.errors import InputError
 
 if TYPE_CHECKING:
-    from llguidance import LLMatcher, LLTokenizer
+    from llguidance import LLMatcher
 
 # Room to indent, but not to write whitespace for ever.
 _JSON_WHITESPACE = r" |\n[ \t]{0,20}"
@@ -28,68 +28,6 @@ _SPARE_STACK_BYTES = 1 << 20
 _stack_locks: dict[int, threading.Lock] = {}  # The size is a setting of the whole process.
 
 
-class Vocabulary:
-    """A model's tokens as llguidance needs them, built at first use. Any thread may use it.
-
-    Sets of tokens are Python ints, with a bit for each.
-    """
-
-    def __init__(self, tokenizer: Tokenizer, info: _native.ModelInfo) -> None:
-        self._tokenizer = tokenizer
-        self._mask_bytes = 4 * -(-info.vocab_size // 32)
-        self._size = info.vocab_size
-        self.end_tokens = sum(1 << token for token in set(info.end_tokens))
-        self._text_tokens = ((1 << info.vocab_size) - 1) & ~self.end_tokens
-        self._built: LLTokenizer | None = None
-        self._locks: dict[int, threading.Lock] = {}  # By process: a fork may copy one that is held.
-
-    def mask(self, tokens: int) -> _native.TokenMask:
-        return _native.TokenMask(tokens.to_bytes(self._mask_bytes, "little"))
-
-    def matcher(self, grammar: Grammar) -> LLMatcher:
-        library = _import_llguidance(grammar.setting)
-        if grammar.setting == "regex":
-            compiled = library.LLMatcher.grammar_from_regex(grammar.source)
-        else:
-            schema, options = enforceable(grammar.source), {"whitespace_pattern": _JSON_WHITESPACE}
-            try:
-                compiled = library.LLMatcher.grammar_from_json_schema(schema, options)
-            except ValueError as error:
-                raise _unusable(grammar, str(error)) from None
-        limits = library.LLParserLimits(verbose_errors=False)
-        built = self._build(library)
-        return _with_stack(
-            grammar.reference_levels * _STACK_BYTES_PER_LEVEL,
-            lambda: library.LLMatcher(built, compiled, log_level=0, limits=limits),
-        )
-
-    def text_allowed_by(self, matcher: LLMatcher) -> int:
-        tokens = int.from_bytes(matcher.compute_bitmask(), "little")
-        built = self._built
-        # Where the grammar dictates text that spells a special token, the mask holds that token.
-        if built and tokens.bit_count() == 1 and built.is_special_token(tokens.bit_length() - 1):
-            dictated = matcher.compute_ff_bytes().decode(errors="ignore")
-            tokens = sum(1 << token for token in built.greedy_tokenize(dictated)[:1])
-        return tokens & self._text_tokens
-
-    def _build(self, library: ModuleType) -> LLTokenizer:
-        backend = self._tokenizer.require()
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if self._built is None:
-                # It insists on an end token. A model may have none, so it gets a stand-in.
-                end = self._tokenizer.unused_id
-                self._text_tokens &= ~(1 << end)
-                size = max(self._size, backend.get_vocab_size())
-                try:
-                    self._built = library.LLTokenizer(backend.to_str(), size, end)
-                except ValueError as error:
-                    raise ModelError(
-                        f"llguidance cannot read this model's tokenizer: {error}. "
-                        "Leave out json_schema and regex, or use another model."
-                    ) from None
-            return self._built
-
-
 class Guide:
     """Follows one sample through its grammar. Copies are independent, and cheap until they move."""
 
@@ -97,7 +35,7 @@ class Guide:
         self._vocabulary = vocabulary
         self._grammar = grammar
         self._end_tokens = 0 if ignore_eos else vocabulary.end_tokens
-        self._matcher = vocabulary.matcher(grammar)
+        self._matcher = _matcher(vocabulary, grammar)
         self._has_own_matcher = False
         self.first_mask = self._next_mask()
         if self.first_mask is None:
@@ -123,6 +61,24 @@ class Guide:
         if not tokens:
             raise _unusable(self._grammar, "no token of this model can continue the text")
         return self._vocabulary.mask(tokens)
+
+
+def _matcher(vocabulary: Vocabulary, grammar: Grammar) -> LLMatcher:
+    library = _import_llguidance(grammar.setting)
+    if grammar.setting == "regex":
+        compiled = library.LLMatcher.grammar_from_regex(grammar.source)
+    else:
+        schema, options = enforceable(grammar.source), {"whitespace_pattern": _JSON_WHITESPACE}
+        try:
+            compiled = library.LLMatcher.grammar_from_json_schema(schema, options)
+        except ValueError as error:
+            raise _unusable(grammar, str(error)) from None
+    limits = library.LLParserLimits(verbose_errors=False)
+    built = vocabulary.for_llguidance(library)
+    return _with_stack(
+        grammar.reference_levels * _STACK_BYTES_PER_LEVEL,
+        lambda: library.LLMatcher(built, compiled, log_level=0, limits=limits),
+    )
 
 
 def _with_stack(nbytes: int, make: Callable[[], LLMatcher]) -> LLMatcher:

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 from kvfork._generation.grammar import Grammar, as_regex, as_schema
 from kvfork._input.arguments import (
     MAX_COUNT,
-    as_choice,
     as_count,
     as_flag,
     as_number,
@@ -75,9 +74,7 @@ class CallSettings:
     def __init__(self, given: Mapping[str, Any], rows: Rows) -> None:
         values = dict(given)
         self.progress = as_progress(values.pop("progress", None))
-        self.errors: OnError = values.pop("errors", "raise")
-        as_choice("errors", self.errors, "raise", "return")
-
+        values.pop("errors", None)  # The rows have it.
         self._shared: dict[str, Any] = {}
         self._by_row: dict[str, list[Any]] = {}
         for name, value in values.items():

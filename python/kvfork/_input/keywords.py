@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn, TypeVar, cast
 
-from kvfork._generation.settings import GenerationSettings
 from kvfork.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,12 +41,12 @@ def _refuse_keyword(name: str, known: Collection[str]) -> NoReturn:
     raise UnknownKeyword(f"{name} is not a keyword of this call; {advice}")
 
 
-def checks_keywords(function: F) -> F:
-    """A function's `**settings` are those of generating."""
+def checks_keywords(function: F, settings: Collection[str] = ()) -> F:
+    """`settings` are the keywords that its `**settings` stands for."""
     parameters = inspect.signature(function).parameters
     known = [name for name in parameters if name not in ("self", "settings")]
     if "settings" in parameters:
-        known += GenerationSettings.__annotations__
+        known += settings
 
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Any:
@@ -59,8 +58,11 @@ def checks_keywords(function: F) -> F:
     return cast(F, checked)
 
 
-def methods_check_keywords(cls: C) -> C:
-    for name, member in vars(cls).items():
-        if inspect.isfunction(member) and not name.startswith("_"):
-            setattr(cls, name, checks_keywords(member))
-    return cls
+def methods_check_keywords(settings: Collection[str] = ()) -> Callable[[C], C]:
+    def decorate(cls: C) -> C:
+        for name, member in vars(cls).items():
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, checks_keywords(member, settings))
+        return cls
+
+    return decorate

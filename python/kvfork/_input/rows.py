@@ -1,10 +1,10 @@
-"""One text or many, in any of the forms that callers have them, as rows."""
+"""One text or many, in any of the forms that callers have them. Each is a row of the call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
-from kvfork._input.arguments import as_string, as_token_ids, is_list, plain, refuse
+from kvfork._input.arguments import as_choice, as_string, as_token_ids, is_list, plain, refuse
 from kvfork.errors import Error, InputError
 
 T = TypeVar("T")
@@ -45,6 +45,8 @@ class Rows:
     items: list[Any]
     single: bool
     """The caller gave one row, not a list, and gets one result."""
+    errors: OnError = "raise"
+    masks: list[Any] | None = None
 
     @classmethod
     def of_texts(cls, name: str, texts: object) -> "Rows":
@@ -86,57 +88,62 @@ class Rows:
         """One value a row, from a list of them or from one for all."""
         return self.each(name, value) if is_list(value) else [value] * len(self)
 
-    def masks(self, attention_mask: object) -> list[Any]:
+    def with_options(self, attention_mask: object = None, errors: OnError = "raise") -> "Rows":
+        as_choice("errors", errors, "raise", "return")
         if attention_mask is None:
-            return [None] * len(self)
-        return self.each("attention_mask", Rows.of_texts("attention_mask", attention_mask).items)
+            return replace(self, errors=errors)
+        masks = self.each("attention_mask", Rows.of_texts("attention_mask", attention_mask).items)
+        return replace(self, errors=errors, masks=masks)
 
-    def try_map(self, make: Callable[[int], T], errors: OnError) -> list[T | Error]:
+    def text(self, name: str, row: int) -> str | list[int]:
+        """Checked, and without its padding."""
+        text = as_text(name, self.items[row])
+        if self.masks is None or self.masks[row] is None:
+            return text
+        if isinstance(text, str):
+            raise InputError(
+                "attention_mask goes with token ids; a string has no padding, so drop it"
+            )
+        return text[self.unpadded_span(row, len(text))]
+
+    def unpadded_span(self, row: int, length: int) -> slice:
+        """Where a padded row's real tokens are."""
+        if self.masks is None or (mask := self.masks[row]) is None:
+            return slice(0, length)
+        if not is_list(mask) or any(flag not in (0, 1) for flag in mask):
+            refuse("attention_mask", mask, "zeros and ones")
+        flags = list(mask)
+        if len(flags) != length:
+            raise InputError(f"attention_mask has {len(flags)} entries for {length} tokens")
+        start = flags.index(1) if 1 in flags else 0
+        span = slice(start, start + flags.count(1))
+        if 0 in flags[span]:
+            raise InputError(
+                f"attention_mask has a hole at position {flags.index(0, start)}; padding may be "
+                "only at the ends, so drop the masked tokens yourself"
+            )
+        return span
+
+    def try_map(self, make: Callable[[int], T]) -> list[T | Error]:
         """`make(row)` for every row. A row's error fails the call, or stands in its place."""
         results: list[T | Error] = []
         for row in range(len(self)):
             try:
                 results.append(make(row))
             except Error as error:
-                results.append(self.fail(row, error, errors))
+                results.append(self.fail(row, error))
         return results
 
     def map(self, make: Callable[[int], T]) -> list[T]:
-        return cast(list[T], self.try_map(make, "raise"))
+        """For a call that takes no `errors`."""
+        return cast(list[T], self.try_map(make))
 
-    def fail(self, row: int, error: Error, errors: OnError) -> Error:
+    def fail(self, row: int, error: Error) -> Error:
         """Raises a row's error with the row's number, or returns it to go in the result."""
-        if errors == "return":
+        if self.errors == "return":
             return error.with_traceback(None)  # Frames would keep the call's prefixes held.
         error.row = None if self.single else row
         raise error
 
     def shape(self, results: list[T]) -> T | list[T]:
         return results[0] if self.single else results
-
-
-def unpadded_span(mask: Any, length: int) -> slice:
-    """Where a padded row's real tokens are."""
-    if mask is None:
-        return slice(0, length)
-    if not is_list(mask) or any(flag not in (0, 1) for flag in mask):
-        refuse("attention_mask", mask, "zeros and ones")
-    flags = list(mask)
-    if len(flags) != length:
-        raise InputError(f"attention_mask has {len(flags)} entries for {length} tokens")
-    start = flags.index(1) if 1 in flags else 0
-    span = slice(start, start + flags.count(1))
-    if 0 in flags[span]:
-        raise InputError(
-            f"attention_mask has a hole at position {flags.index(0, start)}; padding may be only "
-            "at the ends, so drop the masked tokens yourself"
-        )
-    return span
-
-
-def unpadded(text: str | list[int], mask: Any) -> str | list[int]:
-    if mask is None:
-        return text
-    if isinstance(text, str):
-        raise InputError("attention_mask goes with token ids; a string has no padding, so drop it")
-    return text[unpadded_span(mask, len(text))]

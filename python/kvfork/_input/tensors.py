@@ -24,14 +24,14 @@ def as_floats(name: str, tensor: Any) -> Floats:
 
 
 def as_embeddings(tensor: Any, hidden_size: int) -> Floats:
-    vectors = as_floats("embeddings", tensor)
-    rows = vectors[0] if vectors.ndim == 3 and len(vectors) == 1 else vectors
-    if rows.ndim != 2 or rows.shape[1] != hidden_size or len(rows) == 0:
+    given = as_floats("embeddings", tensor)
+    vectors = given[0] if given.ndim == 3 and len(given) == 1 else given
+    if vectors.ndim != 2 or vectors.shape[1] != hidden_size or len(vectors) == 0:
         raise PrefixError(
-            f"embeddings has shape {list(vectors.shape)}, but this model takes "
+            f"embeddings has shape {list(given.shape)}, but this model takes "
             f"[n, {hidden_size}], with n of 1 or more"
         )
-    return rows
+    return vectors
 
 
 class ForeignCache:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kvfork._input.arguments import as_flag
+from kvfork._prefix.held import HeldPrefix
 from kvfork._prefix.prompts import Bos, Prompt, PromptText
+from kvfork._runtime.engine import Engine
 from kvfork._text.pieces import Piece, joined
 from kvfork._text.seam import Seam, agreeing
 from kvfork._text.spans import Span, spans_of
 from kvfork._text.tokenizer import Tokenizer
-from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import ContextOverflow
-from kvfork.prefix import Prefix
 
 # Whitespace changes only the tokens beside it, so this much of a long prefix is usually enough.
 _NEAR_CHARACTERS = 256
@@ -44,23 +44,25 @@ class Context:
 
     def __init__(
         self,
-        tokenizer: Tokenizer,
+        engine: Engine,
         context: str | list[int],
-        prefix: Prefix | None,
+        prefix: HeldPrefix | None,
         bos: Bos,
         special_tokens: bool = False,
-        *,
         separator: str = "",
-        cut_for: int | None = None,
+        truncate: bool = False,
     ) -> None:
-        """`cut_for` is the model's context length, if this context may lose its oldest tokens."""
-        self._tokenizer = tokenizer
+        """With `truncate`, it loses its oldest tokens where a text would not fit after it."""
+        self._engine = engine
+        self._tokenizer = engine.tokenizer
+        self._truncate = truncate
         self._special_tokens = as_flag("special_tokens", special_tokens)
-        given = PromptText(tokenizer, self._pieces(context) + self._pieces(separator), prefix, bos)
-        self._given = given if cut_for is None else given.shortened(cut_for)
+        given = PromptText(engine, self._pieces(context) + self._pieces(separator), prefix, bos)
+        self._given = given.shortened() if truncate else given
 
-    def place(self, text: str | list[int], limit: int | None = None) -> Placed:
-        """With `limit`, the context loses its oldest tokens until all fit in that many."""
+    def place(self, text: str | list[int], *, in_windows: bool = False) -> Placed:
+        if not in_windows:
+            self._engine.refuse_if_vast(*([] if self._truncate else self._given.pieces), text)
         is_string = isinstance(text, str)
         lead = self._trimmed if is_string and text else self._untrimmed
         pieces = self._pieces(lead.moved + text if isinstance(text, str) else text)
@@ -71,42 +73,34 @@ class Context:
             placed = replace(
                 placed, offsets=[(max(a - shift, 0), max(b - shift, 0)) for a, b in spans]
             )
-        if limit is None or len(placed.whole()) <= limit:
+        limit = self._engine.info.context_length + 1  # The last token is only predicted.
+        if not self._truncate or len(placed.whole()) <= limit:
             return placed
         return replace(placed, before=lead.cut_to_fit(limit, len(placed.token_ids)))
-
-    def refuse_if_vast(self, text: str | list[int], context_length: int, *, cut: bool) -> None:
-        """For a text that is scored without windows. With `cut`, the context may be any length."""
-        whole: list[Piece] = [text] if cut else [*self._given.pieces, text]
-        refuse_if_vast(self._tokenizer, whole, context_length)
 
     def _pieces(self, text: str | list[int]) -> list[Piece]:
         return self._tokenizer.pieces(text, special_tokens=self._special_tokens)
 
     @cached_property
     def _untrimmed(self) -> "Lead":
-        return Lead(self._tokenizer, self._given)
+        return Lead(self._given)
 
     @cached_property
     def _trimmed(self) -> "Lead":
         pieces, moved = without_last_whitespace(self._given.pieces)
-        return Lead(self._tokenizer, self._given.with_pieces(pieces), moved, trim_prefix=not pieces)
+        return Lead(self._given.with_pieces(pieces), moved, trim_prefix=not pieces)
 
 
 class Lead:
     """What comes before a text, with tokens that no text can change."""
 
-    def __init__(
-        self, tokenizer: Tokenizer, own: PromptText, moved: str = "", *, trim_prefix: bool = False
-    ) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, own: PromptText, moved: str = "", *, trim_prefix: bool = False) -> None:
+        self._tokenizer = tokenizer = own.engine.tokenizer
         self._own = own
         self.moved = moved
         self.at_start = own.at_start and not own.pieces
-        self._pieces = joined([*(own.prefix._origin.pieces if own.prefix else []), *own.pieces])
-        self._prompt = (
-            own.encode() if own.pieces else own.encode_alone() if own.prefix else Prompt([])
-        )
+        self._pieces = joined([*(own.prefix.origin.pieces if own.prefix else []), *own.pieces])
+        self._prompt = own.tokens if own.pieces else own.tokens_apart if own.prefix else Prompt([])
         if trim_prefix and own.prefix:
             self._pieces, whitespace = without_last_whitespace(self._pieces)
             if whitespace:
@@ -117,7 +111,7 @@ class Lead:
         own = self._own
         if own.at_start and not own.pieces:
             # Only the text can say whether BOS is due.
-            prompt = own.with_pieces(pieces).encode_alone()
+            prompt = own.with_pieces(pieces).tokens_apart
             ids = self._tokenizer.encode(pieces, at_start=True)
             bos = prompt.token_ids[: len(prompt.token_ids) - len(ids)]
             return self._placed(replace(prompt, token_ids=bos), ids, merged=False)
@@ -164,10 +158,10 @@ def without_last_whitespace(pieces: list[Piece]) -> tuple[list[Piece], str]:
 
 
 def _trimmed_prefix(
-    tokenizer: Tokenizer, prefix: Prefix, pieces: list[Piece], whitespace: str
+    tokenizer: Tokenizer, prefix: HeldPrefix, pieces: list[Piece], whitespace: str
 ) -> Prompt:
     """The tokens of `pieces`, forked from a prefix whose text has `whitespace` after them."""
-    last, held = pieces[-1] if pieces else "", prefix.token_ids
+    last, held = pieces[-1] if pieces else "", prefix.native.tokens
     near: list[Piece] = [last[-_NEAR_CHARACTERS:]] if isinstance(last, str) else pieces
     for end in (joined(near), pieces):
         short = tokenizer.encode(end, at_start=True)

@@ -4,14 +4,13 @@ docs/documents.md specifies the fields. Files outlive releases: add fields, and 
 """
 
 import json
-import re
+import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from itertools import islice
 from typing import Any, TypeVar
 
+from kvfork import _native
 from kvfork._input.arguments import as_count, as_flag, as_string, check_data
-from kvfork._input.limits import MAX_DATA_VALUES
 from kvfork._input.rows import as_text
 from kvfork._text.pieces import Piece, Special
 from kvfork.errors import PrefixError
@@ -20,12 +19,6 @@ T = TypeVar("T")
 
 _VERSION = 1
 _PREVIEW_CHARACTERS = 60
-
-# A string, a comma or an opening bracket. Each value but the first is or follows one.
-_PART = re.compile(r'"[^"]*"?|[,\[{]')
-# Above what `to_annotation` writes for a token, and for a value of `template_args`.
-_PARTS_PER_TOKEN = 16
-_PARTS_PER_VALUE = 4
 
 
 @dataclass(frozen=True)
@@ -68,15 +61,6 @@ class Origin:
     @classmethod
     def from_annotation(cls, annotation: str, token_ids: list[int], file: object) -> "Origin":
         """A file that a C++ program saved, with an annotation of its own, is just its ids."""
-        most = _PARTS_PER_TOKEN * len(token_ids) + _PARTS_PER_VALUE * MAX_DATA_VALUES
-        if _has_more_parts(annotation, most):  # Parsed, a value may take thirty times its text.
-            if not annotation.startswith('{"kvfork"'):
-                return cls([token_ids])
-            raise PrefixError(
-                f"{file} is damaged: its annotation has more than {most:,} strings, commas and "
-                "brackets. Read the text again.",
-                "damaged",
-            )
         try:
             fields = json.loads(annotation)
             version = fields["kvfork"]
@@ -116,11 +100,15 @@ class Origin:
         return "".join(filter(str.isprintable, words))[:_PREVIEW_CHARACTERS]
 
 
-def _has_more_parts(text: str, most: int) -> bool:
-    if sum(map(text.count, '",[{')) <= most:
-        return False
-    without_escapes = text.replace("\\\\", "").replace('\\"', "")
-    return any(islice(_PART.finditer(without_escapes), most, None))
+def stored_origin(file: _native.PrefixFileInfo) -> Origin:
+    """The file of a cancelled read has a mark, and then the origin of the whole text."""
+    annotation = file.annotation.removeprefix("unfinished\n")
+    return Origin.from_annotation(annotation, file.tokens, file.path)
+
+
+def spelling_check(spelled: str) -> int:
+    """For `Origin.ids_check`."""
+    return zlib.crc32(spelled.encode())
 
 
 def _as_piece(saved: Any) -> Piece:

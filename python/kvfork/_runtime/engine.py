@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from kvfork import _native
-from kvfork._generation.guide import Vocabulary
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._report.warnings import warn_caller
+from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.chat import ChatTemplate
+from kvfork._text.pieces import Piece
 from kvfork._text.tokenizer import Tokenizer
+from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import StoreWarning
 from kvfork.results import ModelInfo
 
@@ -33,6 +35,9 @@ class Engine:
         copied = (field.name for field in fields(ModelInfo) if field.name not in own)
         values: dict[str, Any] = own | {name: getattr(self.info, name) for name in copied}
         return ModelInfo(**values)
+
+    def refuse_if_vast(self, *pieces: Piece) -> None:
+        refuse_if_vast(self.tokenizer, pieces, self.info.context_length)
 
     @contextmanager
     def working(self, progress: Progress, label: str) -> Iterator[ProgressBar]:

@@ -8,7 +8,7 @@ from typing import Any
 from kvfork import _native
 from kvfork._input.arguments import as_count
 from kvfork._input.memory import Room
-from kvfork._input.rows import OnError, Rows
+from kvfork._input.rows import Rows
 from kvfork._prefix.context import Placed
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
@@ -115,7 +115,6 @@ def read_rows(
     engine: Engine,
     rows: Rows,
     planned: Sequence[list[list[_native.ScoreRequest]] | Error],
-    errors: OnError,
     progress: Progress,
 ) -> list[list[Reading] | Error]:
     """Runs the requests of every text of every row together. A refused row keeps its error."""
@@ -142,4 +141,4 @@ def read_rows(
                 reading.add(window)
         return readings
 
-    return rows.try_map(gather, errors)
+    return rows.try_map(gather)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from kvfork._input.arguments import as_string
 from kvfork._input.rows import Rows, as_text
 from kvfork._prefix.context import Context
-from kvfork._prefix.prompts import Bos, as_bos, as_prefix
+from kvfork._prefix.held import HeldPrefix, as_prefix
+from kvfork._prefix.prompts import Bos, as_bos
 from kvfork._report.warnings import warn_caller
 from kvfork._runtime.engine import Engine
 from kvfork._text.words import letters_meet, separator_between
-from kvfork.prefix import Prefix
 
 _NEAR_TOKENS = 8
 
@@ -22,7 +22,7 @@ class RowContexts:
     rows: Rows
     context: object
     separator: object
-    prefix: object
+    prefixes: list[object]
     bos: Bos
     special_tokens: bool = False
     parts_words: bool = False
@@ -39,12 +39,11 @@ class RowContexts:
             else self.rows.each("context", given.items)
         )
         self._separators = self.rows.spread("context_separator", self.separator)
-        self._prefixes = self.rows.spread("prefix", self.prefix)
 
     def before(self, row: int, text: str | list[int], *, truncate: bool = False) -> Context:
         given, tokenizer = self._contexts[row], self.engine.tokenizer
         context = "" if given is None else as_text("the context", given)
-        prefix = as_prefix(self._prefixes[row])
+        prefix = as_prefix(self.prefixes[row])
         separator = self._separator(row, context, prefix, text)
         bos = self.bos
         if bos is None and text and isinstance(text, str) and tokenizer.bos_id is not None:
@@ -54,18 +53,12 @@ class RowContexts:
         hashable = context if isinstance(context, str) else tuple(context)
         if (key := (hashable, separator, prefix, bos, truncate)) not in self._made:
             self._made[key] = Context(
-                tokenizer,
-                context,
-                prefix,
-                bos,
-                self.special_tokens,
-                separator=separator,
-                cut_for=self.engine.info.context_length if truncate else None,
+                self.engine, context, prefix, bos, self.special_tokens, separator, truncate
             )
         return self._made[key]
 
     def _separator(
-        self, row: int, context: str | list[int], prefix: Prefix | None, text: str | list[int]
+        self, row: int, context: str | list[int], prefix: HeldPrefix | None, text: str | list[int]
     ) -> str:
         if (given := self._separators[row]) is not None:
             separator = as_string("context_separator", given)
@@ -74,7 +67,7 @@ class RowContexts:
             return ""
         if self.parts_words:
             return separator_between(self._as_words(context), text)
-        end = context or (prefix._origin.pieces[-1] if prefix and prefix._origin.pieces else "")
+        end = context or (prefix.origin.pieces[-1] if prefix and prefix.origin.pieces else "")
         if isinstance(end, str) and not self._has_warned and letters_meet(end, text):
             self._has_warned = True
             warn_caller(

@@ -10,11 +10,8 @@ from dataclasses import replace
 
 from kvfork import _native
 from kvfork._input.arguments import as_string
-from kvfork._input.rows import Rows
 from kvfork._prefix.context import Placed
-from kvfork._prefix.prompts import Bos
 from kvfork._report.progress import Progress
-from kvfork._runtime.engine import Engine
 from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork._scoring.token_kinds import token_kinds
@@ -27,30 +24,18 @@ _BITS_PER_NAT = 1 / math.log(2)
 
 
 def surprisal(
-    engine: Engine,
-    texts: object,
-    *,
-    context: object,
-    context_separator: object,
-    bos: Bos,
-    window: object,
-    stride: object,
-    progress: Progress,
+    contexts: RowContexts, window: object, stride: object, progress: Progress
 ) -> list[WordSurprisal]:
+    engine, rows = contexts.engine, contexts.rows
     engine.tokenizer.require()
-    if bos is True and engine.tokenizer.bos_id is None:
+    if contexts.bos is True and engine.tokenizer.bos_id is None:
         raise InputError("this model has no start token; pass bos=False, and perhaps a context")
-    rows, windows = Rows.of_texts("texts", texts), Windows.of(window, stride)
-    contexts = RowContexts(engine, rows, context, context_separator, None, bos, parts_words=True)
-    kinds = token_kinds(engine)
+    windows, kinds = Windows.of(window, stride), token_kinds(engine)
     placed: dict[int, Placed] = {}
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         words = as_string("the text", rows.items[row]).rstrip()
-        before = contexts.before(row, words)
-        if not windows:
-            before.refuse_if_vast(words, engine.info.context_length, cut=False)
-        text = placed[row] = before.place(words)
+        text = placed[row] = contexts.before(row, words).place(words, in_windows=bool(windows))
         if not words:
             return []
         mass_of = kinds.boundaries.native
@@ -65,7 +50,7 @@ def surprisal(
         return asked
 
     records = []
-    for row, readings in enumerate(read_rows(engine, rows, rows.map(plan), "raise", progress)):
+    for row, readings in enumerate(read_rows(engine, rows, rows.map(plan), progress)):
         if readings and not isinstance(readings, Error):
             corrections = _corrections(placed[row].token_ids, readings, kinds.spaced)
             records += _records(row, rows.items[row], placed[row], readings[0], corrections)

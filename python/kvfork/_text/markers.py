@@ -50,7 +50,7 @@ def _in_every_turn(spellings: set[str], files: TokenizerFiles) -> set[str]:
     """Those that the template writes more often in a longer chat."""
     if not spellings:
         return set()
-    from kvfork._text.template.dialect import render
+    from kvfork._text.template import render
 
     source, variables = files.chat_templates.get("default", ""), files.named_tokens()
     turns = [{"role": role, "content": "?"} for role in ("user", "assistant", "user")]

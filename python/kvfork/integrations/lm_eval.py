@@ -5,18 +5,18 @@ stand beside those of the harness's other backends.
 """
 
 import argparse
+import json
 import logging
 import os
 import random
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from tqdm import tqdm
 
 import kvfork
-from kvfork._text.files import read_json
-from kvfork._text.pieces import Special
 
 try:
     # Importing lm_eval.models registers the built-in backends, which must come before ours.
@@ -43,7 +43,12 @@ _NAME = "kvfork"
 _CHUNK_ROWS = 256
 _SAMPLING_ONLY = ("temperature", "top_k", "top_p", "min_p")
 # What transformers takes from generation_config.json where a task is silent, and its own default.
-_MODEL_DEFAULTS = {"repetition_penalty": None, "top_k": 50, "top_p": None, "min_p": None}
+_MODEL_DEFAULTS: dict[str, Any] = {
+    "repetition_penalty": None,
+    "top_k": 50,
+    "top_p": None,
+    "min_p": None,
+}
 
 _logger = logging.getLogger(f"lm_eval.models.{_NAME}")
 
@@ -96,26 +101,25 @@ class KvforkLM(TemplateLM):  # type: ignore[misc]
         self._template_args = dict(chat_template_args or {})
         if enable_thinking is not None:
             self._template_args["enable_thinking"] = enable_thinking
-        self._tokenizer = self.model._engine.tokenizer
-        saved: dict[str, Any] = _MODEL_DEFAULTS | read_json(
-            self.model._engine.folder / "generation_config.json"
-        )
+        self._start = self.model.tokenize("")  # The BOS that the tokenizer adds, if any.
+        if add_bos_token and not self._start and self.model.bos_token_id is not None:
+            self._start = [self.model.bos_token_id]
+        file = self.model.folder / "generation_config.json"
+        saved = _MODEL_DEFAULTS | (json.loads(file.read_bytes()) if file.exists() else {})
         self._defaults = {name: saved[name] for name in _MODEL_DEFAULTS if saved[name]}
 
     @property
     def eot_token_id(self) -> int:
-        if "eos_token" in self._tokenizer.named_ids:
-            return self._tokenizer.named_ids["eos_token"]
-        if not (end_tokens := self.model.info().end_token_ids):
+        if self.model.eos_token_id is None:
             raise kvfork.ModelError("this model has no start or end token; give prefix_token_id")
-        return end_tokens[0]
+        return self.model.eos_token_id
 
     @property
     def prefix_token_id(self) -> int:
         """What stands for an empty context: the tokenizer's BOS, or else its end token."""
         if self._prefix_token_id is not None:
             return self._prefix_token_id
-        bos = self._tokenizer.named_ids.get("bos_token")
+        bos = self.model.bos_token_id
         return self.eot_token_id if bos is None else bos
 
     @property
@@ -125,27 +129,23 @@ class KvforkLM(TemplateLM):  # type: ignore[misc]
     def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
         # A chat arrives as text that has been through its template.
         tokens = self.model.tokenize(string, bos=False, special_tokens=True)
-        if add_special_tokens is False or self._bos is False:
-            return tokens
-        start = self._tokenizer.bos_id if self._tokenizer.adds_bos else None
-        if self._bos and start is None:
-            start = self._tokenizer.named_ids.get("bos_token")
-        return tokens if start is None or tokens[:1] == [self.prefix_token_id] else [start, *tokens]
+        is_bare = add_special_tokens is False or self._bos is False
+        return tokens if is_bare or tokens[:1] == [self.prefix_token_id] else self._start + tokens
 
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
     ) -> str:
-        template = self.model._engine.chat_template
-        arguments = template.arguments(self._template_args, continues=not add_generation_prompt)
+        render = partial(
+            self.model.render_chat,
+            template_args=self._template_args,
+            continue_final_message=not add_generation_prompt,
+        )
         try:
-            rendered = template.render(chat_history, arguments)
+            return render(chat_history)
         except kvfork.InputError:
-            rendered = template.render(
-                [m for m in chat_history if m["role"] != "system"], arguments
-            )
+            rendered = render([m for m in chat_history if m["role"] != "system"])
             _logger.warning("the chat template takes no system message, so it is left out")
-        pieces = self._tokenizer.markers.split(rendered)
-        return "".join(p.spelling if isinstance(p, Special) else str(p) for p in pieces)
+            return rendered
 
     def loglikelihood_rolling(
         self, requests: list[Instance], disable_tqdm: bool = False
@@ -268,10 +268,10 @@ def _with_defaults(argv: list[str]) -> list[str]:
     return ["run", "--model", _NAME, "--device", config.get("device", "auto"), *argv]
 
 
-def _last_tokens(rows: list[list[int]], limits: list[int]) -> list[list[int]]:
-    if cut := sum(len(row) > limit for row, limit in zip(rows, limits, strict=True)):
-        _logger.warning("%d of %d contexts lose their first tokens, to fit", cut, len(rows))
-    return [row[-limit:] for row, limit in zip(rows, limits, strict=True)]
+def _last_tokens(contexts: list[list[int]], limits: list[int]) -> list[list[int]]:
+    if cut := sum(len(ids) > limit for ids, limit in zip(contexts, limits, strict=True)):
+        _logger.warning("%d of %d contexts lose their first tokens, to fit", cut, len(contexts))
+    return [ids[-limit:] for ids, limit in zip(contexts, limits, strict=True)]
 
 
 def _in_token_order(

@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 import kvfork
-from kvfork._document.catalogue.reading import catalogue_of
+from kvfork._document.catalogue.catalogue import Catalogue
 from kvfork.server.access import Access
 from kvfork.server.errors import ErrorReply, Refusal, of_invalid_body
 from kvfork.server.gate import Gate
@@ -24,7 +24,7 @@ from kvfork.server.tenants import make_tenants, settle_owners
 def create_app(
     model: kvfork.Model, name: str, access: Access, limits: Limits, workers: Executor
 ) -> FastAPI:
-    catalogue = catalogue_of(model)
+    catalogue = Catalogue(model.store.folder if model.store else None, model.store_limit)
     notices = settle_owners(model.store, catalogue, access) if model.store else []
     tenants = make_tenants(model, catalogue, access, limits)
     metrics = Metrics(model, catalogue, tenants)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import kvfork
-from kvfork._document.catalogue import reading
 from kvfork._document.catalogue.catalogue import Catalogue
 from kvfork._document.catalogue.database import NoRoom
 from kvfork._document.catalogue.entries import Entry, Source, describe
@@ -77,9 +76,9 @@ class Documents:
         most_tokens = min(entry.nbytes, self._model.context_length)
         with self._pins.borrowing(_in_pages(most_tokens), waiting), ExitStack() as on_failure:
             on_failure.callback(self._catalogue.erase_copies, source)
-            document = on_failure.enter_context(reading.read(self._model, source, report))
+            document = on_failure.enter_context(self._read(source, report))
             self._check_pin(document, "text")
-            prefix, check = document.prefix, reading.ids_check(self._model, source)
+            prefix, check = document.prefix, self._ids_check(source)
             entry = replace(entry, tokens=len(prefix), ids_check=check)
             with self._changing:
                 self._check_place(entry)
@@ -116,14 +115,29 @@ class Documents:
             self._held.pop(id, None)
             self._pinned.pop(id, None)
 
+    def _read(self, source: Source, progress: Report) -> kvfork.Document:
+        return self._model.read(
+            source.text,
+            instructions=source.instructions,
+            template_args=source.template_args,
+            thinking=source.thinking,
+            literal=True,
+            progress=progress,
+        )
+
+    def _ids_check(self, source: Source) -> int | None:
+        with suppress(kvfork.InputError):  # The model has no tokenizer, or lacks one of the ids.
+            return source.ids_check(self._model.detokenize)
+        return None
+
     def _read_again(self, entry: Entry, progress: Report) -> kvfork.Document:
         source = self.source(entry.id)
-        check = reading.ids_check(self._model, source)
+        check = self._ids_check(source)
         if entry.ids_check not in (None, check):
             message = "the document was uploaded as token ids, which this model reads otherwise"
             raise Refusal(f"{message}; upload it again", "document_id")
         try:
-            document = reading.read(self._model, source, progress)
+            document = self._read(source, progress)
             entry = replace(entry, tokens=len(document.prefix), ids_check=check)
             with suppress(NoRoom):  # A deletion finds the file by its text too.
                 self._catalogue.note_reading(entry, _file_of(document))

@@ -1,4 +1,4 @@
-"""Tokens one by one, as OpenAI's log-probabilities show them."""
+"""Counts tokens, and shows them one by one as OpenAI's log-probabilities do."""
 
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property
@@ -8,6 +8,17 @@ import kvfork
 _PART_OF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 # A run of bytes that never make a character would otherwise be decoded again at every token.
 _MOST_PENDING = 64
+# Far more than a token has on average, so that this much of a text fills any count of tokens.
+_CHARACTERS_PER_TOKEN = 16
+
+
+def count_tokens(
+    model: kvfork.Model, text: str | list[int], special_tokens: bool, most: int | None
+) -> int:
+    """For the limits. What is past `most` will be cut or refused, so it is not tokenised."""
+    start = text[: most and most * _CHARACTERS_PER_TOKEN]
+    count = len(model.tokenize(start, special_tokens=special_tokens))
+    return min(count, most or count)
 
 
 class Speller:

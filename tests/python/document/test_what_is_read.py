@@ -28,7 +28,7 @@ def test_a_files_name_is_not_read_as_a_document(gpt2, name):
     with pytest.raises(kvfork.InputError, match=r"the text itself.*read_text\(\)"):
         gpt2.read(name)
     assert gpt2.stats().computed_tokens == 0
-    ids = gpt2.read(gpt2.tokenize(str(name), bos=False)).prefix.token_ids
+    ids = gpt2.read(str(name), literal=True).prefix.token_ids
     assert str(name) in gpt2.detokenize(ids)
 
 

@@ -12,7 +12,6 @@ from support import BRIEF, DOC, QUESTION, bits, computed, run_python
 
 import kvfork
 from kvfork import _native
-from kvfork._prefix import origin
 
 SAMPLE = Path(__file__).parents[2] / "data" / "document-format-1.kvf"
 READING = {"instructions": "Be brief.", "template_args": {"date_string": "3 May 1874"}}
@@ -235,13 +234,3 @@ def test_a_prefix_that_was_tokenised_under_other_settings_keeps_all_its_tokens(t
             model.prefix("book", prefix=model.load_prefix(tmp_path / "note.kvf")).token_ids
             == expected
         )
-
-
-def test_an_annotation_is_not_parsed_if_it_has_more_values_than_kvfork_writes(monkeypatch):
-    monkeypatch.setattr(origin, "MAX_DATA_VALUES", 10)
-    read = origin.Origin.from_annotation
-    text = origin.Origin(['\\", [{' * 100])
-    assert read(text.to_annotation(), [7], "a.kvf") == text
-    with pytest.raises(kvfork.PrefixError, match="more than 56 strings"):
-        read(origin.Origin([[]] * 100).to_annotation(), [7], "a.kvf")
-    assert read(json.dumps([[]] * 100), [7], "a.kvf").pieces == [[7]]

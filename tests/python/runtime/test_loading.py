@@ -1,5 +1,7 @@
 """Loading a folder, and what is said when it cannot be loaded."""
 
+import json
+
 import pytest
 import tiny_models
 from support import BRIEF, run_python
@@ -117,3 +119,13 @@ def test_extra_end_tokens_join_the_models_own(gpt2_folder, gpt2):
     end = gpt2.vocab_size - 1
     native = kvfork._native.Model(gpt2_folder, threads=1, extra_end_tokens=[5, end, 10**6, -1])
     assert native.info.end_tokens == [end, 5]
+
+
+def test_a_model_names_its_folder_and_its_start_and_end_tokens(llama_folder, tmp_path):
+    named = json.loads((llama_folder / "tokenizer_config.json").read_text())
+    with kvfork.load(llama_folder, store_limit="1MB") as model:
+        assert (model.folder, model.store_limit) == (llama_folder, 10**6)
+        assert model.detokenize([model.bos_token_id]) == named["bos_token"]
+        assert model.detokenize([model.eos_token_id]) == named["eos_token"]
+    with kvfork.load(tiny_models.write_llama(tmp_path, tokenizer=False)) as bare:
+        assert (bare.bos_token_id, bare.eos_token_id) == (None, bare.info().end_token_ids[0])

@@ -180,3 +180,12 @@ def test_tools_that_a_template_has_no_place_for_do_not_vanish_in_silence(llama):
 def test_a_caller_can_name_a_template_but_not_bring_one(llama):
     with pytest.raises(kvfork.InputError, match="one of the model's templates: default"):
         llama.tokenize_chat(FRUIT, template_args={"chat_template": "{{ 1 }}"})
+
+
+def test_a_rendered_chat_has_the_chats_tokens(llama):
+    messages = [{"role": "user", "content": "Hi"}]
+    for options in ({}, {"continue_final_message": True}):
+        text = llama.render_chat(messages, **options)
+        tokens = llama.tokenize(text, bos=False, special_tokens=True)
+        assert tokens == llama.tokenize_chat(messages, **options)
+    assert text.endswith("Hi")

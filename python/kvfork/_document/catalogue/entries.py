@@ -3,10 +3,11 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from kvfork._prefix.origin import DocumentSource
+from kvfork._prefix.origin import DocumentSource, spelling_check
 
 NO_OWNER = ""
 """The owner of what was uploaded without a key."""
@@ -28,6 +29,10 @@ class Source(DocumentSource):
 
     def id_as(self, name: str | None) -> str:
         return "doc-" + _sha256([self.digest, name])[:24]
+
+    def ids_check(self, decode: Callable[[list[int]], str]) -> int | None:
+        """For `Entry.ids_check`. It is the prefix file's, from which a JSON record gets its own."""
+        return None if isinstance(self.text, str) else spelling_check(decode(self.text))
 
     def preview(self) -> str:
         start = self.text[: 10 * _PREVIEW_CHARACTERS] if isinstance(self.text, str) else ""

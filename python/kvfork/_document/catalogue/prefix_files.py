@@ -5,9 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from kvfork import _native
-from kvfork._prefix.origin import Origin
+from kvfork._prefix.origin import Origin, stored_origin
 from kvfork.errors import PrefixError
-from kvfork.store import stored_origin
 
 
 def origin_of(path: Path) -> Origin | None:

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import click
 
 import kvfork
-from kvfork._document import reading
 from kvfork.cli import failures, tables, terminal, unquoted
 from kvfork.cli.answers import show_answers
 from kvfork.cli.conversation import converse
@@ -93,8 +92,7 @@ def ask(
             read = model.load_document(source, on_mismatch=on_mismatch)
         else:
             with failures.naming(document), _telling_what_is_kept(model, kept_in):
-                # Model.read would refuse a file that holds only a name or a URL.
-                read = reading.read(model._engine, source, **layout)
+                read = model.read(source, literal=True, **layout)
         _describe_reading(read.prefix, time.monotonic() - started)
 
         answer = partial(show_answers, read, settings=settings, as_json=as_json)

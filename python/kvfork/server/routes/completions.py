@@ -9,7 +9,6 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
 import kvfork
-from kvfork._text.vast import refuse_if_vast
 from kvfork.server.errors import Refusal, blaming
 from kvfork.server.fields import (
     STREAMS,
@@ -23,9 +22,12 @@ from kvfork.server.fields import (
 )
 from kvfork.server.jobs import Job, Threaded
 from kvfork.server.routes.openai import RENAMED, Envelope, OpenAIRequest, Reply
-from kvfork.server.spelling import Cursor, Speller
+from kvfork.server.spelling import Cursor, Speller, count_tokens
 
 router = APIRouter(tags=["OpenAI"])
+
+# A longer prompt that is far past the context is refused from its start, with no exact count.
+_COUNTED_CHARACTERS = 250_000
 
 
 class CompletionRequest(OpenAIRequest):
@@ -140,8 +142,13 @@ def _tokens_to_echo(
 ) -> list[list[int]]:
     if body.truncate:
         raise Refusal("truncate cannot go with echo; shorten the prompt yourself", "truncate")
-    for prompt in prompts:
-        refuse_if_vast(model._engine.tokenizer, [prompt], model.context_length)
+    far = 2 * model.context_length
+    for text in (prompt for prompt in prompts if len(prompt) > _COUNTED_CHARACTERS):
+        if isinstance(text, str) and count_tokens(model, text, body.special_tokens, far) == far:
+            raise kvfork.ContextOverflow(
+                f"the text has {len(text):,} characters, which make more tokens than the "
+                f"{model.context_length} that the model's context holds; shorten it"
+            )
     ids = [model.tokenize(prompt, special_tokens=body.special_tokens) for prompt in prompts]
     check_reply_size("prompt", sum(map(len, ids)) * body.n, body.logprobs or 0)
     # Harnesses drop the last entry as the generated one, and would lose the prompt's last instead.
@@ -173,7 +180,7 @@ def _echoes(
     # These are the prompts that are continued, so they get no start token that those lack.
     scores = model.score(
         prompts,
-        bos=None if model._engine.tokenizer.adds_bos else False,
+        bos=None if model.tokenize("") else False,
         top_logprobs=body.logprobs,
         special_tokens=body.special_tokens,
         progress=job.progress,

@@ -66,13 +66,13 @@ async def get_model(model: str, service: TheService, tenant: TheTenant) -> Model
 @router.get("/tokenizer_info")
 async def tokenizer_info(tenant: TheTenant) -> TokenizerInfo:
     """The tokens that the tokenizer names, with which a harness starts an empty context."""
-    model, named = tenant.model, tenant.model._engine.tokenizer.named_ids
-    ends = [named["eos_token"]] if "eos_token" in named else model.info().end_token_ids[:1]
-    info = TokenizerInfo()
+    model = tenant.model
+    named = {"bos_token": model.bos_token_id, "eos_token": model.eos_token_id}
     with suppress(kvfork.InputError):  # The model has no tokenizer.
-        info.eos_token = model.detokenize(ends) or None
-        info.bos_token = model.detokenize([named["bos_token"]]) if "bos_token" in named else None
-    return info
+        return TokenizerInfo(
+            **{name: model.detokenize([i]) or None for name, i in named.items() if i is not None}
+        )
+    return TokenizerInfo()
 
 
 @router.post("/tokenize", response_model=Tokens)

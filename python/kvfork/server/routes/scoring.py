@@ -22,6 +22,7 @@ from kvfork.server.fields import (
 )
 from kvfork.server.jobs import Job, Threaded
 from kvfork.server.limits import MAX_CANDIDATES, MAX_WINDOW_TOKENS
+from kvfork.server.spelling import count_tokens
 
 router = APIRouter(tags=["Scoring"])
 
@@ -31,9 +32,6 @@ Bos = Annotated[bool | str, one_of("true, false, or a token's spelling")] | None
 Separators = Annotated[
     str | Annotated[list[str], Field(fail_fast=True)], one_of("a string, or a list of strings")
 ]
-
-# Far more than a token has on average, so that this much of a text fills any count of tokens.
-_CHARACTERS_PER_TOKEN = 16
 
 
 class ScoreRequest(Body):
@@ -111,7 +109,7 @@ def _score(job: Job, body: ScoreRequest) -> Scores:
     texts = as_rows("texts", body.texts)
     with blaming("texts", body):
         most = None if body.window else job.model.context_length
-        tokens = sum(_count_tokens(job, text, body.special_tokens, most) for text in texts)
+        tokens = sum(count_tokens(job.model, text, body.special_tokens, most) for text in texts)
         check_reply_size("texts", tokens, body.top_logprobs)
         if body.window and body.stride:
             read = tokens * math.ceil(min(body.window, job.model.context_length) / body.stride)
@@ -125,8 +123,8 @@ def _branch(job: Job, body: BranchRequest) -> Branches:
     with blaming("text", body, position="candidates at position"):
         if isinstance(candidates, int):
             width = min(candidates, len(body.allow) if body.allow else job.model.vocab_size)
-            count = width * _count_tokens(
-                job, body.text, body.special_tokens, job.model.context_length
+            count = width * count_tokens(
+                job.model, body.text, body.special_tokens, job.model.context_length
             )
         elif isinstance(candidates, dict):
             candidates = {int(position): options for position, options in candidates.items()}
@@ -151,10 +149,3 @@ def _branch(job: Job, body: BranchRequest) -> Branches:
         text_token_ids=found.text_token_ids,
         offsets=found.offsets,
     )
-
-
-def _count_tokens(job: Job, text: str | list[int], special_tokens: bool, most: int | None) -> int:
-    """For the limits. What is past `most` will be cut or refused, so it is not tokenised."""
-    start = text[: most and most * _CHARACTERS_PER_TOKEN]
-    count = len(job.model.tokenize(start, special_tokens=special_tokens))
-    return min(count, most or count)
