@@ -37,7 +37,7 @@ def check_size(name: str, count: int, most: int, units: str, way_out: str) -> No
         raise InputError(f"{name} has {count:,} {units}, but may have {most:,}; {way_out}")
 
 
-def check_data(name: str, value: object) -> None:
+def check_data(name: str, value: object, most_values: int = MAX_DATA_VALUES) -> None:
     """Comes before anything that recurses. Data that holds itself counts as too deep."""
     level, count = [value], 0
     for _ in range(MAX_DATA_DEPTH + 1):
@@ -45,8 +45,8 @@ def check_data(name: str, value: object) -> None:
         if not inner:
             return
         count += sum(map(len, inner))
-        if count > MAX_DATA_VALUES:
-            raise InputError(f"{name} has more than {MAX_DATA_VALUES:,} values; simplify it")
+        if count > most_values:
+            raise InputError(f"{name} has more than {most_values:,} values; simplify it")
         level = [item for items in inner for item in items]
     raise InputError(f"{name} is nested more than {MAX_DATA_DEPTH} deep; flatten it")
 

@@ -25,7 +25,6 @@ MAX_DATA_VALUES = 1_000_000
 MAX_TOKENIZER_BYTES = 256_000_000
 # Of each of a model's other files that Python reads.
 MAX_SETTINGS_BYTES = 64_000_000
-MAX_SETTINGS_VALUES = 2_000_000
 
 # A rendered chat may have these characters, plus this many times those of its data.
 TEMPLATE_SPARE_CHARACTERS = 4_000_000

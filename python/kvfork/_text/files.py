@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from kvfork._input.limits import MAX_SETTINGS_BYTES, MAX_SETTINGS_VALUES
+from kvfork._input.limits import MAX_SETTINGS_BYTES
 from kvfork.errors import ModelError
 
 _END_OF_TEXT = "<|endoftext|>"
@@ -84,11 +84,20 @@ def _spelling(token: Any) -> str:
 
 def check_file(file: Path, most_bytes: int) -> None:
     if not file.is_file():  # A pipe or a device might never end.
-        raise ModelError(f"{file} is not a regular file. Download or save it again.")
+        _refuse(file, "it is not a regular file")
     if (size := file.stat().st_size) > most_bytes:
-        raise ModelError(
-            f"{file} has {size:,} bytes, but may have {most_bytes:,}. Download or save it again."
-        )
+        _refuse(file, f"it has {size:,} bytes, but may have {most_bytes:,}")
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    """A JSON object, which is empty if the file is not there."""
+    try:
+        value = json.loads(_read_text(file)) if file.exists() else {}
+    except (ValueError, RecursionError, MemoryError) as error:
+        _refuse(file, f"it is not JSON that can be parsed ({str(error) or 'too large'})")
+    if not isinstance(value, dict):
+        _refuse(file, "it does not hold a JSON object")
+    return value
 
 
 def _read_text(file: Path) -> str:
@@ -96,23 +105,8 @@ def _read_text(file: Path) -> str:
         check_file(file, MAX_SETTINGS_BYTES)
         return file.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
-        raise ModelError(f"Cannot read {file}: {error}. Download or save it again.") from error
+        _refuse(file, str(error))
 
 
-def read_json(file: Path) -> dict[str, Any]:
-    """A JSON object, which is empty if the file is not there."""
-    text = _read_text(file) if file.exists() else "{}"
-    # Parsed, a value may take thirty times its text. Each but the first follows one of these.
-    if sum(map(text.count, ",[{")) > MAX_SETTINGS_VALUES:
-        raise ModelError(
-            f"{file} has more than {MAX_SETTINGS_VALUES:,} values. Download or save it again."
-        )
-    try:
-        value = json.loads(text)
-    except ValueError as error:
-        raise ModelError(f"{file} is not JSON: {error}. Download or save it again.") from error
-    except RecursionError:
-        raise ModelError(f"{file} is nested too deeply. Download or save it again.") from None
-    if not isinstance(value, dict):
-        raise ModelError(f"{file} does not hold a JSON object. Download or save it again.")
-    return value
+def _refuse(file: Path, fault: str) -> NoReturn:
+    raise ModelError(f"Cannot read {file}: {fault}. Download or save it again.")

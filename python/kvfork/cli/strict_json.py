@@ -1,12 +1,12 @@
-"""JSON that has one meaning: bounded as it is read, and safe to show as it is written."""
+"""JSON that has one meaning: no field twice as it is read, and safe to show as it is written."""
 
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kvfork.cli.limits import MAX_DEPTH, MAX_PARTS
+from kvfork._input.arguments import check_data
+from kvfork.errors import InputError
 
 # How each bracket changes the depth.
 NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
@@ -23,17 +23,20 @@ class JsonError(ValueError):
 
 def from_json(text: str, first_line: int = 1) -> Any:
     """`first_line` is where `text` starts in its file, for the error's message."""
-    _check_size(text)
     try:
-        return json.loads(text.rstrip(), object_pairs_hook=without_repeats)
+        value = json.loads(text.rstrip(), object_pairs_hook=without_repeats)
+        check_data("this", value, most_values=len(text))
     except json.JSONDecodeError as error:
         where = f"line {first_line + error.lineno - 1}, " if error.lineno > 1 else ""
         reason = f"{error.msg.removesuffix(' at')} at {where}column {error.colno}"
         raise JsonError(f"this is not valid JSON ({reason})") from None
-    except JsonError:
-        raise
+    except (JsonError, InputError) as error:
+        raise JsonError(str(error)) from None
+    except (RecursionError, MemoryError):
+        raise JsonError("this is nested too deeply, or is too large; simplify it") from None
     except ValueError:
         raise JsonError("a number has thousands of digits; put it in quotes") from None
+    return value
 
 
 def without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -56,28 +59,6 @@ def to_json(value: Any) -> str:
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False)
     except ValueError:
-        text = json.dumps(_finite(value), ensure_ascii=False)
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        text = json.dumps(finite, ensure_ascii=False)
     return _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-
-
-def _check_size(text: str) -> None:
-    opened = text.count("[") + text.count("{")
-    if opened + text.count(",") > MAX_PARTS:
-        raise JsonError(f"this has more than {MAX_PARTS:,} commas and brackets; split it up")
-    if opened <= MAX_DEPTH:
-        return
-    depth = 0
-    for match in tokens(text):
-        depth += NESTING.get(match[0], 0)
-        if depth > MAX_DEPTH:
-            raise JsonError(f"this nests more than {MAX_DEPTH} levels deep; flatten it")
-        if depth <= 0:
-            return  # The parser stops here too.
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
-    return [_finite(item) for item in value] if isinstance(value, list | tuple) else value

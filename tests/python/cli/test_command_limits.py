@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from kvfork._input.limits import MAX_DATA_DEPTH
 from kvfork.cli import limits
 
 MEMORY_BYTES = 1_500_000_000
@@ -49,8 +50,7 @@ STOPS = {
     "columns.csv": (AS_ROWS, ["prompt", (",a", limits.MAX_COLUMNS)], "may have 20,000"),
     "unnamed.csv": (AS_ROWS, [("a,", 500_000)], "may have 20,000"),
     "questions.txt": (AS_QUESTIONS, [("Why?\n", limits.MAX_QUESTIONS + 1)], "than 100,000"),
-    "deep.json": (AS_SCHEMA, [('{"not":', 1_000_000)], "128 levels"),
-    "wide.json": (AS_SCHEMA, ['{"enum": [', ("{},", 10_000_000), "1]}"], "5,000,000 commas"),
+    "deep.json": (AS_SCHEMA, [('{"not":', 1_000_000)], "nested too deeply"),
 }
 
 
@@ -74,14 +74,14 @@ def test_a_json_row_past_a_limit_fails_alone(capped):
     name = write(
         "rows.jsonl",
         *[ROW, '{"id": ', ("[", 1_000_000), "\n"],
-        *['{"id": [', ("{},", 10_000_000), "1]}\n"],
+        *['{"id": ', ("[", 128), ("]", 128), "}\n"],
         *['{"id": ', ("9", 1_000_000), "}\n"],
         *['{"id": "', ("\\n", 10_000_000), '", "stop": ', ("[", 200), "\n", ROW],
     )
     status, out, err = capped("generate", name)
     Path(name).unlink()
     assert (status, ['"error": null' in line for line in out]) == (1, [True, *[False] * 4, True])
-    expected = ["128 levels", "5,000,000 commas", "thousands of digits", "128 levels"]
+    expected = ["nested too deeply", "128 deep", "thousands of digits", "not valid JSON"]
     assert all(map(str.__contains__, err.splitlines(), expected)), err
 
 
@@ -103,7 +103,7 @@ def test_what_lies_just_within_the_limits_is_read(generate):
     names = map(str, range(limits.MAX_COLUMNS - 1))
     name = write("wide.csv", f"prompt,{','.join(names)}\nOwls", (",x", limits.MAX_COLUMNS - 1))
     assert generate(name).column(str(limits.MAX_COLUMNS - 2)) == ["x"]
-    depth = limits.MAX_DEPTH - 1
+    depth = MAX_DATA_DEPTH - 1
     name = write("deep.jsonl", '{"prompt": "Owls", "id": ', ("[", depth), ("]", depth), "}")
     assert generate(name).column("error") == [None]
 

@@ -168,12 +168,7 @@ FILES = {
         "tokenizer failed",
     ),
     "large settings": ("tokenizer_config.json", sparse(64_000_001), "64,000,001 bytes"),
-    "deep settings": ("tokenizer_config.json", holding("[" * 100_000), "nested too deeply"),
-    "crowded settings": (
-        "tokenizer_config.json",
-        lambda path: path.write_text("[" + "{}," * 20_000_000),
-        "more than 2,000,000 values",
-    ),
+    "deep settings": ("tokenizer_config.json", holding("[" * 100_000), "recursion"),
     "settings in a pipe": ("tokenizer_config.json", os.mkfifo, "not a regular file"),
     "a large template": ("chat_template.jinja", sparse(64_000_001), "64,000,001 bytes"),
 }
