@@ -86,10 +86,11 @@ bench-peers: build-bench $(PEERS:%=build/peers/%.installed) ## Time other engine
 	$(BIN)/python -m bench.peers --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings \
 	  --page docs/performance.md $(FLAGS)
 
-lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style and types
+lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style, layers and types
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	scripts/clang-tidy.sh together
 
