@@ -1,4 +1,7 @@
-"""A JSON schema or a regex, checked for what llguidance would not survive."""
+"""A JSON schema or a regex, checked for what llguidance would not survive.
+
+Its own limits apply too late for these, and no one limit on size would leave room for real schemas.
+"""
 
 import json
 import re
@@ -54,7 +57,7 @@ def as_schema(name: str, value: Any) -> Grammar:
     for depth, part in _objects(value, 1):
         levels += depth if "$ref" in part else 0
         if isinstance(names := part.get("required"), list | tuple):
-            required += len(names)  # llguidance takes time in their square.
+            required += len(names)  # llguidance overflows its stack on 60,000.
     check_size(name, required, limits.MAX_REQUIRED, "required properties", _WAY_OUT)
     return Grammar(name, source, levels)
 
