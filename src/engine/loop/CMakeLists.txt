@@ -1,3 +1,3 @@
 kvfork_layer(loop
-  SOURCES call.cpp engine.cpp holds.cpp roster.cpp runner.cpp step_loop.cpp task.cpp
+  SOURCES active_calls.cpp call.cpp engine.cpp pinned_prefixes.cpp runner.cpp step_loop.cpp task.cpp
   USES load scheduler)

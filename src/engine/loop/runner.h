@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "engine/load/loaded_model.h"
-#include "engine/loop/holds.h"
-#include "engine/loop/roster.h"
+#include "engine/loop/active_calls.h"
+#include "engine/loop/pinned_prefixes.h"
 #include "scheduler/scheduler.h"
 
 namespace kvfork {

@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "scheduler/desk.h"
+#include "scheduler/simulation.h"
 
 namespace kvfork::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "scheduler/desk.h"
+#include "scheduler/simulation.h"
 
 namespace kvfork::testing {
 namespace {

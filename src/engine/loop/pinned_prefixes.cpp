@@ -1,4 +1,4 @@
-#include "engine/loop/holds.h"
+#include "engine/loop/pinned_prefixes.h"
 
 #include <algorithm>
 #include <utility>

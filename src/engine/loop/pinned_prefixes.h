@@ -4,7 +4,7 @@
 #include <thread>
 #include <unordered_map>
 
-#include "engine/loop/roster.h"
+#include "engine/loop/active_calls.h"
 
 namespace kvfork {
 

@@ -1,4 +1,4 @@
-#include "engine/loop/roster.h"
+#include "engine/loop/active_calls.h"
 
 #include <algorithm>
 #include <utility>
