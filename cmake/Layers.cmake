@@ -14,22 +14,28 @@ function(kvfork_check_includes)
 endfunction()
 kvfork_check_includes()
 
-# kvfork_layer(<name> [SOURCES ...] [HEADERS <pattern> ...] [USES <layer> ...])
+# kvfork_layer(<name> [SOURCES ...] [HEADERS <pattern> ...] [PRIVATE_HEADERS ...]
+#              [USES <layer> ...])
 #
 # Makes the current folder a layer. Its headers are linked into an include folder of its own, and
 # src/ itself is on no include path, so including a layer that is not in USES fails to compile.
 # Every layer may use base and the public headers. HEADERS names any headers besides *.h.
+# PRIVATE_HEADERS are hidden from the layers that use this one.
 function(kvfork_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;HEADERS;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;HEADERS;PRIVATE_HEADERS;USES")
   set(root "${PROJECT_BINARY_DIR}/layers/${name}")
   file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}")
-  file(REMOVE_RECURSE "${root}")
+  file(REMOVE_RECURSE "${root}" "${root}-private")
   file(MAKE_DIRECTORY "${root}")
   file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "*.h" ${layer_HEADERS})
   foreach(header IN LISTS headers)
     cmake_path(GET header PARENT_PATH subfolder)
-    file(MAKE_DIRECTORY "${root}/${folder}/${subfolder}")
-    file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${header}" "${root}/${folder}/${header}" SYMBOLIC)
+    set(links "${root}/${folder}")
+    if(header IN_LIST layer_PRIVATE_HEADERS)
+      set(links "${root}-private/${folder}")
+    endif()
+    file(MAKE_DIRECTORY "${links}/${subfolder}")
+    file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/${header}" "${links}/${header}" SYMBOLIC)
   endforeach()
 
   set(scope INTERFACE)
@@ -44,6 +50,9 @@ function(kvfork_layer name)
     add_library(kvfork_${name} INTERFACE)
   endif()
   target_include_directories(kvfork_${name} ${scope} "${root}" "${PROJECT_SOURCE_DIR}/include")
+  if(layer_PRIVATE_HEADERS)
+    target_include_directories(kvfork_${name} PRIVATE "${root}-private")
+  endif()
 
   if(NOT name STREQUAL "base")
     list(APPEND layer_USES base)

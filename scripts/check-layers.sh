@@ -10,16 +10,16 @@ cp -r "$checkout"/{CMakeLists.txt,cmake,include,src} "$scratch"
 cd "$scratch"
 
 # A header that needs nothing, so that only the layers can be the reason for a failure.
-for layer in base model backend/cpu; do touch "src/$layer/empty.h"; done
+for layer in base model backend/cpu engine/{load,loop,prefix,jobs,api}; do touch "src/$layer/empty.h"; done
 touch src/backend/intruder.h
-cmake -S . -B build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None
+cmake -S . -B build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None -DKVFORK_COMPILE_TOGETHER=OFF
 
-# builds FILE HEADER
+# builds FILE HEADER: whether $source compiles once FILE includes HEADER.
 builds() {
   cp "$1" original
   echo "#include $2" >>"$1"
   local status=0
-  cmake --build build --target kvfork_tensor >log 2>&1 || status=$?
+  ninja -C build "$scratch/$source^" >log 2>&1 || status=$?
   cp original "$1"
   return $status
 }
@@ -41,3 +41,11 @@ refused $source '"../model/empty.h"' 'goes around the layers'
 refused $source '<kvfork/../../src/model/empty.h>' 'goes around the layers'
 refused $source "\"$scratch/src/model/empty.h\"" 'goes around the layers'
 refused src/backend/intruder.h '"cpu/empty.h"' 'goes around the layers'
+
+# Each of the engine's folders is refused the one above it, and the jobs the loop's own records.
+for pair in load/gpus:loop loop/request:prefix prefix/host_states:jobs jobs/checks:api; do
+  source=src/engine/${pair%:*}.cpp
+  refused "$source" "\"engine/${pair#*:}/empty.h\"" 'empty.h.*(No such file|not found)'
+done
+builds "$source" '"engine/loop/empty.h"' || { cat log >&2 && exit 1; }
+refused "$source" '"engine/loop/request.h"' 'request.h.*(No such file|not found)'

@@ -70,25 +70,25 @@ class alignas(64) Stretch {
 
 // A job ends when its tasks have, not when every worker has seen it. So a worker that the system
 // has put aside holds nobody up.
-class ThreadPool::Crew {
+class ThreadPool::Workers {
  public:
-  explicit Crew(std::size_t threads) : stretches_(threads) {
+  explicit Workers(std::size_t threads) : stretches_(threads) {
     try {
       for (std::size_t thread = 1; thread < threads; ++thread) {
-        workers_.emplace_back([this, thread] { serve(thread); });
+        threads_.emplace_back([this, thread] { serve(thread); });
       }
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // The system allows no more threads, or no memory for one. Fewer give the same results.
     }
   }
 
-  ~Crew() {
+  ~Workers() {
     {
       const std::scoped_lock lock(mutex_);
       stopping_ = true;
     }
     wake_.notify_all();
-    for (std::thread& worker : workers_) worker.join();
+    for (std::thread& worker : threads_) worker.join();
   }
 
   bool is_inherited() const { return fork_depth_ != fork_depth(); }
@@ -168,17 +168,17 @@ class ThreadPool::Crew {
   std::condition_variable wake_;
   bool stopping_ = false;
   std::exception_ptr error_;
-  std::vector<std::thread> workers_;
+  std::vector<std::thread> threads_;
 };
 
 ThreadPool::ThreadPool(std::size_t threads, Profile& profile)
     : threads_(threads), profile_(&profile) {}
 
-ThreadPool::~ThreadPool() { forget_parents_crew(); }
+ThreadPool::~ThreadPool() { forget_parents_workers(); }
 
 // Its threads do not exist here, so it can be neither joined nor destroyed.
-void ThreadPool::forget_parents_crew() {
-  if (crew_ && crew_->is_inherited()) std::ignore = crew_.release();
+void ThreadPool::forget_parents_workers() {
+  if (workers_ && workers_->is_inherited()) std::ignore = workers_.release();
 }
 
 void ThreadPool::run(const Job& job) {
@@ -188,9 +188,9 @@ void ThreadPool::run(const Job& job) {
     for (std::size_t index = 0; index < job.count; ++index) job.call(job.task, index, 0);
     return;
   }
-  forget_parents_crew();
-  if (!crew_) crew_ = std::make_unique<Crew>(threads_);
-  crew_->run(job, *profile_);
+  forget_parents_workers();
+  if (!workers_) workers_ = std::make_unique<Workers>(threads_);
+  workers_->run(job, *profile_);
 }
 
 }  // namespace kvfork

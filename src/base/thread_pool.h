@@ -44,14 +44,14 @@ class ThreadPool {
     const void* task = nullptr;
     void (*call)(const void* task, std::size_t index, std::size_t thread) = nullptr;
   };
-  class Crew;
+  class Workers;
 
   void run(const Job& job);
-  void forget_parents_crew();
+  void forget_parents_workers();
 
   std::size_t threads_;
   Profile* profile_;
-  std::unique_ptr<Crew> crew_;
+  std::unique_ptr<Workers> workers_;
 };
 
 }  // namespace kvfork

@@ -11,8 +11,8 @@
 
 namespace kvfork {
 
-// The rules of one generating row: what to ask of the logits, and when to end. It keeps no state,
-// so it answers for a guessed continuation as it would for the real one.
+// The rules of one generating sequence: what to ask of the logits, and when to end. It keeps no
+// state, so it answers for a guessed continuation as it would for the real one.
 class Decoder {
  public:
   // `end_tokens` and `rules` must outlive it. `room` is how many tokens the context has left.

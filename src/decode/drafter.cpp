@@ -39,7 +39,7 @@ std::vector<Token> Drafter::guess(std::span<const Token> tokens, std::size_t lim
 
   std::vector<Token> guess;
   const std::size_t count = std::min(limit, misses_ < 2 ? 2 * run.length : 2);
-  // Past the end, the source is the guess itself: the row is repeating a short cycle.
+  // Past the end, the source is the guess itself: the sequence is repeating a short cycle.
   for (std::size_t from = run.end; guess.size() < count; ++from) {
     const Token token = from < tokens.size() ? tokens[from] : guess[from - tokens.size()];
     if (token < 0) break;

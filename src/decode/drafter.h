@@ -8,8 +8,9 @@
 
 namespace kvfork {
 
-// Guesses that a row is quoting itself: it finds the longest earlier run that ends as the row does,
-// and offers what followed. The longer that run, and the better its record, the more it offers.
+// Guesses that a sequence is quoting itself: it finds the longest earlier run that ends as the
+// sequence does, and offers what followed. The longer that run, and the better its record, the more
+// it offers.
 class Drafter {
  public:
   // At most `limit` tokens to follow `tokens`, whose negative ids are not tokens.

@@ -1,4 +1,4 @@
-// Random numbers that are a function of a key, so that no row's draw depends on another's.
+// Random numbers that are a function of a key, so that no sequence's draw depends on another's.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ constexpr std::uint64_t extend_key(std::uint64_t key, std::uint64_t value) {
   return bits ^ (bits >> 31);
 }
 
-// The numbers of one step of one row.
+// The numbers of one step of one sequence.
 class KeyedRandom {
  public:
   constexpr KeyedRandom(std::uint64_t key, std::uint64_t step) : key_(extend_key(key, step)) {}

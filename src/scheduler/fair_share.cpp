@@ -18,24 +18,24 @@ std::vector<Sequence*> choose_preempted(std::vector<Holding> held, Holding wante
   const Sequence& taker = *wanted.sequence;
   count(taker, wanted.amount);
 
-  const auto is_foreign = [&](const Holding& row) {
-    return row.sequence->lease.partition() != taker.lease.partition();
+  const auto is_foreign = [&](const Holding& each) {
+    return each.sequence->lease.partition() != taker.lease.partition();
   };
-  const auto rank = [&](const Holding& row) {
-    return std::tuple(is_foreign(row), of_partition[row.sequence->lease.partition()],
-                      of_call[row.sequence->call]);
+  const auto rank = [&](const Holding& each) {
+    return std::tuple(is_foreign(each), of_partition[each.sequence->lease.partition()],
+                      of_call[each.sequence->call]);
   };
-  const auto can_spare = [&](const Holding& row) {
-    if (!is_foreign(row)) return of_call[row.sequence->call] - row.amount >= of_call[taker.call];
-    return of_partition[row.sequence->lease.partition()] - row.amount >=
+  const auto can_spare = [&](const Holding& each) {
+    if (!is_foreign(each)) return of_call[each.sequence->call] - each.amount >= of_call[taker.call];
+    return of_partition[each.sequence->lease.partition()] - each.amount >=
            of_partition[taker.lease.partition()];
   };
 
   std::vector<Sequence*> chosen;
   while (lacking > 0) {
     auto best = held.end();
-    for (auto row = held.begin(); row != held.end(); ++row) {
-      if (can_spare(*row) && (best == held.end() || rank(*row) >= rank(*best))) best = row;
+    for (auto each = held.begin(); each != held.end(); ++each) {
+      if (can_spare(*each) && (best == held.end() || rank(*each) >= rank(*best))) best = each;
     }
     if (best == held.end()) return {};
     chosen.push_back(best->sequence);

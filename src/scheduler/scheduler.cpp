@@ -118,11 +118,12 @@ std::optional<Scheduler::Shortage> Scheduler::admit(Sequence& sequence) {
   Queue& queue = *queue_of_.at(sequence.call);
   ++queue.running;
   ++queue.partition->running;
-  if (sequence.stem) {
-    sequence.tokens.insert(sequence.tokens.begin(), sequence.stem->data(),
-                           sequence.stem->data() + sequence.stem_length);
-    sequence.stem = nullptr;
+  if (sequence.prefix) {
+    sequence.tokens.insert(sequence.tokens.begin(), sequence.prefix->data(),
+                           sequence.prefix->data() + sequence.prefix_length);
+    sequence.prefix = nullptr;
   }
+  if (sequence.reach == 0 && sequence.tokens.empty()) return std::nullopt;  // It takes no page.
   tree_->follow(sequence.lease, sequence.tokens, sequence.reader());
 
   std::size_t needed = 0;
@@ -138,8 +139,8 @@ std::optional<Scheduler::Shortage> Scheduler::admit(Sequence& sequence) {
   return shortage;
 }
 
-// It runs before the step's first turn, as a row that has had one cannot be preempted. In each
-// partition it serves the refused call with the fewest running rows, up to a step's tokens.
+// It runs before the step's first turn, as a sequence that has had one cannot be preempted. In each
+// partition it serves the refused call with the fewest running sequences, up to a step's tokens.
 void Scheduler::admit_refused(const StepLimits& limits) {
   for (Partition& partition : partitions_) {
     const Queue* neediest = nullptr;
@@ -158,7 +159,7 @@ void Scheduler::admit_refused(const StepLimits& limits) {
 }
 
 bool Scheduler::admit_by_preempting(Sequence& sequence) {
-  // Without a running row of another call, there is nobody to give way.
+  // Without a running sequence of another call, there is nobody to give way.
   while (running_.size() > queue_of_.at(sequence.call)->running) {
     const std::optional<Shortage> shortage = admit(sequence);
     if (!shortage) return true;

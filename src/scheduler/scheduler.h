@@ -22,6 +22,7 @@ struct Turn {
   std::optional<PageCopy> copy;
   std::size_t first_probe = 0;
   std::size_t probes = 0;
+  std::size_t reads = 0;  // Of those probes.
 };
 
 struct Plan {
@@ -35,29 +36,33 @@ struct Plan {
 struct Costs {
   double row = 1;
   double position = 0;  // More for a row, for each position that it attends to.
-  double read = 0;
+  double read = 0;      // Onto the whole vocabulary.
+  double logit = 0;     // For each logit of a narrower read.
 };
 
 struct StepLimits {
   double work = 0;
+  // A step ends at a multiple of this many rows or reads where it can, which fills its products.
+  std::size_t tile_rows = 1;
   // A step takes this many rows or reads whatever the work, as fewer would use the machine badly.
-  std::size_t min_rows = 36;
-  std::size_t max_rows = 528;
+  std::size_t min_rows = 1;
+  std::size_t max_rows = 1;
   std::size_t max_imports = 1024;
 };
 
-// Rows that are generating go first, so that streams stay prompt. The rest of a step is shared
+// Sequences that are generating go first, so that streams stay prompt. The rest of a step is shared
 // among partitions, and within each among calls: whichever has had the least of it starts or
-// continues a row. A row is admitted only when the step has room for it and the cache has pages for
-// it, so it finds whatever earlier rows have computed or are computing.
+// continues a sequence. A sequence is admitted only when the step has room for it and the cache has
+// pages for it, so it finds whatever earlier sequences have computed or are computing.
 //
-// A row that is refused takes the places or the pages of those who have more than their share. When
-// running rows outgrow the cache, the youngest go back to wait, and the oldest always advances.
+// A sequence that is refused takes the places or the pages of those who have more than their share.
+// When running sequences outgrow the cache, the youngest go back to wait, and the oldest always
+// advances.
 class Scheduler {
  public:
-  Scheduler(PrefixTree& tree, Costs costs, std::size_t max_running = 256);
+  Scheduler(PrefixTree& tree, Costs costs, std::size_t max_running);
 
-  // The sequence must stay where it is until it is removed. One call's rows start in this order.
+  // The sequence must stay where it is until it is removed. Those of a call start in this order.
   void add(Sequence& sequence);
   // Its lease is left to its owner. Removing a sequence that is not here does nothing.
   void remove(Sequence& sequence) noexcept;
@@ -71,17 +76,17 @@ class Scheduler {
 
   const std::vector<Sequence*>& running() const { return running_; }
   bool has_blocked() const;  // Among those.
-  // The most that waiting rows may want of their calls' finished ones. A call's rows start in
-  // prefix order, so that is one row's pages for each call.
+  // The most that waiting sequences may want of their calls' finished ones. A call's sequences
+  // start in prefix order, so that is one sequence's pages for each call.
   std::size_t awaited_pages() const;
 
  private:
   // What a call or a partition has had of the step at hand.
   struct Use {
     double work = 0;
-    double generating_work = 0;       // Counted for a call.
-    std::size_t generating_rows = 0;  // Counted for a partition.
-    bool is_over = false;             // It gets no more turns.
+    double generating_work = 0;            // Counted for a call.
+    std::size_t generating_sequences = 0;  // Counted for a partition.
+    bool is_over = false;                  // It gets no more turns.
   };
   struct Partition;
   // One call's sequences. They and the queues move within lists by splicing, which cannot fail.
@@ -90,7 +95,7 @@ class Scheduler {
     std::list<Sequence*> queued;  // Those that wait, or have not yet had all their work planned.
     std::list<Sequence*> planned;
     std::size_t running = 0;
-    std::size_t most_pages = 0;  // That a row had when it was removed.
+    std::size_t most_pages = 0;  // That a sequence had when it was removed.
     Use use;
     bool was_refused = false;  // In the last step.
   };
@@ -100,9 +105,9 @@ class Scheduler {
     std::size_t running = 0;
     Use use;
   };
-  // Why a row was not admitted.
+  // Why a sequence was not admitted.
   struct Shortage {
-    bool is_of_pages = false;  // Or else of places among the running rows.
+    bool is_of_pages = false;  // Or else of places among the running sequences.
     double wanted = 0;
     double lacking = 0;
   };

@@ -20,21 +20,22 @@ struct Probe {
   std::uint32_t reads = 0;   // Hidden states to project onto the vocabulary.
 };
 
-// All that the scheduler knows of a row: tokens to bring into the cache, and probes to run on them.
-// Its owner may change the public fields between steps.
+// All that the scheduler knows of a request: tokens to bring into the cache, and probes to run on
+// them. Its owner may change the public fields between steps.
 class Sequence {
  public:
-  // The sequence is the first `stem_length` ids of `stem`, then `tokens`. The stem is shared among
-  // rows, and is folded into `tokens` when the sequence is first admitted.
-  std::shared_ptr<const std::vector<Token>> stem;
-  std::size_t stem_length = 0;
+  // The sequence is the first `prefix_length` ids of `prefix`, then `tokens`. The prefix is shared
+  // among sequences, and is folded into `tokens` when the sequence is first admitted.
+  std::shared_ptr<const std::vector<Token>> prefix;
+  std::size_t prefix_length = 0;
   std::vector<Token> tokens;
 
   std::size_t reach = 0;       // The length that it may grow to.
   std::size_t importable = 0;  // Leading positions that can be imported rather than computed.
   std::vector<Probe> probes;   // By ascending anchor.
   std::size_t next_probe = 0;
-  std::uint64_t call = 0;  // The rows of one call have one partition: their leases'.
+  std::size_t logits_per_read = 0;  // 0 stands for the whole vocabulary.
+  std::uint64_t call = 0;           // The sequences of one call have one partition: their leases'.
   // It is the second half of what its user asked for, so what it finds in the cache is no reuse.
   bool is_second_pass = false;
   // It keeps its place and its pages, but has no turn unless it was preempted. Others may wait for
@@ -44,7 +45,7 @@ class Sequence {
   // Empty while the sequence waits.
   Lease lease;
 
-  std::size_t size() const { return (stem ? stem_length : 0) + tokens.size(); }
+  std::size_t size() const { return (prefix ? prefix_length : 0) + tokens.size(); }
   // For PrefixTree::follow().
   std::uint64_t reader() const { return is_second_pass ? 0 : call; }
   bool has_work() const { return lease.length() < size() || next_probe < probes.size(); }

@@ -10,9 +10,8 @@
 namespace kvfork {
 namespace {
 
-// A step ends at a multiple of this many rows where it can, which fills the tiles of its products.
-constexpr double kRowGrain = 12;
-// Attention reads a row's keys once a turn, so a step is not cut finer than this among long rows.
+// Attention reads a sequence's keys once a turn, so a step is not cut finer than this among long
+// ones.
 constexpr double kLeastShare = 0.25;
 
 // The first of those that wait to have had the least of the step, and how many wait.
@@ -53,17 +52,17 @@ Plan Scheduler::Step::make() {
   return std::move(plan_);
 }
 
-// Beside other partitions, one's generating rows get a step's work at most, and take turns for it.
+// Beside other partitions, one's generating sequences take turns for a step's work at most.
 void Scheduler::Step::generate() {
   const bool is_shared = scheduler_.partitions_.size() > 1;
-  std::vector<Sequence*> rows = scheduler_.running_;
-  if (is_shared) std::ranges::stable_sort(rows, {}, &Sequence::planned_in_);
+  std::vector<Sequence*> running = scheduler_.running_;
+  if (is_shared) std::ranges::stable_sort(running, {}, &Sequence::planned_in_);
   limits_ = whole_;
-  for (Sequence* row : rows) {
-    Use& use = scheduler_.queue_of_.at(row->call)->partition->use;
-    const bool is_spent = use.work >= whole_.work && use.generating_rows >= whole_.min_rows;
-    if (row->is_queued_ || (is_shared && is_spent)) continue;
-    if (advance(*row, /*is_urgent=*/true)) ++use.generating_rows;
+  for (Sequence* sequence : running) {
+    Use& use = scheduler_.queue_of_.at(sequence->call)->partition->use;
+    const bool is_spent = use.work >= whole_.work && use.generating_sequences >= whole_.min_rows;
+    if (sequence->is_queued_ || (is_shared && is_spent)) continue;
+    if (advance(*sequence, /*is_urgent=*/true)) ++use.generating_sequences;
   }
   generating_work_ = plan_.work;
   generating_rows_ = std::max(rows_, reads_);
@@ -76,7 +75,7 @@ void Scheduler::Step::take_turns() {
     Sequence& sequence = *queue.queued.front();
     set_limits(queue, chosen->share);
     if (!has_room()) {
-      // Only a call's own generating rows can leave it less room than the others have.
+      // Only a call's own generating sequences can leave it less room than the others have.
       if (queue.use.generating_work == 0) return;
       queue.use.is_over = true;
     } else if (!sequence.is_running_ && scheduler_.admit(sequence)) {
@@ -103,7 +102,7 @@ std::optional<Scheduler::Step::Next> Scheduler::Step::next() const {
   return Next{.queue = queue, .share = std::max(1 / (partitions * calls), kLeastShare)};
 }
 
-// Whoever has no running row is not overtaken, or small rows could starve a large one.
+// Whoever has no running sequence is not overtaken, or small sequences could starve a large one.
 void Scheduler::Step::refuse(Queue& queue) {
   if (first_refused_ == nullptr) first_refused_ = queue.queued.front();
   queue.was_refused = queue.use.is_over = true;
@@ -112,7 +111,7 @@ void Scheduler::Step::refuse(Queue& queue) {
   for (Partition& partition : scheduler_.partitions_) partition.use.is_over = true;
 }
 
-// Other calls' generating rows count for half of the step at most, so they cannot crowd a call out.
+// What other calls generate counts for half of the step at most, so it cannot crowd a call out.
 void Scheduler::Step::set_limits(const Queue& queue, double share) {
   const double excess =
       std::max(generating_work_ - queue.use.generating_work - whole_.work / 2, 0.0);
@@ -152,7 +151,7 @@ bool Scheduler::Step::advance(Sequence& sequence, bool is_urgent) {
   if (turn.imports) {
     imports_ += turn.tokens;
   } else {
-    charge(turn.position, turn.tokens, 0);
+    charge_rows(turn.position, turn.tokens);
   }
   add_probes(sequence, is_urgent, turn);
 
@@ -185,7 +184,8 @@ std::size_t Scheduler::Step::computable(const Sequence& sequence, bool is_urgent
   if (is_urgent) return lacking;
   const double affordable = (limits_.work - plan_.work) / row_cost(position);
   const double wanted = std::floor(static_cast<double>(rows_) + affordable + 1);
-  const double rows = std::clamp(std::ceil(wanted / kRowGrain) * kRowGrain,
+  const auto tile = static_cast<double>(whole_.tile_rows);
+  const double rows = std::clamp(std::ceil(wanted / tile) * tile,
                                  static_cast<double>(std::max(limits_.min_rows, rows_ + 1)),
                                  static_cast<double>(limits_.max_rows));
   return std::min(lacking, static_cast<std::size_t>(rows) - rows_);
@@ -217,8 +217,13 @@ void Scheduler::Step::add_probes(const Sequence& sequence, bool is_urgent, Turn&
     const Probe& probe = sequence.probes[i];
     const bool follows_rows = probe.rows == 0 && probe.anchor > turn.position && !turn.imports;
     if (probe.anchor > sequence.lease.length()) return;
-    if (!is_urgent && !follows_rows && !has_room()) return;
-    charge(probe.anchor, probe.rows, probe.reads);
+    const bool fills_tile = probe.rows == 0 && turn.reads > 0 && reads_ % whole_.tile_rows != 0 &&
+                            reads_ < whole_.max_rows;
+    if (!is_urgent && !follows_rows && !fills_tile && !has_room()) return;
+    charge_rows(probe.anchor, probe.rows);
+    turn.reads += probe.reads;
+    reads_ += probe.reads;
+    plan_.work += probe.reads * read_cost(sequence);
   }
 }
 
@@ -226,11 +231,14 @@ double Scheduler::Step::row_cost(std::size_t position) const {
   return scheduler_.costs_.row + scheduler_.costs_.position * static_cast<double>(position);
 }
 
-void Scheduler::Step::charge(std::size_t position, std::size_t rows, std::size_t reads) {
+double Scheduler::Step::read_cost(const Sequence& sequence) const {
+  if (sequence.logits_per_read == 0) return scheduler_.costs_.read;
+  return scheduler_.costs_.logit * static_cast<double>(sequence.logits_per_read);
+}
+
+void Scheduler::Step::charge_rows(std::size_t position, std::size_t rows) {
   rows_ += rows;
-  reads_ += reads;
-  plan_.work += static_cast<double>(rows) * row_cost(position + rows / 2) +
-                static_cast<double>(reads) * scheduler_.costs_.read;
+  plan_.work += static_cast<double>(rows) * row_cost(position + rows / 2);
 }
 
 }  // namespace kvfork

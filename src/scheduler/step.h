@@ -38,7 +38,8 @@ class Scheduler::Step {
   bool preempt_younger(const Sequence& sequence);
   void add_probes(const Sequence& sequence, bool is_urgent, Turn& turn);
   double row_cost(std::size_t position) const;
-  void charge(std::size_t position, std::size_t rows, std::size_t reads);
+  double read_cost(const Sequence& sequence) const;
+  void charge_rows(std::size_t position, std::size_t rows);
 
   Scheduler& scheduler_;
   const StepLimits& whole_;

@@ -6,27 +6,14 @@
 
 #include "base/allocation.h"
 #include "base/text.h"
-#include "engine/jobs/generation_task.h"
 #include "kvfork/error.h"
 
 namespace kvfork {
 namespace {
 
-GenerationTask& generating(Task* task) { return static_cast<GenerationTask&>(*task); }
-
-GenerationTask& task_at(const Call& call, std::size_t row) {
-  if (row >= call.tasks.size()) {
-    throw InputError(
-        concat("There is no row ", row, ": the stream has ", call.tasks.size(), " rows."));
-  }
-  return generating(call.tasks[row].get());
-}
-
-Command resuming(const Submission& submission, std::vector<Task*> tasks) {
-  if (tasks.empty()) return {};
-  return Command([owner = submission.call(), tasks = std::move(tasks)](Runner& runner) {
-    for (Task* task : tasks) runner.roster().resume(*task);
-  });
+void check_index(std::size_t index, std::size_t count) {
+  if (index < count) return;
+  throw InputError(concat("There is no row ", index, ": the stream has ", count, " rows."));
 }
 
 }  // namespace
@@ -37,22 +24,22 @@ GenerationStream& GenerationStream::operator=(GenerationStream&&) noexcept = def
 GenerationStream::~GenerationStream() = default;
 
 std::vector<Generation> GenerationStream::poll(std::chrono::milliseconds timeout) try {
-  Call& call = state_->call();
+  const Submission& submission = state_->submission;
+  std::vector<std::size_t>& unread = state_->outbox->unread;
   auto lock = state_->loop().lock();
-  state_->loop().wait_for(lock, timeout,
-                          [&] { return !call.news.empty() || call.unfinished == 0; });
+  state_->loop().wait_for(lock, timeout, [&] { return !unread.empty() || submission.is_over(); });
 
   // All that allocates comes first, so that a poll that fails loses nothing.
-  std::vector<Task*> parked;
-  for (Task* task : call.news) {
-    if (generating(task).is_far_ahead()) parked.push_back(task);
+  std::vector<std::size_t> parked;
+  for (const std::size_t index : unread) {
+    if (state_->tasks[index]->is_far_ahead()) parked.push_back(index);
   }
-  Command resume = resuming(state_->submission, std::move(parked));
+  Command resume = submission.resuming(std::move(parked));
   std::vector<Generation> parts;
-  parts.reserve(call.news.size());
+  parts.reserve(unread.size());
 
-  for (Task* task : call.news) parts.push_back(generating(task).take_unread());
-  call.news.clear();
+  for (const std::size_t index : unread) parts.push_back(state_->tasks[index]->take_unread());
+  unread.clear();
   lock.unlock();
   state_->loop().post(std::move(resume));
   return parts;
@@ -62,25 +49,25 @@ std::vector<Generation> GenerationStream::poll(std::chrono::milliseconds timeout
 
 bool GenerationStream::done() const {
   const auto lock = state_->loop().lock();
-  return state_->call().unfinished == 0 && state_->call().news.empty();
+  return state_->submission.is_over() && state_->outbox->unread.empty();
 }
 
 Progress GenerationStream::progress() const {
   const auto lock = state_->loop().lock();
-  return state_->call().progress;
+  return state_->submission.progress();
 }
 
 std::size_t GenerationStream::generated_tokens() const {
   const auto lock = state_->loop().lock();
-  return state_->call().generated_tokens;
+  return state_->outbox->generated_tokens;
 }
 
 void GenerationStream::guide(std::size_t row, TokenMask mask) try {
-  GenerationTask& task = task_at(state_->call(), row);
-  Command resume = resuming(state_->submission, {&task});
+  check_index(row, state_->tasks.size());
+  Command resume = state_->submission.resuming({row});
   {
     const auto lock = state_->loop().lock();
-    task.guide(std::move(mask));
+    state_->tasks[row]->guide(std::move(mask));
   }
   state_->loop().post(std::move(resume));
 } catch (const std::bad_alloc&) {
@@ -88,10 +75,8 @@ void GenerationStream::guide(std::size_t row, TokenMask mask) try {
 }
 
 void GenerationStream::cancel(std::size_t row) try {
-  Task& task = task_at(state_->call(), row);
-  state_->loop().post(Command([owner = state_->submission.call(), &task](Runner& runner) {
-    runner.roster().cancel(task);
-  }));
+  check_index(row, state_->tasks.size());
+  state_->submission.cancel(row);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }

@@ -2,7 +2,9 @@
 
 #include <memory>
 #include <utility>
+#include <vector>
 
+#include "engine/jobs/generation_task.h"
 #include "engine/loop/engine.h"
 #include "engine/loop/submission.h"
 #include "kvfork/generation.h"
@@ -10,14 +12,18 @@
 namespace kvfork {
 
 struct GenerationStream::State {
-  // The tasks are GenerationTasks.
-  State(std::shared_ptr<Engine> owner, Tasks tasks)
-      : engine(std::move(owner)), submission(engine->loop(), std::move(tasks)) {}
+  State(std::shared_ptr<Engine> owner, std::vector<std::shared_ptr<GenerationTask>> started,
+        std::shared_ptr<Outbox> theirs)
+      : engine(std::move(owner)),
+        tasks(std::move(started)),
+        outbox(std::move(theirs)),
+        submission(engine->loop(), Tasks(tasks.begin(), tasks.end())) {}
 
   StepLoop& loop() const { return engine->loop(); }
-  Call& call() const { return *submission.call(); }
 
   std::shared_ptr<Engine> engine;
+  std::vector<std::shared_ptr<GenerationTask>> tasks;
+  std::shared_ptr<Outbox> outbox;
   Submission submission;
 };
 

@@ -12,7 +12,9 @@
 #include "engine/jobs/checks.h"
 #include "engine/jobs/generation_task.h"
 #include "engine/jobs/score_task.h"
+#include "engine/load/loaded_model.h"
 #include "engine/loop/engine.h"
+#include "engine/loop/submission.h"
 #include "engine/prefix/prefix_maker.h"
 #include "kernels/dispatch.h"
 #include "sampler/keyed_random.h"
@@ -20,10 +22,13 @@
 namespace kvfork {
 namespace {
 
-Branches run_branches(Engine& engine, std::unique_ptr<BranchTask> task, const Watcher& watcher) {
-  Branches branches = task->result();
-  engine.run(std::move(task), watcher);
-  return branches;
+Branches run_branches(const std::shared_ptr<Engine>& engine, const Prompt& text,
+                      std::vector<Candidate> candidates, bool is_second_pass,
+                      const Watcher& watcher) {
+  const auto task =
+      std::make_shared<BranchTask>(engine, text, std::move(candidates), is_second_pass);
+  Submission(engine->loop(), {task}).wait_for_one(watcher);
+  return Branches(task->result());
 }
 
 }  // namespace
@@ -62,7 +67,7 @@ Model Model::partition(const std::string& name) const try {
 }
 
 Prefix Model::prefix(const Prompt& prompt, std::string annotation, const Watcher& watcher) try {
-  return PrefixMaker(state_->engine, std::move(annotation), watcher).from_tokens(prompt);
+  return Prefix(PrefixMaker(state_->engine, std::move(annotation), watcher).from_tokens(prompt));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
@@ -70,8 +75,8 @@ Prefix Model::prefix(const Prompt& prompt, std::string annotation, const Watcher
 Prefix Model::prefix_from_embeddings(std::span<const float> embeddings,
                                      const std::optional<Prefix>& after, std::string annotation,
                                      const Watcher& watcher) try {
-  return PrefixMaker(state_->engine, std::move(annotation), watcher)
-      .from_embeddings(embeddings, after);
+  return Prefix(PrefixMaker(state_->engine, std::move(annotation), watcher)
+                    .from_embeddings(embeddings, after));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
@@ -79,21 +84,21 @@ Prefix Model::prefix_from_embeddings(std::span<const float> embeddings,
 Prefix Model::import_prefix(std::span<const LayerKeysValues> layers, std::size_t length,
                             std::vector<Token> tokens, std::string annotation,
                             const Watcher& watcher) try {
-  return PrefixMaker(state_->engine, std::move(annotation), watcher)
-      .from_keys(layers, length, std::move(tokens));
+  return Prefix(PrefixMaker(state_->engine, std::move(annotation), watcher)
+                    .from_keys(layers, length, std::move(tokens)));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
 Prefix Model::load_learned_prefix(const std::filesystem::path& folder, std::string annotation,
                                   const Watcher& watcher) try {
-  return PrefixMaker(state_->engine, std::move(annotation), watcher).from_adapter(folder);
+  return Prefix(PrefixMaker(state_->engine, std::move(annotation), watcher).from_adapter(folder));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
 Prefix Model::load_prefix(const std::filesystem::path& file, const Watcher& watcher) try {
-  return PrefixMaker(state_->engine, {}, watcher).from_file(file);
+  return Prefix(PrefixMaker(state_->engine, {}, watcher).from_file(file));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
@@ -107,13 +112,15 @@ void Model::check(const GenerationRequest& request) const try {
 GenerationStream Model::start(const std::vector<GenerationRequest>& requests) try {
   std::random_device entropy;
   const std::uint64_t seed = std::uniform_int_distribution<std::uint64_t>()(entropy);
-  Tasks tasks;
-  for_each_row(requests.size(), [&](std::size_t row) {
-    tasks.push_back(std::make_unique<GenerationTask>(check_request(*state_->engine, requests[row]),
-                                                     requests[row], row, extend_key(seed, row)));
+  const auto outbox = std::make_shared<Outbox>();
+  outbox->unread.reserve(requests.size());
+  std::vector<std::shared_ptr<GenerationTask>> tasks;
+  for_each_request(requests.size(), [&](std::size_t i) {
+    tasks.push_back(std::make_shared<GenerationTask>(check_request(*state_->engine, requests[i]),
+                                                     requests[i], i, extend_key(seed, i), outbox));
   });
   return GenerationStream(
-      std::make_unique<GenerationStream::State>(state_->engine, std::move(tasks)));
+      std::make_unique<GenerationStream::State>(state_->engine, std::move(tasks), outbox));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
@@ -121,16 +128,16 @@ GenerationStream Model::start(const std::vector<GenerationRequest>& requests) tr
 std::vector<Generation> Model::generate(const std::vector<GenerationRequest>& requests,
                                         const Watcher& watcher) try {
   std::vector<GenerationRequest> whole = requests;
-  for_each_row(whole.size(), [&](std::size_t row) {
-    if (whole[row].mask) throw InputError("A row with a mask needs a stream. Use start().");
-    whole[row].in_parts = false;
+  for_each_request(whole.size(), [&](std::size_t i) {
+    if (whole[i].mask) throw InputError("A row with a mask needs a stream. Use start().");
+    whole[i].in_parts = false;
   });
   std::vector<Generation> outputs(requests.size());
   for (GenerationStream stream = start(whole); !stream.done();) {
     for (Generation& output : stream.poll(kWatchInterval)) {
-      const std::size_t row = output.row;
-      if (output.error) rethrow_for_row(output.error, row, requests.size());
-      outputs[row] = std::move(output);
+      const std::size_t i = output.row;
+      if (output.error) rethrow_for_request(output.error, i, requests.size());
+      outputs[i] = std::move(output);
     }
     if (watcher) watcher(stream.progress());
   }
@@ -147,18 +154,18 @@ void Model::check(const ScoreRequest& request) const try {
 
 std::vector<Score> Model::score(const std::vector<ScoreRequest>& requests,
                                 const Watcher& watcher) try {
-  Tasks tasks;
-  for_each_row(requests.size(), [&](std::size_t row) {
+  std::vector<std::shared_ptr<ScoreTask>> tasks;
+  for_each_request(requests.size(), [&](std::size_t i) {
     tasks.push_back(
-        std::make_unique<ScoreTask>(check_request(*state_->engine, requests[row]), requests[row]));
+        std::make_shared<ScoreTask>(check_request(*state_->engine, requests[i]), requests[i]));
   });
-  const std::shared_ptr<Call> call = state_->engine->run(std::move(tasks), watcher);
+  const std::vector<Outcome> outcomes =
+      Submission(state_->engine->loop(), Tasks(tasks.begin(), tasks.end())).wait(watcher);
 
   std::vector<Score> scores;
-  scores.reserve(requests.size());
-  for (const auto& task : call->tasks) {
-    scores.push_back(static_cast<ScoreTask&>(*task).take_score());
-  }
+  scores.reserve(tasks.size());
+  for (std::size_t i = 0; i < tasks.size(); ++i)
+    scores.push_back(tasks[i]->take_score(outcomes[i]));
   return scores;
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
@@ -166,8 +173,7 @@ std::vector<Score> Model::score(const std::vector<ScoreRequest>& requests,
 
 Branches Model::branch(const Prompt& text, std::vector<Candidate> candidates,
                        const Watcher& watcher) try {
-  return run_branches(*state_->engine,
-                      std::make_unique<BranchTask>(state_->engine, text, std::move(candidates)),
+  return run_branches(state_->engine, text, std::move(candidates), /*is_second_pass=*/false,
                       watcher);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
@@ -194,26 +200,19 @@ Branches Model::branch(const Prompt& text, std::size_t count, TokenSet among,
       }
     }
   }
-  auto task = std::make_unique<BranchTask>(state_->engine, text, std::move(candidates));
-  task->is_second_pass = true;
-  return run_branches(*state_->engine, std::move(task), watcher);
+  return run_branches(state_->engine, text, std::move(candidates), /*is_second_pass=*/true,
+                      watcher);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
 const ModelInfo& Model::info() const { return state_->engine->info(); }
 
-Stats Model::stats() const try {
-  Stats stats;
-  state_->engine->loop().call([&](Runner& runner) { stats = runner.stats(); });
-  return stats;
-} catch (const std::bad_alloc&) {
+Stats Model::stats() const try { return state_->engine->stats(); } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
-void Model::clear_cache() try {
-  state_->engine->loop().call([](Runner& runner) { runner.clear_cache(); });
-} catch (const std::bad_alloc&) {
+void Model::clear_cache() try { state_->engine->clear_cache(); } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 

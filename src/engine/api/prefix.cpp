@@ -17,8 +17,8 @@ namespace {
 // Calls visit(first position, states) for each page of the prefix.
 template <typename Visit>
 void for_states(const Prefix& prefix, const Watcher& watcher, const Visit& visit) {
-  const auto hold = PrefixMaker(prefix.state()->engine, {}, watcher).borrow(prefix);
-  const StateReader read = reader_of(*prefix.state(), *hold, watcher);
+  const auto pin = PrefixMaker(prefix.state()->engine, {}, watcher).borrow(prefix);
+  const StateReader read = reader_of(*prefix.state(), *pin, watcher);
   TokenStates states;
   for (std::size_t first = 0; first < prefix.size(); first += kPageTokens) {
     read(first, std::min(kPageTokens, prefix.size() - first), states);
@@ -31,10 +31,10 @@ void for_states(const Prefix& prefix, const Watcher& watcher, const Visit& visit
 Prefix::Prefix(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
 std::size_t Prefix::size() const { return tokens().size(); }
-std::span<const Token> Prefix::tokens() const { return state_->lineage->tokens; }
+std::span<const Token> Prefix::tokens() const { return state_->ids->tokens; }
 std::size_t Prefix::cached_tokens() const { return state_->cached_tokens; }
 const std::string& Prefix::annotation() const { return state_->annotation; }
-std::size_t Prefix::first_hidden() const { return state_->lineage->first_hidden; }
+std::size_t Prefix::first_hidden() const { return state_->ids->first_hidden; }
 
 std::optional<std::filesystem::path> Prefix::stored_at() const try {
   return state_->stored_at;
@@ -74,16 +74,16 @@ void Prefix::copy_keys_values(std::span<float> out, const Watcher& watcher) cons
 
 void Prefix::save(const std::filesystem::path& file, const Watcher& watcher) const try {
   check_replaceable(file);  // Borrowing may compute the whole prefix.
-  const auto hold = PrefixMaker(state_->engine, {}, watcher).borrow(*this);
-  write_prefix_file(file, header_of(*state_), reader_of(*state_, *hold, watcher));
+  const auto pin = PrefixMaker(state_->engine, {}, watcher).borrow(*this);
+  write_prefix_file(file, header_of(*state_), reader_of(*state_, *pin, watcher));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
 void Prefix::release() const {
-  std::shared_ptr<const Hold> hold;  // Outlives the lock, which its destructor takes.
+  std::shared_ptr<const PrefixPin> pin;  // Outlives the lock, which its destructor takes.
   const auto lock = state_->engine->loop().lock();
-  hold = std::move(state_->hold);
+  pin = std::move(state_->pin);
   state_->is_released = true;
 }
 

@@ -18,7 +18,7 @@ std::size_t check_candidate(const Candidate& candidate, const CheckedPrompt& tex
                             const ModelInfo& info) {
   if (candidate.position < -1 || candidate.position >= std::ssize(text.tokens())) {
     throw InputError(concat("The text has ", text.tokens().size(),
-                            " tokens. Choose a position from ", text.stem().empty() ? 0 : -1,
+                            " tokens. Choose a position from ", text.prefix().empty() ? 0 : -1,
                             " to ", std::ssize(text.tokens()) - 1, "."));
   }
   if (candidate.tokens.empty() || candidate.tokens.size() > kMaxCandidateTokens) {
@@ -26,7 +26,7 @@ std::size_t check_candidate(const Candidate& candidate, const CheckedPrompt& tex
                             kMaxCandidateTokens, "; a longer one can be scored as a text."));
   }
   check_token_ids(candidate.tokens, info.vocab_size, "the candidate");
-  const std::size_t anchor = text.stem().size() + candidate.position + 1;
+  const std::size_t anchor = text.prefix().size() + candidate.position + 1;
   if (anchor == 0) throw InputError("Nothing precedes it. Give a prefix, or start with a BOS.");
   text.check_predicts(anchor);
   if (const std::size_t end = anchor + candidate.tokens.size(); end > info.context_length) {
@@ -39,7 +39,7 @@ std::size_t check_candidate(const Candidate& candidate, const CheckedPrompt& tex
 }  // namespace
 
 BranchTask::BranchTask(std::shared_ptr<Engine> engine, const Prompt& text,
-                       std::vector<Candidate> candidates)
+                       std::vector<Candidate> candidates, bool is_second_pass)
     : result_(std::make_shared<Branches::State>()) {
   const CheckedPrompt prompt(*engine, text);
   prompt.check_fits(prompt.size());
@@ -60,24 +60,26 @@ BranchTask::BranchTask(std::shared_ptr<Engine> engine, const Prompt& text,
                              " is free. Try fewer in each call."));
   }
 
-  prompt.start(*this, length);
+  input_ = prompt.task_input(length);
+  input_.sequence.is_second_pass = is_second_pass;
   result_->hidden.reserve(floats);
   result_->logprobs.resize(candidates.size());
   result_->candidates = std::move(candidates);
   result_->engine = std::move(engine);
-  add_probes(prompt.stem().size());
+  add_probes(prompt.prefix().size());
 }
 
-void BranchTask::add_probes(std::size_t stem_size) {
+void BranchTask::add_probes(std::size_t prefix_size) {
   const std::vector<Candidate>& candidates = result_->candidates;
   const auto position = [&](std::size_t index) { return candidates[index].position; };
+  std::vector<Probe>& probes = input_.sequence.probes;
   order_.resize(candidates.size());
   std::iota(order_.begin(), order_.end(), 0);
   std::ranges::stable_sort(order_, {}, position);
 
   for (std::size_t first = 0, end = 0; first < order_.size(); first = end) {
     while (end < order_.size() && position(order_[end]) == position(order_[first])) ++end;
-    const auto anchor = static_cast<std::uint32_t>(stem_size + position(order_[first]) + 1);
+    const auto anchor = static_cast<std::uint32_t>(prefix_size + position(order_[first]) + 1);
     probes.push_back({.anchor = anchor, .reads = 1});
     ranges_.emplace_back(first, end);
     for (std::size_t i = first; i < end; ++i) {
@@ -90,11 +92,11 @@ void BranchTask::add_probes(std::size_t stem_size) {
   }
 }
 
-void BranchTask::add_probe(std::size_t index, Batch& batch) {
-  const Probe& probe = probes[index];
+void BranchTask::add_probe(const Sequence& sequence, std::size_t index, Batch& batch) {
+  const Probe& probe = sequence.probes[index];
   const auto [first, end] = ranges_[index];
   if (probe.rows == 0) {
-    batch.head_rows.push_back({hidden_at(probe.anchor - 1),
+    batch.head_rows.push_back({hidden_at(sequence, probe.anchor - 1),
                                {.chosen = std::span(first_tokens_).subspan(first, end - first)}});
     return;
   }
@@ -103,7 +105,7 @@ void BranchTask::add_probe(std::size_t index, Batch& batch) {
   batch.chunks.push_back({.row = batch.rows(),
                           .position = probe.anchor,
                           .count = own.size(),
-                          .pages = lease.pages(),
+                          .pages = sequence.lease.pages(),
                           .transient_hidden = hidden});
   for (std::size_t i = 0; i < own.size(); ++i) {
     if (i > 0) {
@@ -113,10 +115,11 @@ void BranchTask::add_probe(std::size_t index, Batch& batch) {
   }
 }
 
-void BranchTask::take_probe(std::size_t index, std::span<const Reduced> answers) {
+void BranchTask::take_probe(Sequence& sequence, std::size_t index,
+                            std::span<const Reduced> answers) {
   for (const Reduced& answer : answers) check_answer(answer);
   const auto [first, end] = ranges_[index];
-  if (probes[index].rows == 0) {
+  if (sequence.probes[index].rows == 0) {
     const Reduced& answer = answers.front();
     for (std::size_t i = first; i < end; ++i) {
       result_->logprobs[order_[i]] = answer.normaliser.logprob(answer.chosen_logits[i - first]);
@@ -130,8 +133,9 @@ void BranchTask::take_probe(std::size_t index, std::span<const Reduced> answers)
 }
 
 // In candidates.
-Progress BranchTask::progress() const {
-  return {.done = next_probe < probes.size() ? ranges_[next_probe].first : order_.size(),
+Progress BranchTask::progress(const Sequence& sequence, Progress /*of_tokens*/) const {
+  const std::size_t next = sequence.next_probe;
+  return {.done = next < ranges_.size() ? ranges_[next].first : order_.size(),
           .total = order_.size()};
 }
 

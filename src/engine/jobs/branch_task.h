@@ -19,21 +19,23 @@ struct Branches::State {
   Scratch<float> hidden;  // [candidates, hidden_size]
 };
 
-// A text whose candidates run as transient rows. Each position has one probe that reads the text's
-// own state, for every candidate's first token, and then a probe for each candidate.
+// A text whose candidates run as transient rows. Each position has one probe that reads the
+// text's own state, for every candidate's first token, and then a probe for each candidate.
 class BranchTask final : public Task {
  public:
-  // Throws if the text or a candidate is wrong.
-  BranchTask(std::shared_ptr<Engine> engine, const Prompt& text, std::vector<Candidate> candidates);
+  // Throws if the text or a candidate is wrong. `is_second_pass` is as in Sequence.
+  BranchTask(std::shared_ptr<Engine> engine, const Prompt& text, std::vector<Candidate> candidates,
+             bool is_second_pass);
 
-  void add_probe(std::size_t index, Batch& batch) override;
-  void take_probe(std::size_t index, std::span<const Reduced> answers) override;
-  Progress progress() const override;
-
-  Branches result() const { return Branches(result_); }
+  // Once it has succeeded.
+  std::shared_ptr<const Branches::State> result() const { return result_; }
 
  private:
-  void add_probes(std::size_t stem_size);
+  void add_probe(const Sequence& sequence, std::size_t index, Batch& batch) override;
+  void take_probe(Sequence& sequence, std::size_t index, std::span<const Reduced> answers) override;
+  Progress progress(const Sequence& sequence, Progress of_tokens) const override;
+
+  void add_probes(std::size_t prefix_size);
 
   std::shared_ptr<Branches::State> result_;
   std::vector<std::size_t> order_;   // The candidates, by position.

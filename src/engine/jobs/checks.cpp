@@ -43,8 +43,8 @@ void rethrow_with_label(const std::exception_ptr& error, const std::string& labe
   }
 }
 
-void rethrow_for_row(const std::exception_ptr& error, std::size_t row, std::size_t rows) {
-  rethrow_with_label(error, rows > 1 ? concat("Row ", row, ": ") : "");
+void rethrow_for_request(const std::exception_ptr& error, std::size_t index, std::size_t count) {
+  rethrow_with_label(error, count > 1 ? concat("Row ", index, ": ") : "");
 }
 
 }  // namespace kvfork

@@ -1,4 +1,4 @@
-// Checks that several jobs share, and the label that says which row of a call failed one.
+// Checks that several jobs share, and the label that says which request of a call failed one.
 #pragma once
 
 #include <cstddef>
@@ -18,18 +18,18 @@ void check_answer(const Reduced& answer);
 // Throws unless the caller's array has exactly this size.
 void check_output(std::span<const float> out, std::size_t size);
 
-// These two keep the error's class. A call of one row needs no label.
+// These two keep the error's class. A call of one request needs no label.
 [[noreturn]] void rethrow_with_label(const std::exception_ptr& error, const std::string& label);
-[[noreturn]] void rethrow_for_row(const std::exception_ptr& error, std::size_t row,
-                                  std::size_t rows);
+[[noreturn]] void rethrow_for_request(const std::exception_ptr& error, std::size_t index,
+                                      std::size_t count);
 
 template <typename Visit>
-void for_each_row(std::size_t rows, const Visit& visit) {
-  for (std::size_t row = 0; row < rows; ++row) {
+void for_each_request(std::size_t count, const Visit& visit) {
+  for (std::size_t index = 0; index < count; ++index) {
     try {
-      visit(row);
+      visit(index);
     } catch (const Error&) {
-      rethrow_for_row(std::current_exception(), row, rows);
+      rethrow_for_request(std::current_exception(), index, count);
     }
   }
 }

@@ -12,7 +12,7 @@
 namespace kvfork {
 namespace {
 
-// A row with this many unread tokens gives up its place and its pages until it is read.
+// A request with this many unread tokens gives up its place and its pages until it is read.
 constexpr std::size_t kMaxUnreadTokens = 256;
 
 Decoder make_decoder(const CheckedPrompt& prompt, const GenerationRequest& request,
@@ -21,7 +21,7 @@ Decoder make_decoder(const CheckedPrompt& prompt, const GenerationRequest& reque
   const std::uint64_t key = sampling.temperature == 0
                                 ? 0
                                 : draw_key(sampling.seed.value_or(fresh_seed), sampling.sample,
-                                           prompt.stem(), prompt.tokens());
+                                           prompt.prefix(), prompt.tokens());
   const ModelInfo& info = prompt.info();
   return {request, info.end_tokens, info.rules, info.context_length - prompt.size(), key};
 }
@@ -55,35 +55,38 @@ CheckedPrompt check_request(Engine& engine, const GenerationRequest& request) {
 }
 
 GenerationTask::GenerationTask(const CheckedPrompt& prompt, const GenerationRequest& request,
-                               std::size_t row, std::uint64_t fresh_seed)
-    : decoder_(make_decoder(prompt, request, fresh_seed)),
-      lineage_(prompt.stem_lineage()),
+                               std::size_t index, std::uint64_t fresh_seed,
+                               std::shared_ptr<Outbox> outbox)
+    : Task(prompt.task_input(prompt.size())),
+      decoder_(make_decoder(prompt, request, fresh_seed)),
+      prefix_ids_(prompt.prefix_ids()),
+      prompt_length_(prompt.size()),
       penalty_start_(request.penalty_start),
       sure_(prompt.size()),
-      in_parts_(request.in_parts || request.mask) {
-  prompt.start(*this, prompt.size());
+      in_parts_(request.in_parts || request.mask),
+      outbox_(std::move(outbox)) {
   if (request.mask) {
     masks_.emplace(prompt.info().vocab_size, request.mask);
   } else if (request.draft) {
     drafter_.emplace();
   }
-  unread_.row = row;
+  unread_.row = index;
   ending_ = decoder_.ending({});
   if (ending_) return;
-  reach += decoder_.max_output() - 1;  // The last token is drawn but never run.
-  probes = {{.anchor = static_cast<std::uint32_t>(sure_), .reads = 1}};
+  input_.sequence.reach += decoder_.max_output() - 1;  // The last token is drawn but never run.
+  input_.sequence.probes = {{.anchor = static_cast<std::uint32_t>(sure_), .reads = 1}};
 }
 
-std::span<const Token> GenerationTask::output(std::size_t length) const {
-  return std::span(tokens).subspan(prompt_length, length - prompt_length);
+std::span<const Token> GenerationTask::output(const Sequence& sequence, std::size_t length) const {
+  return std::span(sequence.tokens).subspan(prompt_length_, length - prompt_length_);
 }
 
-std::span<const Token> GenerationTask::counted() {
+std::span<const Token> GenerationTask::counted(const Sequence& sequence) {
   if (!decoder_.reads_prompt()) return {};
   if (!counted_) {
     std::vector<Token> known;
-    for (std::size_t i = penalty_start_; i < prompt_length; ++i) {
-      const Token token = i < stem_length ? lineage_->tokens[i] : tokens[i];
+    for (std::size_t i = penalty_start_; i < prompt_length_; ++i) {
+      const Token token = i < sequence.prefix_length ? prefix_ids_->tokens[i] : sequence.tokens[i];
       if (token != kNoToken) known.push_back(token);
     }
     counted_ = std::move(known);
@@ -91,23 +94,25 @@ std::span<const Token> GenerationTask::counted() {
   return *counted_;
 }
 
-void GenerationTask::add_probe(std::size_t index, Batch& batch) {
-  const std::size_t length = probes[index].anchor;
-  banned_.resize(probes.size());
+void GenerationTask::add_probe(const Sequence& sequence, std::size_t index, Batch& batch) {
+  const std::size_t length = sequence.probes[index].anchor;
+  banned_.resize(sequence.probes.size());
   head_row_ = batch.head_rows.size();
   batch.head_rows.push_back(
-      {hidden_at(length - 1), decoder_.ask(counted(), output(length), banned_[index])});
+      {hidden_at(sequence, length - 1),
+       decoder_.ask(counted(sequence), output(sequence, length), banned_[index])});
 }
 
-void GenerationTask::amend_probes(Batch& batch) {
+void GenerationTask::amend_probes(Sequence& sequence, Batch& batch) {
   if (!masks_) return;
   const std::span<const std::uint32_t> mask = masks_->peek();
-  is_blocked = mask.empty();
+  sequence.is_blocked = mask.empty();
   if (std::optional<Draw>& draw = batch.head_rows[head_row_].reduction.draw) draw->mask = mask;
 }
 
-void GenerationTask::take_probe(std::size_t /*index*/, std::span<const Reduced> answers) {
-  if (is_off_the_guess_ || is_blocked) return;
+void GenerationTask::take_probe(Sequence& sequence, std::size_t /*index*/,
+                                std::span<const Reduced> answers) {
+  if (is_off_the_guess_ || sequence.is_blocked) return;
   if (masks_) masks_->use_up();
   const Reduced& answer = answers.front();
   check_answer(answer);
@@ -116,66 +121,70 @@ void GenerationTask::take_probe(std::size_t /*index*/, std::span<const Reduced> 
   fresh_.tokens.push_back(answer.drawn.token);
   fresh_.logprobs.push_back(answer.drawn.logprob);
 
-  const bool was_guessed = sure_ < tokens.size() && tokens[sure_] == answer.drawn.token;
+  const bool was_guessed =
+      sure_ < sequence.tokens.size() && sequence.tokens[sure_] == answer.drawn.token;
   if (was_guessed) {
     ++accepted_;
   } else {
-    tokens.resize(sure_);
-    tokens.push_back(answer.drawn.token);
+    sequence.tokens.resize(sure_);
+    sequence.tokens.push_back(answer.drawn.token);
   }
-  ending_ = decoder_.ending(output(++sure_));
+  ending_ = decoder_.ending(output(sequence, ++sure_));
   is_off_the_guess_ = !was_guessed || ending_;
 }
 
-std::size_t GenerationTask::draft(std::size_t limit) {
-  if (!drafter_ || sure_ == prompt_length || lease.length() + 1 < sure_) return 0;
-  for (const Token token : drafter_->guess(tokens, std::min(limit, reach - sure_))) {
-    tokens.push_back(token);
-    probes.push_back({.anchor = static_cast<std::uint32_t>(tokens.size()), .reads = 1});
+std::size_t GenerationTask::draft(Sequence& sequence, std::size_t limit) {
+  if (!drafter_ || sure_ == prompt_length_ || sequence.lease.length() + 1 < sure_) return 0;
+  for (const Token token :
+       drafter_->guess(sequence.tokens, std::min(limit, sequence.reach - sure_))) {
+    sequence.tokens.push_back(token);
+    sequence.probes.push_back(
+        {.anchor = static_cast<std::uint32_t>(sequence.tokens.size()), .reads = 1});
   }
-  return guessed_ = tokens.size() - sure_;
+  return guessed_ = sequence.tokens.size() - sure_;
 }
 
-std::size_t GenerationTask::settle(PrefixTree& tree) noexcept {
-  if (is_blocked) next_probe = 0;
-  const bool has_drawn = next_probe > 0;
+std::size_t GenerationTask::settle(Sequence& sequence, PrefixTree& tree) noexcept {
+  if (sequence.is_blocked) sequence.next_probe = 0;
+  const bool has_drawn = sequence.next_probe > 0;
   if (std::exchange(guessed_, 0) == 0 && !has_drawn) return 0;
-  if (drafter_ && has_drawn && probes.size() > 1) drafter_->learn(accepted_);
+  if (drafter_ && has_drawn && sequence.probes.size() > 1) drafter_->learn(accepted_);
 
   // The slot of the last token may hold a wrong guess, and is computed in the next step.
   const std::size_t valid = has_drawn ? sure_ - 1 : sure_;
-  tree.retreat(lease, std::min(lease.length(), valid));
-  tokens.resize(ending_ ? lease.length() : sure_);
-  probes.assign(ending_ ? 0 : 1, {.anchor = static_cast<std::uint32_t>(sure_), .reads = 1});
-  next_probe = 0;
+  tree.retreat(sequence.lease, std::min(sequence.lease.length(), valid));
+  sequence.tokens.resize(ending_ ? sequence.lease.length() : sure_);
+  sequence.probes.assign(ending_ ? 0 : 1,
+                         {.anchor = static_cast<std::uint32_t>(sure_), .reads = 1});
+  sequence.next_probe = 0;
   is_off_the_guess_ = false;
   return std::exchange(accepted_, 0);
 }
 
-bool GenerationTask::publish() {
-  if (fresh_.tokens.empty() && !has_ended) return false;
+bool GenerationTask::publish(const Outcome& outcome) {
+  if (fresh_.tokens.empty() && !outcome.has_ended) return false;
   const std::size_t drawn = fresh_.tokens.size();
   append(std::exchange(fresh_, {}), unread_);
-  owner->generated_tokens += drawn;
-  unread_.cached_tokens = cached_tokens;
-  if (has_ended) {
-    lineage_.reset();
+  outbox_->generated_tokens += drawn;
+  unread_.cached_tokens = outcome.cached_tokens;
+  if (outcome.has_ended) {
+    prefix_ids_.reset();
     counted_.reset();
     banned_.clear();
-    unread_.error = error;
-    unread_.finish_reason = error           ? FinishReason::kError
-                            : was_cancelled ? FinishReason::kCancelled
-                                            : ending_;
+    unread_.error = outcome.error;
+    unread_.finish_reason = outcome.error           ? FinishReason::kError
+                            : outcome.was_cancelled ? FinishReason::kCancelled
+                                                    : ending_;
   }
-  if (!in_parts_ && !has_ended) return false;
-  if (!std::exchange(is_in_news_, true)) owner->news.push_back(this);
+  if (!in_parts_ && !outcome.has_ended) return false;
+  if (!std::exchange(is_in_outbox_, true)) outbox_->unread.push_back(unread_.row);
   return is_far_ahead();
 }
 
 bool GenerationTask::is_far_ahead() const { return unread_.tokens.size() >= kMaxUnreadTokens; }
 
 Generation GenerationTask::take_unread() noexcept {
-  is_in_news_ = false;
+  is_in_outbox_ = false;
   if (masks_ && !unread_.tokens.empty()) masks_->open();
   return std::exchange(unread_, {.row = unread_.row});
 }

@@ -9,8 +9,9 @@
 
 namespace kvfork {
 
-// Passes a guided row's masks, one a token, from its caller into a step that is already running.
-// The two take turns: the slot opens only once the token drawn under its last mask has been read.
+// Passes a guided request's masks, one a token, from its caller into a step that is already
+// running. The two take turns: the slot opens only once the token drawn under its last mask has
+// been read.
 class MaskSlot {
  public:
   // Throws unless the mask fits the vocabulary, as the constructor and put() do.

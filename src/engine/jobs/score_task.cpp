@@ -26,7 +26,7 @@ void check_set(const TokenSet& set, std::size_t vocab_size, const char* name) {
 // A request asks about the distribution after each number of positions from `first` up to `end`.
 struct Anchors {
   Anchors(const CheckedPrompt& prompt, const ScoreRequest& request)
-      : first(prompt.stem().size() + request.first),
+      : first(prompt.prefix().size() + request.first),
         first_probed(std::max(first, prompt.first_predicting())),
         end(prompt.size() + (request.after_last ? 1 : 0)) {}
 
@@ -61,7 +61,7 @@ ScoreTask::ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request)
       mass_of_(request.mass_of),
       entropy_(request.entropy) {
   const Anchors anchors(prompt, request);
-  prompt.start(*this, anchors.positions_needed());
+  input_ = prompt.task_input(anchors.positions_needed());
   targets_.assign(prompt.tokens().begin() + static_cast<std::ptrdiff_t>(request.first),
                   prompt.tokens().end());
   if (anchors.first < std::min(anchors.first_probed, anchors.end)) {
@@ -73,19 +73,20 @@ ScoreTask::ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request)
     }
   }
   for (std::size_t anchor = anchors.first_probed; anchor < anchors.end; ++anchor) {
-    probes.push_back({.anchor = static_cast<std::uint32_t>(anchor), .reads = 1});
+    input_.sequence.probes.push_back({.anchor = static_cast<std::uint32_t>(anchor), .reads = 1});
   }
 }
 
-void ScoreTask::add_probe(std::size_t index, Batch& batch) {
+void ScoreTask::add_probe(const Sequence& sequence, std::size_t index, Batch& batch) {
   Reduction reduction = {.top = top_logprobs_, .entropy = entropy_};
   if (index < targets_.size()) reduction.chosen = {&targets_[index], 1};
   if (top_among_) reduction.top_among = *top_among_;
   if (mass_of_) reduction.mass_of = *mass_of_;
-  batch.head_rows.push_back({hidden_at(probes[index].anchor - 1), reduction});
+  batch.head_rows.push_back({hidden_at(sequence, sequence.probes[index].anchor - 1), reduction});
 }
 
-void ScoreTask::take_probe(std::size_t index, std::span<const Reduced> answers) {
+void ScoreTask::take_probe(Sequence& /*sequence*/, std::size_t index,
+                           std::span<const Reduced> answers) {
   const Reduced& answer = answers.front();
   check_answer(answer);
   record(answer);
@@ -104,16 +105,15 @@ void ScoreTask::record(const Reduced& answer) {
 }
 
 // A token counts when it is cached and its probe has run.
-Progress ScoreTask::progress() const {
-  Progress tokens_cached = Task::progress();
-  const std::size_t unread = std::min(probes.size() - next_probe, tokens_cached.total);
-  tokens_cached.done = std::min(tokens_cached.done, tokens_cached.total - unread);
-  return tokens_cached;
+Progress ScoreTask::progress(const Sequence& sequence, Progress of_tokens) const {
+  const std::size_t unread =
+      std::min(sequence.probes.size() - sequence.next_probe, of_tokens.total);
+  return {.done = std::min(of_tokens.done, of_tokens.total - unread), .total = of_tokens.total};
 }
 
-Score ScoreTask::take_score() {
-  if (error) return {.error = error};
-  score_.cached_tokens = cached_tokens;
+Score ScoreTask::take_score(const Outcome& outcome) {
+  if (outcome.error) return {.error = outcome.error};
+  score_.cached_tokens = outcome.cached_tokens;
   return std::move(score_);
 }
 

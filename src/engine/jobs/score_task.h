@@ -11,19 +11,19 @@ namespace kvfork {
 // Throws if the request is wrong.
 CheckedPrompt check_request(Engine& engine, const ScoreRequest& request);
 
-// A row that reads the cached hidden state before each of its tokens.
+// Reads the cached hidden state before each of its tokens.
 class ScoreTask final : public Task {
  public:
   ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request);
 
-  void add_probe(std::size_t index, Batch& batch) override;
-  void take_probe(std::size_t index, std::span<const Reduced> answers) override;
-  Progress progress() const override;
-
   // Once it has ended.
-  Score take_score();
+  Score take_score(const Outcome& outcome);
 
  private:
+  void add_probe(const Sequence& sequence, std::size_t index, Batch& batch) override;
+  void take_probe(Sequence& sequence, std::size_t index, std::span<const Reduced> answers) override;
+  Progress progress(const Sequence& sequence, Progress of_tokens) const override;
+
   void record(const Reduced& answer);
 
   std::vector<Token> targets_;  // The token that each probe predicts. The last probe may have none.

@@ -7,94 +7,92 @@
 
 namespace kvfork {
 
-void Roster::start(Calls& calls) noexcept {
+void ActiveCalls::start(Calls& calls) noexcept {
   Call& call = *calls.front();
   call.number = ++calls_started_;
-  call.in_roster = calls.begin();
+  call.place = calls.begin();
   calls_.splice(calls_.end(), calls, calls.begin());
-  for (Task* task : call.start_order) {
-    task->call = call.number;
-    schedule(*task);
+  for (Request* request : call.start_order) {
+    request->call = call.number;
+    schedule(*request);
   }
 }
 
-void Roster::schedule(Task& task) noexcept {
+void ActiveCalls::schedule(Request& request) noexcept {
   try {
-    scheduler_->add(task);
+    scheduler_->add(request);
   } catch (...) {
-    end(task, current_error());
+    end(request, current_error());
   }
 }
 
-void Roster::park(Task& task) noexcept {
-  if (task.has_ended) return;
-  scheduler_->remove(task);
-  task.lease.mark_reused();  // It will be back for them.
-  task.lease.reset();
-  task.is_parked_ = true;
+void ActiveCalls::park(Request& request) noexcept {
+  if (request.outcome.has_ended) return;
+  scheduler_->remove(request);
+  request.lease.mark_reused();  // It will be back for them.
+  request.lease.reset();
+  request.is_parked = true;
 }
 
-void Roster::resume(Task& task) noexcept {
-  if (task.has_ended) return;
-  task.is_blocked = false;
-  if (std::exchange(task.is_parked_, false)) schedule(task);
+void ActiveCalls::resume(Request& request) noexcept {
+  if (request.outcome.has_ended) return;
+  request.is_blocked = false;
+  if (std::exchange(request.is_parked, false)) schedule(request);
 }
 
-void Roster::cancel(Task& task) noexcept {
-  if (task.has_ended) return;
-  task.was_cancelled = true;
-  end(task, nullptr);
+void ActiveCalls::cancel(Request& request) noexcept {
+  if (request.outcome.has_ended) return;
+  request.outcome.was_cancelled = true;
+  end(request, nullptr);
 }
 
-void Roster::end(Task& task, std::exception_ptr error) noexcept {
-  if (std::exchange(task.has_ended, true)) return;
-  task.error = std::move(error);
-  scheduler_->remove(task);
-  // Its call may live long after it.
-  task.lease = Lease();
-  task.tokens = std::vector<Token>();
-  task.stem_hold = nullptr;
-  task.source = nullptr;
-  report(task);
+void ActiveCalls::end(Request& request, std::exception_ptr error) noexcept {
+  if (std::exchange(request.outcome.has_ended, true)) return;
+  request.outcome.error = std::move(error);
+  scheduler_->remove(request);
+  request.release();
+  report(request);
 }
 
-void Roster::fail_all(const std::exception_ptr& error) noexcept {
+void ActiveCalls::fail_all(const std::exception_ptr& error) noexcept {
   for (const auto& call : calls_) {
-    for (const auto& task : call->tasks) end(*task, error);
+    for (Request& request : call->requests) end(request, error);
   }
 }
 
-void Roster::report(Task& task) noexcept {
-  if (std::exchange(task.has_news_, true)) return;
-  (has_news() ? last_news_->next_news_ : first_news_) = &task;
-  last_news_ = &task;
+void ActiveCalls::report(Request& request) noexcept {
+  if (std::exchange(request.has_update, true)) return;
+  (has_updates() ? last_update_->next_update : first_update_) = &request;
+  last_update_ = &request;
 }
 
-void Roster::publish(Calls& over) noexcept {
-  while (has_news()) {
-    Task& task = *first_news_;
-    publish(task);
-    task.has_news_ = false;
-    first_news_ = std::exchange(task.next_news_, nullptr);
+void ActiveCalls::publish(Calls& over) noexcept {
+  while (has_updates()) {
+    Request& request = *first_update_;
+    publish(request);
+    request.has_update = false;
+    first_update_ = std::exchange(request.next_update, nullptr);
 
-    Call& call = *task.owner;
-    const std::size_t done = task.progress().done;
-    call.progress.done += done - std::exchange(task.reported_progress_, done);
-    if (task.has_ended && --call.unfinished == 0) over.splice(over.end(), calls_, call.in_roster);
+    Call& call = *request.owner;
+    const std::size_t done = request.progress().done;
+    call.progress.done += done - std::exchange(request.reported_progress, done);
+    if (request.outcome.has_ended && --call.unfinished == 0)
+      over.splice(over.end(), calls_, call.place);
   }
 }
 
-void Roster::publish(Task& task) noexcept {
+void ActiveCalls::publish(Request& request) noexcept {
   try {
-    if (task.publish()) park(task);
+    if (request.task->publish(request.outcome)) park(request);
   } catch (...) {
-    end(task, nullptr);
-    task.error = current_error();  // Even if it had ended well: its last tokens are lost.
-    task.publish();
+    end(request, nullptr);
+    request.outcome.error =
+        current_error();  // Even if it had ended well: its last tokens are lost.
+    request.task->publish(request.outcome);
   }
 }
 
-bool Roster::has_call_after(std::uint64_t number, std::thread::id caller) const {
+bool ActiveCalls::has_call_after(std::uint64_t number, std::thread::id caller) const {
   return std::ranges::any_of(
       calls_, [&](const auto& call) { return call->number > number && call->caller == caller; });
 }

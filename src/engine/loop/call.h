@@ -7,32 +7,32 @@
 #include <thread>
 #include <vector>
 
-#include "engine/loop/task.h"
+#include "engine/loop/request.h"
+#include "engine/loop/submission.h"
 
 namespace kvfork {
 
-using Tasks = std::vector<std::unique_ptr<Task>>;
 using Calls = std::list<std::shared_ptr<Call>>;
 
-// The rows that one caller waits for. It is made on that caller's thread.
+// The requests that one caller waits for. It is made on that caller's thread.
 struct Call {
-  explicit Call(Tasks rows);
+  // `step_rows` is the most tokens that a step computes.
+  Call(const Tasks& tasks, Pinning wanted, std::size_t step_rows);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
-  Tasks tasks;
-  std::vector<Task*> start_order;
+  std::vector<Request> requests;
+  std::vector<Request*> start_order;
+  Pinning pinning;
   std::thread::id caller = std::this_thread::get_id();
 
   // The step thread's.
   std::uint64_t number = 0;  // Later calls have higher ones.
-  Calls::iterator in_roster;
+  Calls::iterator place;     // In ActiveCalls.
 
   // Guarded by the loop's mutex.
   std::size_t unfinished = 0;
   Progress progress;
-  std::size_t generated_tokens = 0;
-  std::vector<Task*> news;  // Generating rows with something unread. It has room for them all.
 };
 
 }  // namespace kvfork

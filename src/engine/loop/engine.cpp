@@ -4,7 +4,7 @@
 #include <limits>
 #include <utility>
 
-#include "engine/loop/submission.h"
+#include "engine/loop/runner.h"
 #include "kvfork/error.h"
 
 namespace kvfork {
@@ -15,7 +15,7 @@ Engine::Core::Core(const std::shared_ptr<LoadedModel>& loaded, const ModelOption
       page_bytes(loaded->page_bytes),
       page_count(loaded->page_count),
       model(loaded),
-      loop(std::make_unique<Runner>(loaded, options)) {}
+      loop(std::make_unique<Runner>(loaded, options, loaded->backend->step_shape())) {}
 
 Engine::Engine(const std::shared_ptr<LoadedModel>& model, const ModelOptions& options)
     : core_(std::make_shared<Core>(model, options)) {
@@ -36,36 +36,21 @@ Engine::Engine(const Engine& other, const std::string& partition) : core_(other.
   partition_ = core_->partitions.try_emplace(partition, core_->partitions.size() + 1).first->second;
 }
 
-std::shared_ptr<Call> Engine::run(Tasks tasks, const Watcher& watcher) {
-  const Submission submission(loop(), std::move(tasks));
-  const Call& call = *submission.call();
-  for (bool is_over = false; !is_over;) {
-    auto lock = loop().lock();
-    is_over = loop().wait_for(lock, kWatchInterval, [&] { return call.unfinished == 0; });
-    const Progress progress = call.progress;
-    lock.unlock();
-    if (watcher) watcher(progress);
-  }
-  return submission.call();
+Stats Engine::stats() const {
+  Stats stats;
+  loop().call([&](Runner& runner) { stats = runner.stats(); });
+  return stats;
 }
 
-std::shared_ptr<Call> Engine::run(std::unique_ptr<Task> task, const Watcher& watcher) {
-  Tasks tasks;
-  tasks.push_back(std::move(task));
-  std::shared_ptr<Call> call = run(std::move(tasks), watcher);
-  if (call->tasks.front()->error) std::rethrow_exception(call->tasks.front()->error);
-  return call;
-}
-
-std::shared_ptr<const LoadedModel> Engine::keep_model() const {
-  std::shared_ptr<const LoadedModel> model = core_->model.lock();
-  loop().check_open();
-  return model;
+void Engine::clear_cache() const {
+  loop().call([](Runner& runner) { runner.clear_cache(); });
 }
 
 void Engine::export_states(std::span<const PageId> pages, std::size_t first, std::size_t count,
                            TokenStates& out) const {
-  const std::shared_ptr<const LoadedModel> model = keep_model();
+  // It puts off the freeing of the pages.
+  const std::shared_ptr<const LoadedModel> model = core_->model.lock();
+  loop().check_open();
   out.resize(provenance().shape, count);
   for (std::size_t at = 0; at < count;) {
     const std::size_t slot = (first + at) % kPageTokens;
@@ -73,6 +58,14 @@ void Engine::export_states(std::span<const PageId> pages, std::size_t first, std
     model->backend->export_states(pages[(first + at) / kPageTokens], slot, run, out, at);
     at += run;
   }
+}
+
+Command Engine::releasing_pin(std::uint64_t id) {
+  return Command([id](Runner& runner) { runner.pins().release(id); });
+}
+
+Command Engine::making_pin_lasting(std::uint64_t id) {
+  return Command([id](Runner& runner) { runner.pins().make_lasting(id); });
 }
 
 Token Engine::new_private_id() {

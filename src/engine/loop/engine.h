@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,14 +9,14 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/page.h"
 #include "engine/loop/step_loop.h"
 #include "kvfork/model.h"
 #include "store/prefix_store.h"
 
 namespace kvfork {
 
-// How often a blocking call runs its watcher.
-inline constexpr std::chrono::milliseconds kWatchInterval{50};
+struct LoadedModel;
 
 // What a model shares with its prefixes, streams and branches, which may outlive it. Closing frees
 // the weights and the cache, and leaves this shell. Any thread may use it. Each view of a partition
@@ -36,18 +35,18 @@ class Engine {
   std::size_t partition() const { return partition_; }                  // 0 is the model's own.
   const std::shared_ptr<PrefixStore>& store() const { return store_; }  // Null if there is none.
 
-  // Runs the rows as one call, and returns it once it is over. A watcher that throws cancels it.
-  std::shared_ptr<Call> run(Tasks tasks, const Watcher& watcher);
-  // The same for a call of one row, whose error it throws.
-  std::shared_ptr<Call> run(std::unique_ptr<Task> task, const Watcher& watcher);
+  // These two wait for the step at hand.
+  Stats stats() const;
+  void clear_cache() const;
 
-  // Puts off the freeing of the weights and the cache. Throws once the model is closed.
-  std::shared_ptr<const LoadedModel> keep_model() const;
-  // Reads held slots on the calling thread, beside whatever steps are running.
+  // Reads pinned slots on the calling thread, beside whatever steps are running.
   void export_states(std::span<const PageId> pages, std::size_t first, std::size_t count,
                      TokenStates& out) const;
 
-  std::uint64_t new_hold_id() { return ++core_->holds_made; }
+  std::uint64_t new_pin_id() { return ++core_->pins_made; }
+  // To be posted. A pin that was never made is ignored.
+  static Command releasing_pin(std::uint64_t id);
+  static Command making_pin_lasting(std::uint64_t id);
   // An id that no token and no other prefix has. In the tree it stands for states that plain tokens
   // would not reproduce, so that they never answer for plain tokens.
   Token new_private_id();
@@ -63,7 +62,7 @@ class Engine {
     std::size_t page_bytes;
     std::size_t page_count;
     std::weak_ptr<const LoadedModel> model;
-    std::atomic<std::uint64_t> holds_made = 0;
+    std::atomic<std::uint64_t> pins_made = 0;
     std::atomic<std::int64_t> last_private_id = kNoToken;
     // The loop's mutex guards these two.
     std::vector<std::string> warnings;

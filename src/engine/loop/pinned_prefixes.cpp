@@ -5,28 +5,29 @@
 
 namespace kvfork {
 
-void Holds::keep(Task& task) {
-  task.pages.assign(task.lease.pages().begin(), task.lease.pages().end());
-  held_[task.hold_id] = {.lease = std::move(task.lease),
-                         .is_brief = task.hold_is_brief,
-                         .call = task.owner->number,
-                         .caller = task.owner->caller};
+void PinnedPrefixes::keep(Request& request) {
+  const Call& call = *request.owner;
+  request.outcome.pinned_pages.assign(request.lease.pages().begin(), request.lease.pages().end());
+  pins_[call.pinning.id] = {.lease = std::move(request.lease),
+                            .is_temporary = call.pinning.is_temporary,
+                            .call = call.number,
+                            .caller = call.caller};
 }
 
-void Holds::make_lasting(std::uint64_t id) noexcept {
-  if (const auto entry = held_.find(id); entry != held_.end()) entry->second.is_brief = false;
+void PinnedPrefixes::make_lasting(std::uint64_t id) noexcept {
+  if (const auto entry = pins_.find(id); entry != pins_.end()) entry->second.is_temporary = false;
 }
 
-void Holds::release_brief() noexcept {
-  std::erase_if(held_, [](const auto& entry) { return entry.second.is_brief; });
+void PinnedPrefixes::release_temporary() noexcept {
+  std::erase_if(pins_, [](const auto& entry) { return entry.second.is_temporary; });
 }
 
-// A later call from a brief hold's own thread comes from its watcher. The hold then waits for that
-// call, so no row may wait for the hold.
-bool Holds::is_one_ending(const Roster& roster) const {
-  return std::ranges::any_of(held_, [&](const auto& entry) {
-    const Held& held = entry.second;
-    return held.is_brief && !roster.has_call_after(held.call, held.caller);
+// A later call from a temporary pin's own thread comes from its watcher. The pin then waits for
+// that call, so no request may wait for the pin.
+bool PinnedPrefixes::is_one_ending(const ActiveCalls& calls) const {
+  return std::ranges::any_of(pins_, [&](const auto& entry) {
+    const Pin& pin = entry.second;
+    return pin.is_temporary && !calls.has_call_after(pin.call, pin.caller);
   });
 }
 

@@ -8,31 +8,31 @@
 
 namespace kvfork {
 
-// The step thread's side of every Hold: the leases that keep prefixes in memory. A brief one lasts
-// only while its prefix is written or copied out. Work that lacks pages waits for a brief hold to
-// end, but fails beside a lasting one.
-class Holds {
+// The step thread's side of every PrefixPin: the leases that keep prefixes in memory. A temporary
+// one lasts only while its prefix is written or copied out. Work that lacks pages waits for a
+// temporary pin to end, but fails beside a lasting one.
+class PinnedPrefixes {
  public:
-  // Takes the lease of a task that is about to end, under the task's hold_id.
-  void keep(Task& task);
+  // Takes the lease of a request that is about to end, as its call's Pinning says.
+  void keep(Request& request);
 
   // These two ignore an id that was never kept.
   void make_lasting(std::uint64_t id) noexcept;
-  void release(std::uint64_t id) noexcept { held_.erase(id); }
-  void release_brief() noexcept;
+  void release(std::uint64_t id) noexcept { pins_.erase(id); }
+  void release_temporary() noexcept;
 
   // Whether waiting will free any pages.
-  bool is_one_ending(const Roster& roster) const;
+  bool is_one_ending(const ActiveCalls& calls) const;
 
  private:
-  struct Held {
+  struct Pin {
     Lease lease;
-    bool is_brief = false;
+    bool is_temporary = false;
     std::uint64_t call = 0;  // The one that made it.
     std::thread::id caller;
   };
 
-  std::unordered_map<std::uint64_t, Held> held_;
+  std::unordered_map<std::uint64_t, Pin> pins_;
 };
 
 }  // namespace kvfork

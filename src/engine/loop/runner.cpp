@@ -1,6 +1,7 @@
 #include "engine/loop/runner.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/allocation.h"
@@ -19,10 +20,10 @@ namespace {
 constexpr double kStepSeconds = 0.5;
 // Multiply-adds a second a thread, until a step has been timed.
 constexpr double kFirstGuessOfSpeed = 3e10;
-// Up to about this many rows, a step waits for memory, and more rows cost little.
-constexpr std::size_t kNearlyFreeRows = 12;
+// Fewer tiles of rows than this would leave a step waiting for memory.
+constexpr std::size_t kLeastTiles = 3;
 
-// A budget that nobody chose is no reason to keep half of the machine's memory for rows that
+// A budget that nobody chose is no reason to keep half of the machine's memory for requests that
 // nothing has asked for twice.
 std::size_t max_used_once(const LoadedModel& model, const ModelOptions& options) {
   constexpr std::size_t kLeastBytes = 1'000'000'000;
@@ -30,13 +31,14 @@ std::size_t max_used_once(const LoadedModel& model, const ModelOptions& options)
   return std::max(kLeastBytes, model.info.weight_bytes) / model.page_bytes;
 }
 
-Task& task_of(Sequence* sequence) { return static_cast<Task&>(*sequence); }
+Request& request_of(Sequence* sequence) { return static_cast<Request&>(*sequence); }
 
 Costs costs_of(const Transformer& transformer) {
   const Dimensions& d = transformer.dimensions;
   return {.row = transformer.work_per_token(),
           .position = transformer.work_per_position(),
-          .read = static_cast<double>(d.vocab_size * d.hidden_size)};
+          .read = static_cast<double>(d.vocab_size * d.hidden_size),
+          .logit = static_cast<double>(d.hidden_size)};
 }
 
 ModelError not_finite(const Chunk& chunk) {
@@ -45,22 +47,25 @@ ModelError not_finite(const Chunk& chunk) {
                            ". Check its weights and any prefix or embeddings."));
 }
 
-OutOfMemory too_large(const Task& task, const PrefixTree& tree, std::size_t page_bytes) {
+OutOfMemory too_large(const Request& request, const PrefixTree& tree, std::size_t page_bytes) {
   return OutOfMemory(concat(
-      "A row of ", task.size(), " tokens needs up to ",
-      format_bytes((task.size() / kPageTokens + 1) * page_bytes), " of cache. The budget is ",
+      "A row of ", request.size(), " tokens needs up to ",
+      format_bytes((request.size() / kPageTokens + 1) * page_bytes), " of cache. The budget is ",
       format_bytes(tree.capacity() * page_bytes), ", of which held prefixes take ",
       format_bytes(tree.leased_pages() * page_bytes), ". Raise memory, or release a prefix."));
 }
 
 }  // namespace
 
-Runner::Runner(std::shared_ptr<LoadedModel> model, const ModelOptions& options)
+Runner::Runner(std::shared_ptr<LoadedModel> model, const ModelOptions& options, StepShape shape)
     : model_(std::move(model)),
+      limits_{.tile_rows = shape.tile_rows,
+              .min_rows = std::min(kLeastTiles * shape.tile_rows, shape.max_rows),
+              .max_rows = shape.max_rows},
       forward_(model_->transformer, *model_->backend),
       tree_(model_->page_count),
-      scheduler_(tree_, costs_of(model_->transformer)),
-      roster_(scheduler_),
+      scheduler_(tree_, costs_of(model_->transformer), shape.max_sequences),
+      calls_(scheduler_),
       max_used_once_(max_used_once(*model_, options)),
       work_per_second_(kFirstGuessOfSpeed * static_cast<double>(model_->backend->threads())) {}
 
@@ -83,14 +88,14 @@ void Runner::trim_cache() noexcept try {
 bool Runner::plan_and_run() noexcept {
   const Profile::Zone zone(model_->profile, Profile::Part::kScheduling);
   const Clock::time_point started = Clock::now();
-  const StepLimits limits = {.work = kStepSeconds * work_per_second_};
+  limits_.work = kStepSeconds * work_per_second_;
   park_long_blocked(started);
 
   Plan plan;
   bool has_run = false;
   try {
     draft();
-    plan = scheduler_.plan(limits);
+    plan = scheduler_.plan(limits_);
     has_run = run(plan);
   } catch (...) {
     fail(plan, current_error());
@@ -104,54 +109,58 @@ bool Runner::plan_and_run() noexcept {
   scheduler_.commit(plan);
   stats_.computed_tokens += batch_.rows();
   std::span<const Reduced> answers = answers_;
-  for (const Turn& turn : plan.turns) commit(turn, answers);
+  for (const Turn& turn : plan.turns) {
+    commit(turn, answers);
+    answers = answers.subspan(turn.reads);
+  }
   drop_untried_drafts();
 
   // Small steps wait for memory, and say nothing of the speed of arithmetic.
-  if (batch_.rows() >= limits.min_rows) {
+  if (batch_.rows() >= limits_.min_rows) {
     const std::chrono::duration<double> took = Clock::now() - started;
     work_per_second_ = (work_per_second_ + plan.work / took.count()) / 2;
   }
-  return plan.starved != nullptr ? relieve_starved(task_of(plan.starved)) : !plan.turns.empty();
+  return plan.starved != nullptr ? relieve_starved(request_of(plan.starved)) : !plan.turns.empty();
 }
 
 void Runner::park_long_blocked(Clock::time_point now) {
   const std::vector<Sequence*>& running = scheduler_.running();
   for (std::size_t i = running.size(); i-- > 0;) {
-    Task& task = task_of(running[i]);
-    if (task.is_blocked && now - task.blocked_since_ >= kPatience) roster_.park(task);
+    Request& request = request_of(running[i]);
+    if (request.is_blocked && now - request.blocked_since >= kPatience) calls_.park(request);
   }
 }
 
+// Up to one tile of rows, a step waits for memory, and more rows cost little.
 void Runner::draft() {
   const std::vector<Sequence*>& running = scheduler_.running();
-  if (running.size() > kNearlyFreeRows / 2) return;
+  if (running.size() > limits_.tile_rows / 2) return;
   for (Sequence* sequence : running) {
-    Task& task = *drafting_.emplace_back(&task_of(sequence));
-    task.drafted_ = task.draft(kNearlyFreeRows / running.size() - 1);
+    Request& request = *drafting_.emplace_back(&request_of(sequence));
+    request.drafted = request.task->draft(request, limits_.tile_rows / running.size() - 1);
   }
 }
 
 bool Runner::run(const Plan& plan) {
   batch_.clear();
   if (plan.turns.empty()) return true;
-  if (!import_states(plan)) return false;
+  if (!import_states(plan) || !select_heads(plan)) return false;
 
-  const std::vector<Task*> owners = build_batch(plan);
+  const std::vector<Request*> owners = build_batch(plan);
   if (batch_.rows() > 0) forward_.run(batch_);
   for (const Turn& turn : plan.turns) {
-    if (turn.probes > 0) task_of(turn.sequence).amend_probes(batch_);
+    if (turn.probes > 0) request_of(turn.sequence).task->amend_probes(*turn.sequence, batch_);
   }
-  answers_ = model_->backend->head(*model_->transformer.head, batch_.head_rows);
+  run_heads(plan);
   if (batch_.rows() == 0) return true;
 
   const std::vector<std::size_t> failed = model_->backend->failed_chunks();
   for (const std::size_t chunk : failed) {
-    // A guess must not fail its row.
-    if (Task& task = *owners[chunk]; task.drafted_ > 0) {
-      task.stop_drafting();
+    // A guess must not fail its request.
+    if (Request& request = *owners[chunk]; request.drafted > 0) {
+      request.task->stop_drafting();
     } else {
-      roster_.end(task, std::make_exception_ptr(not_finite(batch_.chunks[chunk])));
+      calls_.end(request, std::make_exception_ptr(not_finite(batch_.chunks[chunk])));
     }
   }
   return failed.empty();
@@ -162,110 +171,144 @@ bool Runner::import_states(const Plan& plan) {
   TokenStates states;
   for (const Turn& turn : plan.turns) {
     if (!turn.imports) continue;
-    Task& task = task_of(turn.sequence);
+    Request& request = request_of(turn.sequence);
     if (turn.copy) model_->backend->copy_page(*turn.copy);
     const std::size_t end = turn.position + turn.tokens;
     for (std::size_t position = turn.position; position < end; position += states.tokens) {
       const std::size_t slot = position % kPageTokens;
       try {
-        if (!task.source(position, std::min(kPageTokens - slot, end - position), states)) {
-          task.importable = position;
+        if (!request.source(position, std::min(kPageTokens - slot, end - position), states)) {
+          request.importable = position;
           return false;
         }
       } catch (...) {
-        roster_.end(task, current_error());
+        calls_.end(request, current_error());
         return false;
       }
-      model_->backend->import_states(states, task.lease.pages()[position / kPageTokens], slot);
+      model_->backend->import_states(states, request.lease.pages()[position / kPageTokens], slot);
     }
   }
   return true;
 }
 
-std::vector<Task*> Runner::build_batch(const Plan& plan) {
-  std::vector<Task*> owners;
+bool Runner::select_heads(const Plan& plan) {
   for (const Turn& turn : plan.turns) {
-    Task& task = task_of(turn.sequence);
+    Request& request = request_of(turn.sequence);
+    if (request.head_tokens.empty() || request.head) continue;
+    try {
+      request.head = model_->backend->select(*model_->transformer.head, request.head_tokens);
+    } catch (...) {
+      calls_.end(request, current_error());
+      return false;
+    }
+  }
+  return true;
+}
+
+std::vector<Request*> Runner::build_batch(const Plan& plan) {
+  std::vector<Request*> owners;
+  for (const Turn& turn : plan.turns) {
+    Request& request = request_of(turn.sequence);
     if (!turn.imports && turn.tokens > 0) {
       batch_.chunks.push_back({.row = batch_.rows(),
                                .position = turn.position,
                                .count = turn.tokens,
-                               .pages = task.lease.pages(),
+                               .pages = request.lease.pages(),
                                .copy = turn.copy});
       for (std::size_t i = 0; i < turn.tokens; ++i) {
-        batch_.inputs.push_back(task.input(turn.position + i));
+        batch_.inputs.push_back(request.task->row_input(request, turn.position + i));
       }
     }
-    for (std::size_t i = 0; i < turn.probes; ++i) task.add_probe(turn.first_probe + i, batch_);
-    owners.resize(batch_.chunks.size(), &task);
+    for (std::size_t i = 0; i < turn.probes; ++i) {
+      request.task->add_probe(request, turn.first_probe + i, batch_);
+    }
+    owners.resize(batch_.chunks.size(), &request);
   }
   return owners;
 }
 
-// A plan with no turns was cut short, and was to be that of all the running rows.
+// Neighbouring turns that have the same head share a product.
+void Runner::run_heads(const Plan& plan) {
+  const auto head_of = [&](const Turn& turn) -> const Matrix& {
+    const Request& request = request_of(turn.sequence);
+    return request.head ? *request.head : *model_->transformer.head;
+  };
+  answers_.clear();
+  for (auto turn = plan.turns.begin(); turn != plan.turns.end();) {
+    const Matrix& head = head_of(*turn);
+    std::size_t reads = 0;
+    for (; turn != plan.turns.end() && &head_of(*turn) == &head; ++turn) reads += turn->reads;
+    std::ranges::move(
+        model_->backend->head(head, std::span(batch_.head_rows).subspan(answers_.size(), reads)),
+        std::back_inserter(answers_));
+  }
+}
+
+// A plan with no turns was cut short, and was to be that of all the running requests.
 void Runner::fail(const Plan& plan, const std::exception_ptr& error) {
-  for (const Turn& turn : plan.turns) roster_.end(task_of(turn.sequence), error);
+  for (const Turn& turn : plan.turns) calls_.end(request_of(turn.sequence), error);
   while (plan.turns.empty() && !scheduler_.running().empty()) {
-    roster_.end(task_of(scheduler_.running().back()), error);
+    calls_.end(request_of(scheduler_.running().back()), error);
   }
 }
 
-// Takes the turn's answers from the front of `answers`.
-void Runner::commit(const Turn& turn, std::span<const Reduced>& answers) {
-  Task& task = task_of(turn.sequence);
+// The turn's answers are at the front of `answers`.
+void Runner::commit(const Turn& turn, std::span<const Reduced> answers) {
+  Request& request = request_of(turn.sequence);
   const std::size_t reached = turn.position + turn.tokens;
-  stats_.cached_tokens += task.note_turn(turn.imports ? reached : turn.position, reached);
-  roster_.report(task);
+  stats_.cached_tokens += request.note_turn(turn.imports ? reached : turn.position, reached);
+  calls_.report(request);
 
-  std::span<const Reduced> own = answers;
-  const auto probes = std::span(task.probes).subspan(turn.first_probe, turn.probes);
-  for (const Probe& probe : probes) answers = answers.subspan(probe.reads);
   try {
-    for (std::size_t i = 0; i < probes.size(); own = own.subspan(probes[i++].reads)) {
-      task.take_probe(turn.first_probe + i, own.first(probes[i].reads));
+    for (std::size_t i = turn.first_probe; i < turn.first_probe + turn.probes; ++i) {
+      const std::size_t reads = request.probes[i].reads;
+      request.task->take_probe(request, i, answers.first(reads));
+      answers = answers.subspan(reads);
     }
-    settle(task, turn);
-    if (task.has_work()) return;
-    if (task.hold_id != 0) holds_.keep(task);
-    roster_.end(task, nullptr);
+    settle(request, turn);
+    if (request.has_work()) return;
+    if (request.owner->pinning.id != 0) pins_.keep(request);
+    calls_.end(request, nullptr);
   } catch (...) {
-    roster_.end(task, current_error());
+    calls_.end(request, current_error());
   }
 }
 
-void Runner::settle(Task& task, const Turn& turn) {
-  const std::size_t reached = task.lease.length();
-  stats_.accepted_tokens += task.settle(tree_);
-  stats_.drafted_tokens += std::exchange(task.drafted_, 0);
-  stats_.computed_tokens -= std::min(turn.tokens, reached - task.lease.length());
-  if (task.is_blocked) task.blocked_since_ = Clock::now();
+void Runner::settle(Request& request, const Turn& turn) {
+  const std::size_t reached = request.lease.length();
+  stats_.accepted_tokens += request.task->settle(request, tree_);
+  stats_.drafted_tokens += std::exchange(request.drafted, 0);
+  stats_.computed_tokens -= std::min(turn.tokens, reached - request.lease.length());
+  if (request.is_blocked) request.blocked_since = Clock::now();
 }
 
 void Runner::drop_untried_drafts() {
-  for (Task* task : drafting_) {
-    if (std::exchange(task->drafted_, 0) > 0 && !task->has_ended) task->settle(tree_);
+  for (Request* request : drafting_) {
+    if (std::exchange(request->drafted, 0) > 0 && !request->outcome.has_ended) {
+      request->task->settle(*request, tree_);
+    }
   }
   drafting_.clear();
 }
 
-// Returns false if the row is to wait.
-bool Runner::relieve_starved(Task& task) {
-  if (holds_.is_one_ending(roster_)) return false;
+// Returns false if the request is to wait.
+bool Runner::relieve_starved(Request& request) {
+  if (pins_.is_one_ending(calls_)) return false;
 
-  task.lease.reset();
-  // A row that went on in a copy of its prefix's last page may just fit in that page itself.
+  request.lease.reset();
+  // A request that went on in a copy of its prefix's last page may just fit in that page itself.
   const std::size_t own_pages =
-      ceil_div(task.size(), kPageTokens) - ceil_div(task.stem_length, kPageTokens);
-  if (task.stem_hold && own_pages <= tree_.available_pages() &&
-      !std::exchange(task.has_restarted_, true)) {
+      ceil_div(request.size(), kPageTokens) - ceil_div(request.prefix_length, kPageTokens);
+  if (request.prefix_pin && own_pages <= tree_.available_pages() &&
+      !std::exchange(request.has_restarted, true)) {
     scheduler_.roll_back();
     tree_.clear();
     return true;
   }
   try {
-    throw too_large(task, tree_, model_->page_bytes);
+    throw too_large(request, tree_, model_->page_bytes);
   } catch (...) {  // Even the message takes memory.
-    roster_.end(task, current_error());
+    calls_.end(request, current_error());
   }
   return true;
 }

@@ -13,23 +13,24 @@
 
 namespace kvfork {
 
-// How long a blocked row keeps its place and its pages, before it is parked.
+// How long a blocked request keeps its place and its pages, before it is parked.
 inline constexpr std::chrono::milliseconds kPatience{200};
 
 // Runs steps: plan, run, commit. It owns the cache and the scheduler, and is used by one thread.
-// A step that cannot be planned or run is rolled back, and its rows end with the error.
+// A step that cannot be planned or run is rolled back, and its requests end with the error.
 class Runner {
  public:
-  Runner(std::shared_ptr<LoadedModel> model, const ModelOptions& options);
+  Runner(std::shared_ptr<LoadedModel> model, const ModelOptions& options, StepShape shape);
 
   LoadedModel& model() const { return *model_; }
-  Roster& roster() { return roster_; }
-  Holds& holds() { return holds_; }
+  std::size_t step_rows() const { return limits_.max_rows; }
+  ActiveCalls& calls() { return calls_; }
+  PinnedPrefixes& pins() { return pins_; }
 
   // Returns false if it has nothing to do until it is told something.
   bool step() noexcept;
   // If so, it needs another step after kPatience, even if it is told nothing.
-  bool has_blocked_rows() const { return scheduler_.has_blocked(); }
+  bool has_blocked_requests() const { return scheduler_.has_blocked(); }
 
   Stats stats();
   void clear_cache();
@@ -41,27 +42,31 @@ class Runner {
   void trim_cache() noexcept;
   void park_long_blocked(Clock::time_point now);
   void draft();
-  // These two return false if the step must be rolled back, and have then ended any row at fault.
+  // These three return false if the step must be rolled back, and have then ended whoever is at
+  // fault.
   bool run(const Plan& plan);
   bool import_states(const Plan& plan);
-  // Returns each chunk's task.
-  std::vector<Task*> build_batch(const Plan& plan);
+  bool select_heads(const Plan& plan);
+  // Returns each chunk's request.
+  std::vector<Request*> build_batch(const Plan& plan);
+  void run_heads(const Plan& plan);
   void fail(const Plan& plan, const std::exception_ptr& error);
-  void commit(const Turn& turn, std::span<const Reduced>& answers);
-  void settle(Task& task, const Turn& turn);
+  void commit(const Turn& turn, std::span<const Reduced> answers);
+  void settle(Request& request, const Turn& turn);
   void drop_untried_drafts();
-  bool relieve_starved(Task& task);
+  bool relieve_starved(Request& request);
 
   std::shared_ptr<LoadedModel> model_;
+  StepLimits limits_;
   ForwardPass forward_;
   PrefixTree tree_;
   Scheduler scheduler_;
-  Roster roster_;
-  Holds holds_;
-  std::size_t max_used_once_;  // In pages: what finished rows that were never reused may keep.
+  ActiveCalls calls_;
+  PinnedPrefixes pins_;
+  std::size_t max_used_once_;  // In pages: what finished requests that were never reused may keep.
 
   // Of the step at hand.
-  std::vector<Task*> drafting_;
+  std::vector<Request*> drafting_;
   Batch batch_;
   std::vector<Reduced> answers_;
 

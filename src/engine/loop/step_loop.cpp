@@ -11,6 +11,7 @@
 #include "base/allocation.h"
 #include "base/processor.h"
 #include "base/text.h"
+#include "engine/loop/runner.h"
 #include "kvfork/error.h"
 
 namespace kvfork {
@@ -37,6 +38,7 @@ void print(const Profile& profile) try {
 
 StepLoop::StepLoop(std::unique_ptr<Runner> runner)
     : runner_(std::move(runner)),
+      step_rows_(runner_->step_rows()),
       closed_error_(
           std::make_exception_ptr(Error("The model is closed. Load it again to use it."))),
       forked_error_(std::make_exception_ptr(
@@ -70,11 +72,6 @@ void StepLoop::enqueue(Command command) {
   to_loop_.notify_one();
 }
 
-void StepLoop::submit(const std::shared_ptr<Call>& call) {
-  if (call->tasks.empty()) return check_open();
-  enqueue(Command([calls = Calls{call}](Runner& runner) mutable { runner.roster().start(calls); }));
-}
-
 void StepLoop::call(const Command::Work& work) {
   bool is_done = false;
   std::exception_ptr error;
@@ -103,6 +100,10 @@ bool StepLoop::wait_for(std::unique_lock<std::mutex>& lock, std::chrono::millise
   const bool is_met = waiter.woken.wait_for(lock, timeout, condition);
   std::erase(waiters_, &waiter);
   return is_met;
+}
+
+void StepLoop::wait_for_step(std::unique_lock<std::mutex>& lock) noexcept {
+  to_callers_.wait(lock, [&, round = rounds_] { return !is_busy_ || rounds_ != round; });
 }
 
 void StepLoop::check_open() const {
@@ -139,10 +140,9 @@ void StepLoop::serve() noexcept {
   server_ = std::this_thread::get_id();
   for (bool has_work = false, is_last = false; !is_last;) {
     std::unique_lock lock(mutex_);
-    is_busy_ = false;
-    if (is_paused_) to_callers_.notify_all();
+    end_round();
     const auto is_needed = [&] { return has_work || is_closed_ || inherited_ || !queue_.empty(); };
-    if (runner_->has_blocked_rows() && !to_loop_.wait_for(lock, kPatience, is_needed)) {
+    if (runner_->has_blocked_requests() && !to_loop_.wait_for(lock, kPatience, is_needed)) {
       has_work = true;
     }
     to_loop_.wait(lock, [&] { return !is_paused_ && is_needed(); });
@@ -155,7 +155,7 @@ void StepLoop::serve() noexcept {
     run(commands);
     publish();
     if (is_last) {
-      runner_->roster().fail_all(closed_error_);
+      runner_->calls().fail_all(closed_error_);
     } else {
       has_work = runner_->step();
     }
@@ -163,7 +163,14 @@ void StepLoop::serve() noexcept {
   }
   server_ = std::thread::id();
   const std::scoped_lock lock(mutex_);
+  end_round();
+}
+
+// Under the mutex.
+void StepLoop::end_round() {
   is_busy_ = false;
+  ++rounds_;
+  to_callers_.notify_all();
 }
 
 void StepLoop::run(Queue& queue) {
@@ -173,15 +180,15 @@ void StepLoop::run(Queue& queue) {
 void StepLoop::drop_inherited_calls() {
   run(*inherited_);
   inherited_.reset();
-  runner_->roster().fail_all(forked_error_);
-  runner_->holds().release_brief();
+  runner_->calls().fail_all(forked_error_);
+  runner_->pins().release_temporary();
 }
 
 void StepLoop::publish() {
-  if (!runner_->roster().has_news()) return;
+  if (!runner_->calls().has_updates()) return;
   Calls over;  // Outlives the lock.
   const std::scoped_lock lock(mutex_);
-  runner_->roster().publish(over);
+  runner_->calls().publish(over);
   for (Waiter* waiter : waiters_) {
     if ((*waiter->condition)()) waiter->woken.notify_one();
   }

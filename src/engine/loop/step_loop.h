@@ -3,6 +3,8 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <list>
@@ -13,9 +15,9 @@
 #include <utility>
 #include <vector>
 
-#include "engine/loop/runner.h"
-
 namespace kvfork {
+
+class Runner;
 
 // Work for the step thread. It comes with its place in the queue, so one that is made early can be
 // posted from a destructor. Posting leaves it empty, and an empty one does nothing.
@@ -52,7 +54,7 @@ class StepLoop {
   // post. From the loop's own thread, it runs at once.
   void post(Command&& command) noexcept;
   // These two throw once the loop is closed. call() waits for the work, and passes on its error.
-  void submit(const std::shared_ptr<Call>& call);
+  void enqueue(Command command);
   void call(const Command::Work& work);
 
   // Holds the mutex that guards what the runner publishes.
@@ -61,6 +63,11 @@ class StepLoop {
   bool wait_for(std::unique_lock<std::mutex>& lock, std::chrono::milliseconds timeout,
                 const std::function<bool()>& condition);
 
+  // Sleeps until the step at hand, if there is one, has ended. It allocates nothing.
+  void wait_for_step(std::unique_lock<std::mutex>& lock) noexcept;
+
+  // The most tokens that a step computes.
+  std::size_t step_rows() const { return step_rows_; }
   void check_open() const;
   // Fails the calls in flight, joins the thread and frees the runner.
   void close() noexcept;
@@ -78,14 +85,15 @@ class StepLoop {
   static void after_fork_in_parent();
   static void after_fork_in_child();
 
-  void enqueue(Command command);
   void ensure_thread();
   void serve() noexcept;
+  void end_round();
   void run(Queue& queue);
   void drop_inherited_calls();
   void publish();
 
   std::unique_ptr<Runner> runner_;
+  const std::size_t step_rows_;
   // Made in advance: closing and forking cannot fail.
   const std::exception_ptr closed_error_;
   const std::exception_ptr forked_error_;
@@ -99,6 +107,7 @@ class StepLoop {
   Queue queue_;
   std::optional<Queue> inherited_;  // In a forked child: what the parent had queued.
   bool is_busy_ = false;            // The thread is using the runner.
+  std::uint64_t rounds_ = 0;        // How often it has ceased to be busy.
   bool is_paused_ = false;
   bool is_closed_ = false;
   std::unique_ptr<std::thread> thread_;

@@ -15,15 +15,15 @@ namespace {
 
 class EmbeddingTask final : public Task {
  public:
-  EmbeddingTask(std::span<const float> embeddings, std::size_t width)
-      : embeddings_(embeddings.begin(), embeddings.end()), width_(width) {}
-
-  RowInput input(std::size_t position) const override {
-    if (position < stem_length) return Task::input(position);
-    return &embeddings_[(position - stem_length) * width_];
-  }
+  EmbeddingTask(TaskInput input, std::span<const float> embeddings, std::size_t width)
+      : Task(std::move(input)), embeddings_(embeddings.begin(), embeddings.end()), width_(width) {}
 
  private:
+  RowInput row_input(const Sequence& sequence, std::size_t position) const override {
+    if (position < sequence.prefix_length) return Task::row_input(sequence, position);
+    return &embeddings_[(position - sequence.prefix_length) * width_];
+  }
+
   std::vector<float> embeddings_;
   std::size_t width_;
 };
@@ -45,16 +45,16 @@ void check_provenance(const Provenance& ours, const PrefixFile& file) {
 
 PrefixHeader header_of(const Prefix::State& state) {
   return {.provenance = state.engine->provenance(),
-          .tokens = state.lineage->tokens,
-          .reproducible = state.lineage->is_reproducible(),
-          .first_hidden = state.lineage->first_hidden,
+          .tokens = state.ids->tokens,
+          .reproducible = state.ids->is_reproducible(),
+          .first_hidden = state.ids->first_hidden,
           .annotation = state.annotation};
 }
 
-StateReader reader_of(const Prefix::State& state, const Hold& hold, const Watcher& watcher) {
+StateReader reader_of(const Prefix::State& state, const PrefixPin& pin, const Watcher& watcher) {
   return [&](std::size_t first, std::size_t count, TokenStates& out) {
-    state.engine->export_states(hold.pages, first, count, out);
-    if (watcher) watcher({.done = first + count, .total = state.lineage->tokens.size()});
+    state.engine->export_states(pin.pages, first, count, out);
+    if (watcher) watcher({.done = first + count, .total = state.ids->tokens.size()});
   };
 }
 
@@ -62,60 +62,59 @@ PrefixMaker::PrefixMaker(std::shared_ptr<Engine> engine, std::string annotation,
                          const Watcher& watcher)
     : engine_(std::move(engine)), annotation_(std::move(annotation)), watcher_(&watcher) {}
 
-Prefix PrefixMaker::from_tokens(const Prompt& prompt) {
+PrefixMaker::State PrefixMaker::from_tokens(const Prompt& prompt) {
   const CheckedPrompt checked(*engine_, prompt);
   if (checked.size() == 0) throw InputError("The text is empty. Give it at least one token.");
   checked.check_fits(checked.size());
-  const auto lineage = std::make_shared<const Lineage>(checked.lineage());
-  auto task = std::make_unique<Task>();
-  checked.start(*task, checked.size());
+  const auto ids = std::make_shared<const PrefixIds>(checked.ids());
+  TaskInput input = checked.task_input(checked.size());
 
   const std::shared_ptr<PrefixStore>& store = engine_->store();
-  if (!store || !lineage->is_reproducible()) return Prefix(hold(std::move(task), lineage));
-
-  const std::optional<PrefixStore::Match> match = store->find(lineage->tokens);
-  if (match) {
-    task->importable = match->length;
-    task->source = stored_states(store, lineage, match);
+  if (!store || !ids->is_reproducible()) {
+    return compute(std::make_shared<Task>(std::move(input)), ids);
   }
-  return Prefix(hold_and_store(std::move(task), lineage, match));
+
+  const std::optional<PrefixStore::Match> match = store->find(ids->tokens);
+  if (match) {
+    input.sequence.importable = match->length;
+    input.source = stored_states(store, ids, match);
+  }
+  return compute_and_store(std::make_shared<Task>(std::move(input)), ids, match);
 }
 
-std::shared_ptr<Prefix::State> PrefixMaker::hold_and_store(
-    std::unique_ptr<Task> task, const std::shared_ptr<const Lineage>& lineage,
-    const std::optional<PrefixStore::Match>& match) {
-  Task& running = *task;
-  running.hold_is_brief = true;
+PrefixMaker::State PrefixMaker::compute_and_store(std::shared_ptr<Task> task,
+                                                  const std::shared_ptr<const PrefixIds>& ids,
+                                                  const std::optional<PrefixStore::Match>& match) {
+  const auto pin = std::make_shared<PrefixPin>(engine_);
+  Submission submission(engine_->loop(), {std::move(task)},
+                        {.id = pin->id(), .is_temporary = true});
+  Progress last_progress;
   // What the watcher throws waits until the finished part is stored. It is not run again.
   std::exception_ptr cancellation;
-  std::size_t finished = lineage->tokens.size();
+  std::size_t finished = ids->tokens.size();
   const Watcher stopping = [&](Progress progress) {
+    last_progress = progress;
     if (cancellation || !*watcher_) return;
     try {
       (*watcher_)(progress);
     } catch (...) {
       cancellation = std::current_exception();
-      engine_->loop().call([&](Runner& runner) {
-        if (running.has_ended) return;
-        finished = running.lease.length();
-        runner.holds().keep(running);
-        runner.roster().cancel(running);
-      });
+      finished = submission.cancel_and_pin().value_or(finished);
     }
   };
   // The watcher has counted to the end already. It runs now only so that it may cancel.
   const Watcher at_the_end = [&](Progress) {
     try {
-      if (*watcher_) (*watcher_)(last_progress_);
+      if (*watcher_) (*watcher_)(last_progress);
     } catch (...) {
       cancellation = std::current_exception();
       throw;
     }
   };
 
-  std::shared_ptr<Prefix::State> state;
+  State state;
   try {
-    state = hold(std::move(task), lineage, stopping);
+    state = state_of(ids, pin, submission.wait_for_one(stopping));
     if (!cancellation) state->stored_at = put(*state, header_of(*state), match, at_the_end);
   } catch (...) {
     if (!cancellation) throw;
@@ -126,10 +125,9 @@ std::shared_ptr<Prefix::State> PrefixMaker::hold_and_store(
   }
 
   if (state->stored_at) {
-    state->hold = nullptr;
+    state->pin = nullptr;
   } else {
-    engine_->loop().post(
-        Command([id = state->hold->id()](Runner& runner) { runner.holds().make_lasting(id); }));
+    engine_->loop().post(Engine::making_pin_lasting(pin->id()));
   }
   return state;
 }
@@ -139,7 +137,7 @@ std::optional<std::filesystem::path> PrefixMaker::put(
     const std::optional<PrefixStore::Match>& match, const Watcher& watcher) {
   PrefixStore& store = *engine_->store();
   std::optional<std::filesystem::path> path =
-      store.put(header, reader_of(state, *state.hold, watcher));
+      store.put(header, reader_of(state, *state.pin, watcher));
   if (path && match) store.supersede(*match, *path);
   return path;
 }
@@ -153,8 +151,8 @@ void PrefixMaker::put_unfinished(const Prefix::State& state, std::size_t length,
 } catch (...) {  // NOLINT(bugprone-empty-catch): the caller is to hear of its cancellation instead.
 }
 
-Prefix PrefixMaker::from_embeddings(std::span<const float> embeddings,
-                                    const std::optional<Prefix>& after) {
+PrefixMaker::State PrefixMaker::from_embeddings(std::span<const float> embeddings,
+                                                const std::optional<Prefix>& after) {
   const Prompt prompt = {.prefix = after};
   const CheckedPrompt checked(*engine_, prompt);
   const std::size_t width = engine_->info().hidden_size;
@@ -162,19 +160,20 @@ Prefix PrefixMaker::from_embeddings(std::span<const float> embeddings,
   const std::size_t count = embeddings.size() / width;
   checked.check_fits(checked.size() + count);
 
-  auto task = std::make_unique<EmbeddingTask>(embeddings, width);
-  checked.start(*task, checked.size());
-  task->tokens.assign(count, engine_->new_private_id());
-  task->prompt_length = task->reach = task->size();
+  const Token id = engine_->new_private_id();
+  TaskInput input = checked.task_input(checked.size());
+  input.sequence.tokens.assign(count, id);
+  input.sequence.reach += count;
 
-  Lineage lineage = checked.lineage();
-  lineage.tokens.resize(task->size(), kNoToken);
-  lineage.keys.resize(task->size(), task->tokens.front());
-  return Prefix(hold(std::move(task), std::make_shared<const Lineage>(std::move(lineage))));
+  PrefixIds ids = checked.ids();
+  ids.tokens.resize(checked.size() + count, kNoToken);
+  ids.cache_ids.resize(checked.size() + count, id);
+  return compute(std::make_shared<EmbeddingTask>(std::move(input), embeddings, width),
+                 std::make_shared<const PrefixIds>(std::move(ids)));
 }
 
-Prefix PrefixMaker::from_keys(std::span<const LayerKeysValues> layers, std::size_t length,
-                              std::vector<Token> tokens) {
+PrefixMaker::State PrefixMaker::from_keys(std::span<const LayerKeysValues> layers,
+                                          std::size_t length, std::vector<Token> tokens) {
   if (!tokens.empty() && tokens.size() != length) {
     throw InputError(concat("There are ", tokens.size(), " token ids for ", length,
                             " cached positions. Give one id for each, or none."));
@@ -182,13 +181,13 @@ Prefix PrefixMaker::from_keys(std::span<const LayerKeysValues> layers, std::size
   check_token_ids(tokens, engine_->info().vocab_size, "token_ids");
   StateSource source = host_states(layers, length, engine_->provenance().shape);
   tokens.resize(length, kNoToken);
-  return Prefix(import({.tokens = std::move(tokens),
-                        .keys = std::vector<Token>(length, engine_->new_private_id()),
-                        .first_hidden = length},
-                       std::move(source)));
+  return import({.tokens = std::move(tokens),
+                 .cache_ids = std::vector<Token>(length, engine_->new_private_id()),
+                 .first_hidden = length},
+                std::move(source));
 }
 
-Prefix PrefixMaker::from_adapter(const std::filesystem::path& folder) {
+PrefixMaker::State PrefixMaker::from_adapter(const std::filesystem::path& folder) {
   const StateShape& shape = engine_->provenance().shape;
   const LearnedPrefix learned = read_learned_prefix(folder, shape);
   if (!learned.embeddings.empty()) return from_embeddings(learned.embeddings, std::nullopt);
@@ -203,24 +202,24 @@ Prefix PrefixMaker::from_adapter(const std::filesystem::path& folder) {
   return from_keys(layers, learned.length, {});
 }
 
-Prefix PrefixMaker::from_file(const std::filesystem::path& file) {
+PrefixMaker::State PrefixMaker::from_file(const std::filesystem::path& file) {
   const auto opened = std::make_shared<const PrefixFile>(file);
   const PrefixHeader& header = opened->header();
   check_provenance(engine_->provenance(), *opened);
   annotation_ = header.annotation;
 
-  Lineage lineage = {
-      .tokens = header.tokens, .keys = header.tokens, .first_hidden = header.first_hidden};
+  PrefixIds ids = {
+      .tokens = header.tokens, .cache_ids = header.tokens, .first_hidden = header.first_hidden};
   if (header.reproducible && engine_->provenance().same_bits(header.provenance)) {
-    check_token_ids(lineage.keys, engine_->info().vocab_size, "the saved prefix");
+    check_token_ids(ids.cache_ids, engine_->info().vocab_size, "the saved prefix");
   } else {
-    std::ranges::fill(lineage.keys, engine_->new_private_id());
+    std::ranges::fill(ids.cache_ids, engine_->new_private_id());
   }
 
   // What the cache already has is not imported, but damage there must still be reported.
   const auto unread = std::make_shared<std::vector<bool>>(header.tokens.size(), true);
   auto state = import(
-      std::move(lineage), [opened, unread](std::size_t first, std::size_t count, TokenStates& out) {
+      std::move(ids), [opened, unread](std::size_t first, std::size_t count, TokenStates& out) {
         opened->read(first, count, out);
         std::fill_n(unread->begin() + static_cast<std::ptrdiff_t>(first), count, false);
         return true;
@@ -229,52 +228,47 @@ Prefix PrefixMaker::from_file(const std::filesystem::path& file) {
   for (std::size_t first = 0; first < unread->size(); first += kFileBlockTokens) {
     if ((*unread)[first]) opened->read(first, 1, ignored);
   }
-  return Prefix(std::move(state));
+  return state;
 }
 
-std::shared_ptr<const Hold> PrefixMaker::borrow(const Prefix& prefix) {
+std::shared_ptr<const PrefixPin> PrefixMaker::borrow(const Prefix& prefix) {
   const Prompt prompt = {.prefix = prefix};
   const CheckedPrompt checked(*engine_, prompt);
-  auto task = std::make_unique<Task>();
-  checked.start(*task, checked.size());
-  if (task->stem_hold) return task->stem_hold;
-  task->is_second_pass = true;
-  task->hold_is_brief = true;
-  return hold(std::move(task), prefix.state()->lineage)->hold;
+  TaskInput input = checked.task_input(checked.size());
+  if (input.prefix_pin) return input.prefix_pin;
+  input.sequence.is_second_pass = true;
+  const auto task = std::make_shared<Task>(std::move(input));
+  return compute(task, prefix.state()->ids, /*is_temporary=*/true)->pin;
 }
 
-std::shared_ptr<Prefix::State> PrefixMaker::import(Lineage lineage, StateSource source) {
+PrefixMaker::State PrefixMaker::import(PrefixIds ids, StateSource source) {
   const Prompt nothing;
-  CheckedPrompt(*engine_, nothing).check_fits(lineage.keys.size());
-  auto task = std::make_unique<Task>();
-  task->lease = Lease(engine_->partition());
-  task->tokens = lineage.keys;
-  task->prompt_length = task->reach = task->importable = task->size();
-  task->source = std::move(source);
-  return hold(std::move(task), std::make_shared<const Lineage>(std::move(lineage)));
+  CheckedPrompt(*engine_, nothing).check_fits(ids.cache_ids.size());
+  TaskInput input = {.source = std::move(source)};
+  input.sequence.lease = Lease(engine_->partition());
+  input.sequence.tokens = ids.cache_ids;
+  input.sequence.reach = input.sequence.importable = input.sequence.size();
+  return compute(std::make_shared<Task>(std::move(input)),
+                 std::make_shared<const PrefixIds>(std::move(ids)));
 }
 
-std::shared_ptr<Prefix::State> PrefixMaker::hold(std::unique_ptr<Task> task,
-                                                 std::shared_ptr<const Lineage> lineage) {
-  return hold(std::move(task), std::move(lineage), *watcher_);
-}
-
-std::shared_ptr<Prefix::State> PrefixMaker::hold(std::unique_ptr<Task> task,
-                                                 std::shared_ptr<const Lineage> lineage,
-                                                 const Watcher& watcher) {
+PrefixMaker::State PrefixMaker::compute(std::shared_ptr<Task> task,
+                                        std::shared_ptr<const PrefixIds> ids, bool is_temporary) {
   // Made first, so that a cancelled call lets go of whatever it got.
-  const auto held = std::make_shared<Hold>(engine_);
-  task->hold_id = held->id();
-  const std::shared_ptr<Call> call = engine_->run(std::move(task), watcher);
-  Task& done = *call->tasks.front();
+  const auto pin = std::make_shared<PrefixPin>(engine_);
+  const Submission submission(engine_->loop(), {std::move(task)},
+                              {.id = pin->id(), .is_temporary = is_temporary});
+  return state_of(std::move(ids), pin, submission.wait_for_one(*watcher_));
+}
 
-  last_progress_ = call->progress;
-  held->pages = std::move(done.pages);
+PrefixMaker::State PrefixMaker::state_of(std::shared_ptr<const PrefixIds> ids,
+                                         std::shared_ptr<PrefixPin> pin, Outcome outcome) const {
+  pin->pages = std::move(outcome.pinned_pages);
   return std::make_shared<Prefix::State>(Prefix::State{.engine = engine_,
-                                                       .lineage = std::move(lineage),
+                                                       .ids = std::move(ids),
                                                        .annotation = annotation_,
-                                                       .cached_tokens = done.cached_tokens,
-                                                       .hold = held});
+                                                       .cached_tokens = outcome.cached_tokens,
+                                                       .pin = std::move(pin)});
 }
 
 }  // namespace kvfork

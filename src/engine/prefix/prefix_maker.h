@@ -9,35 +9,37 @@
 #include <string>
 #include <vector>
 
+#include "engine/loop/submission.h"
 #include "engine/prefix/prompt.h"
 
 namespace kvfork {
 
 class PrefixMaker {
  public:
+  using State = std::shared_ptr<Prefix::State>;
+
   PrefixMaker(std::shared_ptr<Engine> engine, std::string annotation, const Watcher& watcher);
 
-  Prefix from_tokens(const Prompt& prompt);
-  Prefix from_embeddings(std::span<const float> embeddings, const std::optional<Prefix>& after);
-  Prefix from_keys(std::span<const LayerKeysValues> layers, std::size_t length,
-                   std::vector<Token> tokens);
-  Prefix from_adapter(const std::filesystem::path& folder);
-  Prefix from_file(const std::filesystem::path& file);
+  State from_tokens(const Prompt& prompt);
+  State from_embeddings(std::span<const float> embeddings, const std::optional<Prefix>& after);
+  State from_keys(std::span<const LayerKeysValues> layers, std::size_t length,
+                  std::vector<Token> tokens);
+  State from_adapter(const std::filesystem::path& folder);
+  State from_file(const std::filesystem::path& file);
 
-  // Brings a prefix back into memory, if it may have left, and holds it for a moment.
-  std::shared_ptr<const Hold> borrow(const Prefix& prefix);
+  // Brings a prefix back into memory, if it may have left, and pins it for a moment.
+  std::shared_ptr<const PrefixPin> borrow(const Prefix& prefix);
 
  private:
-  std::shared_ptr<Prefix::State> import(Lineage lineage, StateSource source);
-  std::shared_ptr<Prefix::State> hold(std::unique_ptr<Task> task,
-                                      std::shared_ptr<const Lineage> lineage);
-  std::shared_ptr<Prefix::State> hold(std::unique_ptr<Task> task,
-                                      std::shared_ptr<const Lineage> lineage,
-                                      const Watcher& watcher);
+  State import(PrefixIds ids, StateSource source);
+  // Runs the task, and pins its tokens.
+  State compute(std::shared_ptr<Task> task, std::shared_ptr<const PrefixIds> ids,
+                bool is_temporary = false);
   // If the watcher cancels it, the store gets the finished part.
-  std::shared_ptr<Prefix::State> hold_and_store(std::unique_ptr<Task> task,
-                                                const std::shared_ptr<const Lineage>& lineage,
-                                                const std::optional<PrefixStore::Match>& match);
+  State compute_and_store(std::shared_ptr<Task> task, const std::shared_ptr<const PrefixIds>& ids,
+                          const std::optional<PrefixStore::Match>& match);
+  State state_of(std::shared_ptr<const PrefixIds> ids, std::shared_ptr<PrefixPin> pin,
+                 Outcome outcome) const;
   std::optional<std::filesystem::path> put(const Prefix::State& state, const PrefixHeader& header,
                                            const std::optional<PrefixStore::Match>& match,
                                            const Watcher& watcher);
@@ -47,11 +49,10 @@ class PrefixMaker {
   std::shared_ptr<Engine> engine_;
   std::string annotation_;
   const Watcher* watcher_;
-  Progress last_progress_;
 };
 
 PrefixHeader header_of(const Prefix::State& state);
-// Reads a held prefix, and runs the watcher as it goes. It refers to all three arguments.
-StateReader reader_of(const Prefix::State& state, const Hold& hold, const Watcher& watcher);
+// Reads a pinned prefix, and runs the watcher as it goes. It refers to all three arguments.
+StateReader reader_of(const Prefix::State& state, const PrefixPin& pin, const Watcher& watcher);
 
 }  // namespace kvfork

@@ -15,16 +15,16 @@
 
 namespace kvfork {
 
-// Keeps a lease among the runner's Holds for as long as it lives.
-class Hold {
+// Keeps a lease among the runner's PinnedPrefixes for as long as it lives.
+class PrefixPin {
  public:
-  explicit Hold(std::shared_ptr<Engine> engine)
+  explicit PrefixPin(std::shared_ptr<Engine> engine)
       : engine_(std::move(engine)),
-        id_(engine_->new_hold_id()),
-        release_([id = id_](Runner& runner) { runner.holds().release(id); }) {}
-  Hold(const Hold&) = delete;
-  Hold& operator=(const Hold&) = delete;
-  ~Hold() { engine_->loop().post(std::move(release_)); }
+        id_(engine_->new_pin_id()),
+        release_(Engine::releasing_pin(id_)) {}
+  PrefixPin(const PrefixPin&) = delete;
+  PrefixPin& operator=(const PrefixPin&) = delete;
+  ~PrefixPin() { engine_->loop().post(std::move(release_)); }
 
   std::uint64_t id() const { return id_; }
 
@@ -37,24 +37,24 @@ class Hold {
 };
 
 // Which states a run of positions has.
-struct Lineage {
+struct PrefixIds {
   std::vector<Token> tokens;  // As users see them.
   // As the tree knows them: the tokens, or private ids where those would give other states.
-  std::vector<Token> keys;
+  std::vector<Token> cache_ids;
   std::size_t first_hidden = 0;
 
-  bool is_reproducible() const { return keys == tokens; }
+  bool is_reproducible() const { return cache_ids == tokens; }
 };
 
 struct Prefix::State {
   std::shared_ptr<Engine> engine;
-  std::shared_ptr<const Lineage> lineage;
+  std::shared_ptr<const PrefixIds> ids;
   std::string annotation;
   std::size_t cached_tokens = 0;
   std::optional<std::filesystem::path> stored_at;
 
-  // Guarded by the loop's mutex. A prefix that is in the store has no hold: it may leave memory.
-  std::shared_ptr<const Hold> hold;
+  // Guarded by the loop's mutex. A prefix that is in the store has no pin: it may leave memory.
+  std::shared_ptr<const PrefixPin> pin;
   bool is_released = false;
 };
 

@@ -31,41 +31,41 @@ CheckedPrompt::CheckedPrompt(Engine& engine, const Prompt& prompt)
     if (state.is_released) {
       throw PrefixError(PrefixError::Kind::kUnusable, "The prefix was released. Make it again.");
     }
-    stem_ = state.lineage;
-    hold_ = state.hold;
+    prefix_ = state.ids;
+    pin_ = state.pin;
   }
-  const std::size_t available = stem_ ? stem_->tokens.size() : 0;
-  stem_length_ = prompt.prefix_length.value_or(available);
-  if (stem_length_ > available) {
-    throw InputError(
-        concat("prefix_length is ", stem_length_, ", but the prefix has ", available, " tokens."));
+  const std::size_t available = prefix_ ? prefix_->tokens.size() : 0;
+  prefix_length_ = prompt.prefix_length.value_or(available);
+  if (prefix_length_ > available) {
+    throw InputError(concat("prefix_length is ", prefix_length_, ", but the prefix has ", available,
+                            " tokens."));
   }
 }
 
-std::span<const Token> CheckedPrompt::stem() const {
-  return stem_ ? std::span(stem_->tokens).first(stem_length_) : std::span<const Token>();
+std::span<const Token> CheckedPrompt::prefix() const {
+  return prefix_ ? std::span(prefix_->tokens).first(prefix_length_) : std::span<const Token>();
 }
 
-Lineage CheckedPrompt::lineage() const {
-  Lineage lineage;
-  if (stem_) {
-    lineage.tokens.assign(stem_->tokens.data(), stem_->tokens.data() + stem_length_);
-    lineage.keys.assign(stem_->keys.data(), stem_->keys.data() + stem_length_);
-    lineage.first_hidden = std::min(stem_->first_hidden, stem_length_);
+PrefixIds CheckedPrompt::ids() const {
+  PrefixIds ids;
+  if (prefix_) {
+    ids.tokens.assign(prefix_->tokens.data(), prefix_->tokens.data() + prefix_length_);
+    ids.cache_ids.assign(prefix_->cache_ids.data(), prefix_->cache_ids.data() + prefix_length_);
+    ids.first_hidden = std::min(prefix_->first_hidden, prefix_length_);
   }
-  lineage.tokens.insert(lineage.tokens.end(), tokens_.begin(), tokens_.end());
-  lineage.keys.insert(lineage.keys.end(), tokens_.begin(), tokens_.end());
-  return lineage;
+  ids.tokens.insert(ids.tokens.end(), tokens_.begin(), tokens_.end());
+  ids.cache_ids.insert(ids.cache_ids.end(), tokens_.begin(), tokens_.end());
+  return ids;
 }
 
 std::size_t CheckedPrompt::first_predicting() const {
-  return 1 + (stem_ ? std::min(stem_->first_hidden, stem_length_) : 0);
+  return 1 + (prefix_ ? std::min(prefix_->first_hidden, prefix_length_) : 0);
 }
 
 void CheckedPrompt::check_fits(std::size_t length) const {
   if (length > info().context_length) {
     throw ContextOverflow(concat("The text has ", std::max(length, size()), " tokens",
-                                 stem_length_ > 0 ? " with its prefix" : "", ", but the model's ",
+                                 prefix_length_ > 0 ? " with its prefix" : "", ", but the model's ",
                                  "context holds ", info().context_length, ". Shorten it."));
   }
   if (const std::size_t pages = ceil_div(length, kPageTokens); pages > engine_->page_count()) {
@@ -85,26 +85,28 @@ void CheckedPrompt::check_predicts(std::size_t length) const {
   }
 }
 
-void CheckedPrompt::start(Task& task, std::size_t length) const {
-  task.lease = Lease(engine_->partition());
-  task.prompt_length = task.reach = length;
-  task.stem_length = std::min(stem_length_, length);
-  task.tokens.assign(tokens_.data(), tokens_.data() + (length - task.stem_length));
-  if (!stem_) return;
-  task.stem = {stem_, &stem_->keys};
-  task.stem_hold = hold_;
-  if (!hold_) {
-    task.importable = task.stem_length;
-    task.source = stored_states(engine_->store(), stem_);
+TaskInput CheckedPrompt::task_input(std::size_t length) const {
+  TaskInput input;
+  Sequence& sequence = input.sequence;
+  sequence.lease = Lease(engine_->partition());
+  sequence.reach = length;
+  sequence.prefix_length = std::min(prefix_length_, length);
+  sequence.tokens.assign(tokens_.data(), tokens_.data() + (length - sequence.prefix_length));
+  if (!prefix_) return input;
+  sequence.prefix = {prefix_, &prefix_->cache_ids};
+  input.prefix_pin = pin_;
+  if (!pin_) {
+    sequence.importable = sequence.prefix_length;
+    input.source = stored_states(engine_->store(), prefix_);
   }
+  return input;
 }
 
-StateSource stored_states(std::shared_ptr<PrefixStore> store,
-                          std::shared_ptr<const Lineage> lineage,
+StateSource stored_states(std::shared_ptr<PrefixStore> store, std::shared_ptr<const PrefixIds> ids,
                           std::optional<PrefixStore::Match> match) {
-  return [store = std::move(store), lineage = std::move(lineage), match = std::move(match)](
+  return [store = std::move(store), ids = std::move(ids), match = std::move(match)](
              std::size_t first, std::size_t count, TokenStates& out) mutable {
-    if (!match) match = store->find(lineage->tokens);
+    if (!match) match = store->find(ids->tokens);
     if (!match || first + count > match->length) return false;
     try {
       match->file->read(first, count, out);

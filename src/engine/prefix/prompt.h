@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "engine/loop/task.h"
 #include "engine/prefix/prefix_state.h"
 
 namespace kvfork {
@@ -17,12 +18,12 @@ class CheckedPrompt {
   CheckedPrompt(Engine& engine, const Prompt& prompt);
 
   const ModelInfo& info() const { return engine_->info(); }
-  std::size_t size() const { return stem_length_ + tokens_.size(); }
-  std::span<const Token> stem() const;
+  std::size_t size() const { return prefix_length_ + tokens_.size(); }
+  std::span<const Token> prefix() const;
   std::span<const Token> tokens() const { return tokens_; }
-  Lineage lineage() const;
-  // Of the whole prefix, which stem() starts. Null if there is none.
-  const std::shared_ptr<const Lineage>& stem_lineage() const { return stem_; }
+  PrefixIds ids() const;
+  // Of the whole prefix, however little of it is used. Null if there is none.
+  const std::shared_ptr<const PrefixIds>& prefix_ids() const { return prefix_; }
   // The fewest positions after which a token can be predicted.
   std::size_t first_predicting() const;
 
@@ -31,21 +32,20 @@ class CheckedPrompt {
   // Throws unless the state after `length` positions can predict a token.
   void check_predicts(std::size_t length) const;
 
-  // Makes the task a sequence of the first `length` positions.
-  void start(Task& task, std::size_t length) const;
+  // A sequence of the first `length` positions.
+  TaskInput task_input(std::size_t length) const;
 
  private:
   Engine* engine_;
   std::span<const Token> tokens_;
-  std::shared_ptr<const Lineage> stem_;
-  std::size_t stem_length_ = 0;
-  std::shared_ptr<const Hold> hold_;
+  std::shared_ptr<const PrefixIds> prefix_;
+  std::size_t prefix_length_ = 0;
+  std::shared_ptr<const PrefixPin> pin_;
 };
 
 // Reads the states of `tokens` from a file of the store. If `match` is empty, the file is looked
 // for when it is first needed. Whatever goes wrong, the states are computed instead.
-StateSource stored_states(std::shared_ptr<PrefixStore> store,
-                          std::shared_ptr<const Lineage> lineage,
+StateSource stored_states(std::shared_ptr<PrefixStore> store, std::shared_ptr<const PrefixIds> ids,
                           std::optional<PrefixStore::Match> match = {});
 
 }  // namespace kvfork

@@ -132,12 +132,12 @@ class Sweep : public ::testing::TestWithParam<Refusal::Kind> {
 
 TEST_P(Sweep, LoadingAskingAndClosing) {
   const ModelOptions options = with_pages(4);
-  const std::vector<GenerationRequest> rows = {continuing({{1, 2}}, 1)};
+  const std::vector<GenerationRequest> requests = {continuing({{1, 2}}, 1)};
   const std::string name = "a partition with a long name";
   const Work work = [&](Findings& findings) {
     Model model = Model(model_folder, options).partition(name);
-    const GenerationStream left_running = model.start(rows);
-    findings.add(model.generate(rows)[0]);
+    const GenerationStream left_running = model.start(requests);
+    findings.add(model.generate(requests)[0]);
     findings.grow(1)[0] = static_cast<float>(std::hash<std::string>()(model.info().fingerprint));
     model.close();
   };
@@ -145,16 +145,16 @@ TEST_P(Sweep, LoadingAskingAndClosing) {
   for_each_allocation([&](std::int64_t granted) { return refuse(granted, work, expected); });
 }
 
-TEST_P(Sweep, RowsThatDraftSampleAndPreemptEachOther) {
+TEST_P(Sweep, RequestsThatDraftSampleAndPreemptEachOther) {
   const Workload workload = [](Model& model, const Prefix& document) -> Work {
-    std::vector<GenerationRequest> rows = {continuing({random_tokens(25, 2), document}, 7),
-                                           continuing({{3, 3, 3}, document, 27}, 7),
-                                           continuing({random_tokens(30, 3)}, 4)};
-    rows[0].sampling = {.repetition_penalty = 2, .temperature = 1, .top_k = 9, .seed = 1};
-    rows[1].sampling.allow = {3};
-    rows[2].top_logprobs = 2;
-    return [&model, rows](Findings& findings) {
-      for (const Generation& output : model.generate(rows)) findings.add(output);
+    std::vector<GenerationRequest> requests = {continuing({random_tokens(25, 2), document}, 7),
+                                               continuing({{3, 3, 3}, document, 27}, 7),
+                                               continuing({random_tokens(30, 3)}, 4)};
+    requests[0].sampling = {.repetition_penalty = 2, .temperature = 1, .top_k = 9, .seed = 1};
+    requests[1].sampling.allow = {3};
+    requests[2].top_logprobs = 2;
+    return [&model, requests](Findings& findings) {
+      for (const Generation& output : model.generate(requests)) findings.add(output);
     };
   };
   sweep(workload, with_pages(5));
@@ -162,10 +162,10 @@ TEST_P(Sweep, RowsThatDraftSampleAndPreemptEachOther) {
 
 TEST_P(Sweep, AGuidedStreamWhosePollsAreTriedAgain) {
   const Workload workload = [](Model& model, const Prefix& document) -> Work {
-    std::vector<GenerationRequest> rows = {continuing({{4}, document}, 4)};
-    rows[0].mask = any_token();
-    return [&model, rows](Findings& findings) {
-      GenerationStream stream = model.start(rows);
+    std::vector<GenerationRequest> requests = {continuing({{4}, document}, 4)};
+    requests[0].mask = any_token();
+    return [&model, requests](Findings& findings) {
+      GenerationStream stream = model.start(requests);
       const auto twice = [](const auto& call) {
         try {
           return call();
@@ -175,7 +175,7 @@ TEST_P(Sweep, AGuidedStreamWhosePollsAreTriedAgain) {
       };
       while (!stream.done()) {
         findings.add(twice([&] { return stream.poll(kLongWait); }).at(0));
-        twice([&] { stream.guide(0, rows[0].mask); });
+        twice([&] { stream.guide(0, requests[0].mask); });
       }
     };
   };
@@ -201,7 +201,7 @@ TEST_P(Sweep, ScoringAndBranching) {
   sweep(workload, with_pages(8));
 }
 
-TEST_P(Sweep, MakingPrefixesAndARowThatCannotFit) {
+TEST_P(Sweep, MakingPrefixesAndARequestThatCannotFit) {
   const Workload workload = [](Model& model, const Prefix& document) -> Work {
     const Prompt longer = {{5, 6}, document};
     const std::vector<float> vectors(2 * model.info().hidden_size, 0.5F);
@@ -237,7 +237,7 @@ INSTANTIATE_TEST_SUITE_P(Allocations, Sweep,
 
 using Allocations = Sweep;
 
-TEST_F(Allocations, AStepThatTheBackendFailsSparesTheRowsOutsideIt) {
+TEST_F(Allocations, AStepThatTheBackendFailsSparesTheRequestsOutsideIt) {
   Model model(model_folder, with_pages(32));
   GenerationRequest waiting = continuing({{1, 2}}, 2);
   const std::vector<float> expected = model.generate({waiting})[0].logprobs;
@@ -277,16 +277,16 @@ class NoThreads {
 };
 
 TEST_F(Allocations, AModelNeedsItsStepThreadButNoWorkers) {
-  const std::vector<GenerationRequest> rows = {continuing({random_tokens(200, 1)}, 3)};
-  const std::vector<float> expected = Model(model_folder).generate(rows)[0].logprobs;
+  const std::vector<GenerationRequest> requests = {continuing({random_tokens(200, 1)}, 3)};
+  const std::vector<float> expected = Model(model_folder).generate(requests)[0].logprobs;
   std::optional<NoThreads> no_threads(std::in_place);
   Model model(model_folder, {.threads = 3});
-  EXPECT_THAT([&] { model.generate(rows); },
+  EXPECT_THAT([&] { model.generate(requests); },
               ::testing::ThrowsMessage<OutOfMemory>(::testing::HasSubstr("a thread")));
   no_threads.reset();
   model.stats();
   no_threads.emplace();
-  EXPECT_EQ(model.generate(rows)[0].logprobs, expected);
+  EXPECT_EQ(model.generate(requests)[0].logprobs, expected);
 }
 
 }  // namespace

@@ -37,12 +37,12 @@ std::size_t cached(PrefixTree& tree, const Tokens& tokens) {
 
 TEST(PrefixTree, OneSequenceGoesOnInPlaceAndTheNextInACopy) {
   PrefixTree tree(8);
-  const Tokens stem = run_of(1, kPageTokens + 5);
-  const Lease held = store(tree, stem);
-  const Lease first = store(tree, run_of(2, 3, stem));
+  const Tokens shared_start = run_of(1, kPageTokens + 5);
+  const Lease held = store(tree, shared_start);
+  const Lease first = store(tree, run_of(2, 3, shared_start));
   EXPECT_EQ(first.pages()[1], held.pages()[1]);
 
-  const Tokens other = run_of(3, 3, stem);
+  const Tokens other = run_of(3, 3, shared_start);
   Lease second;
   tree.follow(second, other);
   const PrefixTree::Claim claim = tree.claim(second, other, 3);
@@ -130,19 +130,19 @@ class Simulation {
 
   void step() {
     const bool will_fail = below(6) == 0;
-    std::vector<Row*> planned;
-    for (Row& row : rows_) {
+    std::vector<Reader*> planned;
+    for (Reader& sequence : sequences_) {
       if (below(2) == 0) continue;
-      planned.push_back(&row);
-      advance(row, will_fail);
+      planned.push_back(&sequence);
+      advance(sequence, will_fail);
     }
     if (will_fail) {
-      for (Row* row : planned) row->lease.reset();
+      for (Reader* sequence : planned) sequence->lease.reset();
       tree_.roll_back();
     } else {
       tree_.commit();
     }
-    for (Row& row : rows_) change(row);
+    for (Reader& sequence : sequences_) change(sequence);
     if (below(10) == 0) tree_.trim(below(4));
     if (below(30) == 0) {
       tree_.clear();
@@ -155,13 +155,13 @@ class Simulation {
   }
 
   void finish() {
-    for (Row& row : rows_) row.lease.reset();
+    for (Reader& sequence : sequences_) sequence.lease.reset();
     tree_.clear();
     EXPECT_EQ(tree_.used_pages(), 0U);
   }
 
  private:
-  struct Row {
+  struct Reader {
     Tokens tokens;
     Lease lease;
   };
@@ -180,51 +180,53 @@ class Simulation {
     return pages_.at(lease.pages()[position / kPageTokens])[position % kPageTokens];
   }
 
-  void advance(Row& row, bool will_fail) {
+  void advance(Reader& sequence, bool will_fail) {
     const std::uint64_t call = below(20) == 0 ? 1 : 0;
-    tree_.follow(row.lease, row.tokens, call);
-    const std::size_t start = row.lease.length();
+    tree_.follow(sequence.lease, sequence.tokens, call);
+    const std::size_t start = sequence.lease.length();
     // Whatever another lease covers is in the tree, and must have been found.
-    for (const Row& other : rows_) {
-      const auto shared = std::ranges::mismatch(row.tokens, other.tokens).in1 - row.tokens.begin();
+    for (const Reader& other : sequences_) {
+      const auto shared =
+          std::ranges::mismatch(sequence.tokens, other.tokens).in1 - sequence.tokens.begin();
       EXPECT_GE(start, std::min<std::size_t>(shared, other.lease.length()));
     }
 
-    const std::size_t wanted = std::min(below(80), row.tokens.size() - start);
-    const PrefixTree::Claim claim = tree_.claim(row.lease, row.tokens, wanted, call);
-    EXPECT_EQ(row.lease.length(), start + claim.count);
+    const std::size_t wanted = std::min(below(80), sequence.tokens.size() - start);
+    const PrefixTree::Claim claim = tree_.claim(sequence.lease, sequence.tokens, wanted, call);
+    EXPECT_EQ(sequence.lease.length(), start + claim.count);
     EXPECT_TRUE(claim.count == wanted || tree_.available_pages() == 0);
     if (claim.copy) pages_.at(claim.copy->to) = pages_.at(claim.copy->from);
-    const std::vector<std::uint64_t> states = states_of(row.tokens);
+    const std::vector<std::uint64_t> states = states_of(sequence.tokens);
     for (std::size_t at = start; at < start + claim.count; ++at) {
-      slot(row.lease, at) = will_fail ? 0 : states[at];
+      slot(sequence.lease, at) = will_fail ? 0 : states[at];
     }
   }
 
-  // Between steps a row may back up, or start again as a variant of another.
-  void change(Row& row) {
+  // Between steps a sequence may back up, or start again as a variant of another.
+  void change(Reader& sequence) {
     if (below(8) == 0) {
-      tree_.retreat(row.lease, below(row.lease.length() + 1));
-      row.tokens.resize(row.lease.length());
+      tree_.retreat(sequence.lease, below(sequence.lease.length() + 1));
+      sequence.tokens.resize(sequence.lease.length());
     } else if (below(6) == 0) {
-      row.lease.reset();
-      row.tokens = Tokens(rows_[below(rows_.size())].tokens);
-      row.tokens.resize(below(row.tokens.size() + 1));
+      sequence.lease.reset();
+      sequence.tokens = Tokens(sequences_[below(sequences_.size())].tokens);
+      sequence.tokens.resize(below(sequence.tokens.size() + 1));
     }
-    for (std::size_t more = row.tokens.size() < 150 ? below(30) : 0; more > 0; --more) {
-      row.tokens.push_back(below(10) == 0 ? 1 : 0);
+    for (std::size_t more = sequence.tokens.size() < 150 ? below(30) : 0; more > 0; --more) {
+      sequence.tokens.push_back(below(10) == 0 ? 1 : 0);
     }
   }
 
   void check() {
     std::set<PageId> leased;
-    for (const Row& row : rows_) {
-      leased.insert(row.lease.pages().begin(), row.lease.pages().end());
-      ASSERT_EQ(row.lease.pages().size(), ceil_div(row.lease.length(), kPageTokens));
-      const std::vector<std::uint64_t> states = states_of(row.tokens);
+    for (const Reader& sequence : sequences_) {
+      leased.insert(sequence.lease.pages().begin(), sequence.lease.pages().end());
+      ASSERT_EQ(sequence.lease.pages().size(), ceil_div(sequence.lease.length(), kPageTokens));
+      const std::vector<std::uint64_t> states = states_of(sequence.tokens);
       std::size_t right = 0;
-      while (right < row.lease.length() && slot(row.lease, right) == states[right]) ++right;
-      ASSERT_EQ(right, row.lease.length());
+      while (right < sequence.lease.length() && slot(sequence.lease, right) == states[right])
+        ++right;
+      ASSERT_EQ(right, sequence.lease.length());
     }
     EXPECT_EQ(tree_.leased_pages(), leased.size());
     EXPECT_LE(leased.size(), tree_.used_pages());
@@ -234,7 +236,7 @@ class Simulation {
   std::mt19937 random_;
   PrefixTree tree_;
   std::vector<std::array<std::uint64_t, kPageTokens>> pages_;
-  std::array<Row, 6> rows_;
+  std::array<Reader, 6> sequences_;
 };
 
 TEST(PrefixTree, EveryLeaseReadsItsOwnSequencesStates) {

@@ -1,4 +1,4 @@
-// A tiny model, and ways to compare a row with the same row alone on a cold engine.
+// A tiny model, and ways to compare a request with the same request alone on a cold engine.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -24,12 +24,12 @@ inline GenerationRequest continuing(Prompt prompt, std::size_t new_tokens) {
 }
 
 // It cannot end unless it is read.
-inline GenerationRequest long_row(Prompt prompt = {{1, 2, 3}}) {
+inline GenerationRequest long_request(Prompt prompt = {{1, 2, 3}}) {
   return continuing(std::move(prompt), 700);
 }
 
-inline std::vector<Generation> drain(GenerationStream& stream, std::size_t rows) {
-  std::vector<Generation> outputs(rows);
+inline std::vector<Generation> drain(GenerationStream& stream, std::size_t count) {
+  std::vector<Generation> outputs(count);
   while (!stream.done()) {
     for (Generation& part : stream.poll(std::chrono::seconds(1))) {
       part.tokens = joined(outputs[part.row].tokens, part.tokens);

@@ -12,15 +12,20 @@ namespace kvfork::testing {
 using Sequences = std::vector<Sequence*>;
 using Tokens = std::vector<Token>;
 
-inline constexpr StepLimits kRoomy = {.work = 1e9};
+constexpr StepLimits worth(double work, std::size_t tile_rows = 12) {
+  return {
+      .work = work, .tile_rows = tile_rows, .min_rows = 3 * tile_rows, .max_rows = 44 * tile_rows};
+}
+
+inline constexpr StepLimits kRoomy = worth(1e9);
 
 constexpr StepLimits rows(std::size_t count) {
   return {.work = 1e9, .min_rows = 1, .max_rows = count};
 }
 
 // A scheduler, and the owner of its sequences. Each grows by a token a step until its reach.
-struct Desk {
-  explicit Desk(std::size_t pages, Costs costs = {}, std::size_t max_running = 256)
+struct Simulation {
+  explicit Simulation(std::size_t pages, Costs costs = {}, std::size_t max_running = 256)
       : tree(pages), scheduler(tree, costs, max_running) {}
 
   Sequence* add(Tokens tokens, std::uint64_t call = 0, std::size_t growth = 0,

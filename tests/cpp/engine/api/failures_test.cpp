@@ -24,32 +24,32 @@ class Failures : public EngineTest {
   }
 };
 
-TEST_F(Failures, ARowThatOverflowsFailsAloneAndStoresNothing) {
+TEST_F(Failures, ARequestThatOverflowsFailsAloneAndStoresNothing) {
   constexpr Token kPoison = 7;
   overflow_at("transformer.wte.weight", kPoison);
   Model model = load();
-  const std::vector<Token> stem(40, 2);
-  const ScoreRequest bad = {.prompt = {joined(stem, {1, kPoison, 3, 4})}};
+  const std::vector<Token> shared_start(40, 2);
+  const ScoreRequest bad = {.prompt = {joined(shared_start, {1, kPoison, 3, 4})}};
   EXPECT_THAT(rethrowing(model.score({bad})[0].error),
               ThrowsMessage<ModelError>(HasSubstr("infinite or NaN")));
   EXPECT_EQ(model.stats().kv_bytes, 0U);
 
-  // The good rows are planned on top of the bad one's slots, and in a copy of its page.
-  const ScoreRequest shorter = {.prompt = {joined(stem, {1, 8})}, .first = 1};
-  const ScoreRequest longer = {.prompt = {joined(stem, {1, 8, 9, 9})}, .first = 1};
+  // The good requests are planned on top of the bad one's slots, and in a copy of its page.
+  const ScoreRequest shorter = {.prompt = {joined(shared_start, {1, 8})}, .first = 1};
+  const ScoreRequest longer = {.prompt = {joined(shared_start, {1, 8, 9, 9})}, .first = 1};
   const std::vector<Score> scores = model.score({bad, shorter, longer, bad});
   EXPECT_TRUE(scores[0].error && scores[3].error);
   ASSERT_FALSE(scores[1].error || scores[2].error);
   EXPECT_EQ(scores[1].logprobs, load().score({shorter})[0].logprobs);
   EXPECT_EQ(scores[2].logprobs, load().score({longer})[0].logprobs);
 
-  EXPECT_THROW(model.branch({stem}, {{3, {4}}, {9, {4, kPoison}}}), ModelError);
+  EXPECT_THROW(model.branch({shared_start}, {{3, {4}}, {9, {4, kPoison}}}), ModelError);
   const std::vector<float> huge(model.info().hidden_size, 3e38F);
   EXPECT_THROW(model.prefix_from_embeddings(huge), ModelError);
   EXPECT_EQ(model.stats().held_kv_bytes, 0U);
 }
 
-TEST_F(Failures, AGuessThatOverflowsCostsItsRowNoToken) {
+TEST_F(Failures, AGuessThatOverflowsCostsItsRequestNoToken) {
   overflow_at("transformer.wpe.weight", 30);
   Model model = load();
   GenerationRequest request = continuing({{3, 3, 3}}, 50);
@@ -98,9 +98,9 @@ TEST_F(Failures, ABudgetThatIsTooSmallIsNamed) {
   const Prefix held = model.prefix({random_tokens(2 * kPageTokens, 1)});
   EXPECT_THAT([&] { model.prefix({random_tokens(2 * kPageTokens + 1, 2)}); }, names_the_way_out);
 
-  // A row that outgrows the budget keeps its output, and fails alone.
+  // A request that outgrows the budget keeps its output, and fails alone.
   const GenerationRequest fitting = continuing({{4}}, 2 * kPageTokens);
-  GenerationStream stream = model.start({long_row(), fitting});
+  GenerationStream stream = model.start({long_request(), fitting});
   const std::vector<Generation> outputs = drain(stream, 2);
   EXPECT_THAT(rethrowing(outputs[0].error), names_the_way_out);
   EXPECT_EQ(outputs[0].tokens.size(), 2 * kPageTokens - 2);

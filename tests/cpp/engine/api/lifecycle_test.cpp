@@ -34,8 +34,8 @@ std::vector<ScoreRequest> many_texts() {
   return texts;
 }
 
-TEST_F(Lifecycle, CancellingOneRowLeavesTheTextThatAnotherShares) {
-  // The text takes two steps, and the first row is cancelled as soon as one of them has ended.
+TEST_F(Lifecycle, CancellingOneRequestLeavesTheTextThatAnotherShares) {
+  // The text takes two steps, and the first request is cancelled as soon as one of them has ended.
   const Prompt text = {random_tokens(700, 1)};
   Model model = load();
   GenerationStream stream = model.start({continuing(text, 60), continuing(text, 60)});
@@ -59,7 +59,7 @@ TEST_F(Lifecycle, AWatcherThatThrowsCancelsItsCall) {
   EXPECT_EQ(model.stats().computed_tokens, computed);
 
   EXPECT_THROW(model.prefix({random_tokens(700, 9999)}, "", interrupt), std::domain_error);
-  EXPECT_THROW(model.generate({long_row()}, interrupt), std::domain_error);
+  EXPECT_THROW(model.generate({long_request()}, interrupt), std::domain_error);
   EXPECT_THROW(model.branch({{1, 2}}, {{1, {3}}}, interrupt), std::domain_error);
   expect_usable(model);
 }
@@ -84,7 +84,7 @@ TEST_F(Lifecycle, AWatcherMayCallTheModelWhileItsPrefixIsWritten) {
   expect_as_alone(model.generate({large})[0], large);
 }
 
-TEST_F(Lifecycle, ARowWaitsForThePagesOfAPrefixThatAnotherThreadWrites) {
+TEST_F(Lifecycle, ARequestWaitsForThePagesOfAPrefixThatAnotherThreadWrites) {
   Model model = load_with_pages(4, {.store = folder / "store"});
   const GenerationRequest large = continuing({random_tokens(2 * kPageTokens, 2)}, 5);
   std::optional<GenerationStream> stream;
@@ -97,15 +97,15 @@ TEST_F(Lifecycle, ARowWaitsForThePagesOfAPrefixThatAnotherThreadWrites) {
   expect_as_alone(drain(*stream, 1)[0], large);
 }
 
-TEST_F(Lifecycle, AReleasedPrefixServesTheRowsThatAlreadyUseIt) {
+TEST_F(Lifecycle, AReleasedPrefixServesTheRequestsThatAlreadyUseIt) {
   Model model = load();
   const std::vector<float> embeddings(5 * model.info().hidden_size, 0.5F);
   const Prefix prefix = model.prefix_from_embeddings(embeddings);
-  const Generation expected = model.generate({long_row({{1}, prefix})})[0];
+  const Generation expected = model.generate({long_request({{1}, prefix})})[0];
 
-  GenerationStream stream = model.start({long_row({{1}, prefix})});
+  GenerationStream stream = model.start({long_request({{1}, prefix})});
   prefix.release();
-  EXPECT_THROW(model.start({long_row({{1}, prefix})}), PrefixError);
+  EXPECT_THROW(model.start({long_request({{1}, prefix})}), PrefixError);
   model.clear_cache();
   EXPECT_EQ(drain(stream, 1)[0].logprobs, expected.logprobs);
   expect_usable(model);
@@ -116,7 +116,7 @@ TEST_F(Lifecycle, ClosingFailsTheCallsInFlight) {
   Model model = load();
   const Prefix prefix = model.prefix({{1, 2, 3}});
   const Branches branches = model.branch({{1, 2, 3}}, 2);
-  GenerationStream stream = model.start({long_row({{4}, prefix})});
+  GenerationStream stream = model.start({long_request({{4}, prefix})});
   std::atomic<bool> has_started = false;
   auto scores = std::async(std::launch::async, [&] {
     return model.score(many_texts(), [&](Progress) { has_started = true; });
@@ -130,7 +130,7 @@ TEST_F(Lifecycle, ClosingFailsTheCallsInFlight) {
   EXPECT_THAT(rethrowing(scores.get().back().error), says_closed);
   EXPECT_THROW(busy.get(), Error);
   EXPECT_THAT(rethrowing(drain(stream, 1)[0].error), says_closed);
-  EXPECT_THAT([&] { model.generate({long_row()}); }, says_closed);
+  EXPECT_THAT([&] { model.generate({long_request()}); }, says_closed);
   EXPECT_THAT([&] { branches.next_top(1); }, says_closed);
   model.close();
 }
@@ -138,7 +138,7 @@ TEST_F(Lifecycle, ClosingFailsTheCallsInFlight) {
 TEST_F(Lifecycle, WhatAModelMadeMayOutliveIt) {
   std::optional<Model> model = load();
   const Prefix prefix = model->prefix({{1, 2, 3}});
-  GenerationStream stream = model->start({long_row({{4}, prefix})});
+  GenerationStream stream = model->start({long_request({{4}, prefix})});
   model.reset();
   EXPECT_EQ(prefix.size(), 3U);
   EXPECT_THAT([&] { prefix.save(folder / "late.kvf"); }, ThrowsMessage<Error>(HasSubstr("closed")));
@@ -154,7 +154,7 @@ TEST_F(Lifecycle, AForkedChildDropsTheParentsCallsAndKeepsItsPrefixes) {
 
   for (int round = 0; round < 5; ++round) {
     model.clear_cache();
-    GenerationStream stream = model.start({long_row()});
+    GenerationStream stream = model.start({long_request()});
     while (round > 0 && stream.progress().done == 0) std::this_thread::yield();
     const pid_t child = fork();
     ASSERT_GE(child, 0);
@@ -167,7 +167,7 @@ TEST_F(Lifecycle, AForkedChildDropsTheParentsCallsAndKeepsItsPrefixes) {
       model.close();
       _exit(HasFailure() ? 1 : 0);
     }
-    expect_as_alone(drain(stream, 1)[0], long_row());
+    expect_as_alone(drain(stream, 1)[0], long_request());
     int status = -1;
     waitpid(child, &status, 0);
     EXPECT_EQ(status, 0);

@@ -1,4 +1,4 @@
-// Rows whose caller hands them a mask for each token, and rows that come whole.
+// Requests whose caller hands them a mask for each token, and requests that come whole.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -40,8 +40,9 @@ GenerationRequest guided(const std::vector<Token>& prompt, std::size_t new_token
 }
 
 // With `lag`, every mask comes after the step that could have used it.
-std::vector<Generation> follow(Model& model, GenerationStream& stream, std::size_t rows, bool lag) {
-  std::vector<Generation> outputs(rows);
+std::vector<Generation> follow(Model& model, GenerationStream& stream, std::size_t count,
+                               bool lag) {
+  std::vector<Generation> outputs(count);
   while (!stream.done()) {
     const std::vector<Generation> parts = stream.poll(kLongWait);
     for (int step = 0; lag && step < 2; ++step) model.stats();
@@ -66,7 +67,7 @@ class GuidedTest : public ::testing::Test {
     return Model(folder / "model", {.threads = 2, .memory = pages * page_bytes(roomy)});
   }
 
-  // The same row without masks: one call for each token, with the mask's ids as `allow`.
+  // The same request without masks: one call for each token, with the mask's ids as `allow`.
   void expect_as_allowed(const Generation& output, const GenerationRequest& request) const {
     Model model = load();
     std::vector<Token> text = request.prompt.tokens;
@@ -96,7 +97,7 @@ TEST_F(GuidedTest, APromptOrALateMaskGivesTheSameBitsAndComputesNothingTwice) {
   }
 }
 
-TEST_F(GuidedTest, RowsThatOutgrowTheBudgetAllEnd) {
+TEST_F(GuidedTest, RequestsThatOutgrowTheBudgetAllEnd) {
   std::vector<GenerationRequest> requests;
   while (requests.size() < 6) {
     requests.push_back(guided(random_tokens(10, requests.size()), 3 * kPageTokens));
@@ -105,14 +106,14 @@ TEST_F(GuidedTest, RowsThatOutgrowTheBudgetAllEnd) {
     Model model = load_with_pages(5);
     GenerationStream stream = model.start(requests);
     const std::vector<Generation> outputs = follow(model, stream, requests.size(), lag);
-    for (std::size_t row = 0; row < requests.size(); ++row) {
-      expect_as_allowed(outputs[row], requests[row]);
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      expect_as_allowed(outputs[i], requests[i]);
     }
     EXPECT_EQ(model.stats().held_kv_bytes, 0U);
   }
 }
 
-TEST_F(GuidedTest, ARowWhoseMaskNeverComesGivesUpItsPages) {
+TEST_F(GuidedTest, ARequestWhoseMaskNeverComesGivesUpItsPages) {
   Model model = load_with_pages(3);
   const GenerationRequest request = guided(random_tokens(2 * kPageTokens + 1, 1), 8);
   GenerationStream stream = model.start({request});
@@ -124,7 +125,7 @@ TEST_F(GuidedTest, ARowWhoseMaskNeverComesGivesUpItsPages) {
   expect_as_allowed(follow(model, stream, 1, false)[0], request);
 }
 
-TEST_F(GuidedTest, AWaitingRowCanBeCancelledOrClosed) {
+TEST_F(GuidedTest, AWaitingRequestCanBeCancelledOrClosed) {
   Model model = load();
   GenerationStream cancelled = model.start({guided({1, 2}, 9)});
   GenerationStream closed = model.start({guided({3, 4}, 9)});
@@ -158,7 +159,7 @@ TEST_F(GuidedTest, MisuseIsNamed) {
               refusing("ban every token"));
 }
 
-TEST_F(GuidedTest, AWholeRowRunsUnreadAndComesAsOnePart) {
+TEST_F(GuidedTest, AWholeRequestRunsUnreadAndComesAsOnePart) {
   Model model = load();
   GenerationStream stream = model.start(
       {{.prompt = {{1, 2}}, .max_new_tokens = 600, .ignore_eos = true, .in_parts = false}});

@@ -47,16 +47,17 @@ TEST_F(Scheduling, AskingNeitherCopiesNorChangesTheDocument) {
   EXPECT_EQ(hidden_of(document, model.info()), hidden);
 }
 
-TEST_F(Scheduling, RowsThatOutgrowTheBudgetArePreemptedAndRecomputed) {
-  std::vector<GenerationRequest> rows;
-  while (rows.size() < 4) rows.push_back(continuing({random_tokens(5, rows.size())}, 200));
-  for (GenerationRequest& row : rows) row.sampling.allow = {3, 4};
+TEST_F(Scheduling, RequestsThatOutgrowTheBudgetArePreemptedAndRecomputed) {
+  std::vector<GenerationRequest> requests;
+  while (requests.size() < 4)
+    requests.push_back(continuing({random_tokens(5, requests.size())}, 200));
+  for (GenerationRequest& request : requests) request.sampling.allow = {3, 4};
   Model model = load_with_pages(8);
-  const std::vector<Generation> outputs = model.generate(rows);
+  const std::vector<Generation> outputs = model.generate(requests);
 
   EXPECT_GT(model.stats().computed_tokens, 4U * 204);
   EXPECT_GT(model.stats().accepted_tokens, 0U);
-  for (std::size_t i = 0; i < rows.size(); ++i) expect_as_alone(outputs[i], rows[i]);
+  for (std::size_t i = 0; i < requests.size(); ++i) expect_as_alone(outputs[i], requests[i]);
 }
 
 TEST_F(Scheduling, StoredDocumentsLeaveMemoryAndReturnUncomputed) {
@@ -89,14 +90,14 @@ TEST_F(Scheduling, AQuestionThatFitsOnAColdCacheFitsOnAWarmOne) {
   expect_as_alone(answers[2], continuing({joined(text, {3})}, answers[0].tokens.size()));
 }
 
-TEST_F(Scheduling, AShortRowDoesNotWaitForALongOneOfItsCall) {
+TEST_F(Scheduling, AShortRequestDoesNotWaitForALongOneOfItsCall) {
   Model model = load();
   GenerationStream stream =
       model.start({continuing({std::vector<Token>(700, 1)}, 1), continuing({{2}}, 1)});
   EXPECT_EQ(stream.poll(std::chrono::seconds(60)).at(0).row, 1U);
 }
 
-TEST_F(Scheduling, APartitionIsAnsweredBeforeAnyRowOfAnothersFloodEnds) {
+TEST_F(Scheduling, APartitionIsAnsweredBeforeAnyRequestOfAnothersFloodEnds) {
   Model model = load();
   std::vector<GenerationRequest> flood;
   while (flood.size() < 256) {
@@ -113,7 +114,7 @@ TEST_F(Scheduling, APartitionIsAnsweredBeforeAnyRowOfAnothersFloodEnds) {
   expect_as_alone(answer, request);
 }
 
-TEST_F(Scheduling, RowsThatGiveWayToAnotherPartitionKeepTheirBits) {
+TEST_F(Scheduling, RequestsThatGiveWayToAnotherPartitionKeepTheirBits) {
   Model model = load_with_pages(12);
   std::vector<GenerationRequest> flood;
   while (flood.size() < 6) flood.push_back(continuing({random_tokens(40, flood.size())}, 100));
@@ -124,15 +125,15 @@ TEST_F(Scheduling, RowsThatGiveWayToAnotherPartitionKeepTheirBits) {
   for (std::size_t i = 0; i < flood.size(); ++i) expect_as_alone(outputs[i], flood[i]);
 }
 
-TEST_F(Scheduling, ARowWaitsForASlowReaderWithoutItsPages) {
+TEST_F(Scheduling, ARequestWaitsForASlowReaderWithoutItsPages) {
   Model model = load();
-  GenerationStream stream = model.start({long_row()});
+  GenerationStream stream = model.start({long_request()});
   while (model.stats().computed_tokens == 0 || model.stats().held_kv_bytes > 0) {
   }
   EXPECT_LT(model.stats().computed_tokens, 300U);
   expect_usable(model);
   model.clear_cache();
-  expect_as_alone(drain(stream, 1)[0], long_row());
+  expect_as_alone(drain(stream, 1)[0], long_request());
 }
 
 }  // namespace

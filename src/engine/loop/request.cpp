@@ -1,0 +1,40 @@
+#include "engine/loop/request.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace kvfork {
+
+Request::Request(std::shared_ptr<Task> submitted, TaskInput input, Call& in_call)
+    : Sequence(std::move(input.sequence)),
+      task(std::move(submitted)),
+      owner(&in_call),
+      prefix_pin(std::move(input.prefix_pin)),
+      source(std::move(input.source)),
+      head_tokens(std::move(input.head_tokens)),
+      prompt_length(size()) {
+  logits_per_read = head_tokens.size();
+}
+
+Progress Request::progress() const {
+  const std::size_t start = std::min(prefix_length, prompt_length);
+  return task->progress(*this, {.done = std::clamp(seen, start, prompt_length) - start,
+                                .total = prompt_length - start});
+}
+
+std::size_t Request::note_turn(std::size_t found, std::size_t reached) {
+  const std::size_t cached = std::max(std::min(found, prompt_length), seen) - seen;
+  outcome.cached_tokens += cached;
+  seen = std::max(seen, reached);
+  return cached;
+}
+
+void Request::release() noexcept {
+  lease = Lease();
+  tokens = std::vector<Token>();
+  prefix_pin = nullptr;
+  source = nullptr;
+  head = nullptr;
+}
+
+}  // namespace kvfork
