@@ -32,18 +32,11 @@ class Access:
         """
         self._names = {_digest(key): _name_of(key) for key in keys}
         self._names |= {_digest(key): name for name, key in named_keys}
-        self._former_names = {_name_of(key): name for name, key in named_keys}
+        self.tenant_names = list(dict.fromkeys(self._names.values())) or [NO_OWNER]
+        self.former_names = {_name_of(key): name for name, key in named_keys}
+        """From the owner that each named key was by itself, to the one that it has now."""
         self._loopback = loopback
         self._hosts = {host.lower() for host in hosts}
-
-    @property
-    def tenant_names(self) -> list[str]:
-        return list(dict.fromkeys(self._names.values())) or [NO_OWNER]
-
-    @property
-    def former_names(self) -> Mapping[str, str]:
-        """From the owner that each named key was by itself, to the one that it has now."""
-        return self._former_names
 
     def check_site(self, headers: Mapping[str, str]) -> None:
         """Keeps out other sites' pages, which a browser lets reach this machine.

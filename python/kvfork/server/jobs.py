@@ -6,10 +6,12 @@ blocking code, and the event loop only moves bytes.
 
 import asyncio
 import ctypes
-from collections.abc import Callable, Generator
+import inspect
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Executor
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from typing import Annotated, TypeAlias
 
@@ -100,19 +102,19 @@ class Job:
                 yield delta
                 delta = next(deltas, None)
 
-    def run(self, work: Work, arguments: tuple[object, ...]) -> Response | None:
+    def run(self, work: Work) -> Response | None:
         """What is left to send. No exception leaves, as its frames would keep the rows alive."""
         response = None
         with suppress(ClientDisconnect):
-            response = self._answer(work, arguments)
+            response = self._answer(work)
             self.answered = True
         if self._is_large:
             _give_memory_back(0)
         return response
 
-    def _answer(self, work: Work, arguments: tuple[object, ...]) -> Response | None:
+    def _answer(self, work: Work) -> Response | None:
         try:
-            if (reply := work(self, *arguments)) is not None:
+            if (reply := work(self)) is not None:
                 return Response(reply.model_dump_json(), media_type="application/json")
             self._write_event("[DONE]", more=False)
         except ClientDisconnect:
@@ -139,13 +141,24 @@ class Job:
             raise ClientDisconnect from None
 
 
-class Threaded(Response):
-    """A route's reply that is yet to be worked out, by `work(job, *arguments)`."""
+def threaded(work: Work) -> Callable[..., Awaitable[Response]]:
+    """Makes a route of a blocking function. FastAPI fills its parameters after the job."""
 
-    def __init__(self, work: Work, *arguments: object) -> None:
+    async def route(**arguments: object) -> Response:
+        return _Threaded(partial(work, **arguments))
+
+    _, *parameters = inspect.signature(work).parameters.values()
+    route.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    route.__name__, route.__doc__ = work.__name__, work.__doc__
+    return route
+
+
+class _Threaded(Response):
+    """A reply that is yet to be worked out."""
+
+    def __init__(self, work: Work) -> None:
         super().__init__()
         self._work = work
-        self._arguments = arguments
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         job = Job(scope, send)
@@ -157,9 +170,7 @@ class Threaded(Response):
         watching = asyncio.create_task(watch_client())
         try:
             # Also when the client leaves, so that its place in the queue lasts as its thread does.
-            response = await asyncio.wrap_future(
-                job.service.workers.submit(job.run, self._work, self._arguments)
-            )
+            response = await asyncio.wrap_future(job.service.workers.submit(job.run, self._work))
         finally:
             job.dropped = True
             watching.cancel()

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, ClassVar, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 import kvfork
@@ -17,7 +17,7 @@ from kvfork.server.fields import (
     check_reply_size,
     one_of,
 )
-from kvfork.server.jobs import Job, Threaded
+from kvfork.server.jobs import Job, threaded
 from kvfork.server.limits import MAX_REPLY_TOKENS
 from kvfork.server.routes.openai import LABEL, RENAMED, Envelope, OpenAIRequest, Reply
 from kvfork.server.spelling import Speller
@@ -129,19 +129,16 @@ class ChunkChoice(BaseModel):
 
 
 @router.post("/v1/chat/completions", response_model=Envelope[ChatChoice], responses=STREAMS)
-async def create_chat_completion(body: ChatRequest) -> Response:
+@threaded
+def create_chat_completion(job: Job, body: ChatRequest) -> BaseModel | None:
     """Writes the assistant's next turn."""
-    return Threaded(_chat, body)
-
-
-def _chat(job: Job, body: ChatRequest) -> BaseModel | None:
     job.service.check_model(body.model)
     if body.top_logprobs and not body.logprobs:
         raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
     if not job.model.has_chat_template:
         raise Refusal("this model has no chat template; use /v1/completions", "model")
     kind = "chat.completion.chunk" if body.stream else "chat.completion"
-    reply, ended = Reply(job, body, "chatcmpl", kind), {}
+    reply = Reply(job, body, "chatcmpl", kind)
 
     def logprobs(new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs | None:
         return _logprobs(job.service.speller, body, new) if body.logprobs else None
@@ -159,28 +156,20 @@ def _chat(job: Job, body: ChatRequest) -> BaseModel | None:
         )
         for index in range(body.n if body.stream else 0):
             reply.send(ChunkChoice(index=index, delta={"role": "assistant", "content": ""}))
-        for delta in job.measured(deltas):
-            index, result = delta.sample, delta.result
+        for index, delta in reply.counted(deltas):
             if body.stream and (delta.text or body.logprobs):
                 part = {"content": delta.text}
                 reply.send(ChunkChoice(index=index, delta=part, logprobs=logprobs(delta)))
-            if result is not None:
-                reply.count(0, result)
-                ended[index] = result
-                if body.stream:
-                    reason = result.finish_reason
-                    reply.send(ChunkChoice(index=index, delta={}, finish_reason=reason))
-    if body.stream:
-        reply.end_stream()
-        return None
-    return reply.whole(
-        ChatChoice(
+            if body.stream and delta.result:
+                reason = delta.result.finish_reason
+                reply.send(ChunkChoice(index=index, delta={}, finish_reason=reason))
+    return reply.finish(
+        lambda index, result: ChatChoice(
             index=index,
             message={"role": "assistant", "content": result.text},
             logprobs=logprobs(result),
             finish_reason=result.finish_reason,
         )
-        for index, result in sorted(ended.items())
     )
 
 

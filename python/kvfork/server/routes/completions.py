@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import ClassVar
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 from pydantic import BaseModel
 
 import kvfork
@@ -20,7 +20,7 @@ from kvfork.server.fields import (
     as_rows,
     check_reply_size,
 )
-from kvfork.server.jobs import Job, Threaded
+from kvfork.server.jobs import Job, threaded
 from kvfork.server.routes.openai import RENAMED, Envelope, OpenAIRequest, Reply
 from kvfork.server.spelling import Cursor, Speller, count_tokens
 
@@ -60,12 +60,9 @@ class CompletionChoice(BaseModel):
 
 
 @router.post("/v1/completions", response_model=Envelope[CompletionChoice], responses=STREAMS)
-async def create_completion(body: CompletionRequest) -> Response:
+@threaded
+def create_completion(job: Job, body: CompletionRequest) -> BaseModel | None:
     """Continues one prompt, or each of a list. With `echo`, it scores the prompt too."""
-    return Threaded(_complete, body)
-
-
-def _complete(job: Job, body: CompletionRequest) -> BaseModel | None:
     job.service.check_model(body.model)
     prompts, top = as_rows("prompt", body.prompt, body.n), body.logprobs or 0
     most = min(body.max_tokens, job.model.context_length)
@@ -90,18 +87,10 @@ def _complete(job: Job, body: CompletionRequest) -> BaseModel | None:
                 job.begin_stream()
                 for index in range(len(echoes) * body.n):
                     reply.send(echoes[index // body.n].model_copy(update={"index": index}))
-            ended = {}
-            for delta in job.measured(deltas):
-                index = delta.index * body.n + delta.sample
-                if delta.result is not None:
-                    reply.count(delta.index, delta.result)
-                    ended[index] = delta.result
+            for index, delta in reply.counted(deltas):
                 if body.stream and (delta.text or delta.result or body.logprobs is not None):
                     reply.send(choices.part(index, delta))
-    if body.stream:
-        reply.end_stream()
-        return None
-    return reply.whole(choices.whole(index, ended[index]) for index in sorted(ended))
+    return reply.finish(choices.whole)
 
 
 class _Choices:

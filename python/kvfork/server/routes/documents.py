@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 import kvfork
-from kvfork._document.catalogue.entries import Entry, Source
+from kvfork._document.catalogue.entries import Source
 from kvfork.server.errors import blaming
 from kvfork.server.fields import (
     STREAMS,
@@ -23,7 +23,7 @@ from kvfork.server.fields import (
     as_rows,
     check_reply_size,
 )
-from kvfork.server.jobs import Job, TheTenant, Threaded
+from kvfork.server.jobs import Job, TheTenant, threaded
 from kvfork.server.limits import MAX_NAME_CHARACTERS, MAX_ROWS
 
 router = APIRouter(tags=["Documents"])
@@ -141,16 +141,29 @@ class Choices(BaseModel):
 
 
 @router.post("/v1/documents", response_model=ReadDocument, responses=STREAMS)
-async def read_document(body: ReadRequest) -> Response:
+@threaded
+def read_document(job: Job, body: ReadRequest) -> BaseModel | None:
     """Reads a text and keeps it. With `stream`, reports of progress come before the document."""
-    return Threaded(_read, body)
+
+    def report(done: int, total: int) -> None:
+        job.send(Reading(done=done, total=total))
+
+    source = Source(body.text, body.instructions, body.chat_template_kwargs or {}, body.thinking)
+    with blaming("text", body, template_args="chat_template_kwargs"):
+        progress = report if body.stream else job.progress
+        entry, cached = job.documents.add(source, body.name, progress, job.progress)
+    document = ReadDocument(**vars(entry), cached_tokens=cached)
+    if not body.stream:
+        return document
+    job.send(document)
+    return None
 
 
 @router.get("/v1/documents")
 async def list_documents(tenant: TheTenant) -> DocumentList:
     """The newest first."""
     entries = await tenant.look_up(tenant.documents.entries)
-    return DocumentList(data=[DocumentSummary(**_summary(entry)) for entry in entries])
+    return DocumentList(data=[DocumentSummary(**vars(entry)) for entry in entries])
 
 
 @router.get("/v1/documents/{document_id}")
@@ -160,7 +173,7 @@ async def get_document(document_id: str, tenant: TheTenant) -> WholeDocument:
         lambda: (documents.entry(document_id), documents.source(document_id))
     )
     return WholeDocument(
-        **_summary(entry),
+        **vars(entry),
         text=source.text,
         instructions=source.instructions,
         chat_template_kwargs=source.template_args,
@@ -169,51 +182,24 @@ async def get_document(document_id: str, tenant: TheTenant) -> WholeDocument:
 
 
 @router.delete("/v1/documents/{document_id}", response_model=Deletion)
-async def delete_document(document_id: str) -> Response:
+@threaded
+def delete_document(job: Job, document_id: str) -> Deletion:
     """Forgets a document, in the store too. Questions in flight run to their end."""
-    return Threaded(_delete, document_id)
+    job.documents.remove(document_id)
+    return Deletion(id=document_id)
 
 
 @router.post("/v1/documents/{document_id}/ask", response_model=Answers, responses=STREAMS)
-async def ask(document_id: str, body: AskRequest) -> Response:
+@threaded
+def ask(job: Job, document_id: str, body: AskRequest) -> Answers | None:
     """Answers one question, or each of a list. No question sees another."""
-    return Threaded(_ask, document_id, body)
-
-
-@router.post("/v1/documents/{document_id}/choose", response_model=Choices)
-async def choose(document_id: str, body: ChooseRequest) -> Response:
-    """Scores each option as the answer to one question, or to each of a list."""
-    return Threaded(_choose, document_id, body)
-
-
-def _read(job: Job, body: ReadRequest) -> BaseModel | None:
-    def report(done: int, total: int) -> None:
-        job.send(Reading(done=done, total=total))
-
-    source = Source(body.text, body.instructions, body.chat_template_kwargs or {}, body.thinking)
-    with blaming("text", body, template_args="chat_template_kwargs"):
-        progress = report if body.stream else job.progress
-        entry, cached = job.documents.add(source, body.name, progress, job.progress)
-    document = ReadDocument(**_summary(entry), cached_tokens=cached)
-    if not body.stream:
-        return document
-    job.send(document)
-    return None
-
-
-def _delete(job: Job, id: str) -> Deletion:
-    job.documents.remove(id)
-    return Deletion(id=id)
-
-
-def _ask(job: Job, id: str, body: AskRequest) -> Answers | None:
     questions = as_rows("questions", body.questions, body.n)
     most = min(body.max_new_tokens, job.model.context_length)
     check_reply_size("max_new_tokens", len(questions) * body.n * most, body.top_logprobs)
     own = {"history", "max_new_tokens", "min_new_tokens", "top_logprobs", "json_schema"}
     settings = body.settings() | {name: getattr(body, name) for name in own}
     answers = []
-    with blaming("questions", body), _open(job, id, body) as document:
+    with blaming("questions", body), _open(job, document_id, body) as document:
         deltas = document.ask(questions, stream=True, progress=job.progress, **settings)
         if body.stream:
             job.begin_stream()
@@ -226,10 +212,13 @@ def _ask(job: Job, id: str, body: AskRequest) -> Answers | None:
     return None if body.stream else Answers(data=sorted(answers, key=lambda a: (a.index, a.sample)))
 
 
-def _choose(job: Job, id: str, body: ChooseRequest) -> Choices:
+@router.post("/v1/documents/{document_id}/choose", response_model=Choices)
+@threaded
+def choose(job: Job, document_id: str, body: ChooseRequest) -> Choices:
+    """Scores each option as the answer to one question, or to each of a list."""
     questions = as_rows("questions", body.questions, len(body.options))
     history: Any = body.history
-    with blaming("questions", body), _open(job, id, body) as document:
+    with blaming("questions", body), _open(job, document_id, body) as document:
         choices = document.choose(questions, body.options, history=history, progress=job.progress)
     return Choices(data=choices)
 
@@ -241,7 +230,3 @@ def _open(job: Job, id: str, body: Body) -> Iterator[kvfork.Document]:
         with blaming("document_id", body):
             document = stack.enter_context(job.documents.open(id, job.progress, job.progress))
         yield document
-
-
-def _summary(entry: Entry) -> dict[str, Any]:
-    return {name: getattr(entry, name) for name in ("id", "name", "preview", "tokens", "created")}

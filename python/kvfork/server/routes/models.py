@@ -3,13 +3,13 @@
 from contextlib import suppress
 from typing import Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 from pydantic import BaseModel
 
 import kvfork
 from kvfork.server.errors import blaming
 from kvfork.server.fields import Body, TokenIds
-from kvfork.server.jobs import Job, Service, TheService, TheTenant, Threaded
+from kvfork.server.jobs import Job, Service, TheService, TheTenant, threaded
 
 router = APIRouter(tags=["Model"])
 
@@ -76,21 +76,9 @@ async def tokenizer_info(tenant: TheTenant) -> TokenizerInfo:
 
 
 @router.post("/tokenize", response_model=Tokens)
-async def tokenize(body: TokenizeRequest) -> Response:
+@threaded
+def tokenize(job: Job, body: TokenizeRequest) -> Tokens:
     """`add_special_tokens` adds the tokenizer's BOS. `special_tokens` reads their spellings."""
-    return Threaded(_tokenize, body)
-
-
-@router.post("/detokenize", response_model=Prompt)
-async def detokenize(body: DetokenizeRequest) -> Response:
-    return Threaded(_detokenize, body)
-
-
-def _card(service: Service, model: kvfork.Model) -> ModelCard:
-    return ModelCard(id=service.name, created=service.started, context_length=model.context_length)
-
-
-def _tokenize(job: Job, body: TokenizeRequest) -> Tokens:
     job.service.check_model(body.model)
     bos = None if body.add_special_tokens else False
     with blaming("prompt", body):
@@ -98,7 +86,13 @@ def _tokenize(job: Job, body: TokenizeRequest) -> Tokens:
     return Tokens(tokens=ids)
 
 
-def _detokenize(job: Job, body: DetokenizeRequest) -> Prompt:
+@router.post("/detokenize", response_model=Prompt)
+@threaded
+def detokenize(job: Job, body: DetokenizeRequest) -> Prompt:
     job.service.check_model(body.model)
     with blaming("tokens", body):
         return Prompt(prompt=job.model.detokenize(body.tokens))
+
+
+def _card(service: Service, model: kvfork.Model) -> ModelCard:
+    return ModelCard(id=service.name, created=service.started, context_length=model.context_length)

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 import kvfork
 from kvfork.server.errors import Refusal
 from kvfork.server.fields import Body, Count, Sampling
-from kvfork.server.jobs import Job
+from kvfork.server.jobs import Deltas, Job
 
 RENAMED = {
     "max_new_tokens": "max_tokens",
@@ -95,7 +95,7 @@ class Reply:
 
     def __init__(self, job: Job, body: OpenAIRequest, id_prefix: str, kind: str) -> None:
         self._job = job
-        self._with_usage = body.stream_options is not None and body.stream_options.include_usage
+        self._body = body
         self._heading: dict[str, Any] = {
             "id": f"{id_prefix}-{secrets.token_hex(12)}",
             "object": kind,
@@ -104,12 +104,17 @@ class Reply:
         }
         self._prompt_tokens: dict[int, int] = {}
         self._cached_tokens: dict[int, int] = {}
-        self._completion_tokens = 0
+        self._results: dict[int, kvfork.Generation] = {}
 
-    def count(self, row: int, result: kvfork.Generation) -> None:
-        self._prompt_tokens[row] = result.prompt_tokens
-        self._completion_tokens += len(result.token_ids)
-        self.count_cached(row, result.cached_tokens)
+    def counted(self, deltas: Deltas) -> Iterator[tuple[int, kvfork.Delta]]:
+        """Each with the index of its choice."""
+        for delta in self._job.measured(deltas):
+            index = delta.index * self._body.n + delta.sample
+            if (result := delta.result) is not None:
+                self._results[index] = result
+                self._prompt_tokens[delta.index] = result.prompt_tokens
+                self.count_cached(delta.index, result.cached_tokens)
+            yield index, delta
 
     def count_cached(self, row: int, tokens: int) -> None:
         """A prompt counts once, and what its samples take from one another is not reuse."""
@@ -118,21 +123,25 @@ class Reply:
     def send(self, choice: BaseModel) -> None:
         self._job.send(self._wrap([choice], None))
 
-    def end_stream(self) -> None:
-        if self._with_usage:
+    def finish(self, choice: Callable[[int, kvfork.Generation], BaseModel]) -> BaseModel | None:
+        """The whole reply. A stream has sent its choices already, and gets only its usage."""
+        if not self._body.stream:
+            return self._wrap(
+                [choice(*each) for each in sorted(self._results.items())], self._usage()
+            )
+        if self._body.stream_options and self._body.stream_options.include_usage:
             self._job.send(self._wrap([], self._usage()))
-
-    def whole(self, choices: Iterable[BaseModel]) -> BaseModel:
-        return self._wrap(list(choices), self._usage())
+        return None
 
     def _wrap(self, choices: list[BaseModel], usage: Usage | None) -> BaseModel:
         return Envelope[Any](**self._heading, choices=choices, usage=usage)
 
     def _usage(self) -> Usage:
         prompt_tokens = sum(self._prompt_tokens.values())
+        completion_tokens = sum(len(result.token_ids) for result in self._results.values())
         return Usage(
             prompt_tokens=prompt_tokens,
-            completion_tokens=self._completion_tokens,
-            total_tokens=prompt_tokens + self._completion_tokens,
+            completion_tokens=completion_tokens,
+            total_tokens=prompt_tokens + completion_tokens,
             prompt_tokens_details=PromptDetails(cached_tokens=sum(self._cached_tokens.values())),
         )

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from kvfork.server.errors import blaming, check_limit
@@ -20,7 +20,7 @@ from kvfork.server.fields import (
     check_reply_size,
     one_of,
 )
-from kvfork.server.jobs import Job, Threaded
+from kvfork.server.jobs import Job, threaded
 from kvfork.server.limits import MAX_CANDIDATES, MAX_WINDOW_TOKENS
 from kvfork.server.spelling import count_tokens
 
@@ -94,18 +94,9 @@ class Branches(BaseModel):
 
 
 @router.post("/v1/score", response_model=Scores)
-async def score(body: ScoreRequest) -> Response:
+@threaded
+def score(job: Job, body: ScoreRequest) -> Scores:
     """The log-probability of one text, or of each of a list, and of each of its tokens."""
-    return Threaded(_score, body)
-
-
-@router.post("/v1/branch", response_model=Branches)
-async def branch(body: BranchRequest) -> Response:
-    """Tries other tokens at each position of a text, which is computed once."""
-    return Threaded(_branch, body)
-
-
-def _score(job: Job, body: ScoreRequest) -> Scores:
     texts = as_rows("texts", body.texts)
     with blaming("texts", body):
         most = None if body.window else job.model.context_length
@@ -118,7 +109,10 @@ def _score(job: Job, body: ScoreRequest) -> Scores:
         return Scores(data=job.model.score(texts, progress=job.progress, **options))
 
 
-def _branch(job: Job, body: BranchRequest) -> Branches:
+@router.post("/v1/branch", response_model=Branches)
+@threaded
+def branch(job: Job, body: BranchRequest) -> Branches:
+    """Tries other tokens at each position of a text, which is computed once."""
     candidates: Any = body.candidates
     with blaming("text", body, position="candidates at position"):
         if isinstance(candidates, int):
