@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kvfork import _native
@@ -37,26 +37,19 @@ class Windows:
         )
 
 
-@dataclass
 class Reading:
     """What the model made of one text, over all its windows. The fields are `_native.Score`'s."""
 
-    logprobs: list[float] = field(default_factory=list)
-    is_greedy: list[bool] = field(default_factory=list)
-    top_logprobs: list[list[tuple[int, float]]] = field(default_factory=list)
-    log_masses: list[float] = field(default_factory=list)
-    entropies: list[float] = field(default_factory=list)
-    cached_tokens: int = 0
-
-    def add(self, window: _native.Score) -> None:
-        window.raise_error()
+    def __init__(self, windows: list[_native.Score]) -> None:
+        for window in windows:
+            window.raise_error()
         # There is only one math.nan, and so lists that hold it can be equal.
-        self.logprobs += [math.nan if math.isnan(value) else value for value in window.logprobs]
-        self.is_greedy += window.is_greedy
-        self.top_logprobs += window.top_logprobs
-        self.log_masses += window.log_masses
-        self.entropies += window.entropies
-        self.cached_tokens += window.cached_tokens
+        self.logprobs = [math.nan if math.isnan(x) else x for w in windows for x in w.logprobs]
+        self.is_greedy = [flag for window in windows for flag in window.is_greedy]
+        self.top_logprobs = [top for window in windows for top in window.top_logprobs]
+        self.log_masses = [mass for window in windows for mass in window.log_masses]
+        self.entropies = [entropy for window in windows for entropy in window.entropies]
+        self.cached_tokens = sum(window.cached_tokens for window in windows)
 
     def total(self) -> float:
         known = [value for value in self.logprobs if not math.isnan(value)]
@@ -118,27 +111,15 @@ def read_rows(
     progress: Progress,
 ) -> list[list[Reading] | Error]:
     """Runs the requests of every text of every row together. A refused row keeps its error."""
-    requests = [
-        request
-        for texts in planned
-        if isinstance(texts, list)
-        for text in texts
-        for request in text
-    ]
+    texts = [text for row in planned if not isinstance(row, Error) for text in row]
+    requests = [request for text in texts for request in text]
     with engine.working(progress, "Scoring") as bar:
         answers = iter(engine.native.score(requests, bar.update))
-    grouped = [
-        texts if isinstance(texts, Error) else [[next(answers) for _ in text] for text in texts]
-        for texts in planned
-    ]
 
     def gather(row: int) -> list[Reading]:
-        if isinstance(texts := grouped[row], Error):
+        if isinstance(texts := planned[row], Error):
             raise texts
-        readings = [Reading() for _ in texts]
-        for reading, windows in zip(readings, texts, strict=True):
-            for window in windows:
-                reading.add(window)
-        return readings
+        windows = [[next(answers) for _ in text] for text in texts]  # All, before any can raise.
+        return [Reading(each) for each in windows]
 
     return rows.try_map(gather)

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from kvfork.errors import Error
@@ -74,17 +74,13 @@ class Database:
         self._lock = threading.Lock()  # SQLite's own waiting is by polling, in no order.
         self._in_memory = None if path else _connect(":memory:")
 
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
+    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
         """A file that is missing reads as empty, and is not made."""
-        with self._transaction(write=False) as connection:
-            yield connection
+        return self._transaction(write=False)
 
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
+    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
         """All or nothing, and on the disk when the block has ended."""
-        with self._transaction(write=True) as connection:
-            yield connection
+        return self._transaction(write=True)
 
     def nbytes(self) -> int:
         with suppress(FileNotFoundError):
