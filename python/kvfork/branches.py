@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from kvfork._branching.branch import Tried
+from kvfork._branching.branch import BranchResult
 from kvfork._branching.candidates import as_selection
 from kvfork._input.arguments import as_count, as_token_ids, check_ids
 from kvfork._input.keywords import methods_check_keywords
@@ -43,10 +43,10 @@ class Branches:
     offsets: list[tuple[int, int]] | None
     """The span of each of those in the text. None if the text was given as ids."""
 
-    def __init__(self, engine: Engine, tried: Tried) -> None:
+    def __init__(self, engine: Engine, result: BranchResult) -> None:
         import numpy as np  # It is slow to import, and most calls do without it.
 
-        native, found = tried.native, tried.candidates
+        native, found = result.native, result.candidates
         self._engine = engine
         self._native = native
         self._first = len(native) - len(found.token_ids)
@@ -56,8 +56,8 @@ class Branches:
         self.hidden = native.hidden(engine.info)[self._first :]
         self.merged = np.zeros(len(self), dtype=np.bool_)
         self.merged[found.merged] = True
-        self.text_token_ids = tried.text_token_ids
-        self.offsets = tried.offsets
+        self.text_token_ids = result.text_token_ids
+        self.offsets = result.offsets
 
     def __len__(self) -> int:
         return len(self._native) - self._first

@@ -6,7 +6,7 @@ from kvfork import _native
 from kvfork._branching.candidates import CandidateReader, Candidates
 from kvfork._input.arguments import as_count, as_token_set, check_ids, plain
 from kvfork._input.memory import check_room
-from kvfork._prefix.context import Placed
+from kvfork._prefix.context import Continuation
 from kvfork._prefix.prompts import Prompt
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._runtime.engine import Engine
@@ -15,7 +15,7 @@ from kvfork.errors import ContextOverflow
 
 
 @dataclass(frozen=True)
-class Tried:
+class BranchResult:
     native: _native.Branches
     """Its first candidates may be at positions that are not the text's."""
     candidates: Candidates
@@ -24,8 +24,8 @@ class Tried:
 
 
 def branch(
-    engine: Engine, placed: Placed, candidates: object, allow: object, progress: Progress
-) -> Tried:
+    engine: Engine, placed: Continuation, candidates: object, allow: object, progress: Progress
+) -> BranchResult:
     allowed, candidates, prompt = _as_allowed(engine, allow), plain(candidates), placed.whole()
     # A BOS that was added counts as the text's first token.
     before = placed.before
@@ -41,7 +41,7 @@ def branch(
             found = CandidateReader(engine, ids, start, placed.moved, allowed).read(candidates)
             native = _try_given(engine, prompt, ids, found, bar)
     offsets = None if placed.offsets is None else [(0, 0)] * len(added) + placed.offsets
-    return Tried(native, found, ids[start:], offsets)
+    return BranchResult(native, found, ids[start:], offsets)
 
 
 def _try_given(

@@ -86,7 +86,7 @@ class CandidateReader:
             try:
                 anchor, merged = self._start + position + 1, False
                 if isinstance(option := plain(given), str) and option:
-                    self._engine.refuse_if_vast(option)
+                    self._engine.refuse_oversized(option)
                     moved = self._moved if position == -1 else ""
                     site = site or _StringSite(self._engine.tokenizer, self._ids, anchor, moved)
                     anchor, (ids, merged) = site.anchor, site.encode(option)

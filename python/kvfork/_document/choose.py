@@ -8,10 +8,10 @@ from kvfork._document.layout import Layout
 from kvfork._document.questions import Questions
 from kvfork._input.arguments import is_list, plain, refuse
 from kvfork._input.rows import Rows, as_text
-from kvfork._prefix.context import Lead, without_last_whitespace
+from kvfork._prefix.context import EncodedContext, without_last_whitespace
 from kvfork._report.progress import Progress
 from kvfork._scoring.overlaps import Overlap, overlaps_of
-from kvfork._scoring.requests import Reading, read_rows, requests_for
+from kvfork._scoring.requests import TokenScores, requests_for, score_rows
 from kvfork._text.pieces import joined
 from kvfork.errors import ContextOverflow, Error, InputError
 from kvfork.results import Choice
@@ -27,8 +27,8 @@ def choose(questions: Questions, options: object, progress: Progress) -> Choice 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         # The question keeps its whitespace, so that its tokens are those that `ask` gives it.
         asked, checked[row] = questions.text(row), _as_options(listed[row])
-        engine.refuse_if_vast(*asked.pieces, *checked[row])
-        question = Lead(asked)
+        engine.refuse_oversized(*asked.pieces, *checked[row])
+        question = EncodedContext(asked)
         answers = [
             question.place(joined([gap * (isinstance(o, str) and not o[0].isspace()), o]))
             for o in checked[row]
@@ -47,7 +47,7 @@ def choose(questions: Questions, options: object, progress: Progress) -> Choice 
             for number, answer in enumerate(answers)
         ]
 
-    outcomes = read_rows(engine, rows, rows.try_map(plan), progress)
+    outcomes = score_rows(engine, rows, rows.try_map(plan), progress)
     return rows.shape(
         [
             Choice(None, None, [], [], outcome)
@@ -88,11 +88,11 @@ def _gap_before_answers(layout: Layout) -> str:
 
 
 def _chosen(
-    options: list[str | list[int]], readings: list[Reading], overlaps: list[Overlap]
+    options: list[str | list[int]], scored: list[TokenScores], overlaps: list[Overlap]
 ) -> Choice:
-    logprobs = [reading.total() for reading in readings]
+    logprobs = [scores.total() for scores in scored]
     for overlap in overlaps:
-        for number, share in overlap.shares(readings).items():
+        for number, share in overlap.shares(scored).items():
             logprobs[number] = share
     index = logprobs.index(max(logprobs))
     weights = [math.exp(logprob - logprobs[index]) for logprob in logprobs]

@@ -12,7 +12,7 @@ from kvfork._generation.guide import Guide
 from kvfork._generation.sample import Sample, refused
 from kvfork._generation.settings import CallSettings, RowSettings
 from kvfork._input.arguments import as_flag
-from kvfork._input.memory import ALTERNATIVE_BYTES, Room
+from kvfork._input.memory import ALTERNATIVE_BYTES, Reservation
 from kvfork._input.rows import Rows
 from kvfork._prefix.prompts import Prompt
 from kvfork._runtime.engine import Engine
@@ -53,7 +53,7 @@ class Call:
         self._rows = rows.with_options(errors=settings.get("errors", "raise"))
         self._settings = CallSettings(settings, rows)
         self._streaming = as_flag("stream", stream)
-        self._room = Room()
+        self._memory = Reservation()
         self._stops = stops
         self._new_turn = new_turn
         self._end_tokens = frozenset(engine.info.end_tokens)
@@ -72,7 +72,7 @@ class Call:
             )
             self._guide(shared)
         samples = sum(self._settings.samples_of_row(row) or 1 for row in range(len(self._rows)))
-        self._room.take(f"{samples:,} samples", samples * _SAMPLE_BYTES, _FEWER_SAMPLES)
+        self._memory.take(f"{samples:,} samples", samples * _SAMPLE_BYTES, _FEWER_SAMPLES)
 
     @contextmanager
     def checking(self, row: int) -> Iterator[None]:
@@ -125,12 +125,12 @@ class Call:
     def _make_room(self, prompt: Prompt, settings: RowSettings) -> None:
         if settings.n:
             copies = settings.n * len(prompt.token_ids) * _PROMPT_TOKEN_BYTES
-            self._room.take("the samples' prompts", copies, _FEWER_SAMPLES)
+            self._memory.take("the samples' prompts", copies, _FEWER_SAMPLES)
         if top := min(settings.native.get("top_logprobs", 0), self._engine.info.vocab_size):
             # Rows often end early, so only each by itself must have room for its most.
             count = top * min(settings.max_new_tokens, self._engine.info.context_length)
             way_out = "lower top_logprobs or max_new_tokens"
-            Room().take(f"{count:,} alternatives", count * ALTERNATIVE_BYTES, way_out)
+            Reservation().take(f"{count:,} alternatives", count * ALTERNATIVE_BYTES, way_out)
 
     def _guide(self, settings: RowSettings) -> Guide | None:
         if settings.grammar is None:

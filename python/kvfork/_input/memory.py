@@ -15,7 +15,7 @@ def check_room(what: str, nbytes: int, way_out: str) -> None:
         raise OutOfMemory(f"{what} take {_size(nbytes)}, but {_size(free)} is free; {way_out}")
 
 
-class Room:
+class Reservation:
     """Adds up what one call's rows will take, as a setting may multiply them far past its input."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ _NEAR_CHARACTERS = 256
 
 
 @dataclass(frozen=True)
-class Placed:
+class Continuation:
     """A text's tokens, and those that come before them."""
 
     before: Prompt
@@ -60,38 +60,38 @@ class Context:
         given = PromptText(engine, self._pieces(context) + self._pieces(separator), prefix, bos)
         self._given = given.shortened() if truncate else given
 
-    def place(self, text: str | list[int], *, in_windows: bool = False) -> Placed:
+    def place(self, text: str | list[int], *, in_windows: bool = False) -> Continuation:
         if not in_windows:
-            self._engine.refuse_if_vast(*([] if self._truncate else self._given.pieces), text)
+            self._engine.refuse_oversized(*([] if self._truncate else self._given.pieces), text)
         is_string = isinstance(text, str)
-        lead = self._trimmed if is_string and text else self._untrimmed
-        pieces = self._pieces(lead.moved + text if isinstance(text, str) else text)
-        placed = lead.place(pieces)
+        context = self._trimmed if is_string and text else self._untrimmed
+        pieces = self._pieces(context.moved + text if isinstance(text, str) else text)
+        placed = context.place(pieces)
         if is_string:
-            spans = spans_of(self._tokenizer, pieces, len(placed.token_ids), lead.at_start)
-            shift = len(lead.moved)
+            spans = spans_of(self._tokenizer, pieces, len(placed.token_ids), context.at_start)
+            shift = len(context.moved)
             placed = replace(
                 placed, offsets=[(max(a - shift, 0), max(b - shift, 0)) for a, b in spans]
             )
         limit = self._engine.info.context_length + 1  # The last token is only predicted.
         if not self._truncate or len(placed.whole()) <= limit:
             return placed
-        return replace(placed, before=lead.cut_to_fit(limit, len(placed.token_ids)))
+        return replace(placed, before=context.cut_to_fit(limit, len(placed.token_ids)))
 
     def _pieces(self, text: str | list[int]) -> list[Piece]:
         return self._tokenizer.pieces(text, special_tokens=self._special_tokens)
 
     @cached_property
-    def _untrimmed(self) -> "Lead":
-        return Lead(self._given)
+    def _untrimmed(self) -> "EncodedContext":
+        return EncodedContext(self._given)
 
     @cached_property
-    def _trimmed(self) -> "Lead":
+    def _trimmed(self) -> "EncodedContext":
         pieces, moved = without_last_whitespace(self._given.pieces)
-        return Lead(self._given.with_pieces(pieces), moved, trim_prefix=not pieces)
+        return EncodedContext(self._given.with_pieces(pieces), moved, trim_prefix=not pieces)
 
 
-class Lead:
+class EncodedContext:
     """What comes before a text, with tokens that no text can change."""
 
     def __init__(self, own: PromptText, moved: str = "", *, trim_prefix: bool = False) -> None:
@@ -107,7 +107,7 @@ class Lead:
                 self._prompt = _trimmed_prefix(tokenizer, own.prefix, self._pieces, whitespace)
                 self.moved, self.at_start = whitespace + moved, not self._pieces
 
-    def place(self, pieces: list[Piece]) -> Placed:
+    def place(self, pieces: list[Piece]) -> Continuation:
         own = self._own
         if own.at_start and not own.pieces:
             # Only the text can say whether BOS is due.
@@ -121,8 +121,9 @@ class Lead:
             ids, merged = after_seam(self._tokenizer, self._seam, len(self._prompt), pieces)
         return self._placed(self._prompt, ids, merged)
 
-    def _placed(self, before: Prompt, ids: list[int], merged: bool) -> Placed:
-        return Placed(before, ids, None, merged, self.moved, self._own.has_start_token(before))
+    def _placed(self, before: Prompt, ids: list[int], merged: bool) -> Continuation:
+        has_bos = self._own.has_start_token(before)
+        return Continuation(before, ids, None, merged, self.moved, has_bos)
 
     def cut_to_fit(self, limit: int, text_tokens: int) -> Prompt:
         try:

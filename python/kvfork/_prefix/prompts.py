@@ -8,9 +8,9 @@ from kvfork import _native
 from kvfork._input.arguments import as_flag, plain, refuse
 from kvfork._prefix.held import HeldPrefix, as_prefix
 from kvfork._runtime.engine import Engine
+from kvfork._text.oversized import last_part
 from kvfork._text.pieces import Piece, Special, joined
 from kvfork._text.tokenizer import Tokenizer
-from kvfork._text.vast import last_part
 from kvfork.errors import ContextOverflow, InputError
 
 Bos: TypeAlias = bool | str | None
@@ -87,7 +87,7 @@ class PromptText:
         return cls(engine, pieces, as_prefix(prefix), bos)
 
     def shortened(self) -> "PromptText":
-        """For a text that is to be truncated: of a vast one, only an end that is long enough."""
+        """For a text that is to be truncated: of an oversized one, only an end that will do."""
         found = last_part(self.engine.tokenizer, self.pieces, self.engine.info.context_length)
         if found is None:
             return self
@@ -125,7 +125,7 @@ class PromptText:
 
     def encode_to_run(self) -> Prompt:
         """For a text that is to be run whole. The engine refuses one that is a little too long."""
-        self.engine.refuse_if_vast(*self.pieces)
+        self.engine.refuse_oversized(*self.pieces)
         return self.tokens
 
     def encode_whole(self) -> Prompt:

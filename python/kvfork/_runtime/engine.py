@@ -11,9 +11,9 @@ from kvfork._report.progress import Progress, ProgressBar
 from kvfork._report.warnings import warn_caller
 from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.chat import ChatTemplate
+from kvfork._text.oversized import refuse_oversized
 from kvfork._text.pieces import Piece
 from kvfork._text.tokenizer import Tokenizer
-from kvfork._text.vast import refuse_if_vast
 from kvfork.errors import StoreWarning
 from kvfork.results import ModelInfo
 
@@ -36,8 +36,8 @@ class Engine:
         values: dict[str, Any] = own | {name: getattr(self.info, name) for name in copied}
         return ModelInfo(**values)
 
-    def refuse_if_vast(self, *pieces: Piece) -> None:
-        refuse_if_vast(self.tokenizer, pieces, self.info.context_length)
+    def refuse_oversized(self, *pieces: Piece) -> None:
+        refuse_oversized(self.tokenizer, pieces, self.info.context_length)
 
     @contextmanager
     def working(self, progress: Progress, label: str) -> Iterator[ProgressBar]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kvfork._runtime.engine import Engine
-from kvfork._scoring.requests import Reading
+from kvfork._scoring.requests import TokenScores
 from kvfork._scoring.token_kinds import Tokens, token_kinds
 
 _ROUNDING = 1e-6  # Of a probability in float32.
@@ -23,17 +23,17 @@ class Overlap:
     """By the option's number."""
     ends: Tokens
 
-    def shares(self, readings: Sequence[Reading]) -> dict[int, float]:
-        """The options' log-probabilities. A reading's last mass is that of `ends`."""
-        read = {ids: readings[number] for number, ids in self.token_ids.items()}
-        whole = {ids: reading.total() + reading.log_masses[-1] for ids, reading in read.items()}
+    def shares(self, scored: Sequence[TokenScores]) -> dict[int, float]:
+        """The options' log-probabilities. The last mass of each is that of `ends`."""
+        read = {ids: scored[number] for number, ids in self.token_ids.items()}
+        whole = {ids: scores.total() + scores.log_masses[-1] for ids, scores in read.items()}
         left, roots = dict.fromkeys(read, 1.0), []
-        for ids, reading in read.items():
+        for ids, scores in read.items():
             shorter = next((ids[:n] for n in range(len(ids) - 1, 0, -1) if ids[:n] in read), None)
             if shorter is None:
-                roots.append(reading.total())
+                roots.append(scores.total())
             elif ids[len(shorter)] in self.ends.ids:  # The stop in "10.5" does not end "10".
-                left[shorter] -= math.exp(min(reading.total() - whole[shorter], 0))
+                left[shorter] -= math.exp(min(scores.total() - whole[shorter], 0))
         whole = {ids: whole[ids] + math.log(max(left[ids], _ROUNDING)) for ids in read}
         shift = _log_sum(roots) - _log_sum([*whole.values()])
         return {number: whole[ids] + shift for number, ids in self.token_ids.items()}

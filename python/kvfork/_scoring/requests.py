@@ -7,9 +7,9 @@ from typing import Any
 
 from kvfork import _native
 from kvfork._input.arguments import as_count
-from kvfork._input.memory import Room
+from kvfork._input.memory import Reservation
 from kvfork._input.rows import Rows
-from kvfork._prefix.context import Placed
+from kvfork._prefix.context import Continuation
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
 from kvfork.errors import ContextOverflow, Error, InputError
@@ -37,7 +37,7 @@ class Windows:
         )
 
 
-class Reading:
+class TokenScores:
     """What the model made of one text, over all its windows. The fields are `_native.Score`'s."""
 
     def __init__(self, windows: list[_native.Score]) -> None:
@@ -58,7 +58,7 @@ class Reading:
 
 def requests_for(
     engine: Engine,
-    text: Placed,
+    text: Continuation,
     windows: Windows | None = None,
     *,
     after_last: bool = False,
@@ -83,7 +83,7 @@ def requests_for(
     else:
         count = max(length - max(done, windows.size), 0) // windows.stride + 1
         nbytes = count * (_WINDOW_BYTES + _WINDOW_TOKEN_BYTES * min(windows.size, length))
-        Room().take(f"the tokens of {count:,} windows", nbytes, "raise stride")
+        Reservation().take(f"the tokens of {count:,} windows", nbytes, "raise stride")
 
     was_added = text.bos and not prompt.kept
     opening = ids[:1] if was_added or ids[:1] == [engine.tokenizer.bos_id] else []
@@ -104,22 +104,22 @@ def requests_for(
     return requests
 
 
-def read_rows(
+def score_rows(
     engine: Engine,
     rows: Rows,
     planned: Sequence[list[list[_native.ScoreRequest]] | Error],
     progress: Progress,
-) -> list[list[Reading] | Error]:
+) -> list[list[TokenScores] | Error]:
     """Runs the requests of every text of every row together. A refused row keeps its error."""
     texts = [text for row in planned if not isinstance(row, Error) for text in row]
     requests = [request for text in texts for request in text]
     with engine.working(progress, "Scoring") as bar:
         answers = iter(engine.native.score(requests, bar.update))
 
-    def gather(row: int) -> list[Reading]:
+    def gather(row: int) -> list[TokenScores]:
         if isinstance(texts := planned[row], Error):
             raise texts
         windows = [[next(answers) for _ in text] for text in texts]  # All, before any can raise.
-        return [Reading(each) for each in windows]
+        return [TokenScores(each) for each in windows]
 
     return rows.try_map(gather)

@@ -4,10 +4,10 @@ import math
 
 from kvfork import _native
 from kvfork._input.arguments import as_choice, as_count
-from kvfork._input.memory import ALTERNATIVE_BYTES, Room
-from kvfork._prefix.context import Placed
+from kvfork._input.memory import ALTERNATIVE_BYTES, Reservation
+from kvfork._prefix.context import Continuation
 from kvfork._report.progress import Progress
-from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
+from kvfork._scoring.requests import TokenScores, Windows, requests_for, score_rows
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork.errors import Error
 from kvfork.results import Score
@@ -25,8 +25,8 @@ def score(
     engine, rows = contexts.engine, contexts.rows
     tops = rows.spread("top_logprobs", top_logprobs)
     sizes, strides = rows.spread("window", window), rows.spread("stride", stride)
-    placed: dict[int, Placed] = {}
-    room = Room()
+    placed: dict[int, Continuation] = {}
+    memory = Reservation()
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         text = rows.text("the text", row)
@@ -36,10 +36,10 @@ def score(
         top = 0 if tops[row] is None else as_count("top_logprobs", tops[row])
         count = min(top, engine.info.vocab_size) * len(placed[row].token_ids)
         way_out = "lower top_logprobs, or give fewer rows in each call"
-        room.take("the alternatives", count * ALTERNATIVE_BYTES, way_out)
+        memory.take("the alternatives", count * ALTERNATIVE_BYTES, way_out)
         return [requests_for(engine, placed[row], windows, top_logprobs=top)]
 
-    outcomes = read_rows(engine, rows, rows.try_map(plan), progress)
+    outcomes = score_rows(engine, rows, rows.try_map(plan), progress)
     return rows.shape(
         [
             _failed(outcome) if isinstance(outcome, Error) else _scored(placed[row], outcome[0])
@@ -48,19 +48,19 @@ def score(
     )
 
 
-def _scored(text: Placed, reading: Reading) -> Score:
-    pairs = zip(reading.is_greedy, reading.logprobs, strict=True)
+def _scored(text: Continuation, scores: TokenScores) -> Score:
+    pairs = zip(scores.is_greedy, scores.logprobs, strict=True)
     greedy = [flag for flag, logprob in pairs if not math.isnan(logprob)]
     return Score(
-        logprob=reading.total(),
+        logprob=scores.total(),
         token_ids=text.token_ids,
         offsets=text.offsets,
-        logprobs=reading.logprobs,
-        top_logprobs=reading.top_logprobs,
+        logprobs=scores.logprobs,
+        top_logprobs=scores.top_logprobs,
         is_greedy=bool(greedy) and all(greedy),
         merged=text.merged,
         bos=text.bos,
-        cached_tokens=reading.cached_tokens,
+        cached_tokens=scores.cached_tokens,
         truncated_tokens=text.before.truncated,
     )
 

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from kvfork import _native
 from kvfork._input.arguments import as_string
-from kvfork._prefix.context import Placed
+from kvfork._prefix.context import Continuation
 from kvfork._report.progress import Progress
-from kvfork._scoring.requests import Reading, Windows, read_rows, requests_for
+from kvfork._scoring.requests import TokenScores, Windows, requests_for, score_rows
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork._scoring.token_kinds import token_kinds
 from kvfork._text.spans import Span
@@ -31,7 +31,7 @@ def surprisal(
     if contexts.bos is True and engine.tokenizer.bos_id is None:
         raise InputError("this model has no start token; pass bos=False, and perhaps a context")
     windows, kinds = Windows.of(window, stride), token_kinds(engine)
-    placed: dict[int, Placed] = {}
+    placed: dict[int, Continuation] = {}
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         words = as_string("the text", rows.items[row]).rstrip()
@@ -50,27 +50,27 @@ def surprisal(
         return asked
 
     records = []
-    for row, readings in enumerate(read_rows(engine, rows, rows.map(plan), progress)):
-        if readings and not isinstance(readings, Error):
-            corrections = _corrections(placed[row].token_ids, readings, kinds.spaced)
-            records += _records(row, rows.items[row], placed[row], readings[0], corrections)
+    for row, scored in enumerate(score_rows(engine, rows, rows.map(plan), progress)):
+        if scored and not isinstance(scored, Error):
+            corrections = _corrections(placed[row].token_ids, scored, kinds.spaced)
+            records += _records(row, rows.items[row], placed[row], scored[0], corrections)
     return records
 
 
-def _corrections(ids: list[int], readings: list[Reading], spaced: frozenset[int]) -> list[float]:
+def _corrections(ids: list[int], scored: list[TokenScores], spaced: frozenset[int]) -> list[float]:
     """Before each token and after the last: the log-probability that passes to the word before.
 
     Nothing passes where the whitespace is inside a token, such as one for a stop and a newline.
     """
-    masses = readings[0].log_masses
+    masses = scored[0].log_masses
     passed = [mass if token in spaced else 0.0 for token, mass in zip(ids, masses, strict=False)]
-    if len(readings) > 1 and ids and ids[0] not in spaced:
-        passed[0] = readings[1].log_masses[0]
+    if len(scored) > 1 and ids and ids[0] not in spaced:
+        passed[0] = scored[1].log_masses[0]
     return [*passed, masses[-1]]
 
 
 def _records(
-    row: int, text: str, placed: Placed, reading: Reading, corrections: list[float]
+    row: int, text: str, placed: Continuation, scores: TokenScores, corrections: list[float]
 ) -> list[WordSurprisal]:
     # A token counts towards the first word that has not ended where the token starts.
     starts = [start for start, _ in placed.offsets or []]
@@ -81,8 +81,8 @@ def _records(
     for index, (start, stop) in enumerate(words):
         end = bisect_left(starts, stop)
         # A word that lies wholly in a token of the word before has no figures of its own.
-        logprob = math.fsum(reading.logprobs[first:end]) if first < end else math.nan
-        entropy = reading.entropies[first] if first < end else math.nan
+        logprob = math.fsum(scores.logprobs[first:end]) if first < end else math.nan
+        entropy = scores.entropies[first] if first < end else math.nan
         records.append(
             WordSurprisal(
                 row=row,

@@ -17,8 +17,8 @@ from kvfork.server.jobs import Service
 from kvfork.server.limits import Limits
 from kvfork.server.metrics import Metrics
 from kvfork.server.routes import chat, completions, documents, models, operations, page, scoring
-from kvfork.server.spelling import Speller
 from kvfork.server.tenants import make_tenants, settle_owners
+from kvfork.server.tokens import TokenNames
 
 
 def create_app(
@@ -41,7 +41,7 @@ def create_app(
         exception_handlers={RequestValidationError: _invalid_body, HTTPException: _http_error},
     )
     app.state.notices = notices
-    app.state.service = Service(name, int(time.time()), limits, metrics, Speller(model), workers)
+    app.state.service = Service(name, int(time.time()), limits, metrics, TokenNames(model), workers)
     for routes in (completions, chat, documents, scoring, models, operations, page):
         app.include_router(routes.router)
     app.add_middleware(Gate, access=access, tenants=tenants, limits=limits, metrics=metrics)

@@ -12,7 +12,7 @@ from kvfork._document.catalogue.catalogue import Catalogue
 from kvfork._document.catalogue.database import NoRoom
 from kvfork._document.catalogue.entries import Entry, Source, describe
 from kvfork.server.errors import Refusal
-from kvfork.server.turns import Allowance
+from kvfork.server.turns import WeightedSemaphore
 
 Report: TypeAlias = Callable[[int, int], None]
 Waiting: TypeAlias = Callable[[], None]
@@ -21,13 +21,13 @@ _PAGE_TOKENS = 32  # The cache holds whole pages.
 
 
 @dataclass(frozen=True)
-class Share:
+class Quota:
     """What one owner may take."""
 
     documents: int
     pinned_tokens: int
     owners: int
-    """How many have such a share."""
+    """How many have such a quota."""
 
 
 class Documents:
@@ -37,12 +37,12 @@ class Documents:
     are held, and must fit the share. With one, such a document is held only during a request.
     """
 
-    def __init__(self, model: kvfork.Model, catalogue: Catalogue, owner: str, share: Share) -> None:
+    def __init__(self, model: kvfork.Model, catalogue: Catalogue, owner: str, quota: Quota) -> None:
         self._model = model
         self._catalogue = catalogue
         self._owner = owner
-        self._share = share
-        self._pins = Allowance(share.pinned_tokens)
+        self._quota = quota
+        self._pins = WeightedSemaphore(quota.pinned_tokens)
         self._held: dict[str, kvfork.Document] = {}
         self._pinned: dict[str, tuple[str, int]] = {}  # Without a store: digests and tokens.
         self._changing = threading.Lock()
@@ -157,14 +157,14 @@ class Documents:
         """Refuses a new document that there is no place for."""
         if self._catalogue.has(new):
             return
-        if (count := self._catalogue.counts()[self._owner]) >= self._share.documents:
+        if (count := self._catalogue.counts()[self._owner]) >= self._quota.documents:
             raise Refusal(
-                f"there are {count:,} documents, and the limit is {self._share.documents:,}; "
+                f"there are {count:,} documents, and the limit is {self._quota.documents:,}; "
                 "delete one, or raise the server's --max-documents",
                 "text",
                 code="limit_exceeded",
             )
-        self._catalogue.check_room(new, self._share.owners)
+        self._catalogue.check_room(new, self._quota.owners)
 
     def _check_memory(self, new: Entry, tokens: int) -> None:
         if self._model.store is not None:
@@ -172,21 +172,21 @@ class Documents:
         # Documents that differ only by name share their memory.
         by_digest = dict(self._pinned.copy().values())
         held = sum(by_digest.values()) - by_digest.get(new.digest, 0)
-        if held + tokens > self._share.pinned_tokens:
+        if held + tokens > self._quota.pinned_tokens:
             raise _out_of_memory(
                 f"text has {tokens:,} tokens and the other documents take {held:,}, but memory "
-                f"holds {self._share.pinned_tokens:,} for them; delete one, or give the server a "
+                f"holds {self._quota.pinned_tokens:,} for them; delete one, or give the server a "
                 "--store or more --memory",
                 "text",
             )
 
     def _check_pin(self, document: kvfork.Document, param: str) -> None:
-        tokens, share = len(document.prefix), self._share
+        tokens, quota = len(document.prefix), self._quota
         is_pinned = self._model.store is not None and document.prefix.stored_at is None
-        if is_pinned and tokens > share.pinned_tokens and share.owners > 1:
+        if is_pinned and tokens > quota.pinned_tokens and quota.owners > 1:
             raise _out_of_memory(
                 f"the store has no room for the document's {tokens:,} tokens, and memory holds "
-                f"{share.pinned_tokens:,} for each owner; give the server more --store-limit, disk "
+                f"{quota.pinned_tokens:,} for each owner; give the server more --store-limit, disk "
                 "or --memory",
                 param,
             )

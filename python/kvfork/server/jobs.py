@@ -25,8 +25,8 @@ import kvfork
 from kvfork.server.errors import Refusal, of_failure
 from kvfork.server.limits import Limits
 from kvfork.server.metrics import Metrics
-from kvfork.server.spelling import Speller
 from kvfork.server.tenants import Tenant
+from kvfork.server.tokens import TokenNames
 
 Deltas: TypeAlias = Generator[kvfork.Delta, None, None]
 Work: TypeAlias = Callable[..., BaseModel | None]
@@ -47,7 +47,7 @@ class Service:
     started: int
     limits: Limits
     metrics: Metrics
-    speller: Speller
+    token_names: TokenNames
     workers: Executor
 
     def check_model(self, name: str | None) -> None:

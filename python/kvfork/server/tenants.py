@@ -12,7 +12,7 @@ import kvfork
 from kvfork._document.catalogue.catalogue import Catalogue
 from kvfork._document.catalogue.entries import NO_OWNER, show_owner
 from kvfork.server.access import Access
-from kvfork.server.documents import Documents, Share
+from kvfork.server.documents import Documents, Quota
 from kvfork.server.errors import Refusal
 from kvfork.server.limits import Limits
 
@@ -21,12 +21,12 @@ T = TypeVar("T")
 
 class Tenant:
     def __init__(
-        self, model: kvfork.Model, catalogue: Catalogue, name: str, limits: Limits, share: Share
+        self, model: kvfork.Model, catalogue: Catalogue, name: str, limits: Limits, quota: Quota
     ) -> None:
         # With a partition of its own, no owner can reuse or detect another's text, and the engine
         # gives each a share of its steps.
         self.model = model if name == NO_OWNER else model.partition(name)
-        self.documents = Documents(self.model, catalogue, name, share)
+        self.documents = Documents(self.model, catalogue, name, quota)
         self.in_progress = 0
         self.large_body = asyncio.Lock()
         self._looking_up = asyncio.Lock()
@@ -63,8 +63,8 @@ def make_tenants(
     model.clear_cache()
     names = access.tenant_names
     # Documents may pin half of the memory, so that requests can still run.
-    share = Share(limits.documents, tokens // (2 * len(names)), len(names))
-    return {name: Tenant(model, catalogue, name, limits, share) for name in names}
+    quota = Quota(limits.documents, tokens // (2 * len(names)), len(names))
+    return {name: Tenant(model, catalogue, name, limits, quota) for name in names}
 
 
 def settle_owners(store: kvfork.Store, catalogue: Catalogue, access: Access) -> list[str]:

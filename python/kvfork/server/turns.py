@@ -30,7 +30,7 @@ async def turn(own: asyncio.Lock, shared: asyncio.Lock) -> AsyncIterator[Callabl
         end()
 
 
-class Allowance:
+class WeightedSemaphore:
     """An amount that threads borrow from. One that asks for more than all of it gets all."""
 
     def __init__(self, total: int) -> None:

@@ -20,7 +20,7 @@ from kvfork.server.fields import (
 from kvfork.server.jobs import Job, threaded
 from kvfork.server.limits import MAX_REPLY_TOKENS
 from kvfork.server.routes.openai import LABEL, RENAMED, Envelope, OpenAIRequest, Reply
-from kvfork.server.spelling import Speller
+from kvfork.server.tokens import TokenNames
 
 router = APIRouter(tags=["OpenAI"])
 
@@ -141,7 +141,7 @@ def create_chat_completion(job: Job, body: ChatRequest) -> BaseModel | None:
     reply = Reply(job, body, "chatcmpl", kind)
 
     def logprobs(new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs | None:
-        return _logprobs(job.service.speller, body, new) if body.logprobs else None
+        return _logprobs(job.service.token_names, body, new) if body.logprobs else None
 
     with blaming("messages", body, **RENAMED):
         deltas = job.model.chat(
@@ -186,11 +186,11 @@ def _most_tokens(body: ChatRequest, context_length: int) -> int:
 
 
 def _logprobs(
-    speller: Speller, body: ChatRequest, new: kvfork.Delta | kvfork.Generation
+    token_names: TokenNames, body: ChatRequest, new: kvfork.Delta | kvfork.Generation
 ) -> ChatLogprobs:
     def entry(token: int, logprob: float) -> dict[str, Any]:
-        added = speller.added_bytes(token, ignore_eos=bool(body.ignore_eos))
-        return {"token": speller.name(token), "logprob": logprob, "bytes": added}
+        added = token_names.added_bytes(token, ignore_eos=bool(body.ignore_eos))
+        return {"token": token_names.name(token), "logprob": logprob, "bytes": added}
 
     tops = new.top_logprobs or [[]] * len(new.token_ids)
     return ChatLogprobs(

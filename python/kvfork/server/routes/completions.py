@@ -22,7 +22,7 @@ from kvfork.server.fields import (
 )
 from kvfork.server.jobs import Job, threaded
 from kvfork.server.routes.openai import RENAMED, Envelope, OpenAIRequest, Reply
-from kvfork.server.spelling import Cursor, Speller, count_tokens
+from kvfork.server.tokens import TextOffsets, TokenNames, count_tokens
 
 router = APIRouter(tags=["OpenAI"])
 
@@ -82,7 +82,7 @@ def create_completion(job: Job, body: CompletionRequest) -> BaseModel | None:
         )
         with closing(deltas):
             echoes = _echoes(job, body, prompts, prompt_ids, reply) if body.echo else []
-            choices = _Choices(job.service.speller, body, echoes)
+            choices = _Choices(job.service.token_names, body, echoes)
             if body.stream:
                 job.begin_stream()
                 for index in range(len(echoes) * body.n):
@@ -95,12 +95,12 @@ def create_completion(job: Job, body: CompletionRequest) -> BaseModel | None:
 
 class _Choices:
     def __init__(
-        self, speller: Speller, body: CompletionRequest, echoes: list[CompletionChoice]
+        self, names: TokenNames, body: CompletionRequest, echoes: list[CompletionChoice]
     ) -> None:
-        self._speller = speller
+        self._names = names
         self._body = body
         self._echoes = echoes
-        self._cursors: dict[int, Cursor] = {}
+        self._offsets: dict[int, TextOffsets] = {}
 
     def part(self, index: int, new: kvfork.Delta | kvfork.Generation) -> CompletionChoice:
         choice = CompletionChoice(index=index, text=new.text)
@@ -109,10 +109,10 @@ class _Choices:
             choice.truncated_tokens = result.truncated_tokens
         if self._body.logprobs is not None:
             start = len(self._echoes[index // self._body.n].text) if self._echoes else 0
-            cursor = self._cursors.setdefault(index, Cursor(self._speller, start))
-            offsets = cursor.offsets(new.token_ids)
+            text = self._offsets.setdefault(index, TextOffsets(self._names, start))
+            offsets = text.offsets(new.token_ids)
             choice.logprobs = _logprobs(
-                self._speller, new.token_ids, new.logprobs, new.top_logprobs, offsets
+                self._names, new.token_ids, new.logprobs, new.top_logprobs, offsets
             )
         return choice
 
@@ -159,7 +159,7 @@ def _echoes(
     reply: Reply,
 ) -> list[CompletionChoice]:
     """What each prompt's choices start with."""
-    model, speller = job.model, job.service.speller
+    model, names = job.model, job.service.token_names
     echoes = [
         CompletionChoice(text=text if isinstance(text, str) else model.detokenize(text))
         for text in prompts
@@ -179,9 +179,11 @@ def _echoes(
         # A BOS that was added gets an entry, but has no probability and no place in the text.
         added = len(ids) - len(score.token_ids)
         spans = score.offsets
-        offsets = Cursor(speller).offsets(ids) if spans is None else [start for start, _ in spans]
+        offsets = (
+            TextOffsets(names).offsets(ids) if spans is None else [start for start, _ in spans]
+        )
         echoes[row].logprobs = _logprobs(
-            speller,
+            names,
             ids,
             [math.nan] * added + score.logprobs,
             [[]] * added + score.top_logprobs if body.logprobs else [],
@@ -191,15 +193,15 @@ def _echoes(
 
 
 def _logprobs(
-    speller: Speller, ids: list[int], values: list[float], tops: TopLogprobs, offsets: list[int]
+    names: TokenNames, ids: list[int], values: list[float], tops: TopLogprobs, offsets: list[int]
 ) -> Logprobs:
     def alternatives(position: int) -> dict[str, float]:
         found = dict(tops[position] if tops else []) | {ids[position]: values[position]}
-        names = speller.names(found, first=ids[position])
-        return {names[token]: value for token, value in found.items()}
+        named = names.distinct(found, first=ids[position])
+        return {named[token]: value for token, value in found.items()}
 
     return Logprobs(
-        tokens=[speller.name(token) for token in ids],
+        tokens=[names.name(token) for token in ids],
         token_logprobs=[None if math.isnan(value) else value for value in values],
         top_logprobs=[None if math.isnan(v) else alternatives(i) for i, v in enumerate(values)],
         text_offset=offsets,

@@ -22,7 +22,7 @@ from kvfork.server.fields import (
 )
 from kvfork.server.jobs import Job, threaded
 from kvfork.server.limits import MAX_CANDIDATES, MAX_WINDOW_TOKENS
-from kvfork.server.spelling import count_tokens
+from kvfork.server.tokens import count_tokens
 
 router = APIRouter(tags=["Scoring"])
 

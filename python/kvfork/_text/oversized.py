@@ -12,7 +12,7 @@ _CHUNK_CHARACTERS = 1 << 15
 _TOKENS_PER_CUT = 16  # More than cutting a text adds to its count.
 
 
-def refuse_if_vast(tokenizer: Tokenizer, pieces: Sequence[Piece], context_length: int) -> None:
+def refuse_oversized(tokenizer: Tokenizer, pieces: Sequence[Piece], context_length: int) -> None:
     """Lets through what may fit, and what is short enough to be refused with its exact count."""
     characters = _characters(pieces)
     if characters <= MAX_COUNTED_CHARACTERS:
@@ -27,7 +27,7 @@ def refuse_if_vast(tokenizer: Tokenizer, pieces: Sequence[Piece], context_length
 def last_part(
     tokenizer: Tokenizer, pieces: list[Piece], context_length: int
 ) -> tuple[list[Piece], int] | None:
-    """An end of a vast text that overfills the context, and an estimate of the tokens before it."""
+    """An end of the text that overfills the context, and an estimate of the tokens before it."""
     if _characters(pieces) <= MAX_COUNTED_CHARACTERS:
         return None
     if (found := _enough_for(tokenizer, pieces, 2 * context_length)) is None:

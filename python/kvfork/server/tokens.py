@@ -21,7 +21,7 @@ def count_tokens(
     return min(count, most or count)
 
 
-class Speller:
+class TokenNames:
     def __init__(self, model: kvfork.Model) -> None:
         self._model = model
         self._end_tokens = frozenset(model.info().end_token_ids)
@@ -35,7 +35,7 @@ class Speller:
         except UnicodeDecodeError:
             return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelled)
 
-    def names(self, tokens: Collection[int], first: int) -> dict[int, str]:
+    def distinct(self, tokens: Collection[int], first: int) -> dict[int, str]:
         """A name for each, and no two alike. `first` keeps its own.
 
         SentencePiece has a token for the byte 0x41 and one for "A", and padding has no text.
@@ -60,11 +60,11 @@ class Speller:
         return self._model.detokenize(lead + tokens)[length:]
 
 
-class Cursor:
+class TextOffsets:
     """Follows a text as its tokens come, to say at which character each of them starts."""
 
-    def __init__(self, speller: Speller, start: int = 0) -> None:
-        self._speller = speller
+    def __init__(self, token_names: TokenNames, start: int = 0) -> None:
+        self._token_names = token_names
         self._start = start
         self._pending: list[int] = []  # The tokens since the text last ended on a whole character.
         self._text = ""
@@ -76,7 +76,7 @@ class Cursor:
     def _add(self, token: int) -> int:
         offset = self._start + len(self._text.rstrip(_PART_OF_A_CHARACTER))
         self._pending.append(token)
-        self._text = self._speller.decode(self._pending)
+        self._text = self._token_names.decode(self._pending)
         if not self._text.endswith(_PART_OF_A_CHARACTER) or len(self._pending) == _MOST_PENDING:
             self._start, self._pending, self._text = self._start + len(self._text), [], ""
         return offset
