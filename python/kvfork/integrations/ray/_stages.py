@@ -12,7 +12,7 @@ import pyarrow as pa
 import kvfork
 from kvfork._batch import jobs
 from kvfork._batch.fields import SEPARATOR, with_separator
-from kvfork._batch.ray.datasets import Stage
+from kvfork._batch.ray.stage import Stage
 
 if TYPE_CHECKING:
     from ray.data import Dataset
