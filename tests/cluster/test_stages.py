@@ -3,6 +3,7 @@ import os
 import signal
 from dataclasses import asdict
 
+import pyarrow as pa
 import pytest
 import ray
 import tiny_models
@@ -107,6 +108,18 @@ def test_each_row_is_asked_of_its_document_and_a_bad_one_fails_alone(folder, mod
         for text, question in zip(documents, questions, strict=True)
     ]
     assert_equal(rows, expected)
+
+
+def test_empty_blocks_and_cells_of_token_ids_are_taken(folder, model):
+    rows = [{"id": i, "lead": [5, 6][:i], "text": [9 - i, 7]} for i in range(3)]
+    table = pa.Table.from_pylist(rows)
+    blocks = ray.data.from_arrow([pa.table({}), table[:1], table[:0], table[1:]])
+    done = stages.score(blocks, folder, context_column="lead", workers=1).take_all()
+    assert list(done[0])[:4] == ["id", "lead", "text", "logprob"]
+    assert [(row["id"], row["error"], row["logprob"]) for row in done] == [
+        (row["id"], None, model.score(row["text"], context=row["lead"] or None).logprob)
+        for row in rows
+    ]
 
 
 def assert_every_core_is_free():

@@ -13,6 +13,11 @@ Fields: TypeAlias = Mapping[str, Any]
 SEPARATOR = "context_separator"
 
 
+def given(**values: Any) -> dict[str, Any]:
+    """Those that are None are left to the library's defaults."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def one_text(name: str, value: Any) -> str | list[int]:
     """The library would take a list of texts for many rows, and an empty list for none."""
     if value is None:

@@ -19,6 +19,7 @@ from kvfork.results import Generation, Score, WordSurprisal
 Record: TypeAlias = Mapping[str, Any]
 Records: TypeAlias = Sequence[Record]  # One at least.
 Job: TypeAlias = Callable[..., Records]
+Read: TypeAlias = Callable[[str], Document | Error]
 
 # What a row that failed has in place of its record. So these name every record's fields, in order.
 NO_GENERATION: Record = {
@@ -56,26 +57,24 @@ def _with_usual_role(message: dict[str, Any]) -> dict[str, Any]:
     return message | {"role": role} if role in _ROLES else message
 
 
-class Reader:
+def reader(model: Model, **layout: Any) -> Read:
     """Reads a document once for all of its rows, and holds it until another is asked for."""
+    latest = lru_cache(maxsize=1)(partial(attempt, partial(model.read, progress=False, **layout)))
+    lock = Lock()
 
-    def __init__(self, model: Model, **layout: Any) -> None:
-        read = partial(model.read, progress=False, **layout)
-        self._latest = lru_cache(maxsize=1)(lambda text: attempt(read, text))
-        self._lock = Lock()
+    def read(text: str) -> Document | Error:
+        with lock:
+            return latest(text)
 
-    def read(self, text: object) -> Document:
-        if not isinstance(text, str):
-            raise InputError(f"the document must be a string, not {text!r:.40}")
-        with self._lock:
-            document = self._latest(text)
-        if isinstance(document, Error):
-            raise document
-        return document
+    return read
 
 
-def ask(reader: Reader, /, document: Any = None, question: Any = None, **settings: Any) -> Records:
-    return _generated(reader.read(document).ask, one_text("question", question), settings)
+def ask(read: Read, /, document: Any = None, question: Any = None, **settings: Any) -> Records:
+    if not isinstance(document, str):
+        raise InputError(f"the document must be a string, not {document!r:.40}")
+    if isinstance(held := read(document), Error):
+        raise held
+    return _generated(held.ask, one_text("question", question), settings)
 
 
 def _generated(method: Callable[..., Any], prompt: object, settings: dict[str, Any]) -> Records:

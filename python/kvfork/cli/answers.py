@@ -18,21 +18,22 @@ def show_answers(
     as_json: bool,
 ) -> bool:
     """Says whether every question got its answer."""
-    all_answered = True
+    all_answered, several = True, len(questions) > 1
     with closing(document.ask(list(questions), stream=True, errors="return", **settings)) as stream:
         waiting: defaultdict[int, deque[kvfork.Delta]] = defaultdict(deque)
         for index, question in enumerate(questions):
-            deltas = _deltas_of(index, stream, waiting)
+            if several and not as_json:
+                terminal.show("\n" * bool(index) + question, bold=True)
+            result = _await_answer(_deltas_of(index, stream, waiting), shown=not as_json)
+            error = result.error and failures.in_flags(str(result.error))
             if as_json:
-                result = _show_json(question, deltas)
-            else:
-                if len(questions) > 1:
-                    terminal.show_heading(question, first=index == 0)
-                result = _show_text(deltas)
-            if result.error is not None:
+                record = jobs.NO_GENERATION if error else jobs.generation_record(result)
+                terminal.show_json({"question": question, **record, tables.ERROR: error})
+            elif not error:
+                _describe(result)
+            if error:
                 all_answered = False
-                which = f"question {index + 1}: " if len(questions) > 1 else ""
-                terminal.report(which + failures.in_flags(str(result.error)))
+                terminal.report(f"question {index + 1}: " * several + error)
     return all_answered
 
 
@@ -50,31 +51,23 @@ def _deltas_of(
             return
 
 
-def _show_json(question: str, deltas: Iterator[kvfork.Delta]) -> kvfork.Generation:
-    result = next(delta.result for delta in deltas if delta.result is not None)
-    if result.error is None:
-        record = {**jobs.generation_record(result), tables.ERROR: None}
-    else:
-        record = {**jobs.NO_GENERATION, tables.ERROR: failures.in_flags(str(result.error))}
-    terminal.show_json({"question": question, **record})
-    return result
-
-
-def _show_text(deltas: Iterator[kvfork.Delta]) -> kvfork.Generation:
-    shown = ""  # The latest piece.
+def _await_answer(deltas: Iterator[kvfork.Delta], *, shown: bool) -> kvfork.Generation:
+    latest = ""
     try:
         for delta in deltas:
-            if text := delta.text if shown else delta.text.lstrip():
-                terminal.show(shown := text, end="")
+            if shown and (text := delta.text if latest else delta.text.lstrip()):
+                terminal.show(latest := text, end="")
     finally:
-        if not shown.endswith("\n"):
+        if shown and not latest.endswith("\n"):
             terminal.show()
-    result = delta.result
-    assert result is not None
-    if result.error is None:
-        cut = "; cut short by --max-new-tokens or the context" * (result.finish_reason == "length")
-        terminal.aside(
-            f"({result.cached_tokens:,} of {result.prompt_tokens:,} prompt tokens reused, "
-            f"{len(result.token_ids):,} generated{cut})"
-        )
-    return result
+    assert delta.result is not None
+    return delta.result
+
+
+def _describe(answer: kvfork.Generation) -> None:
+    cut = "; cut short by --max-new-tokens or the context" * (answer.finish_reason == "length")
+    terminal.note(
+        f"({answer.cached_tokens:,} of {answer.prompt_tokens:,} prompt tokens reused, "
+        f"{len(answer.token_ids):,} generated{cut})",
+        dim=True,
+    )

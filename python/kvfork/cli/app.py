@@ -59,6 +59,8 @@ def _ending_cleanly() -> Iterator[None]:
     except failures.CommandError as error:
         terminal.report(str(error))
         status = error.status
+    except ImportError as error:  # That of an extra names it.
+        terminal.report(str(error))
     except kvfork.Error as error:
         terminal.report(failures.in_flags(str(error)))
     except OSError as error:

@@ -10,18 +10,15 @@ from functools import partial
 from pathlib import Path
 
 import kvfork
+from kvfork._batch.ray.cluster import connect
+from kvfork._batch.ray.plan import make_plan
+from kvfork._batch.ray.pool import Pool, Prepare
 from kvfork.cli import failures, terminal
 from kvfork.cli.options.batch import RayOptions
 from kvfork.cli.options.model import ModelOptions
 
-try:
-    from kvfork._batch.ray.cluster import connect
-    from kvfork._batch.ray.plan import make_plan
-    from kvfork._batch.ray.pool import Pool, Prepare
-except ImportError as error:  # It names the extra.
-    raise failures.CommandError(str(error)) from None
-
-import ray
+# isort: split
+import ray  # After kvfork's modules, which name the extra if it is missing.
 
 
 @contextmanager

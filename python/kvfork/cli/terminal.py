@@ -7,12 +7,12 @@ import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from typing import IO, TYPE_CHECKING, Any, NoReturn, TextIO
 
+import click
+
 from kvfork.cli.strict_json import to_json
 
 if TYPE_CHECKING:
     from tqdm import tqdm
-
-_BOLD, _DIM, _PLAIN = "\x1b[1m", "\x1b[2m", "\x1b[0m"
 
 # Every control character but tab and line feed. These move the cursor, retitle the window or
 # write to the clipboard, and a model repeats whatever its document tells it to.
@@ -24,18 +24,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
-def show(text: str = "", *, end: str = "\n") -> None:
+def show(text: str = "", *, end: str = "\n", **style: Any) -> None:
     """Writes a result to stdout at once."""
     encoding = sys.stdout.encoding
-    sys.stdout.write(printable(text + end).encode(encoding, "backslashreplace").decode(encoding))
-    sys.stdout.flush()
-
-
-def show_heading(text: str, *, first: bool) -> None:
-    start, end = (_BOLD, _PLAIN) if _is_styled(sys.stdout) else ("", "")
-    sys.stdout.write(start if first else "\n" + start)
-    show(text, end="")
-    print(end, flush=True)
+    text = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    print(_styled(text, sys.stdout, style), end=end, flush=True)
 
 
 def show_json(value: Any) -> None:
@@ -44,20 +37,15 @@ def show_json(value: Any) -> None:
     sys.stdout.buffer.flush()
 
 
-def aside(message: str) -> None:
-    """A note that stands back from the results around it."""
-    start, end = (_DIM, _PLAIN) if _is_styled(sys.stderr) else ("", "")
-    print(start + printable(message) + end, file=sys.stderr)
-
-
-def _is_styled(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-def note(message: str) -> None:
+def note(message: str, **style: Any) -> None:
     """Writes a line to stderr, above any progress bar."""
     with without_bars(sys.stderr):
-        sys.stderr.write(printable(message) + "\n")
+        sys.stderr.write(_styled(printable(message), sys.stderr, style) + "\n")
+
+
+def _styled(text: str, stream: TextIO, style: dict[str, Any]) -> str:
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return click.style(text, **style) if style and stream.isatty() and not is_plain else text
 
 
 def warn(message: str) -> None:

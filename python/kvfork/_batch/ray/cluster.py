@@ -1,10 +1,9 @@
-"""Joins or starts a Ray cluster."""
+"""Joins a Ray cluster, or starts one that stays on loopback, calls nobody and has a token."""
 
 import os
 import secrets
 import socket
 from collections.abc import Mapping
-from contextlib import ExitStack
 from ipaddress import ip_address
 from typing import Any
 from unittest import mock
@@ -16,10 +15,10 @@ from kvfork import _native
 from kvfork.errors import Error
 
 _CONNECT_SECONDS = 20
-# Private names of this release of Ray.
-_CHECKED_RELEASE = "2.61"
-_CLUSTERS_ENABLED = "ray._private.ray_constants.ENABLE_RAY_CLUSTER"
-_START_DASHBOARD = "ray._private.node.Node.start_api_server"
+_UNCONFINED = (
+    "kvfork cannot keep a local cluster of this release of Ray to this user. Run: pip "
+    'install "ray[data]==2.61.*", or start a cluster and give its address'
+)
 
 # The user's own values of the variables that a local cluster's token has replaced.
 _replaced: dict[str, str | None] = {}
@@ -33,7 +32,10 @@ def connect(address: str | None = None, **options: Any) -> None:
     if ray.is_initialized():
         return
     if address in (None, "local"):
-        _start_local(options)
+        try:
+            _start_local(options)
+        except (AttributeError, ImportError) as error:  # A private name of Ray's has gone.
+            raise Error(_UNCONFINED) from error
         return
     if _replaced:  # Another cluster does not know the token of a local one.
         _set_authentication(_replaced)
@@ -45,30 +47,22 @@ def connect(address: str | None = None, **options: Any) -> None:
 
 
 def _start_local(options: dict[str, Any]) -> None:
-    """Ray has no public switch for some of these, so each patch is checked for its effect."""
-    # Every Ray process binds loopback when its node's address is that. Ray gives such an address
-    # only with clusters disabled, which it reads on import.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    # A TPU that Ray finds by itself is looked up in a cloud's metadata service.
+    # Every Ray process binds loopback when its node's address is that. `ray.init` swaps such an
+    # address for the machine's unless clusters are off, which Ray has already read on import.
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    clusters_off = mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+    # Even with the dashboard and reports off, this server asks three clouds' metadata services
+    # which of them it runs on. So does Ray of a TPU that it finds by itself.
+    no_api_server = mock.patch("ray._private.node.Node.start_api_server")
     resources = {"TPU": 0} | (options.get("resources") or {})
     options = {"num_cpus": _native.default_threads()} | options | {"resources": resources}
-    with ExitStack() as patches:
-        try:
-            patches.enter_context(mock.patch(_CLUSTERS_ENABLED, False))
-            # Even with the dashboard and reports off, this server asks three clouds' metadata
-            # services which of them it runs on.
-            left_out = patches.enter_context(mock.patch(_START_DASHBOARD))
-            has_token = _make_token()
-            on_loopback = ip_address(ray.util.get_node_ip_address()).is_loopback
-        except (AttributeError, ImportError, ValueError) as error:
-            raise _unconfined() from error
-        if not (on_loopback and has_token):
-            raise _unconfined()
+    with clusters_off, no_api_server as left_out:
+        if not (ip_address(ray.util.get_node_ip_address()).is_loopback and _make_token()):
+            raise Error(_UNCONFINED)
         ray.init("local", include_dashboard=False, **options)
     if not left_out.called:
         ray.shutdown()
-        raise _unconfined()
+        raise Error(_UNCONFINED)
 
 
 def _make_token() -> bool:
@@ -90,10 +84,3 @@ def _set_authentication(variables: Mapping[str, str | None]) -> None:
         if value is not None:
             os.environ[name] = value
     reset_auth_token_state()  # Ray reads them once.
-
-
-def _unconfined() -> Error:
-    return Error(
-        f"kvfork cannot keep a local cluster of Ray {ray.__version__} to this user. Run: pip "
-        f'install "ray[data]=={_CHECKED_RELEASE}.*", or start a cluster and give its address'
-    )

@@ -11,13 +11,13 @@ from typing import Any, Literal
 import click
 
 import kvfork
+from kvfork._batch.fields import given
 from kvfork.cli import failures, tables, terminal, unquoted
 from kvfork.cli.answers import show_answers
 from kvfork.cli.conversation import converse
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.file_roles import FileCommand, InputPath
 from kvfork.cli.limits import MAX_QUESTIONS
-from kvfork.cli.options.bundle import given
 from kvfork.cli.options.encoding import encoding_option
 from kvfork.cli.options.generation import check_settings, generation_options
 from kvfork.cli.options.model import ModelOptions, model_options

@@ -2,15 +2,11 @@
 
 import click
 
-from kvfork.cli.failures import CommandError
-
 
 @click.command("eval", add_help_option=False, context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def evaluate(arguments: tuple[str, ...]) -> None:
     """Run lm-evaluation-harness, which takes all the arguments."""
-    try:
-        from kvfork.integrations.lm_eval import main
-    except ImportError as error:  # It names the extra.
-        raise CommandError(str(error)) from None
+    from kvfork.integrations.lm_eval import main
+
     main(arguments)

@@ -7,13 +7,12 @@ import click
 
 import kvfork
 from kvfork._batch import jobs
-from kvfork._batch.fields import one_text
+from kvfork._batch.fields import given, one_text
 from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli import tables
 from kvfork.cli.batch import Prepared, run_table
 from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.options.batch import BatchOptions, batch_options
-from kvfork.cli.options.bundle import given
 from kvfork.cli.options.generation import check_settings, generation_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options

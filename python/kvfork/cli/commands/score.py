@@ -7,13 +7,12 @@ import click
 
 import kvfork
 from kvfork._batch import jobs
-from kvfork._batch.fields import SEPARATOR
+from kvfork._batch.fields import SEPARATOR, given
 from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli import failures, tables
 from kvfork.cli.batch import Prepared, run_table
 from kvfork.cli.contexts import separator_option, with_separators
 from kvfork.cli.options.batch import BatchOptions, batch_options
-from kvfork.cli.options.bundle import given
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import TextCommand, token_options, truncate_option, window_options

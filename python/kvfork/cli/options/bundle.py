@@ -10,11 +10,6 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 
-def given(**values: Any) -> dict[str, Any]:
-    """Flags that are left out keep the library's defaults."""
-    return {name: value for name, value in values.items() if value is not None}
-
-
 def bundle(name: str, build: Callable[..., Any], *parameters: Decorator) -> Decorator:
     """Adds click's `parameters` to a command, which gets `build(**their values)` as `name`."""
 

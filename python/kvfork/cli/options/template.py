@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from kvfork.cli.options.bundle import bundle, given
+from kvfork._batch.fields import given
+from kvfork.cli.options.bundle import bundle
 from kvfork.cli.strict_json import JsonError, from_json
 
 

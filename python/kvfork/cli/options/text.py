@@ -4,8 +4,9 @@ import re
 
 import click
 
+from kvfork._batch.fields import given
 from kvfork.cli.file_roles import FileCommand
-from kvfork.cli.options.bundle import Decorator, bundle, given
+from kvfork.cli.options.bundle import Decorator, bundle
 
 _SPELLED_BOS = "--bos-token"
 _LOOKS_LIKE_TOKEN = re.compile(r"<.+>|\[.+\]")

@@ -1,21 +1,17 @@
 """The stages. Each runs at once, and returns the rows in order, with results as new columns."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
+from ray.data import Dataset
 
 import kvfork
 from kvfork._batch import jobs
-from kvfork._batch.fields import SEPARATOR, with_separator
-from kvfork._batch.ray.stage import Stage
-
-if TYPE_CHECKING:
-    from ray.data import Dataset
+from kvfork._batch.fields import SEPARATOR, given, with_separator
+from kvfork._batch.ray.stage import run_stage
 
 ModelName: TypeAlias = str | os.PathLike[str]
 
@@ -61,8 +57,10 @@ def generate(
         loaded.generate([[]], errors="return", **settings)  # A bad setting would fail every row.
         return partial(jobs.generate, loaded, **_after_prefix(loaded, prefix, settings))
 
-    stage = Stage({"prompt": column}, _GENERATION, prepare)
-    return stage.apply(dataset, model, load, workers, threads, batch_size)
+    columns = {"prompt": column}
+    return run_stage(
+        dataset, columns, _GENERATION, prepare, model, load, workers, threads, batch_size
+    )
 
 
 def score(
@@ -87,9 +85,8 @@ def score(
         job = partial(jobs.score, loaded, **_after_prefix(loaded, prefix, settings))
         return lambda **cells: job(**with_separator(cells, separator))
 
-    context = {} if context_column is None else {"context": context_column}
-    stage = Stage({**context, "text": column}, _SCORE, prepare)
-    return stage.apply(dataset, model, load, workers, threads, batch_size)
+    columns = given(context=context_column, text=column)
+    return run_stage(dataset, columns, _SCORE, prepare, model, load, workers, threads, batch_size)
 
 
 def ask(
@@ -115,14 +112,15 @@ def ask(
 
     def prepare(loaded: kvfork.Model) -> jobs.Job:
         loaded.read("a", progress=False).ask([[]], errors="return", **settings)
-        reader = jobs.Reader(
+        read = jobs.reader(
             loaded, instructions=instructions, template_args=template_args, thinking=thinking
         )
-        return partial(jobs.ask, reader, document=document, **settings)
+        return partial(jobs.ask, read, document=document, **settings)
 
-    own = {} if document_column is None else {"document": document_column}
-    stage = Stage({**own, "question": column}, _GENERATION, prepare)
-    return stage.apply(dataset, model, load, workers, threads, batch_size)
+    columns = given(document=document_column, question=column)
+    return run_stage(
+        dataset, columns, _GENERATION, prepare, model, load, workers, threads, batch_size
+    )
 
 
 def _check_for_every_row(settings: dict[str, Any]) -> None:
