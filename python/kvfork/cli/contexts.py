@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import click
 
-from kvfork._batch.fields import joins_two_words, with_separator
+from kvfork._batch.fields import SEPARATOR, joins_two_words, with_separator
 from kvfork.cli import terminal
-from kvfork.cli.tables import Row, Table
+from kvfork.cli.tables import Row, Schema, Table
 
 separator_option = click.option(
     "--context-separator",
@@ -14,6 +14,11 @@ separator_option = click.option(
     callback=lambda _, __, typed: typed and typed.replace("\\n", "\n").replace("\\t", "\t"),
     help="What goes between a context and its text. By default, a space between cells.",
 )
+
+
+def schema_with_context(*settings: str) -> Schema:
+    fields = frozenset({"context", SEPARATOR, "bos", "window", "stride", *settings})
+    return Schema(("text", "prompt"), fields, column_fields=("context",))
 
 
 def with_separators(table: Table, chosen: str | None, *, json_as_given: bool) -> Table:

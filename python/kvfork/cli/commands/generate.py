@@ -57,10 +57,9 @@ def generate(
     FILE has a prompt on each line, or is JSON Lines or a CSV table; - is standard input. A JSON
     row may have settings of its own, as in {"id": 7, "prompt": "Once", "max_new_tokens": 20}.
     """
-    # The messages before each prompt; None outside a chat.
-    opening = (
-        [{"role": "system", "content": system}] if system is not None else [] if chat else None
-    )
+    opening: list[dict[str, str]] | None = [] if chat else None  # The messages before a prompt.
+    if system is not None:
+        opening = [{"role": "system", "content": system}]
     if opening is not None and (truncate or tokens or before.prefix_file):
         raise WrongCallError(
             "the chat template lays out a chat, so --chat and --system cannot go with "
@@ -83,9 +82,11 @@ def generate(
         def job(prompt: Any = None, messages: Any = None, **own: Any) -> jobs.Records:
             if (prompt is None) == (messages is None):
                 raise kvfork.InputError("a row needs a prompt or messages, one of the two")
-            if messages is None and opening is not None:
+            if messages is None:
+                if opening is None:
+                    return as_prompt(prompt=prompt, **own)
                 messages = [*opening, {"role": "user", "content": one_text("prompt", prompt)}]
-            return as_prompt(prompt, **own) if messages is None else as_chat(messages, **own)
+            return as_chat(messages=messages, **own)
 
         identity = [prefix_identity(prefix), opening, settings | prompt_settings | template]
         keyed = KeyedFields(model, row_tokens.get("bos"))

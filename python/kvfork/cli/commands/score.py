@@ -7,36 +7,19 @@ import click
 
 import kvfork
 from kvfork._batch import jobs
-from kvfork._batch.fields import SEPARATOR, given
+from kvfork._batch.fields import given
 from kvfork._batch.keyed_fields import KeyedFields
-from kvfork.cli import failures, tables
+from kvfork.cli import failures
 from kvfork.cli.batch import Prepared, run_table
-from kvfork.cli.contexts import separator_option, with_separators
+from kvfork.cli.contexts import schema_with_context, separator_option, with_separators
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import TextCommand, token_options, truncate_option, window_options
 
-_SCHEMA = tables.Schema(
-    text_names=("text", "prompt"),
-    fields=frozenset(
-        {
-            "context",
-            SEPARATOR,
-            "top_logprobs",
-            "window",
-            "stride",
-            "truncate",
-            "bos",
-            "special_tokens",
-        }
-    ),
-    column_fields=("context",),
-)
-
 
 @click.command(cls=TextCommand)
-@batch_options(_SCHEMA)
+@batch_options(schema_with_context("top_logprobs", "truncate", "special_tokens"))
 @separator_option
 @prefix_options
 @click.option("--top-logprobs", type=int, metavar="N", help="Report this many likeliest tokens.")

@@ -8,11 +8,10 @@ import click
 
 import kvfork
 from kvfork._batch import jobs
-from kvfork._batch.fields import SEPARATOR
 from kvfork._batch.keyed_fields import KeyedFields
-from kvfork.cli import failures, tables
+from kvfork.cli import failures
 from kvfork.cli.batch import Prepared, run_table
-from kvfork.cli.contexts import separator_option, with_separators
+from kvfork.cli.contexts import schema_with_context, separator_option, with_separators
 from kvfork.cli.file_roles import OutputPath
 from kvfork.cli.options.batch import BatchOptions, batch_options
 from kvfork.cli.options.bundle import bundle
@@ -20,15 +19,9 @@ from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.text import TextCommand, bos_flags, chosen_bos, window_options
 from kvfork.cli.surprisal_page import check_page, open_page
 
-_SCHEMA = tables.Schema(
-    text_names=("text", "prompt"),
-    fields=frozenset({"context", SEPARATOR, "bos", "window", "stride"}),
-    column_fields=("context",),
-)
-
 
 @click.command(cls=TextCommand)
-@batch_options(_SCHEMA)
+@batch_options(schema_with_context())
 @click.option(
     "--html",
     type=OutputPath(),

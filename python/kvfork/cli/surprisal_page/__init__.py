@@ -8,7 +8,7 @@ import hashlib
 import html
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -16,13 +16,14 @@ from string import Template
 
 import kvfork
 from kvfork._batch.fields import SEPARATOR
+from kvfork._batch.jobs import Record, Records
 from kvfork.cli import terminal
 from kvfork.cli.batch import Show
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.output_files import OutputFile, check_output
 from kvfork.cli.strict_json import to_json
-from kvfork.cli.tables import ERROR, Record, Row
+from kvfork.cli.tables import ERROR, Row
 
 _MEASURES = ("surprisal", "corrected", "entropy")
 _STOPPED = '<p class="error">The run stopped here, before the end of the file.</p>\n'
@@ -60,7 +61,7 @@ def open_page(path: Path, source: str, model: kvfork.ModelInfo) -> Iterator[Show
     terminal.note(f"{path} has the page")
 
 
-def _section(row: Row, records: Sequence[Record]) -> Iterator[str]:
+def _section(row: Row, records: Records) -> Iterator[str]:
     name = row.kept.get("id")
     label = f"line {row.line}" if name in (None, "") else name
     yield f"<section><h2>{_escaped(label if isinstance(label, str) else to_json(label))}</h2>"

@@ -5,7 +5,7 @@ results to the writer that `open_writer` makes for a `Destination`.
 """
 
 from kvfork.cli.tables.file_format import FORMATS
-from kvfork.cli.tables.formats import ERROR, Record
+from kvfork.cli.tables.formats import ERROR
 from kvfork.cli.tables.lists import read_list
 from kvfork.cli.tables.reader import count_rows, open_table
 from kvfork.cli.tables.resume import Keys
@@ -18,7 +18,6 @@ __all__ = [
     "Destination",
     "Keys",
     "ReadOptions",
-    "Record",
     "ResultWriter",
     "Row",
     "Schema",

@@ -4,13 +4,13 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
+from kvfork._batch.jobs import Record
 from kvfork.cli.limits import MAX_CHARACTERS
 from kvfork.cli.strict_json import NESTING, to_json, tokens
 
-Record = Mapping[str, Any]
 ERROR = "error"  # Every record has it; it is null unless the row failed.
 
 _SIGN = r"[-+=@\uff0b\uff0d\uff1d\uff20]"
@@ -18,21 +18,6 @@ _FORMULA = re.compile(rf"[\t\r]|\s*{_SIGN}")
 # Some spreadsheets split an unquoted cell at semicolons and tabs too.
 _FORMULA_IF_SPLIT = re.compile(rf"[;\t] *{_SIGN}")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
-
-
-class Format(Protocol):
-    header: bytes
-
-    def encode(self, record: Record) -> bytes: ...
-
-    def decode(self, lines: Iterable[bytes]) -> Iterator[tuple[Record, int]]:
-        """Yields each whole record after the header, with its size in bytes.
-
-        Stops at a last record that was cut short. Raises ValueError for what we did not write.
-        """
-
-    def could_start(self, data: bytes, kept: Record) -> bool:
-        """Whether a record that passes `kept` through could start with `data`, or be it."""
 
 
 class JsonLines:
@@ -45,6 +30,7 @@ class JsonLines:
         return to_json(record).encode() + b"\n"
 
     def decode(self, lines: Iterable[bytes]) -> Iterator[tuple[Record, int]]:
+        """Each whole record, with its size. Raises ValueError for what we did not write."""
         for line in lines:
             if not line.startswith(b"{"):
                 raise ValueError("not an object")
@@ -57,6 +43,7 @@ class JsonLines:
             yield record, len(line)
 
     def could_start(self, data: bytes, kept: Record) -> bool:
+        """Whether a record that passes `kept` through could start with `data`, or be it."""
         opening = self.encode({**kept, "": 0}).removesuffix(b'": 0}\n')
         if not _agree(data, opening):
             return False
@@ -102,6 +89,9 @@ class Csv:
         opening = _csv_line([*cells, "x"]).removesuffix(b"\r\n")
         # Whether every cell is quoted depends on the results.
         return _agree(data.replace(b'"', b""), opening.replace(b'"', b"")[:-1])
+
+
+Format: TypeAlias = JsonLines | Csv
 
 
 def _agree(one: bytes, other: bytes) -> bool:

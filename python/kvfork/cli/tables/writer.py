@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 
+from kvfork._batch.jobs import Records
 from kvfork.cli import terminal
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.output_files import check_output
 from kvfork.cli.tables import resume
-from kvfork.cli.tables.formats import ERROR, Csv, Format, JsonLines, Record
+from kvfork.cli.tables.formats import ERROR, Csv, Format, JsonLines
 from kvfork.cli.tables.result_file import ResultFile
 from kvfork.cli.tables.rows import Row, Table, folded
 
@@ -57,7 +58,7 @@ class ResultWriter:
         self.rows = chain((each.row for each in done.failed), done.rest)
         self.numbers = chain((each.number for each in done.failed), count(done.rows))
 
-    def write(self, row: Row, results: Sequence[Record]) -> None:
+    def write(self, row: Row, results: Records) -> None:
         """Writes one record for each of a row's results, of which there must be one at least."""
         records = [{**row.kept, **result, resume.KEY: None} for result in results]
         records[-1][resume.KEY] = self._keys.of(row)
