@@ -5,7 +5,6 @@ output of that release goes on if it holds what would be written today, and is r
 """
 
 from kvfork._batch.fields import SEPARATOR, Fields, has_unspaced_script
-from kvfork._text.files import read_json
 from kvfork.model import Model
 
 
@@ -13,8 +12,8 @@ class KeyedFields:
     """`bos` is the flag's value, which a row's own overrides."""
 
     def __init__(self, model: Model, bos: bool | str | None) -> None:
-        tokenizer, config = model._engine.tokenizer, model._engine.folder / "config.json"
-        named = tokenizer.named_ids.get("bos_token", read_json(config).get("bos_token_id"))
+        tokenizer = model._engine.tokenizer
+        named = tokenizer.named_ids.get("bos_token", tokenizer.files.config.get("bos_token_id"))
         self.adds_bos = tokenizer.adds_bos
         self._bos = bos
         self._start = None if tokenizer.adds_bos else tokenizer.bos_id

@@ -33,7 +33,7 @@ class Tokenizer:
 
     def __init__(self, files: TokenizerFiles) -> None:
         self._backend = backend = open_backend(files)
-        self._files = files
+        self.files = files
         added = backend.get_added_tokens_decoder() if backend else {}
         self._unmarked = markers.unmarked(
             [t.content for t in added.values() if not t.special], files
@@ -89,7 +89,7 @@ class Tokenizer:
     @cached_property
     def turn_markers(self) -> markers.Spellings:
         """What is escaped in the assistant's messages, whose other markers the model wrote."""
-        inner = markers.within_replies(self._specials, self._files)
+        inner = markers.within_replies(self._specials, self.files)
         return markers.Spellings(self._specials.keys() - inner)
 
     def is_start(self, piece: Piece | None) -> bool:
