@@ -1,6 +1,6 @@
 """What a prefix was made from. It travels with the prefix, as JSON in the file's annotation.
 
-docs/documents.md specifies the fields. Files outlive releases: add fields, and never change one.
+docs/prefix-files.md specifies the fields. Files outlive releases: add fields, and change none.
 """
 
 import json
