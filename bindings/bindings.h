@@ -34,7 +34,7 @@ void bind_prefix(nb::module_& module);
 void bind_scoring(nb::module_& module);
 void bind_store(nb::module_& module);
 
-// Lets Python's sets be shared among rows without a copy each.
+// Lets Python's sets be shared among requests without a copy each.
 struct SharedTokens {
   TokenSet ids;
 };

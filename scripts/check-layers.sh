@@ -19,7 +19,8 @@ builds() {
   cp "$1" original
   echo "#include $2" >>"$1"
   local status=0
-  ninja -C build "$scratch/$source^" >log 2>&1 || status=$?
+  local folder=${source%/*}
+  ninja -C build "$folder/CMakeFiles/kvfork_${folder##*/}.dir/${source##*/}.o" >log 2>&1 || status=$?
   cp original "$1"
   return $status
 }

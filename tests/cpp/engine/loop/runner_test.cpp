@@ -29,7 +29,7 @@ class Steps : public EngineTest, public ::testing::WithParamInterface<StepShape>
   }
 
   std::shared_ptr<Call> start(const Tasks& tasks) {
-    const auto call = std::make_shared<Call>(tasks, Pinning(), runner->step_rows());
+    auto call = std::make_shared<Call>(tasks, Pinning(), runner->step_rows());
     Calls calls = {call};
     runner->calls().start(calls);
     return call;
