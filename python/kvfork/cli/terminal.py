@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, TextIO
 
 import click
 
-from kvfork.cli.strict_json import to_json
+from kvfork._batch.strict_json import to_json
 
 if TYPE_CHECKING:
     from tqdm import tqdm

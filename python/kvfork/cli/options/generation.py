@@ -6,11 +6,11 @@ import click
 
 import kvfork
 from kvfork._batch.fields import given
+from kvfork._batch.strict_json import JsonError, from_json
 from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.file_roles import InputPath
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.encoding import chosen_encoding
-from kvfork.cli.strict_json import JsonError, from_json
 from kvfork.cli.text_files import read_mostly_utf8
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from kvfork._batch.fields import given
+from kvfork._batch.strict_json import JsonError, from_json
 from kvfork.cli.options.bundle import bundle
-from kvfork.cli.strict_json import JsonError, from_json
 
 
 def _object(_context: click.Context, _parameter: click.Parameter, typed: str | None) -> Any:

@@ -17,12 +17,12 @@ from string import Template
 import kvfork
 from kvfork._batch.fields import SEPARATOR
 from kvfork._batch.jobs import Record, Records
+from kvfork._batch.strict_json import to_json
 from kvfork.cli import terminal
 from kvfork.cli.batch import Show
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.output_files import OutputFile, check_output
-from kvfork.cli.strict_json import to_json
 from kvfork.cli.tables import ERROR, Row
 
 _MEASURES = ("surprisal", "corrected", "entropy")

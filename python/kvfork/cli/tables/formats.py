@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from kvfork._batch.jobs import Record
+from kvfork._batch.strict_json import NESTING, to_json, tokens
 from kvfork.cli.limits import MAX_CHARACTERS
-from kvfork.cli.strict_json import NESTING, to_json, tokens
 
 ERROR = "error"  # Every record has it; it is null unless the row failed.
 

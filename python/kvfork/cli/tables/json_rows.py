@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kvfork._batch.strict_json import JsonError, from_json, without_repeats
 from kvfork.cli import terminal
 from kvfork.cli.limits import MAX_REPORTS
-from kvfork.cli.strict_json import JsonError, from_json, without_repeats
 from kvfork.cli.tables.json_values import json_values
 from kvfork.cli.tables.rows import ID, ReadOptions, Row, Schema, Table, folded, quoted
 from kvfork.cli.text_files import Line

@@ -4,8 +4,8 @@ import io
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from kvfork._batch.strict_json import NESTING, tokens
 from kvfork.cli.limits import MAX_CHARACTERS, MAX_PARTS
-from kvfork.cli.strict_json import NESTING, tokens
 from kvfork.cli.text_files import Line
 
 _LOST = "so nothing after it could be read"
