@@ -32,6 +32,7 @@ class InputPath(click.Path):
 
     def __init__(self, **checks: bool) -> None:
         super().__init__(readable=False, **checks)  # type: ignore[arg-type]
+        self.name = "file"  # In --help.
 
 
 class OutputPath(click.Path):

@@ -19,11 +19,10 @@ from kvfork.cli.failures import WrongCallError
 from kvfork.cli.file_roles import FileCommand, InputPath
 from kvfork.cli.limits import MAX_QUESTIONS
 from kvfork.cli.options.encoding import encoding_option
-from kvfork.cli.options.generation import check_settings, generation_options
+from kvfork.cli.options.generation import check_settings, generation_options, template_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import on_mismatch_option
 from kvfork.cli.options.store import store_limit_option, store_option
-from kvfork.cli.options.template import template_options
 from kvfork.cli.text_files import STDIN, read_text_or_saved
 
 
@@ -34,7 +33,6 @@ from kvfork.cli.text_files import STDIN, read_text_or_saved
     "--questions",
     "questions_file",
     type=InputPath(),
-    metavar="FILE",
     help="Questions: one on each line, in a table's column 'question', or in JSON.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Write a line of JSON for each question.")

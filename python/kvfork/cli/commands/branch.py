@@ -14,6 +14,7 @@ from kvfork.cli.batch import Prepared, run_table
 from kvfork.cli.file_roles import InputPath
 from kvfork.cli.limits import MAX_WORDS
 from kvfork.cli.options.batch import BatchOptions, batch_options
+from kvfork.cli.options.bundle import count_option
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import TextCommand, token_options
@@ -26,24 +27,13 @@ _SCHEMA = tables.Schema(
 
 @click.command(cls=TextCommand)
 @batch_options(_SCHEMA)
-@click.option(
-    "--candidates",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Try this many likeliest tokens at each position.",
-)
+@count_option("--candidates", help="Try this many likeliest tokens at each position.")
 @click.option(
     "--allow-words",
     type=InputPath(exists=True, dir_okay=False),
-    metavar="FILE",
     help="Try only these words: one on each line, in a table's column 'word', or in JSON.",
 )
-@click.option(
-    "--next-top",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Report this many likeliest tokens after each candidate.",
-)
+@count_option("--next-top", help="Report this many likeliest tokens after each candidate.")
 @prefix_options
 @token_options()
 @model_options()

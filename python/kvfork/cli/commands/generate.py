@@ -13,10 +13,9 @@ from kvfork.cli import tables
 from kvfork.cli.batch import Prepared, run_table
 from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.options.batch import BatchOptions, batch_options
-from kvfork.cli.options.generation import check_settings, generation_options
+from kvfork.cli.options.generation import check_settings, generation_options, template_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
-from kvfork.cli.options.template import template_options
 from kvfork.cli.options.text import TextCommand, token_options, truncate_option
 
 _SETTINGS = {"n", *kvfork.GenerationSettings.__optional_keys__} - {"errors", "progress"}

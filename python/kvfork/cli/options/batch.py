@@ -10,7 +10,7 @@ import click
 from kvfork.cli import tables
 from kvfork.cli.file_roles import InputPath, OutputPath
 from kvfork.cli.limits import MAX_BATCH_SIZE
-from kvfork.cli.options.bundle import Decorator, bundle
+from kvfork.cli.options.bundle import Decorator, bundle, count_option
 from kvfork.cli.options.encoding import encoding_option
 
 
@@ -107,11 +107,8 @@ def batch_options(schema: tables.Schema) -> Decorator:
         click.option(
             "--separator", metavar="CHAR", callback=_separator, help="What parts a table's cells."
         ),
-        click.option(
-            "--header-line",
-            type=click.IntRange(min=0),
-            metavar="N",
-            help="The line that names a table's columns; 0 for none.",
+        count_option(
+            "--header-line", least=0, help="The line that names a table's columns; 0 for none."
         ),
         encoding_option,
         click.option(
@@ -130,10 +127,8 @@ def batch_options(schema: tables.Schema) -> Decorator:
             metavar="ADDRESS",
             help="A cluster to join. By default, a local one starts.",
         ),
-        click.option(
+        count_option(
             "--ray-workers",
-            type=click.IntRange(min=1),
-            metavar="N",
             help="By default, one for each machine or GPU, or as many as --threads has room for.",
         ),
     )

@@ -1,4 +1,4 @@
-"""Gathers a group of flags into one argument of a command."""
+"""Declares flags, and gathers a group of them into one argument of a command."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -8,6 +8,10 @@ import click
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
+
+
+def count_option(flag: str, help: str, least: int = 1) -> Decorator:
+    return click.option(flag, type=click.IntRange(min=least), metavar="N", help=help)
 
 
 def bundle(name: str, build: Callable[..., Any], *parameters: Decorator) -> Decorator:

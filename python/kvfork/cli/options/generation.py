@@ -1,4 +1,4 @@
-"""The settings of generation. Those that are not given are left to the library's defaults."""
+"""The settings of generation and of the chat template. Any left out keep their defaults."""
 
 from typing import Any
 
@@ -24,19 +24,26 @@ def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
 def _given(**settings: Any) -> dict[str, Any]:
     settings["stop"] = list(settings["stop"]) or None
     settings["ignore_eos"] = settings["ignore_eos"] or None
-    if settings["json_schema"] is not None:
-        settings["json_schema"] = _read_schema(settings["json_schema"])
+    if (path := settings["json_schema"]) is not None:
+        text = read_mostly_utf8(path, chosen_encoding())
+        settings["json_schema"] = _json_object(f"--json-schema {path}", text, '{"type": "object"}')
     return given(**settings)
 
 
-def _read_schema(path: str) -> dict[str, Any]:
+def _template(**template: Any) -> dict[str, Any]:
+    if (text := template["template_args"]) is not None:
+        template["template_args"] = _json_object("--template-args", text, """'{"name": "value"}'""")
+    return given(**template)
+
+
+def _json_object(flag: str, text: str, example: str) -> dict[str, Any]:
     try:
-        schema = from_json(read_mostly_utf8(path, chosen_encoding()))
+        value = from_json(text)
     except JsonError as error:
-        raise WrongCallError(f"--json-schema {path}: {error}") from None
-    if not isinstance(schema, dict):
-        raise WrongCallError(f'--json-schema {path}: give a JSON object, as {{"type": "object"}}')
-    return schema
+        raise WrongCallError(f"{flag}: {error}; give a JSON object, as {example}") from None
+    if not isinstance(value, dict):
+        raise WrongCallError(f"{flag}: give a JSON object, as {example}")
+    return value
 
 
 def _count(flag: str, meaning: str) -> Decorator:
@@ -65,9 +72,19 @@ generation_options = bundle(
     click.option(
         "--json-schema",
         type=InputPath(exists=True, dir_okay=False),
-        metavar="FILE",
         help="Write only JSON that is valid under this schema.",
     ),
     click.option("--regex", metavar="PATTERN", help="Write only text that matches this in full."),
     _count("--top-logprobs", "Report this many likeliest tokens at each step."),
+)
+
+template_options = bundle(
+    "template",
+    _template,
+    click.option("--template-args", metavar="JSON", help="Variables for the chat template."),
+    click.option(
+        "--thinking/--no-thinking",
+        default=None,
+        help="Whether a model that can think does so before it answers.",
+    ),
 )

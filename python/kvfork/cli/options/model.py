@@ -8,7 +8,7 @@ import click
 import kvfork
 from kvfork.cli.failures import blaming_flags
 from kvfork.cli.file_roles import ModelName
-from kvfork.cli.options.bundle import Decorator, bundle
+from kvfork.cli.options.bundle import Decorator, bundle, count_option
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -60,11 +60,6 @@ def model_options(default: str = DEFAULT_MODEL) -> Decorator:
             metavar="DEVICE",
             help="cpu, cuda or cuda:1. By default, a GPU if one can run the model.",
         ),
-        click.option(
-            "--threads",
-            type=click.IntRange(min=1),
-            metavar="N",
-            help="By default, one for each core.",
-        ),
+        count_option("--threads", help="By default, one for each core."),
         click.option("--memory", metavar="SIZE", help="The budget for the cache, as in 4GB."),
     )

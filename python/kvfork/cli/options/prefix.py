@@ -75,7 +75,6 @@ prefix_options = bundle(
     click.option(
         "--prefix-file",
         type=InputPath(),
-        metavar="FILE",
         help="A text, or a saved prefix, to put before every row.",
     ),
     click.option(
