@@ -101,6 +101,7 @@ void bind_records(nb::module_& module) {
       .def_ro("layers", &ModelInfo::layers)
       .def_ro("kv_heads", &ModelInfo::kv_heads)
       .def_ro("head_dim", &ModelInfo::head_dim)
+      .def_ro("sliding_window", &ModelInfo::sliding_window)
       .def_ro("end_tokens", &ModelInfo::end_tokens)
       .def_prop_ro("stop_strings", [](const ModelInfo& self) { return self.rules.stop_strings; })
       .def_ro("weight_bytes", &ModelInfo::weight_bytes)

@@ -59,6 +59,8 @@ struct ModelInfo {
 
   std::size_t weight_bytes = 0;
   std::size_t memory_budget = 0;
+  // How many positions a token sees in the layers that slide. 0 if none does.
+  std::size_t sliding_window = 0;
 };
 
 struct Stats {

@@ -68,10 +68,9 @@ def load(
         native = _native.Model(folder, name=name, watcher=bar.update, **options)
     pass_on_warnings(native, DeviceWarning)
     template, info = ChatTemplate(files, tokenizer), native.info
-    window, vocabulary = _sliding_window(files.config), Vocabulary(tokenizer, info)
-    limit = options["store_limit"]
+    vocabulary, limit = Vocabulary(tokenizer, info), options["store_limit"]
     return Model(
-        Engine(name, native, info, tokenizer, template, window, vocabulary, limit, folder), kept_in
+        Engine(name, native, info, tokenizer, template, vocabulary, limit, folder), kept_in
     )
 
 
@@ -79,10 +78,3 @@ def _as_store(store: bool | str | os.PathLike[str] | Store | None) -> Store | No
     if store is None or isinstance(store, bool):
         return Store() if store else None
     return store if isinstance(store, Store) else Store(store)
-
-
-def _sliding_window(config: dict[str, Any]) -> int | None:
-    if config.get("model_type") != "mistral" and not config.get("use_sliding_window"):
-        return None
-    window: int | None = config.get("sliding_window", 4096)
-    return window

@@ -89,12 +89,13 @@ LearnedPrefix read(const std::filesystem::path& folder, const StateShape& shape)
   }
   // The width alone would let 32 heads of 16 pass for 8 heads of 64.
   const std::size_t heads = config.size("num_attention_heads");
+  const auto [kv_heads, head_dim] = shape.common_layer();
   require_fit(config, "tokens, layers, 2, KV heads, head size",
               {length, config.size("num_layers"), 2, heads, config.size("token_dim") / heads},
-              {length, shape.layers, 2, shape.kv_heads, shape.head_dim});
+              {length, shape.layers.size(), 2, kv_heads, head_dim});
   require_fit(config, "tokens, keys and values of every layer", tensor->shape(),
-              {length, shape.layers * 2 * shape.kv_heads * shape.head_dim});
-  return {.length = length, .embeddings = {}, .keys_values = read_by_head(*tensor, shape.head_dim)};
+              {length, shape.layers.size() * 2 * kv_heads * head_dim});
+  return {.length = length, .embeddings = {}, .keys_values = read_by_head(*tensor, head_dim)};
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-kvfork_layer(backend SOURCES self_check.cpp trial.cpp USES tensor sampler)
+kvfork_layer(backend SOURCES formats.cpp self_check.cpp trial.cpp USES tensor sampler)

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "backend/batch.h"
+#include "backend/feature.h"
+#include "backend/formats.h"
 #include "backend/operands.h"
 #include "tensor/token_states.h"
 
@@ -35,8 +37,10 @@ class Backend {
   virtual std::uint32_t numerics() const = 0;
   virtual std::size_t threads() const = 0;
   virtual StepShape step_shape() const = 0;
-  // Of keys and values.
-  virtual Element state_element() const = 0;
+  // Those that it was opened with.
+  virtual const Formats& formats() const = 0;
+  // Nothing below may be asked for what it does not support, its own formats included.
+  virtual bool supports(Feature feature) const = 0;
 
   // Weights. pack() throws a ModelError that names a tensor with a non-finite value.
   virtual std::unique_ptr<const Matrix> pack(const MatrixSource& source) = 0;

@@ -10,9 +10,6 @@
 
 namespace kvfork {
 
-// The number format of the products' inputs. Sums, norms, softmax and logits are always float32.
-enum class Precision : std::uint8_t { kFloat32, kBFloat16, kInt8 };
-
 // What a projection does with its sums, after the bias.
 enum class Output : std::uint8_t {
   kPlain,
@@ -56,7 +53,7 @@ struct Attention {
   std::size_t heads = 0;
   float scale = 1;
   std::size_t window = 0;  // How many positions a token sees, its own included. 0 is all.
-  // RoPE's radians per position, [head_dim / 2], or null.
+  // RoPE's radians per position, or null. n of them rotate the first 2n numbers of each head.
   std::shared_ptr<const std::vector<float>> frequencies;
   // Applied to each head before RoPE, or null.
   std::unique_ptr<const Norm> query_norm;

@@ -6,9 +6,9 @@
 
 namespace kvfork {
 
-// Runs the trials on a device and on a reference of the same precision. Says what first differs by
+// Runs the trials on a device and on a reference of the same formats. Says what first differs by
 // more than rounding explains, or has other bits by another schedule. Empty if nothing does.
 std::string self_check(const BackendFactory& device, const BackendFactory& reference,
-                       Precision precision);
+                       const Formats& formats);
 
 }  // namespace kvfork

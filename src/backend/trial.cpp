@@ -1,5 +1,6 @@
 #include "backend/trial.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -50,7 +51,7 @@ class Trial {
  public:
   Trial(const BackendFactory& open, std::size_t head_dim, Element weights)
       : backend_(open()),
-        shape_{1, 1, head_dim, kWidth, backend_->state_element()},
+        shape_{1, 1, head_dim, kWidth, backend_->formats().state},
         weights_(weights),
         table_(matrix(kVocabulary, kWidth, {.is_head = true})),
         rms_norm_(backend_->make_norm(floats(kWidth, 4), {}, 1e-5F)),
@@ -99,17 +100,18 @@ class Trial {
     constexpr std::size_t kHeads = 4;
     constexpr std::size_t kRows = 19;
     constexpr std::size_t kTransientRows = 7;
-    const std::size_t head_dim = shape_.head_dim;
+    const std::size_t head_dim = shape_.common_layer().head_dim;
     import_prefix(kPrefix);
     const auto qkv = matrix((kHeads + 2) * head_dim, kWidth, {});
     const auto out = matrix(kWidth, kHeads * head_dim, {});
-    const Attention attention = {
-        .heads = kHeads,
-        .scale = 2 / std::sqrt(static_cast<float>(head_dim)),
-        .window = 100,
-        .frequencies = std::make_shared<std::vector<float>>(floats(head_dim / 2, 1)),
-        .query_norm = backend_->make_norm(floats(head_dim, 2), {}, 1e-5F),
-        .key_norm = backend_->make_norm(floats(head_dim, 2), {}, 1e-5F)};
+    const Attention attention = {.heads = kHeads,
+                                 .scale = 2 / std::sqrt(static_cast<float>(head_dim)),
+                                 .window = 100,
+                                 // The widest heads are rotated only in part.
+                                 .frequencies = std::make_shared<std::vector<float>>(
+                                     floats(std::min<std::size_t>(head_dim / 2, 40), 1)),
+                                 .query_norm = backend_->make_norm(floats(head_dim, 2), {}, 1e-5F),
+                                 .key_norm = backend_->make_norm(floats(head_dim, 2), {}, 1e-5F)};
 
     constexpr std::size_t kLastPage = (kPrefix + kRows) / kPageTokens;
     std::vector<PageId> forked(pages_.begin(), pages_.begin() + kLastPage + 1);
@@ -199,7 +201,7 @@ class Trial {
       TokenStates states;
       states.resize(shape_, std::min(kPageTokens, tokens - position));
       for (std::vector<std::byte>* stored : {&states.keys, &states.values}) {
-        const std::vector<float> values = floats(states.tokens * shape_.head_dim, 2);
+        const std::vector<float> values = floats(states.tokens * shape_.common_layer().head_dim, 2);
         convert(values.data(), Element::kFloat32, stored->data(), shape_.element, values.size());
       }
       backend_->import_states(states, pages_[position / kPageTokens], 0);

@@ -81,11 +81,11 @@ struct AttentionTile {
   std::size_t turns = 1;
 };
 
-// The routines that depend on the number format of a product's inputs.
-struct PrecisionKernels {
+// The routines that depend on the float format of a product's inputs.
+struct FloatKernels {
   // How many activations one Line of an operand holds.
   std::size_t line_depth;
-  // Rounds `depth` activations to this precision and writes them as one row of a tile of `rows`
+  // Rounds `depth` activations to this format and writes them as one row of a tile of `rows`
   // rows, padded with zeros to a multiple of kOperandDepthStep.
   void (*pack_row)(const float* row, std::size_t depth, Line* out, std::size_t rows);
   // In bfloat16 the weights must be bfloat16 too.
@@ -122,8 +122,8 @@ struct Kernels {
   std::size_t max_tile_rows;
   // The rows of whole tiles that cost little more than one row, as the weights are read just once.
   std::size_t streaming_rows;
-  PrecisionKernels float32;
-  PrecisionKernels bfloat16;
+  FloatKernels float32;
+  FloatKernels bfloat16;
   Int8Kernels int8;
 
   void (*finish)(const FinishBlock& block);
@@ -138,9 +138,8 @@ struct Kernels {
   // `bias` is null in an RMS norm, which keeps the mean. It and the next two may work in place.
   void (*norm)(const float* x, std::size_t width, const float* weight, const float* bias,
                float epsilon, float* out);
-  // Rotates element i with element i + head_dim / 2. `cos` and `sin` are [head_dim / 2].
-  void (*rotate)(const float* x, std::size_t head_dim, const float* cos, const float* sin,
-                 float* out);
+  // Rotates element i with element i + width / 2. `cos` and `sin` are [width / 2].
+  void (*rotate)(const float* x, std::size_t width, const float* cos, const float* sin, float* out);
   // out = exp((x - shift) * scale), for x <= shift, and returns their sum. `out` may be null.
   // Minus infinity gives exactly 0, and a NaN makes the sum a NaN.
   float (*exp_sum)(const float* x, std::size_t count, float shift, float scale, float* out);

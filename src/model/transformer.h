@@ -1,55 +1,32 @@
 #pragma once
 
-#include <cstddef>
+#include <concepts>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "backend/backend.h"
+#include "model/block.h"
+#include "model/dimensions.h"
 
 namespace kvfork {
 
-struct Dimensions {
-  std::size_t vocab_size = 0;
-  std::size_t context_length = 0;
-  std::size_t hidden_size = 0;
-  std::size_t mlp_size = 0;
-  bool gated_mlp = false;  // Whether a second matrix leads into the MLP, as its gate.
-  std::size_t layers = 0;
-  std::size_t heads = 0;
-  std::size_t kv_heads = 0;
-  std::size_t head_dim = 0;
-};
-
-struct AttentionBlock {
-  std::unique_ptr<const Norm> norm;
-  std::unique_ptr<const Matrix> qkv;
-  Attention attention;
-  std::unique_ptr<const Matrix> out;
-};
-
-struct MlpBlock {
-  std::unique_ptr<const Norm> norm;
-  std::unique_ptr<const Matrix> up;  // With its activation.
-  std::unique_ptr<const Matrix> down;
-};
-
-// A pre-norm decoder. Each family's file builds one from the blocks above.
+// What a family's file builds: blocks that lead from a step's inputs to its final hidden states,
+// and a head that makes logits of those.
 struct Transformer {
-  struct Layer {
-    AttentionBlock attention;
-    MlpBlock mlp;
-  };
+  template <std::derived_from<Block> Kind>
+  void add(Kind block) {
+    block.declare(needs);
+    blocks.push_back(std::make_unique<Kind>(std::move(block)));
+  }
+
+  double work_per_token() const { return needs.work_per_token; }
+  double work_per_position() const { return needs.work_per_position; }
 
   Dimensions dimensions;
-  std::shared_ptr<const Matrix> embeddings;
-  std::shared_ptr<const Matrix> positions;  // Null with RoPE.
-  std::vector<Layer> layers;
-  std::unique_ptr<const Norm> final_norm;
-  std::shared_ptr<const Matrix> head;  // The embeddings themselves, if tied.
-
-  // The multiply-adds of one token's products, and of its attention to one position.
-  double work_per_token() const;
-  double work_per_position() const;
+  std::shared_ptr<const Matrix> head;
+  std::vector<std::unique_ptr<const Block>> blocks;
+  Needs needs;
 };
 
 // Runs batches through a transformer. It owns the activations.
@@ -63,9 +40,9 @@ class ForwardPass {
  private:
   const Transformer* transformer_;
   Backend* backend_;
-  std::unique_ptr<Activations> residual_;
-  std::unique_ptr<Activations> wide_;  // Queries, keys and values; then the MLP's inside.
-  std::unique_ptr<Activations> attended_;
+  std::unique_ptr<Activations> residual_ = backend_->make_activations();
+  std::unique_ptr<Activations> wide_ = backend_->make_activations();
+  std::unique_ptr<Activations> attended_ = backend_->make_activations();
 };
 
 }  // namespace kvfork

@@ -15,6 +15,7 @@ namespace kvfork {
 namespace {
 
 constexpr std::size_t kMaxTokens = std::size_t{1} << 24;
+constexpr std::size_t kMaxLayers = 4096;
 constexpr std::size_t kMaxTokenBytes = std::size_t{1} << 24;
 constexpr std::size_t kMaxAnnotationBytes = std::size_t{1} << 28;
 
@@ -23,7 +24,8 @@ void check_limits(const StateShape& shape, std::size_t tokens, std::size_t annot
     throw FormatError(concat("it has ", tokens, " tokens, and a file holds 1 to ", kMaxTokens));
   }
   // In floating point, where the sizes that a header claims cannot overflow.
-  const double keys = 1.0 * shape.layers * shape.kv_heads * shape.head_dim * size_of(shape.element);
+  const auto [kv_heads, head_dim] = shape.common_layer();
+  const double keys = 1.0 * shape.layers.size() * kv_heads * head_dim * size_of(shape.element);
   const double hidden = 1.0 * shape.hidden_size * sizeof(float);
   if (keys == 0 || hidden == 0 || 2 * keys + hidden > kMaxTokenBytes) {
     throw FormatError(concat("the states of each token are empty, or take more than ",
@@ -39,7 +41,8 @@ void check_limits(const StateShape& shape, std::size_t tokens, std::size_t annot
 SafetensorsHeader plan_tensors(const StateShape& shape, std::size_t tokens,
                                std::size_t annotation_bytes) {
   check_limits(shape, tokens, annotation_bytes);
-  const std::vector<std::size_t> keys{tokens, shape.layers, shape.kv_heads, shape.head_dim};
+  const auto [kv_heads, head_dim] = shape.common_layer();
+  const std::vector<std::size_t> keys{tokens, shape.layers.size(), kv_heads, head_dim};
   SafetensorsHeader container;
   container.append("checksums", "U64", {ceil_div(tokens, kFileBlockTokens)});
   container.append("token_ids", "I32", {tokens});
@@ -83,13 +86,14 @@ Provenance decode_provenance(const SafetensorsHeader& container) {
   const TensorEntry& keys = find_tensor(container, "keys", 4);
   const std::optional<Element> element = element_of(keys.dtype);
   if (!element) throw FormatError("its keys are of an unknown dtype");
+  if (keys.shape[1] > kMaxLayers) {
+    throw FormatError(concat("it has ", keys.shape[1], " layers, and the limit is ", kMaxLayers));
+  }
+  const std::size_t hidden_size = find_tensor(container, "hidden", 2).shape[1];
+  const StateShape shape(keys.shape[1], keys.shape[2], keys.shape[3], hidden_size, *element);
   const std::string absent;
   return {.model = find_text(container, "model"),
-          .shape = {.layers = keys.shape[1],
-                    .kv_heads = keys.shape[2],
-                    .head_dim = keys.shape[3],
-                    .hidden_size = find_tensor(container, "hidden", 2).shape[1],
-                    .element = *element},
+          .shape = shape,
           .weights = find_number<std::uint64_t>(container, "weights", 16),
           .settings = find_number<std::uint64_t>(container, "settings", 16),
           .tokenizer = find_number<std::uint64_t>(container, "tokenizer", 16),

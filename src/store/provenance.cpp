@@ -15,15 +15,14 @@ std::string Provenance::fingerprint() const {
 }
 
 std::vector<std::string> Provenance::differences(const Provenance& other) const {
-  StateShape sizes = other.shape;
-  sizes.element = shape.element;
   std::vector<std::string> words;
   if (weights != other.weights) words.emplace_back("weights");
   if (settings != other.settings) words.emplace_back("settings");
   if (tokenizer != other.tokenizer) words.emplace_back("tokenizer");
   if (shape.element != other.shape.element || products != other.products)
     words.emplace_back("dtype");
-  if (shape != sizes) words.emplace_back("shape");
+  if (shape.layers != other.shape.layers || shape.hidden_size != other.shape.hidden_size)
+    words.emplace_back("shape");
   return words;
 }
 

@@ -8,16 +8,34 @@
 
 namespace kvfork {
 
-struct StateShape {
-  std::size_t layers = 0;
+// One token's keys in one layer. Its values are alike.
+struct LayerShape {
   std::size_t kv_heads = 0;
   std::size_t head_dim = 0;
+
+  std::size_t width() const { return kv_heads * head_dim; }
+
+  bool operator==(const LayerShape&) const = default;
+};
+
+struct StateShape {
+  StateShape() = default;
+  // Of layers that are all alike.
+  StateShape(std::size_t layer_count, std::size_t kv_heads, std::size_t head_dim,
+             std::size_t hidden, Element keys = Element::kFloat32)
+      : layers(layer_count, {kv_heads, head_dim}), hidden_size(hidden), element(keys) {}
+
+  std::vector<LayerShape> layers;  // One for each block that keeps keys and values.
   std::size_t hidden_size = 0;
   Element element = Element::kFloat32;  // Of keys and values. Hidden states are float32.
 
   // The size of one token's keys, and of its values.
-  std::size_t key_bytes() const { return layers * kv_heads * head_dim * size_of(element); }
+  std::size_t key_bytes() const;
   std::size_t token_bytes() const { return 2 * key_bytes() + hidden_size * sizeof(float); }
+
+  bool is_uniform() const;
+  // For layouts that have one shape for all layers. Throws an InputError unless is_uniform().
+  LayerShape common_layer() const;
 
   bool operator==(const StateShape&) const = default;
 };
@@ -25,14 +43,14 @@ struct StateShape {
 // The states of a short run of tokens, on their way into or out of the cache.
 struct TokenStates {
   std::size_t tokens = 0;
-  std::vector<std::byte> keys;    // [tokens, layers, kv_heads, head_dim], after RoPE
-  std::vector<std::byte> values;  // [tokens, layers, kv_heads, head_dim]
+  std::vector<std::byte> keys;    // [tokens][layers][kv_heads, head_dim], after RoPE
+  std::vector<std::byte> values;  // [tokens][layers][kv_heads, head_dim]
   std::vector<float> hidden;      // [tokens, hidden_size]
 
   void resize(const StateShape& shape, std::size_t count) {
     tokens = count;
     keys.resize(count * shape.key_bytes());
-    values.resize(count * shape.key_bytes());
+    values.resize(keys.size());
     hidden.resize(count * shape.hidden_size);
   }
 };

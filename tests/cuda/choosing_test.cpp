@@ -1,6 +1,7 @@
 // Which device a model gets, and what it is told when it cannot have the one that it asked for.
 #include <cuda_runtime.h>
 
+#include "engine/load/devices.h"
 #include "kvfork/device.h"
 #include "pretended_card.h"
 
@@ -66,9 +67,15 @@ TEST_F(Choosing, AWrongIndex) {
   }
 }
 
-TEST_F(Choosing, Int8) {
+TEST_F(Choosing, WhatTheBackendLacksIsNamed) {
   EXPECT_THAT([&] { load("cuda", "int8"); }, throws_saying<InputError>("int8", "device to cpu"));
-  EXPECT_EQ(load("auto", "int8").info().device, "cpu");
+  Model model = load("auto", "int8");
+  EXPECT_EQ(model.info().device, "cpu");
+  EXPECT_THAT(model.take_warnings(), ElementsAre(AllOf(HasSubstr("cuda:0"), HasSubstr("int8"))));
+
+  Profile profile;
+  EXPECT_THAT([&] { open_backend("cuda", {}, 1, profile, {Feature::kMixedLayers}); },
+              throws_saying<InputError>("differ from layer to layer", "device to cpu"));
 }
 
 TEST_F(Choosing, AModelThatDoesNotFit) {

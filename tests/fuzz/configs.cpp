@@ -8,6 +8,7 @@
 #include "adapters/learned_prefix.h"
 #include "harness.h"
 #include "loading_backend.h"
+#include "model/blocks/attention.h"
 #include "model/families/families.h"
 #include "model/generation_config.h"
 #include "support/tiny_model.h"
@@ -27,11 +28,11 @@ constexpr char kPrefixTuning = 'K';
 constexpr char kPromptTuning = 'P';
 
 // Of TinyModel::llama().
-constexpr StateShape kShape = {.layers = 2, .kv_heads = 2, .head_dim = 10, .hidden_size = 40};
+StateShape llama_shape() { return {2, 2, 10, 40}; }
 
 TinyModel llama_with(const std::map<std::string, std::size_t>& vectors) {
   TinyModel model = TinyModel::llama();
-  for (std::size_t layer = 0; layer < kShape.layers; ++layer) {
+  for (std::size_t layer = 0; layer < llama_shape().layers.size(); ++layer) {
     for (const auto& [name, size] : vectors) {
       model.tensors[concat("model.layers.", layer, ".self_attn.", name)] = {
           {size}, std::vector<float>(size)};
@@ -65,8 +66,10 @@ void build(const Config& config, Lora* lora) {
   LoadingBackend backend;
   Loader loader(config, weights_of(family.name), lora, backend, {});
   const Transformer model = family.build(loader);
-  for (const Transformer::Layer& layer : model.layers) {
-    const Attention& attention = layer.attention.attention;
+  for (const auto& block : model.blocks) {
+    const auto* attends = dynamic_cast<const AttentionBlock*>(block.get());
+    if (attends == nullptr) continue;
+    const Attention& attention = attends->attention;
     require(std::isfinite(attention.scale), "attention's scale is finite");
     if (!attention.frequencies) continue;
     for (const float frequency : *attention.frequencies) {
@@ -110,7 +113,7 @@ void read_prefix(char kind, std::string_view json) {
   static const fs::path of_inputs = write_adapter("inputs", {{"prompt_embeddings", {3, 40}}});
   const fs::path& folder = kind == kPrefixTuning ? of_keys : of_inputs;
   write_file(folder / "adapter_config.json", json);
-  const LearnedPrefix prefix = read_learned_prefix(folder, kShape);
+  const LearnedPrefix prefix = read_learned_prefix(folder, llama_shape());
   require(2 * prefix.embeddings.size() + prefix.keys_values.size() == prefix.length * 80,
           "a learned prefix has the model's shape");
 }

@@ -35,7 +35,8 @@ class LoadingBackend final : public Backend {
   std::uint32_t numerics() const override { std::abort(); }
   std::size_t threads() const override { std::abort(); }
   StepShape step_shape() const override { std::abort(); }
-  Element state_element() const override { std::abort(); }
+  const Formats& formats() const override { std::abort(); }
+  bool supports(Feature) const override { std::abort(); }
   std::unique_ptr<const Matrix> select(const Matrix&, std::span<const Token>) override {
     std::abort();
   }

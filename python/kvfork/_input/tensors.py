@@ -37,9 +37,9 @@ def as_embeddings(tensor: Any, hidden_size: int) -> Floats:
 class ForeignCache:
     """Another program's keys and values: for each layer, two [rows, kv_heads, tokens, head_dim]."""
 
-    def __init__(self, cache: Any, info: _native.ModelInfo, sliding_window: int | None) -> None:
+    def __init__(self, cache: Any, info: _native.ModelInfo) -> None:
         self._layers = _layers_of(cache)
-        self._window = sliding_window
+        self._window = info.sliding_window
         shapes = [tuple(tensor.shape) for layer in self._layers for tensor in layer]
         self.rows: int = shapes[0][0] if shapes[0] else 0
         for shape in shapes:

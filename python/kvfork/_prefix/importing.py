@@ -17,7 +17,7 @@ from kvfork.errors import InputError, PrefixError
 def import_cache(
     engine: Engine, past_key_values: Any, token_ids: object, attention_mask: object
 ) -> list[HeldPrefix]:
-    cache = ForeignCache(past_key_values, engine.info, engine.sliding_window)
+    cache = ForeignCache(past_key_values, engine.info)
     rows = Rows([None] * cache.rows, single=cache.rows == 1)
     if token_ids is not None:
         given = Rows.of_texts("token_ids", token_ids).items

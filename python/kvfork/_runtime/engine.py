@@ -25,7 +25,6 @@ class Engine:
     info: _native.ModelInfo
     tokenizer: Tokenizer
     chat_template: ChatTemplate
-    sliding_window: int | None
     vocabulary: Vocabulary
     store_limit: int
     folder: Path

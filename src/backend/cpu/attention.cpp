@@ -38,10 +38,11 @@ class SharedAttention::Task {
         workspace_(owner.workspaces_[thread]),
         qkv_(qkv),
         attention_(attention),
-        head_dim_(owner.pages_->shape().head_dim),
-        fan_(attention.heads / owner.pages_->shape().kv_heads),
-        head_(index % owner.pages_->shape().kv_heads),
-        group_(owner.plan_.groups()[index / owner.pages_->shape().kv_heads]),
+        shape_(owner.shape_of(attention)),
+        head_dim_(shape_.head_dim),
+        fan_(attention.heads / shape_.kv_heads),
+        head_(index % shape_.kv_heads),
+        group_(owner.plan_.groups()[index / shape_.kv_heads]),
         slice_offset_(owner.pages_->slice_offset(attention.layer, head_)),
         tiling_(group_.count * fan_, owner.context_.kernels.max_tile_rows) {}
 
@@ -54,7 +55,7 @@ class SharedAttention::Task {
       std::array<float, kernels::kMaxHeadDim> scratch;
       const float* query = owner_.keys_->encode(qkv_[row] + offset, row, attention_,
                                                 attention_.query_norm.get(), scratch.data());
-      owner_.context_.precision.pack_row(query, head_dim_, queries(tile) + lane,
+      owner_.context_.attention.pack_row(query, head_dim_, queries(tile) + lane,
                                          tiling_.height(tile));
     });
   }
@@ -81,7 +82,7 @@ class SharedAttention::Task {
         ++row;
       }
     }
-    owner_.context_.precision.attend({.queries = queries(tile),
+    owner_.context_.attention.attend({.queries = queries(tile),
                                       .rows = height,
                                       .head_dim = head_dim_,
                                       .scale = attention_.scale,
@@ -122,7 +123,7 @@ class SharedAttention::Task {
 
  private:
   std::size_t query_lines() const {
-    return round_up(head_dim_, kernels::kOperandDepthStep) / owner_.context_.precision.line_depth *
+    return round_up(head_dim_, kernels::kOperandDepthStep) / owner_.context_.attention.line_depth *
            tiling_.tile_rows;
   }
   Line* queries(std::size_t tile) const { return workspace_.queries.data() + tile * query_lines(); }
@@ -177,7 +178,7 @@ class SharedAttention::Task {
     const std::size_t end = std::min(chunk.position + chunk.count, start + kSegmentTokens);
     if (first >= end) return;
 
-    const std::size_t slice_bytes = owner_.pages_->layout().bytes();
+    const std::size_t slice_bytes = owner_.pages_->layout(attention_.layer).bytes();
     const std::size_t lane_bytes = (kSegmentPages + 1) * slice_bytes;  // Odd, to spare cache sets.
     std::byte* slices =
         workspace_.transient_slices.reserve(kernels::kMaxTileRows * lane_bytes) + lane * lane_bytes;
@@ -197,6 +198,7 @@ class SharedAttention::Task {
   Workspace& workspace_;
   const Rows& qkv_;
   const Attention& attention_;
+  LayerShape shape_;
   std::size_t head_dim_;
   std::size_t fan_;  // Query heads a key head.
   std::size_t head_;
@@ -211,7 +213,7 @@ SharedAttention::SharedAttention(const Context& context, const Pages& pages, con
 void SharedAttention::begin(const Batch& batch) { unplanned_ = &batch; }
 
 void SharedAttention::run(const Rows& qkv, const Attention& attention, Rows& out) {
-  const StateShape& shape = pages_->shape();
+  const LayerShape& shape = shape_of(attention);
   const std::size_t fan = attention.heads / shape.kv_heads;
   const std::size_t tile_rows = context_.kernels.max_tile_rows;
   if (unplanned_ != nullptr) {
@@ -239,7 +241,7 @@ void SharedAttention::run(const Rows& qkv, const Attention& attention, Rows& out
 }
 
 void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Rows& out) {
-  const std::size_t heads = pages_->shape().kv_heads;
+  const std::size_t heads = shape_of(attention).kv_heads;
   const std::size_t tasks = plan_.groups().size() * heads;
   // When tasks are many, a thread takes several heads in a row, and each prefetches for the next.
   const std::size_t run = std::clamp<std::size_t>(tasks / (8 * context_.pool.size()), 1, heads);
@@ -252,11 +254,11 @@ void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Row
 
 void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention, Rows& out,
                                      std::size_t segments, std::size_t segment_lines) {
-  const std::size_t tasks = plan_.groups().size() * pages_->shape().kv_heads;
+  const std::size_t tasks = plan_.groups().size() * shape_of(attention).kv_heads;
   Line* const states = partial_states_.reserve(tasks * segments * segment_lines);
   const auto state = [&](std::size_t index, std::size_t segment, std::size_t tile) {
     return states + (index * segments + segment) * segment_lines +
-           tile * state_lines(pages_->shape().head_dim);
+           tile * state_lines(shape_of(attention).head_dim);
   };
 
   // Runs of segments, so that packing the queries and prefetching still pay.

@@ -31,6 +31,9 @@ class SharedAttention {
   };
   class Task;
 
+  const LayerShape& shape_of(const Attention& attention) const {
+    return pages_->shape().layers[attention.layer];
+  }
   void run_whole(const Rows& qkv, const Attention& attention, Rows& out);
   void run_by_segment(const Rows& qkv, const Attention& attention, Rows& out, std::size_t segments,
                       std::size_t segment_lines);

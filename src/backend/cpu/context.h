@@ -16,7 +16,8 @@ namespace kvfork::cpu {
 
 struct Context {
   const kernels::Kernels& kernels;
-  const kernels::PrecisionKernels& precision;  // In int8, that of attention alone.
+  const kernels::FloatKernels& products;  // Of matrices that are not quantised.
+  const kernels::FloatKernels& attention;
   ThreadPool& pool;
   Profile& profile;
 

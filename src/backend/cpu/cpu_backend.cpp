@@ -12,7 +12,6 @@
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/pages.h"
 #include "backend/cpu/product.h"
-#include "backend/elements.h"
 #include "base/machine.h"
 
 namespace kvfork::cpu {
@@ -29,12 +28,14 @@ Rows& own(Activations& activations) { return static_cast<Rows&>(activations); }
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const kernels::Kernels& kernels, Precision precision, std::size_t threads,
+  CpuBackend(const kernels::Kernels& kernels, const Formats& formats, std::size_t threads,
              Profile& profile)
-      : precision_(precision),
+      : formats_(formats),
         pool_(threads, profile),
-        context_{kernels, precision == Precision::kFloat32 ? kernels.float32 : kernels.bfloat16,
-                 pool_, profile},
+        context_{kernels,
+                 formats.arithmetic == Arithmetic::kFloat32 ? kernels.float32 : kernels.bfloat16,
+                 formats.state == Element::kFloat32 ? kernels.float32 : kernels.bfloat16, pool_,
+                 profile},
         product_(context_),
         head_(context_, product_) {}
 
@@ -47,12 +48,13 @@ class CpuBackend final : public Backend {
             .max_rows = context_.in_whole_tiles(kStepRows),
             .max_sequences = kRunningSequences};
   }
-  Element state_element() const override { return state_element_of(precision_); }
+  const Formats& formats() const override { return formats_; }
+  bool supports(Feature /*feature*/) const override { return true; }
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {
-    auto matrix = precision_ == Precision::kInt8 && !source.lookup_only
+    auto matrix = formats_.weights == WeightFormat::kInt8 && !source.lookup_only
                       ? pack_int8(source, context_)
-                      : pack_floats(source, precision_, context_);
+                      : pack_floats(source, formats_.weights, context_);
     weight_bytes_ += matrix->bytes();
     return matrix;
   }
@@ -159,7 +161,7 @@ class CpuBackend final : public Backend {
   std::vector<std::size_t> failed_chunks() override { return keys_->failed_chunks(); }
 
  private:
-  Precision precision_;
+  Formats formats_;
   ThreadPool pool_;
   Context context_;
   std::size_t weight_bytes_ = 0;
@@ -180,9 +182,9 @@ class CpuBackend final : public Backend {
 
 namespace kvfork {
 
-std::unique_ptr<Backend> make_cpu_backend(const kernels::Kernels& kernels, Precision precision,
+std::unique_ptr<Backend> make_cpu_backend(const kernels::Kernels& kernels, const Formats& formats,
                                           std::size_t threads, Profile& profile) {
-  return std::make_unique<cpu::CpuBackend>(kernels, precision, threads, profile);
+  return std::make_unique<cpu::CpuBackend>(kernels, formats, threads, profile);
 }
 
 }  // namespace kvfork

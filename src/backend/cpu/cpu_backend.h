@@ -9,7 +9,7 @@
 
 namespace kvfork {
 
-std::unique_ptr<Backend> make_cpu_backend(const kernels::Kernels& kernels, Precision precision,
+std::unique_ptr<Backend> make_cpu_backend(const kernels::Kernels& kernels, const Formats& formats,
                                           std::size_t threads, Profile& profile);
 
 }  // namespace kvfork

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "backend/cpu/packed_matrix.h"
-#include "backend/elements.h"
+#include "backend/formats.h"
 #include "tensor/row_reader.h"
 
 namespace kvfork::cpu {
@@ -33,12 +33,12 @@ class FloatMatrix final : public PackedMatrix {
   std::size_t max_tile_rows() const override { return context_.kernels.max_tile_rows; }
 
   std::size_t operand_lines(std::size_t depth) const override {
-    return round_up(depth, kernels::kOperandDepthStep) / context_.precision.line_depth;
+    return round_up(depth, kernels::kOperandDepthStep) / context_.products.line_depth;
   }
 
   void pack_row(const float* row, std::size_t depth, kernels::Line* out,
                 std::size_t rows) const override {
-    context_.precision.pack_row(row, depth, out, rows);
+    context_.products.pack_row(row, depth, out, rows);
   }
 
   const std::byte* at(std::size_t panel, std::size_t input) const override {
@@ -48,7 +48,7 @@ class FloatMatrix final : public PackedMatrix {
   void multiply(kernels::ProductBlock block) const override {
     block.depth = round_up(block.depth, 2);
     block.panel_bytes = panel_bytes();
-    context_.precision.multiply(block, element_);
+    context_.products.multiply(block, element_);
   }
 
   void copy_column(std::size_t column, float* out) const override {
@@ -140,10 +140,10 @@ class FloatMatrix final : public PackedMatrix {
 
 }  // namespace
 
-std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, Precision precision,
+std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, WeightFormat format,
                                           const Context& context) {
   auto matrix = std::make_unique<FloatMatrix>(PackedMatrix::Shape(source),
-                                              stored_element(source, precision), context);
+                                              stored_element(source, format), context);
   matrix->fill(source);
   return matrix;
 }

@@ -14,11 +14,11 @@ void KeyWriter::begin(const Batch& batch) {
 }
 
 std::size_t KeyWriter::key_offset(const Attention& attention, std::size_t head) const {
-  return (attention.heads + head) * pages_->shape().head_dim;
+  return (attention.heads + head) * shape_of(attention).head_dim;
 }
 
 std::size_t KeyWriter::value_offset(const Attention& attention, std::size_t head) const {
-  return key_offset(attention, pages_->shape().kv_heads + head);
+  return key_offset(attention, shape_of(attention).kv_heads + head);
 }
 
 void KeyWriter::prepare_angles(const std::vector<float>& frequencies) {
@@ -45,9 +45,11 @@ const float* KeyWriter::encode(const float* head, std::size_t row, const Attenti
     static_cast<const NormWeights*>(norm)->apply(context_.kernels, std::exchange(head, out), out);
   }
   if (attention.frequencies) {
-    const std::size_t head_dim = pages_->shape().head_dim;
-    context_.kernels.rotate(std::exchange(head, out), head_dim, angles_[row],
-                            angles_[row] + head_dim / 2, out);
+    const std::size_t half = attention.frequencies->size();
+    if (head != out)
+      std::copy(head + 2 * half, head + shape_of(attention).head_dim, out + 2 * half);
+    context_.kernels.rotate(std::exchange(head, out), 2 * half, angles_[row], angles_[row] + half,
+                            out);
   }
   return head;
 }
@@ -57,7 +59,7 @@ void KeyWriter::write(Rows& qkv, const Attention& attention) {
     prepare_angles(*attention.frequencies);
   }
   // A task is a head, not a row: a copy must see the slots that earlier chunks have just filled.
-  context_.for_rows(pages_->shape().kv_heads, 8 * batch_->rows() * pages_->shape().head_dim,
+  context_.for_rows(shape_of(attention).kv_heads, 8 * batch_->rows() * shape_of(attention).head_dim,
                     [&](std::size_t first, std::size_t end, std::size_t /*thread*/) {
                       for (std::size_t head = first; head < end; ++head) {
                         write_head(qkv, attention, head);
@@ -67,13 +69,13 @@ void KeyWriter::write(Rows& qkv, const Attention& attention) {
 
 void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t head) {
   const kernels::Kernels& kernels = context_.kernels;
-  const std::size_t head_dim = pages_->shape().head_dim;
+  const std::size_t head_dim = shape_of(attention).head_dim;
   const std::size_t offset = pages_->slice_offset(attention.layer, head);
   for (std::size_t index = 0; index < batch_->chunks.size(); ++index) {
     const Chunk& chunk = batch_->chunks[index];
     if (chunk.copy) {
       std::memcpy(pages_->bytes(chunk.copy->to) + offset, pages_->bytes(chunk.copy->from) + offset,
-                  pages_->layout().bytes());
+                  pages_->layout(attention.layer).bytes());
     }
     for (std::size_t i = 0; i < chunk.count; ++i) {
       qkv.prefetch(chunk.row + i + Rows::kRowsAhead, key_offset(attention, head), head_dim);
@@ -88,7 +90,7 @@ void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t he
       }
       if (chunk.is_transient()) continue;
       const std::size_t position = chunk.position + i;
-      context_.precision.store(key, value, head_dim,
+      context_.attention.store(key, value, head_dim,
                                pages_->bytes(chunk.pages[position / kPageTokens]) + offset,
                                position % kPageTokens);
     }
@@ -97,9 +99,9 @@ void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t he
 
 void KeyWriter::put_transient(const float* qkv_row, const Attention& attention, std::size_t head,
                               std::byte* slice, std::size_t slot) const {
-  context_.precision.store(qkv_row + key_offset(attention, head),
-                           qkv_row + value_offset(attention, head), pages_->shape().head_dim, slice,
-                           slot);
+  context_.attention.store(qkv_row + key_offset(attention, head),
+                           qkv_row + value_offset(attention, head), shape_of(attention).head_dim,
+                           slice, slot);
 }
 
 void KeyWriter::write_hidden(const Rows& hidden) {

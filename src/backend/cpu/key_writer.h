@@ -35,6 +35,9 @@ class KeyWriter {
                      std::byte* slice, std::size_t slot) const;
 
  private:
+  const LayerShape& shape_of(const Attention& attention) const {
+    return pages_->shape().layers[attention.layer];
+  }
   void prepare_angles(const std::vector<float>& frequencies);
   void write_head(Rows& qkv, const Attention& attention, std::size_t head);
   std::size_t key_offset(const Attention& attention, std::size_t head) const;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/context.h"
+#include "backend/formats.h"
 #include "base/memory.h"
 #include "kvfork/types.h"
 
@@ -95,7 +96,7 @@ std::size_t block_rows(const TensorSource& tensor);
 std::size_t task_rows(const TensorSource& tensor);
 
 // In float32, float16 or bfloat16: never wider than the checkpoint has them.
-std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, Precision precision,
+std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, WeightFormat format,
                                           const Context& context);
 std::unique_ptr<PackedMatrix> pack_int8(const MatrixSource& source, const Context& context);
 

@@ -7,15 +7,25 @@ namespace kvfork::cpu {
 
 Pages::Pages(const StateShape& shape, std::size_t count)
     : shape_(shape),
-      layout_(shape.element, shape.head_dim),
+      starts_(starts_of(shape)),
       stride_(page_bytes(shape)),
       memory_(count * stride_) {}
 
+std::vector<Pages::Start> Pages::starts_of(const StateShape& shape) {
+  std::vector<Start> starts(1);
+  for (const LayerShape& layer : shape.layers) {
+    const std::size_t slice = SliceLayout(shape.element, layer.head_dim).bytes();
+    starts.push_back({starts.back().in_page + layer.kv_heads * slice,
+                      starts.back().in_token + layer.width() * size_of(shape.element)});
+  }
+  return starts;
+}
+
 std::size_t Pages::page_bytes(const StateShape& shape) {
-  const std::size_t slice = SliceLayout(shape.element, shape.head_dim).bytes();
+  const std::size_t slice = SliceLayout(shape.element, shape.layers.front().head_dim).bytes();
   const std::size_t hidden = kPageTokens * shape.hidden_size * sizeof(float);
   // An odd number of slices, so that one head's slices of successive pages share no cache sets.
-  return ((shape.layers * shape.kv_heads + ceil_div(hidden, slice)) | 1) * slice;
+  return (ceil_div(starts_of(shape).back().in_page + hidden, slice) | 1) * slice;
 }
 
 void Pages::copy(PageCopy copy) { std::memcpy(bytes(copy.to), bytes(copy.from), stride_); }
@@ -28,18 +38,19 @@ void Pages::discard(std::span<const PageId> ascending) {
   }
 }
 
-std::size_t Pages::vector_offset(std::size_t token, std::size_t slice) const {
-  return token * shape_.key_bytes() + slice * shape_.head_dim * size_of(shape_.element);
+std::size_t Pages::vector_offset(std::size_t token, std::size_t layer, std::size_t head) const {
+  return token * starts_.back().in_token + starts_[layer].in_token +
+         head * shape_.layers[layer].head_dim * size_of(shape_.element);
 }
 
 void Pages::import_states(const TokenStates& states, PageId page, std::size_t slot,
                           ThreadPool& pool) {
-  pool.run(shape_.layers, [&](std::size_t layer, std::size_t /*thread*/) {
-    for (std::size_t head = 0; head < shape_.kv_heads; ++head) {
+  pool.run(shape_.layers.size(), [&](std::size_t layer, std::size_t /*thread*/) {
+    for (std::size_t head = 0; head < shape_.layers[layer].kv_heads; ++head) {
+      std::byte* slice = bytes(page) + slice_offset(layer, head);
       for (std::size_t token = 0; token < states.tokens; ++token) {
-        const std::size_t offset = vector_offset(token, layer * shape_.kv_heads + head);
-        layout_.put(bytes(page) + slice_offset(layer, head), slot + token, &states.keys[offset],
-                    &states.values[offset]);
+        const std::size_t offset = vector_offset(token, layer, head);
+        layout(layer).put(slice, slot + token, &states.keys[offset], &states.values[offset]);
       }
     }
   });
@@ -48,11 +59,13 @@ void Pages::import_states(const TokenStates& states, PageId page, std::size_t sl
 
 void Pages::export_states(PageId page, std::size_t slot, std::size_t count, TokenStates& out,
                           std::size_t at) const {
-  for (std::size_t slice = 0; slice < shape_.layers * shape_.kv_heads; ++slice) {
-    for (std::size_t token = 0; token < count; ++token) {
-      const std::size_t offset = vector_offset(at + token, slice);
-      layout_.get(bytes(page) + slice * layout_.bytes(), slot + token, &out.keys[offset],
-                  &out.values[offset]);
+  for (std::size_t layer = 0; layer < shape_.layers.size(); ++layer) {
+    for (std::size_t head = 0; head < shape_.layers[layer].kv_heads; ++head) {
+      const std::byte* slice = bytes(page) + slice_offset(layer, head);
+      for (std::size_t token = 0; token < count; ++token) {
+        const std::size_t offset = vector_offset(at + token, layer, head);
+        layout(layer).get(slice, slot + token, &out.keys[offset], &out.values[offset]);
+      }
     }
   }
   std::copy_n(hidden(page, slot), count * shape_.hidden_size, &out.hidden[at * shape_.hidden_size]);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "backend/cpu/slice.h"
 #include "base/memory.h"
@@ -21,14 +22,16 @@ class Pages {
   static std::size_t page_bytes(const StateShape& shape);
 
   const StateShape& shape() const { return shape_; }
-  const SliceLayout& layout() const { return layout_; }
+  SliceLayout layout(std::size_t layer) const {
+    return {shape_.element, shape_.layers[layer].head_dim};
+  }
 
   std::byte* bytes(PageId page) const { return memory_.data() + page * stride_; }
   std::size_t slice_offset(std::size_t layer, std::size_t head) const {
-    return (layer * shape_.kv_heads + head) * layout_.bytes();
+    return starts_[layer].in_page + head * layout(layer).bytes();
   }
   float* hidden(PageId page, std::size_t slot) const {
-    return reinterpret_cast<float*>(bytes(page) + slice_offset(shape_.layers, 0)) +
+    return reinterpret_cast<float*>(bytes(page) + starts_.back().in_page) +
            slot * shape_.hidden_size;
   }
 
@@ -39,10 +42,17 @@ class Pages {
                      std::size_t at) const;
 
  private:
-  std::size_t vector_offset(std::size_t token, std::size_t slice) const;
+  // Where a layer's bytes begin.
+  struct Start {
+    std::size_t in_page = 0;
+    std::size_t in_token = 0;  // Among a token's keys in TokenStates.
+  };
+
+  static std::vector<Start> starts_of(const StateShape& shape);
+  std::size_t vector_offset(std::size_t token, std::size_t layer, std::size_t head) const;
 
   StateShape shape_;
-  SliceLayout layout_;
+  std::vector<Start> starts_;  // Of each layer, and of what follows the last.
   std::size_t stride_;
   Memory memory_;
 };

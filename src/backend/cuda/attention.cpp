@@ -21,6 +21,7 @@ void SharedAttention::run(const Step& step, const Pages& pages, FloatRows qkv,
                    .query_norm = CardNorm::view(attention.query_norm.get()),
                    .key_norm = CardNorm::view(attention.key_norm.get()),
                    .frequencies = frequencies_of(attention),
+                   .rotated = attention.frequencies ? 2 * attention.frequencies->size() : 0,
                    .to = step.destinations(),
                    .queries = queries},
         stream_->queue());

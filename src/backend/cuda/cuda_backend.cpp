@@ -10,7 +10,6 @@
 #include "backend/cuda/step.h"
 #include "backend/cuda/stream.h"
 #include "backend/cuda/weights.h"
-#include "backend/elements.h"
 #include "base/text.h"
 
 namespace kvfork::cuda {
@@ -26,12 +25,15 @@ FloatRows view(const Activations& rows) { return static_cast<const CardRows&>(ro
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const Card& card, Precision precision)
+  CudaBackend(const Card& card, const Formats& formats)
       : card_(card),
-        precision_(precision),
+        formats_(formats),
         stream_(card.index),
         exports_(card.index),
-        product_(stream_, state_element(), card.multiprocessors),
+        product_(
+            stream_,
+            formats.arithmetic == Arithmetic::kFloat32 ? Element::kFloat32 : Element::kBFloat16,
+            card.multiprocessors),
         attention_(stream_, card.multiprocessors * kScratchBytesPerMultiprocessor),
         head_(stream_, product_, card.multiprocessors * kScratchBytesPerMultiprocessor) {}
   ~CudaBackend() override { stream_.abandon(); }
@@ -44,15 +46,16 @@ class CudaBackend final : public Backend {
   }
   std::uint32_t numerics() const override { return kNumerics; }
   std::size_t threads() const override { return 1; }
-  // Not yet timed on a card.
+  // The rows of the smallest tile. Neither limit has been timed on a card.
   StepShape step_shape() const override {
     return {.tile_rows = 16, .max_rows = 528, .max_sequences = 256};
   }
-  Element state_element() const override { return state_element_of(precision_); }
+  const Formats& formats() const override { return formats_; }
+  bool supports(Feature feature) const override { return feature == Feature::kPartialRope; }
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {
-    auto matrix =
-        stream_.run([&] { return std::make_unique<CardMatrix>(source, precision_, stream_); });
+    auto matrix = stream_.run(
+        [&] { return std::make_unique<CardMatrix>(source, formats_.weights, stream_); });
     weight_bytes_ += matrix->bytes();
     return matrix;
   }
@@ -156,7 +159,7 @@ class CudaBackend final : public Backend {
 
  private:
   Card card_;
-  Precision precision_;
+  Formats formats_;
   std::size_t weight_bytes_ = 0;
   Stream stream_;
   // Saving a prefix need not wait for a step.
@@ -176,8 +179,8 @@ class CudaBackend final : public Backend {
 
 namespace kvfork {
 
-std::unique_ptr<Backend> make_cuda_backend(const cuda::Card& card, Precision precision) {
-  return std::make_unique<cuda::CudaBackend>(card, precision);
+std::unique_ptr<Backend> make_cuda_backend(const cuda::Card& card, const Formats& formats) {
+  return std::make_unique<cuda::CudaBackend>(card, formats);
 }
 
 }  // namespace kvfork

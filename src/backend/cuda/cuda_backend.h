@@ -7,7 +7,7 @@
 
 namespace kvfork {
 
-// `precision` is float32 or bfloat16, and the card has no problem.
-std::unique_ptr<Backend> make_cuda_backend(const cuda::Card& card, Precision precision);
+// The card has no problem.
+std::unique_ptr<Backend> make_cuda_backend(const cuda::Card& card, const Formats& formats);
 
 }  // namespace kvfork

@@ -34,7 +34,8 @@ Pages::Pages(const StateShape& shape, std::size_t count)
     : layout_(layout_of(shape)), count_(count), blocks_(ceil_div(count, kPagesPerBlock)) {}
 
 RecordLayout Pages::layout_of(const StateShape& shape) {
-  return {shape.layers, shape.kv_heads, shape.head_dim, shape.hidden_size, shape.element};
+  const LayerShape layer = shape.common_layer();
+  return {shape.layers.size(), layer.kv_heads, layer.head_dim, shape.hidden_size, shape.element};
 }
 
 std::byte* Pages::record(PageId page, std::size_t slot) const {

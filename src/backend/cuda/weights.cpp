@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backend/cuda/kernels/rows.h"
-#include "backend/elements.h"
 #include "base/arithmetic.h"
 #include "tensor/row_reader.h"
 
@@ -28,11 +27,11 @@ std::size_t outputs_of(const TensorSource& part, bool transposed) {
 
 }  // namespace
 
-CardMatrix::CardMatrix(const MatrixSource& source, Precision precision, Stream& stream)
+CardMatrix::CardMatrix(const MatrixSource& source, WeightFormat format, Stream& stream)
     : inputs_(inputs_of(*source.parts.front(), source.transposed)), output_(source.output) {
   std::size_t rows = 0;
   for (const auto& part : source.parts) rows += outputs_of(*part, source.transposed);
-  allocate(stored_element(source, precision), rows);
+  allocate(stored_element(source, format), rows);
 
   std::vector<float> bias(source.bias.size());
   for (std::size_t i = 0; i < bias.size(); ++i) {

@@ -8,6 +8,7 @@
 
 #include "backend/cuda/kernels/views.h"
 #include "backend/cuda/stream.h"
+#include "backend/formats.h"
 #include "backend/operands.h"
 #include "kvfork/types.h"
 
@@ -17,7 +18,7 @@ namespace kvfork::cuda {
 class CardMatrix final : public Matrix {
  public:
   // Both wait for the stream.
-  CardMatrix(const MatrixSource& source, Precision precision, Stream& stream);
+  CardMatrix(const MatrixSource& source, WeightFormat format, Stream& stream);
   CardMatrix(const CardMatrix& whole, std::span<const Token> outputs, Stream& stream);
 
   const Operand& weights() const { return weights_; }

@@ -64,7 +64,7 @@ void Prefix::copy_hidden(std::span<float> out, const Watcher& watcher) const try
 
 void Prefix::copy_keys_values(std::span<float> out, const Watcher& watcher) const try {
   const StateShape& shape = state_->engine->provenance().shape;
-  check_output(out, 2 * shape.layers * shape.kv_heads * size() * shape.head_dim);
+  check_output(out, 2 * shape.layers.size() * shape.common_layer().width() * size());
   for_states(*this, watcher, [&](std::size_t first, const TokenStates& states) {
     spread_keys_values(states, shape, first, size(), out);
   });

@@ -30,7 +30,8 @@ std::optional<std::size_t> gpu_index(std::string_view device) {
 std::size_t with_working_room(std::size_t weight_bytes) { return weight_bytes + weight_bytes / 4; }
 
 ChosenDevice open_named(const DeviceRequest& request, Profile& profile) {
-  ChosenDevice chosen = {open_backend(request.device, request.precision, request.threads, profile)};
+  ChosenDevice chosen = {
+      open_backend(request.device, request.formats, request.threads, profile, request.needed)};
   const bool is_cpu = request.device == "cpu";
   chosen.memory = is_cpu ? memory_limit() : chosen.backend->free_bytes();
   if (request.weight_bytes <= chosen.memory) return chosen;
@@ -58,15 +59,12 @@ void check_device_name(const std::string& device) {
       concat("device is \"", device, "\". Choose auto, cpu, cuda, or one card, as in cuda:1."));
 }
 
-std::unique_ptr<Backend> open_backend(const std::string& device, Precision precision,
-                                      std::size_t threads, Profile& profile) {
-  if (device == "cpu") return make_cpu_backend(kernels::selected(), precision, threads, profile);
-  if (precision == Precision::kInt8) {
-    throw InputError(
-        "int8 runs on the processor alone. Set device to cpu, or dtype to bfloat16 or float32.");
-  }
+std::unique_ptr<Backend> open_backend(const std::string& device, const Formats& formats,
+                                      std::size_t threads, Profile& profile,
+                                      const Features& needed) {
+  if (device == "cpu") return make_cpu_backend(kernels::selected(), formats, threads, profile);
   try {
-    return open_gpu(gpu_index(device).value(), precision);
+    return open_gpu(gpu_index(device).value(), formats, needed);
   } catch (const InputError& error) {
     throw InputError(concat("device is \"", device, "\", which cannot be used. ", error.what(),
                             " To run without it, set device to cpu."));
@@ -77,12 +75,12 @@ ChosenDevice choose_device(const DeviceRequest& request, Profile& profile) {
   if (request.device != "auto") return open_named(request, profile);
 
   std::string warning;
-  const auto gpus = request.precision == Precision::kInt8 ? std::vector<Device>() : gpus_if_any();
+  const std::vector<Device> gpus = gpus_if_any();
   for (std::size_t index = 0; index < gpus.size(); ++index) {
     if (!gpus[index].problem.empty()) continue;
     std::string reason;
     try {
-      std::unique_ptr<Backend> backend = open_gpu(index, request.precision);
+      std::unique_ptr<Backend> backend = open_gpu(index, request.formats, request.needed);
       const std::size_t free = backend->free_bytes();
       if (with_working_room(request.weight_bytes) <= free) return {std::move(backend), free};
       reason = concat("The weights take ", format_bytes(request.weight_bytes), ", and it has only ",
@@ -110,8 +108,7 @@ std::vector<Device> devices() {
   for (std::size_t index = 0; index < gpus.size(); ++index) {
     if (!gpus[index].problem.empty()) continue;
     try {
-      check_gpu(index, Precision::kFloat32);
-      check_gpu(index, Precision::kBFloat16);
+      for (const char* dtype : {"float32", "bfloat16"}) open_gpu(index, *formats_of(dtype), {});
     } catch (const Error& error) {
       gpus[index].problem = error.what();
     }

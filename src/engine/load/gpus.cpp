@@ -17,24 +17,24 @@
 namespace kvfork {
 namespace {
 
-// What the self-check found wrong. It runs once in a process, for each card and precision.
-std::string fault_of(cuda::Card card, Precision precision) {
+// What the self-check found wrong. It runs once in a process, for each card and set of formats.
+std::string fault_of(cuda::Card card, const Formats& formats) {
   static std::mutex mutex;
-  static std::map<std::pair<int, Precision>, bool> has_passed;
+  static std::map<std::pair<int, Formats>, bool> has_passed;
   const std::scoped_lock lock(mutex);
-  bool& passed = has_passed[{card.index, precision}];
+  bool& passed = has_passed[{card.index, formats}];
   if (passed) return {};
 
   card.multiprocessors = 1;  // So that small inputs reach the largest tiles.
   Profile unused;
   const std::string fault = self_check(
-      [&] { return make_cuda_backend(card, precision); },
-      [&] { return make_cpu_backend(kernels::selected(), precision, 1, unused); }, precision);
+      [&] { return make_cuda_backend(card, formats); },
+      [&] { return make_cpu_backend(kernels::selected(), formats, 1, unused); }, formats);
   passed = fault.empty();
   return fault;
 }
 
-cuda::Card checked_card(std::size_t index, Precision precision) {
+cuda::Card usable_card(std::size_t index) {
   const std::vector<cuda::Card> cards = cuda::find_cards();
   if (index >= cards.size()) {
     throw InputError(
@@ -42,10 +42,6 @@ cuda::Card checked_card(std::size_t index, Precision precision) {
   }
   const cuda::Card& card = cards[index];
   if (!card.problem.empty()) throw InputError(card.problem);
-  if (const std::string fault = fault_of(card, precision); !fault.empty()) {
-    throw InputError(concat("The ", card.model, " failed kvfork's self-check: it gave ", fault,
-                            ". Please report this, with the output of kvfork info."));
-  }
   return card;
 }
 
@@ -61,10 +57,19 @@ std::vector<Device> list_gpus() {
   return gpus;
 }
 
-void check_gpu(std::size_t index, Precision precision) { checked_card(index, precision); }
-
-std::unique_ptr<Backend> open_gpu(std::size_t index, Precision precision) {
-  return make_cuda_backend(checked_card(index, precision), precision);
+std::unique_ptr<Backend> open_gpu(std::size_t index, const Formats& formats,
+                                  const Features& needed) {
+  const cuda::Card card = usable_card(index);
+  std::unique_ptr<Backend> backend = make_cuda_backend(card, formats);
+  for (const Feature feature : needed) {
+    if (!backend->supports(feature))
+      throw InputError(concat("The CUDA backend lacks ", name_of(feature), "."));
+  }
+  if (const std::string fault = fault_of(card, formats); !fault.empty()) {
+    throw InputError(concat("The ", card.model, " failed kvfork's self-check: it gave ", fault,
+                            ". Please report this, with the output of kvfork info."));
+  }
+  return backend;
 }
 
 }  // namespace kvfork
@@ -82,9 +87,8 @@ constexpr const char* kNotBuilt =
 
 std::vector<Device> list_gpus() { throw InputError(kNotBuilt); }
 
-void check_gpu(std::size_t /*index*/, Precision /*precision*/) { throw InputError(kNotBuilt); }
-
-std::unique_ptr<Backend> open_gpu(std::size_t /*index*/, Precision /*precision*/) {
+std::unique_ptr<Backend> open_gpu(std::size_t /*index*/, const Formats& /*formats*/,
+                                  const Features& /*needed*/) {
   throw InputError(kNotBuilt);
 }
 

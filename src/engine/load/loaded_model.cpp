@@ -33,15 +33,8 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-std::optional<Precision> precision_named(const std::string& dtype) {
-  if (dtype == "float32") return Precision::kFloat32;
-  if (dtype == "bfloat16") return Precision::kBFloat16;
-  if (dtype == "int8") return Precision::kInt8;
-  return std::nullopt;
-}
-
 void check_options(const ModelOptions& options) {
-  if (options.dtype != "auto" && !precision_named(options.dtype)) {
+  if (options.dtype != "auto" && !formats_of(options.dtype)) {
     throw InputError(
         concat("dtype is \"", options.dtype, "\". Choose auto, float32, bfloat16 or int8."));
   }
@@ -78,25 +71,16 @@ std::unique_ptr<Lora> open_lora(const fs::path& folder, const std::optional<fs::
   }
 }
 
-// Of the matrices: norms are often kept wider.
-Element weight_element(const Checkpoint& checkpoint) {
-  for (const std::string& name : checkpoint.names()) {
-    if (name.find(".mlp.") != std::string::npos && name.ends_with(".weight")) {
-      return checkpoint.tensor(name)->element();
-    }
-  }
-  return Element::kFloat32;
-}
-
 // float16 runs as float32, widened in registers: rounding it to bfloat16 would lose three bits.
 std::string resolve_dtype(const std::string& asked, Element weights) {
   if (asked != "auto") return asked;
   return weights == Element::kBFloat16 ? "bfloat16" : "float32";
 }
 
-std::size_t weight_bytes(const Checkpoint& checkpoint, Element weights, const std::string& dtype) {
-  const std::size_t width = dtype == "float32" ? size_of(weights) : dtype == "int8" ? 1 : 2;
-  return checkpoint.bytes() / size_of(weights) * width;
+// About what the checkpoint takes once it is loaded.
+std::size_t weight_bytes(const Checkpoint& checkpoint, Element stored, WeightFormat format) {
+  if (format == WeightFormat::kAsStored) return checkpoint.bytes();
+  return checkpoint.bytes() / size_of(stored) * (format == WeightFormat::kInt8 ? 1 : 2);
 }
 
 // The first of these sets of files that the folder has decides how text becomes ids.
@@ -169,22 +153,27 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
   const Config config = read_config(folder);
   const Family& family = family_of(config);
   Loader plan(config);
-  const std::size_t vocab_size = family.build(plan).dimensions.vocab_size;
+  const Transformer planned = family.build(plan);
+  const std::size_t vocab_size = planned.dimensions.vocab_size;
   const Config generation = read_generation_config(folder, config);
   std::vector<Token> ends = end_tokens(config, generation, options.extra_end_tokens, vocab_size);
   GenerationRules rules = read_generation_rules(generation, vocab_size);
 
   const Checkpoint checkpoint = Checkpoint::open_folder(folder);
-  plan.check_uses_all(checkpoint);
-  const Element weights = weight_element(checkpoint);
+  plan.names().check_uses_all(checkpoint, config);
+  const Element weights = plan.names().linear_element(checkpoint);
   const std::string dtype = resolve_dtype(options.dtype, weights);
   const std::unique_ptr<Lora> lora = open_lora(folder, options.adapter);
 
+  const Formats formats = *formats_of(dtype);
+  Features needed = planned.needs.features;
+  needed.merge(features_of(formats));
   ChosenDevice chosen =
       choose_device({.device = options.device,
-                     .precision = *precision_named(dtype),
+                     .formats = formats,
+                     .needed = std::move(needed),
                      .threads = options.threads ? *options.threads : usable_cores(),
-                     .weight_bytes = weight_bytes(checkpoint, weights, dtype)},
+                     .weight_bytes = weight_bytes(checkpoint, weights, formats.weights)},
                     profile);
   backend = std::move(chosen.backend);
   if (!chosen.warning.empty()) warnings.push_back(std::move(chosen.warning));
@@ -193,16 +182,19 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
   if (lora) lora->check_all_merged();
 
   const Dimensions& d = transformer.dimensions;
+  StateShape shape = transformer.needs.state;
+  shape.hidden_size = d.hidden_size;
+  shape.element = formats.state;
   provenance = {
       .model = options.name.value_or(
           (fs::absolute(folder) / "").lexically_normal().parent_path().filename()),
-      .shape = {d.layers, d.kv_heads, d.head_dim, d.hidden_size, backend->state_element()},
+      .shape = shape,
       .weights = lora ? hash64(to_hex(lora->digest()), checkpoint.digest()) : checkpoint.digest(),
-      .settings = hash64(family.name, loader.settings_hash()),
+      .settings = hash64(family.name, loader.settings().value()),
       .tokenizer = tokenizer_hash(folder),
       .isa = backend->isa(),
       .numerics = backend->numerics(),
-      .products = dtype == name_of(backend->state_element()) ? "" : dtype};
+      .products = dtype == name_of(formats.state) ? "" : dtype};
 
   page_bytes = backend->page_bytes(provenance.shape);
   page_count = count_pages(options.memory, backend->free_bytes(), chosen.memory, page_bytes);
@@ -223,7 +215,8 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
           .end_tokens = std::move(ends),
           .rules = std::move(rules),
           .weight_bytes = backend->weight_bytes(),
-          .memory_budget = options.memory.value_or(page_count * page_bytes)};
+          .memory_budget = options.memory.value_or(page_count * page_bytes),
+          .sliding_window = transformer.needs.sliding_window};
   if (is_set("KVFORK_PROFILE")) profile.enable();
 }
 

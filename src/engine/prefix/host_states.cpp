@@ -12,12 +12,13 @@ namespace {
 // Calls visit(layer, head, token, the vector's offset in TokenStates::keys and ::values).
 template <typename Visit>
 void for_vectors(const StateShape& shape, std::size_t tokens, const Visit& visit) {
+  const LayerShape common = shape.common_layer();
   std::size_t offset = 0;
   for (std::size_t token = 0; token < tokens; ++token) {
-    for (std::size_t layer = 0; layer < shape.layers; ++layer) {
-      for (std::size_t head = 0; head < shape.kv_heads; ++head) {
+    for (std::size_t layer = 0; layer < shape.layers.size(); ++layer) {
+      for (std::size_t head = 0; head < common.kv_heads; ++head) {
         visit(layer, head, token, offset);
-        offset += shape.head_dim * size_of(shape.element);
+        offset += common.head_dim * size_of(shape.element);
       }
     }
   }
@@ -26,17 +27,18 @@ void for_vectors(const StateShape& shape, std::size_t tokens, const Visit& visit
 void check_sizes(std::span<const LayerKeysValues> layers, std::size_t length,
                  const StateShape& shape) {
   if (length == 0) throw InputError("The cache is empty. Give at least one position.");
-  const std::size_t size = shape.kv_heads * length * shape.head_dim;
+  const LayerShape common = shape.common_layer();
+  const std::size_t size = common.kv_heads * length * common.head_dim;
   const auto fits = [&](const LayerKeysValues& layer) {
     return layer.keys.size() == size && layer.values.size() == size;
   };
-  if (layers.size() == shape.layers && std::ranges::all_of(layers, fits)) return;
+  if (layers.size() == shape.layers.size() && std::ranges::all_of(layers, fits)) return;
   throw PrefixError(
       PrefixError::Kind::kMismatch,
       concat("The cache has ", layers.size(), " layers of ",
              layers.empty() ? 0 : layers.front().keys.size(), " numbers, but this model ", "needs ",
-             shape.layers, " layers of [", shape.kv_heads, ", ", length, ", ", shape.head_dim,
-             "]. Make it with the same model."));
+             shape.layers.size(), " layers of [", common.kv_heads, ", ", length, ", ",
+             common.head_dim, "]. Make it with the same model."));
 }
 
 }  // namespace
@@ -57,14 +59,15 @@ void check_embeddings(std::span<const float> embeddings, std::size_t width) {
 StateSource host_states(std::span<const LayerKeysValues> layers, std::size_t length,
                         const StateShape& shape) {
   check_sizes(layers, length, shape);
+  const LayerShape common = shape.common_layer();
   const auto all = std::make_shared<TokenStates>();
   all->keys.resize(length * shape.key_bytes());
   all->values.resize(length * shape.key_bytes());
   for_vectors(shape, length, [&](auto layer, auto head, auto token, auto offset) {
     const auto take = [&](std::span<const float> from, std::byte* to, const char* what) {
-      convert(&from[(head * length + token) * shape.head_dim], Element::kFloat32, to, shape.element,
-              shape.head_dim);
-      if (all_finite(to, shape.element, shape.head_dim)) return;
+      convert(&from[(head * length + token) * common.head_dim], Element::kFloat32, to,
+              shape.element, common.head_dim);
+      if (all_finite(to, shape.element, common.head_dim)) return;
       throw InputError(concat("The ", what, " of position ", token, " in layer ", layer, ", head ",
                               head, " is not finite. Compute the cache again, in float32."));
     };
@@ -83,10 +86,12 @@ StateSource host_states(std::span<const LayerKeysValues> layers, std::size_t len
 
 void spread_keys_values(const TokenStates& states, const StateShape& shape, std::size_t first,
                         std::size_t length, std::span<float> out) {
+  const LayerShape common = shape.common_layer();
   for_vectors(shape, states.tokens, [&](auto layer, auto head, auto token, auto offset) {
     const auto give = [&](const std::byte* from, std::size_t half) {
-      const std::size_t row = ((2 * layer + half) * shape.kv_heads + head) * length + first + token;
-      convert(from, shape.element, &out[row * shape.head_dim], Element::kFloat32, shape.head_dim);
+      const std::size_t row =
+          ((2 * layer + half) * common.kv_heads + head) * length + first + token;
+      convert(from, shape.element, &out[row * common.head_dim], Element::kFloat32, common.head_dim);
     };
     give(&states.keys[offset], 0);
     give(&states.values[offset], 1);

@@ -192,10 +192,10 @@ PrefixMaker::State PrefixMaker::from_adapter(const std::filesystem::path& folder
   const LearnedPrefix learned = read_learned_prefix(folder, shape);
   if (!learned.embeddings.empty()) return from_embeddings(learned.embeddings, std::nullopt);
 
-  const std::size_t size = shape.kv_heads * learned.length * shape.head_dim;
+  const std::size_t size = learned.length * shape.common_layer().width();
   const std::span<const float> all = learned.keys_values;
-  std::vector<LayerKeysValues> layers(shape.layers);
-  for (std::size_t layer = 0; layer < shape.layers; ++layer) {
+  std::vector<LayerKeysValues> layers(shape.layers.size());
+  for (std::size_t layer = 0; layer < layers.size(); ++layer) {
     layers[layer] = {all.subspan(2 * layer * size, size),
                      all.subspan((2 * layer + 1) * size, size)};
   }

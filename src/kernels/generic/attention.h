@@ -15,7 +15,7 @@
 
 namespace kvfork::kernels {
 
-template <typename Isa, typename Precision>
+template <typename Isa, typename Arithmetic>
 class AttentionKernel {
  public:
   static void attend(const AttentionTile& tile, const AttentionState& out) {
@@ -29,8 +29,8 @@ class AttentionKernel {
  private:
   using V = Simd<Isa>;
   using Floats = typename V::Floats;
-  using Operand = typename Precision::Operand;
-  using Weights = typename Precision::Weights;
+  using Operand = typename Arithmetic::Operand;
+  using Weights = typename Arithmetic::Weights;
   using Kernel = TileKernel<Isa, Weights, SliceLookahead<V>>;
   static_assert(Weights::kStepBytes == sizeof(Line), "The lookahead counts a Line a step.");
   static constexpr std::size_t kPagePanels = kPageTokens / kLanes;

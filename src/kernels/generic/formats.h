@@ -152,16 +152,16 @@ template <typename Isa>
 using Int8Weights =
     std::conditional_t<Isa::kSplitsSigns, SplitSignQuadWeights<Isa>, QuadWeights<Isa>>;
 
-// A precision pairs an operand with the format of its own weights, keys and values.
+// An arithmetic pairs an operand with the format of its own weights, keys and values.
 template <typename Isa>
-struct Float32Precision {
+struct Float32Arithmetic {
   using Operand = FloatOperand<Isa, false>;
   using Weights = Float32Weights<Isa>;
   static constexpr bool kIsNarrow = false;
 };
 
 template <typename Isa>
-struct BFloat16Precision {
+struct BFloat16Arithmetic {
   using Operand =
       std::conditional_t<Isa::kMultipliesPairs, PairOperand<Isa>, FloatOperand<Isa, true>>;
   using Weights = std::conditional_t<Isa::kMultipliesPairs, PairedBFloat16Weights<Isa>,

@@ -34,7 +34,7 @@ class ProductKernels {
   }
 
   static void multiply_bfloat16(const ProductBlock& block, Element /*weights*/) {
-    multiply<typename BFloat16Precision<Isa>::Weights>(block);
+    multiply<typename BFloat16Arithmetic<Isa>::Weights>(block);
   }
 
   static void multiply_int8(const ProductBlock& block) { multiply<Int8Weights<Isa>>(block); }

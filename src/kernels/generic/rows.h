@@ -33,9 +33,9 @@ struct RowKernels {
     }
   }
 
-  static void rotate(const float* x, std::size_t head_dim, const float* cos, const float* sin,
+  static void rotate(const float* x, std::size_t width, const float* cos, const float* sin,
                      float* out) {
-    const std::size_t half = head_dim / 2;
+    const std::size_t half = width / 2;
     for (std::size_t i = 0; i < half; i += V::kWidth) {
       const Floats a = V::load(x, i, half);
       const Floats b = V::load(x + half, i, half);

@@ -56,13 +56,13 @@ std::uint64_t spin(std::size_t rounds) {
   return rounds * Isa::kAccumulators * V::kWidth * (Weights::kStepDepth / Weights::kTerms);
 }
 
-template <typename Isa, typename Precision>
-consteval PrecisionKernels make_precision(void (*multiply)(const ProductBlock&, Element)) {
-  return {.line_depth = Precision::Operand::kLineDepth,
-          .pack_row = &ProductKernels<Isa>::template pack_row<typename Precision::Operand>,
+template <typename Isa, typename Arithmetic>
+consteval FloatKernels make_float_kernels(void (*multiply)(const ProductBlock&, Element)) {
+  return {.line_depth = Arithmetic::Operand::kLineDepth,
+          .pack_row = &ProductKernels<Isa>::template pack_row<typename Arithmetic::Operand>,
           .multiply = multiply,
-          .store = &store_token<Isa, Precision>,
-          .attend = &AttentionKernel<Isa, Precision>::attend};
+          .store = &store_token<Isa, Arithmetic>,
+          .attend = &AttentionKernel<Isa, Arithmetic>::attend};
 }
 
 template <typename Isa>
@@ -73,8 +73,8 @@ consteval Kernels make_kernels(const char* name) {
   return {.name = name,
           .max_tile_rows = Isa::kMaxRows,
           .streaming_rows = kMaxTileRows / Isa::kMaxRows * Isa::kMaxRows,
-          .float32 = make_precision<Isa, Float32Precision<Isa>>(&Product::multiply_float32),
-          .bfloat16 = make_precision<Isa, BFloat16Precision<Isa>>(&Product::multiply_bfloat16),
+          .float32 = make_float_kernels<Isa, Float32Arithmetic<Isa>>(&Product::multiply_float32),
+          .bfloat16 = make_float_kernels<Isa, BFloat16Arithmetic<Isa>>(&Product::multiply_bfloat16),
           .int8 = {.max_tile_rows = Isa::kMaxInt8Rows,
                    .weight_offset = Isa::kInt8WeightOffset,
                    .line_depth = Quantiser<Isa>::kLineDepth,
@@ -92,7 +92,7 @@ consteval Kernels make_kernels(const char* name) {
           .in_range = &Rows::in_range,
           .dot = &Rows::dot,
           .spin_float32 = &spin<Isa, Float32Weights<Isa>>,
-          .spin_bfloat16 = &spin<Isa, typename BFloat16Precision<Isa>::Weights>,
+          .spin_bfloat16 = &spin<Isa, typename BFloat16Arithmetic<Isa>::Weights>,
           .spin_int8 = &spin<Isa, Int8Weights<Isa>>};
 }
 

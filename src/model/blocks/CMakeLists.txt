@@ -1,1 +1,1 @@
-kvfork_layer(blocks SOURCES rope.cpp USES model)
+kvfork_layer(blocks SOURCES attention.cpp mlp.cpp rope.cpp USES model)

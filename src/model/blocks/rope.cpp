@@ -4,6 +4,7 @@
 #include <numbers>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "base/text.h"
 #include "formats/json.h"
@@ -17,7 +18,7 @@ constexpr Config::Range kRopeRange = {1e-9, 1e15};
 float read_setting(Loader& loader, const Config& section, const std::string& key,
                    std::optional<double> fallback = {}) {
   const double value = section.number_in(key, kRopeRange, fallback);
-  loader.note(key, value);
+  loader.settings().note(key, value);
   return static_cast<float>(value);
 }
 
@@ -42,9 +43,26 @@ void stretch_like_llama3(Loader& loader, const Config& rope, std::vector<float>&
   }
 }
 
+// How many numbers of a head rotate.
+std::size_t read_width(Loader& loader, const Config& rope, std::size_t head_dim,
+                       const RopeKeys& keys) {
+  const Config& config = loader.config();
+  const std::string key = "partial_rotary_factor";
+  if (keys.share == nullptr) {
+    if (rope.number(key, config.number(key, 1)) == 1) return head_dim;
+    loader.refuse("a " + key, "rotating whole heads in this family");
+  }
+  const double share =
+      rope.number_in(key, {0, 1}, config.number_in(keys.share, {0, 1}, keys.default_share));
+  const auto width = static_cast<std::size_t>(static_cast<double>(head_dim) * share);
+  loader.settings().note("rotated", static_cast<double>(width));
+  return width;
+}
+
 }  // namespace
 
-std::vector<float> rope_frequencies(Loader& loader, std::size_t head_dim) {
+std::shared_ptr<const std::vector<float>> read_rope(Loader& loader, std::size_t head_dim,
+                                                    const RopeKeys& keys) {
   const Config& config = loader.config();
   // transformers 4 writes rope_scaling, with theta beside it; 5 writes rope_parameters, with theta
   // inside.
@@ -53,16 +71,14 @@ std::vector<float> rope_frequencies(Loader& loader, std::size_t head_dim) {
   if (rope.has("full_attention") || rope.has("sliding_attention")) {
     loader.refuse(key + " for each type of layer", "one RoPE for all layers");
   }
-  if (rope.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
-    loader.refuse("a partial_rotary_factor", "rotating whole heads");
-  }
 
+  const std::size_t width = read_width(loader, rope, head_dim, keys);
   const float theta =
-      read_setting(loader, rope, "rope_theta", config.number_in("rope_theta", kRopeRange, 10'000));
-  std::vector<float> frequencies(head_dim / 2);
+      read_setting(loader, rope, "rope_theta", config.number_in(keys.theta, kRopeRange, 10'000));
+  std::vector<float> frequencies((width + 1) / 2);  // As in transformers, an odd width gains one.
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
     // Rounded where transformers rounds: at position 5,000, one ulp here is a visible angle.
-    const float exponent = static_cast<float>(2 * i) / static_cast<float>(head_dim);
+    const float exponent = static_cast<float>(2 * i) / static_cast<float>(width);
     frequencies[i] = 1 / static_cast<float>(std::pow(double{theta}, double{exponent}));
   }
 
@@ -76,7 +92,7 @@ std::vector<float> rope_frequencies(Loader& loader, std::size_t head_dim) {
     loader.refuse(concat("the RoPE type ", excerpt(type), " in ", key, ".rope_type"),
                   "default, linear and llama3");
   }
-  return frequencies;
+  return width == 0 ? nullptr : std::make_shared<std::vector<float>>(std::move(frequencies));
 }
 
 }  // namespace kvfork

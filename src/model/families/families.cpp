@@ -32,11 +32,13 @@ void refuse_general_settings(const Config& config) {
 }  // namespace
 
 const Family& family_of(const Config& config) {
-  static constexpr std::array<Family, 5> kFamilies = {{{"gpt2", build_gpt2},
-                                                       {"llama", build_llama},
-                                                       {"mistral", build_mistral},
-                                                       {"qwen2", build_qwen2},
-                                                       {"qwen3", build_qwen3}}};
+  static constexpr auto kFamilies = std::to_array<Family>({
+      {"gpt2", build_gpt2},
+      {"llama", build_llama},
+      {"mistral", build_mistral},
+      {"qwen2", build_qwen2},
+      {"qwen3", build_qwen3},
+  });
   const std::string type = config.text("model_type");
   std::string names;
   for (const Family& family : kFamilies) {

@@ -1,9 +1,13 @@
 // GPT-2: learned positions, layer norms, biases everywhere, and a GELU.
 #include <cmath>
 #include <string>
+#include <utility>
 
 #include "base/text.h"
-#include "formats/json.h"
+#include "model/blocks/attention.h"
+#include "model/blocks/embedding.h"
+#include "model/blocks/final_norm.h"
+#include "model/blocks/mlp.h"
 #include "model/families/families.h"
 
 namespace kvfork {
@@ -31,24 +35,14 @@ Dimensions read_dimensions(const Loader& loader) {
       .heads = heads,
       .kv_heads = heads,
       .head_dim = hidden / heads};
-  loader.check(dimensions);
+  check_dimensions(dimensions, config);
   return dimensions;
-}
-
-Output read_activation(Loader& loader) {
-  const std::string name = loader.config().text("activation_function", "gelu_new");
-  if (name != "gelu" && name != "gelu_new" && name != "gelu_fast" && name != "gelu_pytorch_tanh") {
-    loader.refuse("the activation " + excerpt(name) + " in activation_function",
-                  "gelu and gelu_new");
-  }
-  loader.note("exact_gelu", name == "gelu" ? 1 : 0);
-  return name == "gelu" ? Output::kGeluErf : Output::kGeluTanh;
 }
 
 float read_scale(Loader& loader, std::size_t head_dim, std::size_t layer) {
   double scale = loader.config().flag("scale_attn_weights", true) ? 1 / std::sqrt(head_dim) : 1;
   if (loader.config().flag("scale_attn_by_inverse_layer_idx", false)) scale /= layer + 1;
-  loader.note("scale", scale);
+  loader.settings().note("scale", scale);
   return static_cast<float>(scale);
 }
 
@@ -58,26 +52,33 @@ Transformer build_gpt2(Loader& loader) {
   if (loader.config().flag("add_cross_attention", false)) {
     loader.refuse("add_cross_attention", "decoders alone");
   }
-  Transformer model{.dimensions = read_dimensions(loader)};
-  const Dimensions& d = model.dimensions;
+  const Dimensions d = read_dimensions(loader);
   const std::size_t width = d.hidden_size;
-  const Output activation = read_activation(loader);
+  const Output activation = read_gelu(loader, "activation_function", "gelu_new");
   const double epsilon = loader.epsilon("layer_norm_epsilon", 1e-5);
+  loader.names().ignore(".attn.bias");  // The causal mask.
+  loader.names().ignore(".attn.masked_bias");
 
-  loader.vocabulary(model, "transformer.wte", /*tied_by_default=*/true);
-  model.positions = loader.table("transformer.wpe", d.context_length, width);
+  const Vocabulary vocabulary = loader.vocabulary(d, "transformer.wte", /*tied_by_default=*/true);
+  Transformer model{d, vocabulary.head};
+  model.add(EmbeddingBlock(vocabulary.embeddings,
+                           loader.table("transformer.wpe", d.context_length, width)));
   for (std::size_t layer = 0; layer < d.layers; ++layer) {
     const std::string at = concat("transformer.h.", layer, ".");
-    auto& [block, mlp] = model.layers.emplace_back();
+    AttentionBlock block(d);
     block.norm = loader.layer_norm(at + "ln_1", width, epsilon);
     block.qkv = loader.conv1d({at + "attn.c_attn", 3 * width, true}, width, Output::kPlain);
-    block.attention = {layer, d.heads, read_scale(loader, d.head_dim, layer)};
+    block.attention.scale = read_scale(loader, d.head_dim, layer);
     block.out = loader.conv1d({at + "attn.c_proj", width, true}, width, Output::kResidual);
+    model.add(std::move(block));
+
+    MlpBlock mlp;
     mlp.norm = loader.layer_norm(at + "ln_2", width, epsilon);
     mlp.up = loader.conv1d({at + "mlp.c_fc", d.mlp_size, true}, width, activation);
     mlp.down = loader.conv1d({at + "mlp.c_proj", width, true}, d.mlp_size, Output::kResidual);
+    model.add(std::move(mlp));
   }
-  model.final_norm = loader.layer_norm("transformer.ln_f", width, epsilon);
+  model.add(FinalNormBlock(loader.layer_norm("transformer.ln_f", width, epsilon)));
   return model;
 }
 

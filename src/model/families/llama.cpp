@@ -8,8 +8,9 @@ Transformer build_llama(Loader& loader) {
   LlamaParts parts(loader, {.context_length = 2048});
   const bool attention_bias = loader.config().flag("attention_bias", false);
   const bool mlp_bias = loader.config().flag("mlp_bias", false);
-  return parts.stack([&](std::size_t layer) -> Transformer::Layer {
-    return {parts.attention(layer, attention_bias, attention_bias), parts.mlp(layer, mlp_bias)};
+  return parts.stack([&](Transformer& model, std::size_t layer) {
+    model.add(parts.attention(layer, attention_bias, attention_bias));
+    model.add(parts.mlp(layer, mlp_bias));
   });
 }
 

@@ -1,10 +1,9 @@
 #include "model/families/llama_parts.h"
 
-#include <cmath>
-#include <utility>
-
 #include "base/text.h"
 #include "formats/json.h"
+#include "model/blocks/embedding.h"
+#include "model/blocks/final_norm.h"
 #include "model/blocks/rope.h"
 
 namespace kvfork {
@@ -21,12 +20,11 @@ Dimensions read_dimensions(const Loader& loader, const LlamaParts::Defaults& def
       .context_length = config.size("max_position_embeddings", defaults.context_length),
       .hidden_size = hidden,
       .mlp_size = config.size("intermediate_size"),
-      .gated_mlp = true,
       .layers = config.size("num_hidden_layers"),
       .heads = heads,
       .kv_heads = config.size("num_key_value_heads", kv_heads),
       .head_dim = config.size("head_dim", defaults.head_dim.value_or(hidden / heads))};
-  loader.check(dimensions);
+  check_dimensions(dimensions, config);
   return dimensions;
 }
 
@@ -39,8 +37,7 @@ std::string path(std::size_t layer, const std::string& module) {
 LlamaParts::LlamaParts(Loader& loader, const Defaults& defaults)
     : loader_(&loader),
       dimensions_(read_dimensions(loader, defaults)),
-      frequencies_(
-          std::make_shared<std::vector<float>>(rope_frequencies(loader, dimensions_.head_dim))),
+      frequencies_(read_rope(loader, dimensions_.head_dim)),
       epsilon_(loader.epsilon("rms_norm_eps", 1e-6)) {
   const std::string activation = loader.config().text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") {
@@ -48,13 +45,13 @@ LlamaParts::LlamaParts(Loader& loader, const Defaults& defaults)
   }
 }
 
-Transformer LlamaParts::stack(const std::function<Transformer::Layer(std::size_t)>& make_layer) {
-  Transformer model{.dimensions = dimensions_};
-  loader_->vocabulary(model, "model.embed_tokens", /*tied_by_default=*/false);
-  for (std::size_t layer = 0; layer < dimensions_.layers; ++layer) {
-    model.layers.push_back(make_layer(layer));
-  }
-  model.final_norm = loader_->rms_norm("model.norm", dimensions_.hidden_size, epsilon_);
+Transformer LlamaParts::stack(const std::function<void(Transformer&, std::size_t)>& add_layer) {
+  const Vocabulary vocabulary =
+      loader_->vocabulary(dimensions_, "model.embed_tokens", /*tied_by_default=*/false);
+  Transformer model{dimensions_, vocabulary.head};
+  model.add(EmbeddingBlock(vocabulary.embeddings));
+  for (std::size_t layer = 0; layer < dimensions_.layers; ++layer) add_layer(model, layer);
+  model.add(FinalNormBlock(loader_->rms_norm("model.norm", dimensions_.hidden_size, epsilon_)));
   return model;
 }
 
@@ -62,30 +59,29 @@ AttentionBlock LlamaParts::attention(std::size_t layer, bool qkv_bias, bool out_
   const std::size_t width = dimensions_.hidden_size;
   const std::size_t queries = dimensions_.heads * dimensions_.head_dim;
   const std::size_t keys = dimensions_.kv_heads * dimensions_.head_dim;
-  // Not nested below: GCC 12 destroys a nested aggregate twice if a later initialiser throws.
-  Attention attention = {.layer = layer,
-                         .heads = dimensions_.heads,
-                         .scale = static_cast<float>(1 / std::sqrt(dimensions_.head_dim)),
-                         .frequencies = frequencies_};
-  return {.norm = loader_->rms_norm(path(layer, "input_layernorm"), width, epsilon_),
-          .qkv = loader_->linear({{path(layer, "self_attn.q_proj"), queries, qkv_bias},
-                                  {path(layer, "self_attn.k_proj"), keys, qkv_bias},
-                                  {path(layer, "self_attn.v_proj"), keys, qkv_bias}},
-                                 width, Output::kPlain),
-          .attention = std::move(attention),
-          .out = loader_->linear({{path(layer, "self_attn.o_proj"), width, out_bias}}, queries,
-                                 Output::kResidual)};
+  AttentionBlock block(dimensions_);
+  block.norm = loader_->rms_norm(path(layer, "input_layernorm"), width, epsilon_);
+  block.qkv = loader_->linear({{path(layer, "self_attn.q_proj"), queries, qkv_bias},
+                               {path(layer, "self_attn.k_proj"), keys, qkv_bias},
+                               {path(layer, "self_attn.v_proj"), keys, qkv_bias}},
+                              width, Output::kPlain);
+  block.attention.frequencies = frequencies_;
+  block.out = loader_->linear({{path(layer, "self_attn.o_proj"), width, out_bias}}, queries,
+                              Output::kResidual);
+  return block;
 }
 
 MlpBlock LlamaParts::mlp(std::size_t layer, bool bias) {
   const std::size_t width = dimensions_.hidden_size;
   const std::size_t inner = dimensions_.mlp_size;
-  return {.norm = loader_->rms_norm(path(layer, "post_attention_layernorm"), width, epsilon_),
-          .up = loader_->linear({{path(layer, "mlp.gate_proj"), inner, bias},
-                                 {path(layer, "mlp.up_proj"), inner, bias}},
-                                width, Output::kSwiGlu),
-          .down = loader_->linear({{path(layer, "mlp.down_proj"), width, bias}}, inner,
-                                  Output::kResidual)};
+  MlpBlock block;
+  block.norm = loader_->rms_norm(path(layer, "post_attention_layernorm"), width, epsilon_);
+  block.up = loader_->linear(
+      {{path(layer, "mlp.gate_proj"), inner, bias}, {path(layer, "mlp.up_proj"), inner, bias}},
+      width, Output::kSwiGlu);
+  block.down =
+      loader_->linear({{path(layer, "mlp.down_proj"), width, bias}}, inner, Output::kResidual);
+  return block;
 }
 
 std::unique_ptr<const Norm> LlamaParts::head_norm(std::size_t layer, const std::string& name) {
@@ -103,7 +99,7 @@ std::size_t LlamaParts::window(std::size_t layer, bool slides) {
   }
   const std::size_t size =
       slides && !config.is_null("sliding_window") ? config.size("sliding_window", 4096) : 0;
-  loader_->note("window", static_cast<double>(size));
+  loader_->settings().note("window", static_cast<double>(size));
   return size;
 }
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "model/blocks/attention.h"
+#include "model/blocks/mlp.h"
 #include "model/loader.h"
 #include "model/transformer.h"
 
@@ -24,8 +26,8 @@ class LlamaParts {
 
   LlamaParts(Loader& loader, const Defaults& defaults);
 
-  // The embeddings, a layer from each call of `make_layer`, the final norm and the head.
-  Transformer stack(const std::function<Transformer::Layer(std::size_t layer)>& make_layer);
+  // The embeddings, what `add_layer` adds for each layer, the final norm and the head.
+  Transformer stack(const std::function<void(Transformer& model, std::size_t layer)>& add_layer);
 
   AttentionBlock attention(std::size_t layer, bool qkv_bias, bool out_bias);
   MlpBlock mlp(std::size_t layer, bool bias);

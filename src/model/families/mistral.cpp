@@ -8,10 +8,11 @@ namespace kvfork {
 
 Transformer build_mistral(Loader& loader) {
   LlamaParts parts(loader, {.context_length = 131'072, .kv_heads = 8});
-  return parts.stack([&](std::size_t layer) -> Transformer::Layer {
+  return parts.stack([&](Transformer& model, std::size_t layer) {
     AttentionBlock block = parts.attention(layer, /*qkv_bias=*/false, /*out_bias=*/false);
     block.attention.window = parts.window(layer, /*slides=*/true);
-    return {std::move(block), parts.mlp(layer, /*bias=*/false)};
+    model.add(std::move(block));
+    model.add(parts.mlp(layer, /*bias=*/false));
   });
 }
 

@@ -8,10 +8,11 @@ namespace kvfork {
 
 Transformer build_qwen2(Loader& loader) {
   LlamaParts parts(loader, {.context_length = 32'768, .kv_heads = 32});
-  return parts.stack([&](std::size_t layer) -> Transformer::Layer {
+  return parts.stack([&](Transformer& model, std::size_t layer) {
     AttentionBlock block = parts.attention(layer, /*qkv_bias=*/true, /*out_bias=*/false);
     block.attention.window = parts.qwen_window(layer);
-    return {std::move(block), parts.mlp(layer, /*bias=*/false)};
+    model.add(std::move(block));
+    model.add(parts.mlp(layer, /*bias=*/false));
   });
 }
 

@@ -9,12 +9,13 @@ namespace kvfork {
 Transformer build_qwen3(Loader& loader) {
   LlamaParts parts(loader, {.context_length = 32'768, .kv_heads = 32, .head_dim = 128});
   const bool bias = loader.config().flag("attention_bias", false);
-  return parts.stack([&](std::size_t layer) -> Transformer::Layer {
+  return parts.stack([&](Transformer& model, std::size_t layer) {
     AttentionBlock block = parts.attention(layer, bias, bias);
     block.attention.query_norm = parts.head_norm(layer, "q_norm");
     block.attention.key_norm = parts.head_norm(layer, "k_norm");
     block.attention.window = parts.qwen_window(layer);
-    return {std::move(block), parts.mlp(layer, /*bias=*/false)};
+    model.add(std::move(block));
+    model.add(parts.mlp(layer, /*bias=*/false));
   });
 }
 

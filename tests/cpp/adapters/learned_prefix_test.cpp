@@ -16,7 +16,7 @@ namespace {
 
 using Kind = PrefixError::Kind;
 
-constexpr StateShape kModel{.layers = 3, .kv_heads = 2, .head_dim = 4, .hidden_size = 16};
+constexpr std::size_t kHiddenSize = 16;
 constexpr std::size_t kLength = 5;
 constexpr std::size_t kWidth = 48;  // Of one token's keys and values.
 
@@ -42,7 +42,7 @@ class LearnedPrefixTest : public ::testing::Test {
         .write(folder / "adapter_model.safetensors");
   }
 
-  LearnedPrefix read() const { return read_learned_prefix(folder.path(), kModel); }
+  LearnedPrefix read() const { return read_learned_prefix(folder.path(), {3, 2, 4, kHiddenSize}); }
 
   void expect_refused(Kind kind, std::initializer_list<const char*> parts) const {
     try {
@@ -81,12 +81,12 @@ TEST_F(LearnedPrefixTest, PrefixTuningIsRegroupedByLayerAndHead) {
 }
 
 TEST_F(LearnedPrefixTest, PromptTuningGivesInputVectors) {
-  save_tensor(counting(kLength * kModel.hidden_size), Element::kBFloat16);
+  save_tensor(counting(kLength * kHiddenSize), Element::kBFloat16);
   for (const char* type : {"PROMPT_TUNING", "P_TUNING"}) {
     save_config(type);
     const LearnedPrefix prefix = read();
     EXPECT_EQ(prefix.length, kLength);
-    EXPECT_EQ(prefix.embeddings, counting(kLength * kModel.hidden_size));
+    EXPECT_EQ(prefix.embeddings, counting(kLength * kHiddenSize));
     EXPECT_TRUE(prefix.keys_values.empty());
   }
 }
@@ -108,7 +108,7 @@ TEST_F(LearnedPrefixTest, TheRightWidthSplitIntoOtherHeadsIsRefused) {
 }
 
 TEST_F(LearnedPrefixTest, NonFiniteValuesAreRefused) {
-  for (const std::size_t width : {kWidth, kModel.hidden_size}) {
+  for (const std::size_t width : {kWidth, kHiddenSize}) {
     std::vector<float> values = counting(kLength * width);
     values.back() = std::numeric_limits<float>::infinity();
     save_tensor(values);

@@ -40,10 +40,10 @@ struct Sizes {
 };
 
 // Runs one layer and the head, for the row at the last position.
-void expect_enough_tasks(const Sizes& model, Precision precision) {
+void expect_enough_tasks(const Sizes& model, const char* dtype) {
   Profile profile;
   profile.enable();
-  const auto backend = make_cpu_backend(kernels::selected(), precision, kThreads, profile);
+  const auto backend = make_cpu_backend(kernels::selected(), *formats_of(dtype), kThreads, profile);
   const auto pack = [&](std::size_t outputs, std::size_t inputs, Output output = Output::kPlain) {
     MatrixSource source{.output = output};
     source.parts.assign(output == Output::kSwiGlu ? 2 : 1,
@@ -59,7 +59,7 @@ void expect_enough_tasks(const Sizes& model, Precision precision) {
 
   std::vector<PageId> pages(ceil_div(model.positions, kPageTokens));
   std::iota(pages.begin(), pages.end(), 0);
-  backend->open_pages({1, model.kv_heads, head_dim, model.width, backend->state_element()},
+  backend->open_pages({1, model.kv_heads, head_dim, model.width, backend->formats().state},
                       pages.size());
   const Batch batch{.inputs = {Token{0}},
                     .chunks = {{.position = model.positions - 1, .count = 1, .pages = pages}},
@@ -91,12 +91,12 @@ void expect_enough_tasks(const Sizes& model, Precision precision) {
 }
 
 TEST(TaskCounts, OneRowOfLlama1BFeedsThirtyTwoThreads) {
-  expect_enough_tasks({2048, 32, 8, 8192, Output::kSwiGlu, 128'256, 5000}, Precision::kInt8);
+  expect_enough_tasks({2048, 32, 8, 8192, Output::kSwiGlu, 128'256, 5000}, "int8");
 }
 
 TEST(TaskCounts, OneRowOfGpt2FeedsThirtyTwoThreads) {
-  for (const Precision precision : {Precision::kFloat32, Precision::kBFloat16, Precision::kInt8}) {
-    expect_enough_tasks({768, 12, 12, 3072, Output::kGeluTanh, 50'257, 1000}, precision);
+  for (const char* dtype : {"float32", "bfloat16", "int8"}) {
+    expect_enough_tasks({768, 12, 12, 3072, Output::kGeluTanh, 50'257, 1000}, dtype);
   }
 }
 

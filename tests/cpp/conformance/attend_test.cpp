@@ -59,6 +59,13 @@ TEST_P(Attend, WithAndWithoutRopeAndHeadNorms) {
   }
 }
 
+TEST_P(Attend, RopeOnPartOfEachHead) {
+  for (const bool norms : {false, true}) {
+    expect_mixed_step({.head_dim = 64, .head_norms = norms, .unrotated = 48}, 7);
+    expect_mixed_step({.head_dim = 22, .head_norms = norms, .unrotated = 4}, 7);
+  }
+}
+
 TEST_P(Attend, ContextsAcrossPagesAndSegments) {
   AttentionRig forest(target(), {}, dice);
   Sequence& text = forest.start(1020);

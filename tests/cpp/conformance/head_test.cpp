@@ -205,7 +205,7 @@ TEST_P(Head, AStateGivesTheSameBitsCachedOrInTheBatchOrFromTheHost) {
   constexpr std::size_t kStates = 90;
   constexpr std::size_t kWidth = 45;
   constexpr std::size_t kTokens = 1100;  // Three slices, which threads share for a row alone.
-  const Precision precision = target().precision();
+  const Arithmetic arithmetic = target().formats().arithmetic;
   const Table states = random_table(dice, kStates, kWidth);
   const Table weights = random_table(dice, kTokens, kWidth);
   const std::vector<Token> all = every_token(kTokens);
@@ -239,11 +239,11 @@ TEST_P(Head, AStateGivesTheSameBitsCachedOrInTheBatchOrFromTheHost) {
   for (std::size_t row = 0; row < kStates; ++row) {
     SCOPED_TRACE(concat("state ", row));
     const auto input = [&](const std::vector<float>& numbers) {
-      return reference::as_input(reference::exactly(numbers), precision);
+      return reference::as_input(reference::exactly(numbers), arithmetic);
     };
     reference::Estimates expected(kTokens);
     std::ranges::transform(weights, expected.begin(), [&](const std::vector<float>& token) {
-      return reference::dot(input(states[row]), input(token), precision);
+      return reference::dot(input(states[row]), input(token), arithmetic);
     });
     ASSERT_TRUE(reference::matches(logits[row], expected));
     expect_reduced(logits[row], batch.head_rows[3 * row].reduction, got[3 * row]);

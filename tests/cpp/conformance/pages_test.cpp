@@ -10,7 +10,7 @@
 namespace kvfork::testing {
 namespace {
 
-constexpr StateShape kShape = {.layers = 3, .kv_heads = 2, .head_dim = 18, .hidden_size = 37};
+StateShape odd_shape() { return {3, 2, 18, 37}; }
 
 // Puts `part` into `whole` from `slot` on.
 void overwrite(States& whole, const States& part, std::size_t slot) {
@@ -33,7 +33,8 @@ class Pages : public TargetTest {
 };
 
 TEST_P(Pages, AnImportChangesItsOwnSlotsAlone) {
-  for (const StateShape& shape : {kShape, {1, 1, 2, 1}, {2, 3, 64, 8}, {1, 2, kMaxHeadDim, 129}}) {
+  for (const StateShape& shape :
+       {odd_shape(), {1, 1, 2, 1}, {2, 3, 64, 8}, {1, 2, kMaxHeadDim, 129}}) {
     Rig rig(target(), shape, 3);
     std::vector<States> pages = {fill(rig, 0), fill(rig, 1), fill(rig, 2)};
     for (int round = 0; round < 6; ++round) {
@@ -49,7 +50,7 @@ TEST_P(Pages, AnImportChangesItsOwnSlotsAlone) {
 }
 
 TEST_P(Pages, AnExportFillsItsOwnTokensAlone) {
-  Rig rig(target(), kShape);
+  Rig rig(target(), odd_shape());
   const States first = fill(rig, 9);
   const States second = fill(rig, 4);
   TokenStates joined;
@@ -65,7 +66,7 @@ TEST_P(Pages, AnExportFillsItsOwnTokensAlone) {
 }
 
 TEST_P(Pages, ACopyGoesItsOwnWay) {
-  Rig rig(target(), kShape);
+  Rig rig(target(), odd_shape());
   const States original = fill(rig, 5);
   const States part = rig.random_states(dice, 4);
   rig->copy_page({.from = 5, .to = Rig::kPages - 1});
@@ -84,7 +85,7 @@ TEST_P(Pages, DiscardingSparesTheOthersAndIsNotForGood) {
   constexpr PageId kCount = 3000;
   const std::vector<PageId> kept = {0, 7, 8, 1500, kCount - 2};
   const std::vector<PageId> reused = {1, 9, 1499, 2200, kCount - 1};
-  Rig rig(target(), kShape, kCount);
+  Rig rig(target(), odd_shape(), kCount);
   std::vector<States> states(kCount);
   for (const PageId page : kept) states[page] = fill(rig, page);
   for (const PageId page : reused) fill(rig, page);
@@ -103,7 +104,7 @@ TEST_P(Pages, DiscardingSparesTheOthersAndIsNotForGood) {
 }
 
 TEST_P(Pages, AnyThreadMayExportWhileOtherSlotsAreWritten) {
-  Rig rig(target(), kShape, 2000);
+  Rig rig(target(), odd_shape(), 2000);
   const States leased = rig.random_states(dice, 11);
   rig.import_states(leased, 0, 0);
   std::atomic<bool> is_over = false;

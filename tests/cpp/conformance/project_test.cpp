@@ -47,7 +47,7 @@ NormWeights random_norm(Dice& dice, Normed normed, std::size_t width) {
 class Projection {
  public:
   Projection(const Target& target, const Shape& shape, Dice& dice)
-      : precision_(target.precision()),
+      : arithmetic_(target.formats().arithmetic),
         rig_(target, shape.outputs()),
         source_{.transposed = shape.transposed, .output = shape.output},
         in_(random_table(dice, shape.rows, shape.inputs, 2, 0.25F)),
@@ -58,7 +58,7 @@ class Projection {
       const Table part = held_as(element, random_table(dice, outputs, shape.inputs, spread));
       source_.parts.push_back(tensor_of(part, element, shape.transposed));
       for (const std::vector<float>& row : part) {
-        weights_.push_back(reference::as_input(reference::exactly(row), precision_));
+        weights_.push_back(reference::as_input(reference::exactly(row), arithmetic_));
       }
     }
     if (shape.biased) source_.bias = dice.floats(weights_.size());
@@ -84,9 +84,9 @@ class Projection {
 
   Estimates expected(std::size_t row) const {
     const Estimates x = reference::as_input(
-        norm_ ? reference::normalise(in_[row], *norm_) : reference::exactly(in_[row]), precision_);
+        norm_ ? reference::normalise(in_[row], *norm_) : reference::exactly(in_[row]), arithmetic_);
     const auto sum = [&](std::size_t output) {
-      return reference::dot(x, weights_[output], precision_) +
+      return reference::dot(x, weights_[output], arithmetic_) +
              Estimate{source_.bias.empty() ? 0 : source_.bias[output]};
     };
     Estimates out(before_[row].size());
@@ -103,7 +103,7 @@ class Projection {
   }
 
  private:
-  Precision precision_;
+  Arithmetic arithmetic_;
   Rig rig_;
   MatrixSource source_;
   Table in_;

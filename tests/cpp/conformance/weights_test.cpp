@@ -27,7 +27,7 @@ TEST_P(Weights, TheBackendIsTheTargets) {
   } else {
     EXPECT_EQ(rig->isa(), target().isa);
   }
-  EXPECT_EQ(name_of(rig->state_element()), target().dtype == "float32" ? "float32" : "bfloat16");
+  EXPECT_EQ(name_of(rig->formats().state), target().dtype == "float32" ? "float32" : "bfloat16");
   EXPECT_GT(rig->free_bytes(), 0U);
   EXPECT_GE(rig->page_bytes(rig.shape()), kPageTokens * rig.shape().token_bytes());
 
@@ -83,17 +83,17 @@ TEST_P(Weights, ASelectionOfAHeadHasTheBitsOfTheWhole) {
 TEST_P(Weights, WhatAHeadsEmbeddingsShareCostsNoAccuracy) {
   constexpr std::size_t kWidth = 300;
   constexpr float kShared = 6;
-  const Precision precision = target().precision();
+  const Arithmetic arithmetic = target().formats().arithmetic;
   const Table rows = held_as(Element::kBFloat16, random_table(dice, 200, kWidth, 1, kShared));
   const std::vector<float> hidden = dice.floats(kWidth);
-  const Estimates x = reference::as_input(reference::exactly(hidden), precision);
+  const Estimates x = reference::as_input(reference::exactly(hidden), arithmetic);
   Estimates expected;
   for (const std::vector<float>& row : rows) {
     Estimates weights = reference::exactly(row);
-    expected.push_back(reference::dot(x, weights, precision));
-    if (precision != Precision::kInt8) continue;
+    expected.push_back(reference::dot(x, weights, arithmetic));
+    if (arithmetic != Arithmetic::kInt8) continue;
     for (reference::Estimate& weight : weights) weight.value -= kShared;
-    expected.back().error = reference::dot(x, weights, precision).error;
+    expected.back().error = reference::dot(x, weights, arithmetic).error;
   }
 
   Rig rig(target(), kWidth);

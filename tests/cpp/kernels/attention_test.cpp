@@ -122,7 +122,7 @@ class Attention : public PathTest {
 
   // Attends to each segment in turn, and merges them into the first.
   std::vector<Result> attend(std::span<const Head> heads) const {
-    const PrecisionKernels& kernels = in(precision_);
+    const FloatKernels& kernels = in(precision_);
     const std::size_t rows = heads.size();
     std::vector<Line> queries = unwritten_lines(operand_lines(kernels, head_dim_) * rows);
     for (std::size_t row = 0; row < rows; ++row) {

@@ -38,7 +38,7 @@ class PathTest : public ::testing::TestWithParam<std::string> {
 
  protected:
   static const Kernels& path() { return named(GetParam()); }
-  static const PrecisionKernels& in(Element precision) {
+  static const FloatKernels& in(Element precision) {
     return precision == Element::kFloat32 ? path().float32 : path().bfloat16;
   }
 
@@ -104,7 +104,7 @@ inline float store(float value, Element type, std::byte* elements, std::size_t i
   return type == Element::kFloat16 ? from_float16(half) : from_bfloat16(half);
 }
 
-inline std::size_t operand_lines(const PrecisionKernels& kernels, std::size_t depth) {
+inline std::size_t operand_lines(const FloatKernels& kernels, std::size_t depth) {
   return round_up(depth, kOperandDepthStep) / kernels.line_depth;
 }
 

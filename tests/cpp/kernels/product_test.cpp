@@ -50,7 +50,7 @@ class Product : public PathTest {
   // Returns [rows][columns]. The depth goes in pieces of `piece`, each resuming the last.
   static std::vector<float> multiply(std::span<const float> x, const Weights& weights,
                                      std::size_t tile_rows, std::size_t piece = 1 << 20) {
-    const PrecisionKernels& kernels = in(weights.format.precision);
+    const FloatKernels& kernels = in(weights.format.precision);
     const std::size_t element_bytes = size_of(weights.format.weights);
     const std::size_t rows = x.size() / weights.depth;
     const std::size_t panels = weights.columns / kLanes;

@@ -138,7 +138,8 @@ TEST_F(PrefixFiles, ForeignNewerAndMissingFilesAreToldApart) {
 TEST_F(PrefixFiles, HugeClaimsAreRefused) {
   save_made_up(path, made_up_prefix(0, 3));
   const SafetensorsHeader real = SafetensorsHeader::parse(read_header_bytes(File::open(path)));
-  const auto claim = [&](std::size_t tokens, std::size_t layers, std::size_t annotation) {
+  const auto claim = [&](std::size_t tokens, std::size_t layers, std::size_t annotation,
+                         std::size_t head_dim = 2) {
     SafetensorsHeader header{{{"format", "kvfork.prefix"}, {"version", "1"}}, {}};
     for (const auto& pair : real.metadata) {
       if (pair.first != "format" && pair.first != "version") header.metadata.push_back(pair);
@@ -146,17 +147,18 @@ TEST_F(PrefixFiles, HugeClaimsAreRefused) {
     header.append("checksums", "U64", {(tokens + 31) / 32});
     header.append("token_ids", "I32", {tokens});
     header.append("hidden", "F32", {tokens, 3});
-    header.append("keys", "BF16", {tokens, layers, 1, 2});
-    header.append("values", "BF16", {tokens, layers, 1, 2});
+    header.append("keys", "BF16", {tokens, layers, 1, head_dim});
+    header.append("values", "BF16", {tokens, layers, 1, head_dim});
     header.append("annotation", "U8", {annotation});
     return fault_of(header.encode()).message;
   };
   constexpr std::size_t kHuge = std::size_t{1} << 40;
   EXPECT_THAT(claim(kHuge, 2, 0), HasSubstr("a file holds 1 to"));
   EXPECT_THAT(claim(0, 2, 0), HasSubstr("damaged"));
-  EXPECT_THAT(claim(3, kHuge, 0), HasSubstr("each token"));
+  EXPECT_THAT(claim(3, kHuge, 0), HasSubstr("layers, and the limit"));
+  EXPECT_THAT(claim(3, 2, 0, 1 << 24), HasSubstr("each token"));
   EXPECT_THAT(claim(3, 2, kHuge), HasSubstr("its annotation takes"));
-  EXPECT_THAT(claim(16'000'000, 1'000'000, 0), HasSubstr("where its header describes"));
+  EXPECT_THAT(claim(16'000'000, 1000, 0, 2000), HasSubstr("where its header describes"));
 }
 
 // Another writer's file, with checksums made as the specification says.
@@ -220,7 +222,8 @@ TEST(Provenance, NamesWhatDiffers) {
   other.shape.element = Element::kFloat32;
   EXPECT_THAT(ours.differences(other), ElementsAre("dtype"));
   EXPECT_EQ(ours.fingerprint(), other.fingerprint());
-  other.weights = other.settings = other.tokenizer = other.shape.layers = 9;
+  other.weights = other.settings = other.tokenizer = 9;
+  other.shape.layers.pop_back();
   EXPECT_THAT(ours.differences(other),
               ElementsAre("weights", "settings", "tokenizer", "dtype", "shape"));
   EXPECT_NE(ours.fingerprint(), other.fingerprint());

@@ -7,7 +7,7 @@
 namespace kvfork::cuda {
 namespace {
 
-// RoPE pairs each number with the one half a head away. The angle is rounded as transformers does.
+// RoPE pairs each number with the one `half` away. The angle is rounded as transformers does.
 __device__ float rotated(const Normalised<OneWarp>& head, std::size_t i, std::size_t half,
                          const float* frequencies, std::uint32_t position) {
   const bool is_first = i < half;
@@ -33,9 +33,9 @@ __global__ void store_heads(const StoreHeads a) {
   for (std::size_t i = lane_index(); i < layout.padded_dim(); i += kWarpLanes) {
     float value = 0;
     if (i < layout.head_dim) {
-      value = is_value || a.frequencies == nullptr
+      value = is_value || i >= a.rotated
                   ? head[i]
-                  : rotated(head, i, layout.head_dim / 2, a.frequencies, own.position);
+                  : rotated(head, i, a.rotated / 2, a.frequencies, own.position);
     }
     if (is_query) {
       write_element(a.queries + layout.key_offset(row * a.heads + index), layout.element, i, value);

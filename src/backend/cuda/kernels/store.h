@@ -42,6 +42,7 @@ struct StoreHeads {
   NormView query_norm;
   NormView key_norm;
   const float* frequencies = nullptr;
+  std::size_t rotated = 0;  // How many numbers of each head: two for each frequency.
   Destinations to;
   std::byte* queries = nullptr;  // [rows, heads], each laid out as a key is.
 };

@@ -36,7 +36,8 @@ AttentionRig::AttentionRig(const Target& target, AttentionShape shape, Dice& dic
   std::iota(free_pages_.begin(), free_pages_.end(), 0);
   dice.shuffle(free_pages_);
 
-  const auto frequencies = std::make_shared<std::vector<float>>(shape_.head_dim / 2);
+  const auto frequencies =
+      std::make_shared<std::vector<float>>((shape_.head_dim - shape_.unrotated) / 2);
   for (std::size_t i = 0; i < frequencies->size(); ++i) {
     (*frequencies)[i] = std::pow(1e4F, -2.0F * i / shape_.head_dim);
   }

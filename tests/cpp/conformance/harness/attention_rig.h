@@ -21,6 +21,7 @@ struct AttentionShape {
   std::vector<std::size_t> windows = {0};  // Of each layer.
   // The layer whose outputs become the hidden states. Every layer's keys and values are checked.
   std::size_t watched_layer = 0;
+  std::size_t unrotated = 0;  // The last numbers of each head, which RoPE leaves alone.
 
   std::size_t qkv_width() const { return (heads + 2 * kv_heads) * head_dim; }
 };

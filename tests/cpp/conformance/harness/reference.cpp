@@ -65,14 +65,14 @@ Estimates rounded(Estimates numbers, Element element) {
   return numbers;
 }
 
-Estimates as_input(Estimates numbers, Precision precision) {
-  if (precision != Precision::kBFloat16) return numbers;
+Estimates as_input(Estimates numbers, Arithmetic arithmetic) {
+  if (arithmetic != Arithmetic::kBFloat16) return numbers;
   return rounded(std::move(numbers), Element::kBFloat16);
 }
 
-Estimate dot(std::span<const Estimate> x, std::span<const Estimate> y, Precision precision) {
+Estimate dot(std::span<const Estimate> x, std::span<const Estimate> y, Arithmetic arithmetic) {
   Estimate sum = float_dot(x, y);
-  if (precision == Precision::kInt8) {
+  if (arithmetic == Arithmetic::kInt8) {
     sum.error += kInt8Noise * std::sqrt(2 * float_dot(x, x).value * float_dot(y, y).value /
                                         static_cast<double>(x.size()));
   }
@@ -112,7 +112,7 @@ Estimates rotate(const Estimates& head, std::size_t position, std::span<const fl
   // A good float32 sine is within two steps.
   constexpr double kSineError = 4 * kFloat32Roundoff;
   const std::size_t half = frequencies.size();
-  Estimates out(head.size());
+  Estimates out = head;
   for (std::size_t i = 0; i < half; ++i) {
     // As in transformers, the angle itself is a float32.
     const double angle = static_cast<float>(position) * frequencies[i];

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/operands.h"
+#include "backend/formats.h"
 #include "tensor/element.h"
 
 namespace kvfork::testing::reference {
@@ -28,8 +28,8 @@ Estimates exactly(std::span<const float> numbers);
 Estimates rounded(Estimates numbers, Element element);
 
 // A sum of products, whose inputs have been through as_input().
-Estimate dot(std::span<const Estimate> x, std::span<const Estimate> y, Precision precision);
-Estimates as_input(Estimates numbers, Precision precision);
+Estimate dot(std::span<const Estimate> x, std::span<const Estimate> y, Arithmetic arithmetic);
+Estimates as_input(Estimates numbers, Arithmetic arithmetic);
 
 // GELU, or for kSwiGlu the SiLU of its gate.
 Estimate activate(Output output, Estimate x);

@@ -31,20 +31,20 @@ Table get_rows(const void* from, Element element, std::size_t count, std::size_t
 }
 
 std::size_t key_width(const StateShape& shape) {
-  return shape.layers * shape.kv_heads * shape.head_dim;
+  return shape.key_bytes() / size_of(shape.element);
 }
 
 }  // namespace
 
 Rig::Rig(const Target& target, StateShape shape, std::size_t pages)
-    : backend_(open_backend(target.device, target.precision(), kThreads, profile_)),
-      shape_(shape),
+    : backend_(open_backend(target.device, target.formats(), kThreads, profile_)),
+      shape_(std::move(shape)),
       page_ids_(pages) {
   std::iota(page_ids_.begin(), page_ids_.end(), 0);
-  shape_.element = backend_->state_element();
+  shape_.element = backend_->formats().state;
   // The epsilon swallows the mean square, and the weight undoes its root.
-  identity_ = make_norm({std::vector(shape.hidden_size, 0x1p40F), {}, 0x1p80F});
-  unused_head_ = &pack({.parts = {tensor_of({std::vector(shape.hidden_size, 1.0F)})}});
+  identity_ = make_norm({std::vector(shape_.hidden_size, 0x1p40F), {}, 0x1p80F});
+  unused_head_ = &pack({.parts = {tensor_of({std::vector(shape_.hidden_size, 1.0F)})}});
   backend_->open_pages(shape_, pages);
 }
 

@@ -34,11 +34,6 @@ std::string Target::name() const {
   return place + "_" + dtype;
 }
 
-Precision Target::precision() const {
-  if (dtype == "int8") return Precision::kInt8;
-  return dtype == "bfloat16" ? Precision::kBFloat16 : Precision::kFloat32;
-}
-
 ModelOptions Target::options(std::size_t threads) const {
   return {.dtype = dtype, .device = device, .threads = threads};
 }

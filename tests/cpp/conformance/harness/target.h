@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/operands.h"
+#include "backend/formats.h"
 #include "kvfork/model.h"
 #include "support/dice.h"
 
@@ -25,7 +25,7 @@ struct Target {
   std::string name() const;
   // It takes large shapes to fill a real GPU, and so to reach all of its code.
   bool is_card() const { return device != "cpu" && !is_stand_in; }
-  Precision precision() const;
+  Formats formats() const { return *formats_of(dtype); }
   ModelOptions options(std::size_t threads = 2) const;
 };
 
