@@ -46,6 +46,7 @@ const Checkpoint& weights_of(const std::string& family) {
   static const auto by_family = [] {
     const std::map<std::string, TinyModel> models = {
         {"gpt2", TinyModel::gpt2()},
+        {"gpt_neox", TinyModel::gpt_neox()},
         {"llama", TinyModel::llama()},
         {"qwen2", llama_with({{"q_proj.bias", 40}, {"k_proj.bias", 20}, {"v_proj.bias", 20}})},
         {"qwen3", llama_with({{"q_norm.weight", 10}, {"k_norm.weight", 10}})}};
@@ -126,6 +127,9 @@ std::vector<std::string> seeds() {
              R"("n_inner":52,"n_layer":2,"n_head":3,"activation_function":"gelu_new",)",
              R"("layer_norm_epsilon":1e-05,"scale_attn_weights":true,"add_cross_attention":false,)",
              R"("scale_attn_by_inverse_layer_idx":true})"),
+      concat(kModel, R"({"model_type":"gpt_neox","vocab_size":83,"hidden_size":36,)",
+             R"("intermediate_size":52,"num_hidden_layers":2,"num_attention_heads":3,)",
+             R"("rotary_pct":0.5,"rotary_emb_base":10000,"use_parallel_residual":true})"),
       kModel + llama_config("llama", R"("rope_theta":5e5,"rope_scaling":{"rope_type":"llama3",
           "factor":32.0,"low_freq_factor":1.0,"high_freq_factor":4.0,
           "original_max_position_embeddings":8192},"max_position_embeddings":131072,

@@ -15,6 +15,13 @@ LLAMA3_ROPE = {
 }
 
 _GPT2 = {"model_type": "gpt2", "n_embd": 96, "n_head": 3, "n_layer": 3}
+_NEOX = {
+    "model_type": "gpt_neox",
+    "hidden_size": 96,
+    "intermediate_size": 176,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 3,
+}
 _DECODER = {
     "hidden_size": 96,
     "intermediate_size": 176,
@@ -38,6 +45,21 @@ CONFIGS = {
         "n_inner": 200,
         "scale_attn_by_inverse_layer_idx": True,
         "tie_word_embeddings": False,
+    },
+    "neox": _NEOX,
+    # This share of a head is 11 numbers, an odd count.
+    "neox-options": _NEOX
+    | {
+        "use_parallel_residual": False,
+        "attention_bias": False,
+        "hidden_act": "gelu_fast",
+        "tie_word_embeddings": True,
+        "rope_parameters": {
+            "rope_type": "linear",
+            "factor": 2.0,
+            "rope_theta": 500.0,
+            "partial_rotary_factor": 0.35,
+        },
     },
     "llama3.2": _LLAMA
     | {

@@ -36,7 +36,7 @@ def edit_weights(folder, edit):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", ["small-gpt2", "llama3.2", "llama-biases", "qwen3"])
+@pytest.mark.parametrize("name", ["small-gpt2", "llama3.2", "llama-biases", "qwen3", "neox"])
 def test_narrow_weights_are_widened_exactly(tmp_path, name, dtype):
     small_models.build(name).to(dtype).save_pretrained(tmp_path)
     assert {tensor.dtype for tensor in load_file(tmp_path / "model.safetensors").values()} == {
@@ -104,4 +104,18 @@ def test_a_tied_model_may_store_only_its_head(tmp_path):
 def test_a_stored_head_that_differs_beats_the_tied_flag(tmp_path):
     small_models.build("llama-untied").save_pretrained(tmp_path)
     edit_config(tmp_path, tie_word_embeddings=True)
+    assert_folder_matches(tmp_path)
+
+
+def test_neox_as_older_releases_saved_it(tmp_path):
+    small_models.build("neox").save_pretrained(tmp_path)
+    edit_config(tmp_path, without=["rope_parameters"], rotary_pct=0.5, rotary_emb_base=300)
+    masks = {
+        "gpt_neox.layers.0.attention.bias": torch.ones(1, 1, 8, 8, dtype=torch.uint8),
+        "gpt_neox.layers.0.attention.masked_bias": torch.tensor(-1e9),
+    }
+    edit_weights(
+        tmp_path,
+        lambda tensors: masks | {k.replace("lm_head", "embed_out"): v for k, v in tensors.items()},
+    )
     assert_folder_matches(tmp_path)

@@ -40,6 +40,7 @@ LORAS = {
     "llama-rslora-patterns": ("llama3.2", PATTERNS | {"use_rslora": True}),
     "llama-one-layer": ("llama3.2", {"layers_to_transform": [1]}),
     "qwen3": ("qwen3", {"target_modules": "all-linear"}),
+    "neox": ("neox", {"target_modules": "all-linear"}),
     "gpt2-default": ("small-gpt2", CONV1D),
     # attn.c_proj is square, so only the numbers can show a missing transpose.
     "gpt2-all-linear": ("small-gpt2", CONV1D | {"target_modules": "all-linear"}),

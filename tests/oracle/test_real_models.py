@@ -3,6 +3,7 @@
 import pytest
 import torch
 from reference import (
+    TOLERANCE,
     assert_close,
     assert_greedy_matches,
     greedy,
@@ -24,6 +25,29 @@ def test_strings_continue_as_in_transformers(twins, name):
     for prompt, result in zip(PROMPTS, greedy(pair.ours, PROMPTS, new_tokens=24), strict=True):
         assert_greedy_matches(result, pair.theirs, pair.tokenizer(prompt).input_ids)
         assert result.text == pair.tokenizer.decode(result.token_ids, skip_special_tokens=True)
+
+
+def test_pythia_continues_strings_as_transformers_does(twins):
+    pair = twins("pythia")
+    results = pair.ours.generate(PROMPTS, max_new_tokens=24)
+    for prompt, result in zip(PROMPTS, results, strict=True):
+        ids = pair.tokenizer(prompt).input_ids
+        assert pair.ours.tokenize(prompt) == ids
+        assert result.token_ids == their_generate(pair.theirs, ids, max_new_tokens=24)
+
+
+def test_pythia_is_about_as_near_to_float64_as_transformers_own_float32(twins):
+    """Its logits are near 800, so any float32 pass is a few thousandths from any other."""
+    pair = twins("pythia")
+    ids = prose_ids(pair.tokenizer, 600)
+    wide = AutoModelForCausalLM.from_pretrained(pair.source, dtype=torch.float64)
+    exact, theirs = (
+        logprobs_along(model, ids[:1], ids[1:])[range(599), ids[1:]]
+        for model in (wide, pair.theirs)
+    )
+    ours = torch.tensor(pair.ours.score(ids).logprobs[1:])
+    assert (ours - exact).abs().mean() < min(TOLERANCE, 2 * (theirs - exact).abs().mean())
+    assert (ours - exact).abs().max() < 2 * (theirs - exact).abs().max()
 
 
 def test_smollm2_matches_after_5000_tokens(twins):

@@ -39,6 +39,7 @@ BYTE_LEVEL = {
     "gpt2": (["tokenizer.json"], {}, "gpt2"),
     "gpt2-space": (["tokenizer.json"], {"add_prefix_space": True}, "gpt2"),
     "gpt2-merges": (["vocab.json", "merges.txt"], {"add_bos_token": True}, "gpt2"),
+    "neox": (["tokenizer.json"], {"tokenizer_class": "GPTNeoXTokenizer"}, "gpt2"),
     "qwen-merges": (["vocab.json", "merges.txt"], {"tokenizer_class": "Qwen2Tokenizer"}, "llama"),
     "qwen": (["tokenizer.json"], {"tokenizer_class": "Qwen2Tokenizer"}, "llama"),
     "misnamed": (["tokenizer.json"], {"eos_token": "<|endoftext|>", **LLAMA}, "llama"),

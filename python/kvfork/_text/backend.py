@@ -130,6 +130,8 @@ def _apply_class(backend: Backend, files: TokenizerFiles) -> None:
         as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=bool(add_space), use_regex=False)
         backend.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
     elif kind in ("GPT2Tokenizer", "GPTNeoXTokenizer"):
+        if kind == "GPTNeoXTokenizer":
+            backend.normalizer = normalizers.NFC()
         for step in byte_level:  # After another step, it would put a space before every word.
             step.add_prefix_space = bool(add_space) and step is splitter
         if add_space and byte_level and byte_level[0] is not splitter:

@@ -9,15 +9,21 @@ from kvfork._input.limits import MAX_SETTINGS_BYTES
 from kvfork.errors import ModelError
 
 _END_OF_TEXT = "<|endoftext|>"
+_GPT2_TOKENS = dict.fromkeys(["bos_token", "eos_token", "unk_token"], _END_OF_TEXT)
 _LLAMA_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
 # What transformers' classes name when the settings do not.
 _DEFAULT_TOKENS = {
     "CodeLlamaTokenizer": _LLAMA_TOKENS,
-    "GPT2Tokenizer": dict.fromkeys(["bos_token", "eos_token", "unk_token"], _END_OF_TEXT),
+    "GPT2Tokenizer": _GPT2_TOKENS,
+    "GPTNeoXTokenizer": _GPT2_TOKENS | {"pad_token": "<|padding|>"},
     "LlamaTokenizer": _LLAMA_TOKENS,
     "Qwen2Tokenizer": dict.fromkeys(["eos_token", "pad_token", "unk_token"], _END_OF_TEXT),
 }
-_FAMILY_CLASSES = {"gpt2": "GPT2Tokenizer", "qwen3": "Qwen2Tokenizer"}
+_FAMILY_CLASSES = {
+    "gpt2": "GPT2Tokenizer",
+    "gpt_neox": "GPTNeoXTokenizer",
+    "qwen3": "Qwen2Tokenizer",
+}
 
 
 class TokenizerFiles:

@@ -34,6 +34,7 @@ void refuse_general_settings(const Config& config) {
 const Family& family_of(const Config& config) {
   static constexpr auto kFamilies = std::to_array<Family>({
       {"gpt2", build_gpt2},
+      {"gpt_neox", build_gpt_neox},
       {"llama", build_llama},
       {"mistral", build_mistral},
       {"qwen2", build_qwen2},

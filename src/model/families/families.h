@@ -9,6 +9,7 @@
 namespace kvfork {
 
 Transformer build_gpt2(Loader& loader);
+Transformer build_gpt_neox(Loader& loader);
 Transformer build_llama(Loader& loader);
 Transformer build_mistral(Loader& loader);
 Transformer build_qwen2(Loader& loader);

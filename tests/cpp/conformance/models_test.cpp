@@ -101,7 +101,7 @@ class Models : public TargetTest {
 
 TEST_P(Models, EveryFamilyReadsScoresBranchesAndGenerates) {
   for (const TinyModel& family : {TinyModel::gpt2(), TinyModel::llama(), TinyModel::mistral(),
-                                  TinyModel::qwen2(), TinyModel::qwen3()}) {
+                                  TinyModel::qwen2(), TinyModel::qwen3(), TinyModel::gpt_neox()}) {
     SCOPED_TRACE(family.config.at("model_type"));
     choose(family);
     Model ours = open();

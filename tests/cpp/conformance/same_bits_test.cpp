@@ -35,12 +35,13 @@ class SameBits : public TargetTest {
  protected:
   SameBits() {
     TinyModel::gpt2().write(models_ / "gpt2");
+    TinyModel::gpt_neox().write(models_ / "gpt_neox");
     TinyModel::llama().write(models_ / "llama");
     TinyModel::mistral().write(models_ / "mistral");
   }
 
-  std::array<std::filesystem::path, 3> folders() const {
-    return {models_ / "gpt2", models_ / "llama", models_ / "mistral"};
+  std::array<std::filesystem::path, 4> folders() const {
+    return {models_ / "gpt2", models_ / "llama", models_ / "mistral", models_ / "gpt_neox"};
   }
 
  private:

@@ -61,6 +61,38 @@ class TinyModel {
     return model;
   }
 
+  // Six numbers of each head's twelve rotate.
+  static TinyModel gpt_neox() {
+    constexpr std::size_t kWidth = 36;
+    constexpr std::size_t kInner = 52;
+    TinyModel model("gpt_neox");
+    model.set({{"hidden_size", kWidth},
+               {"intermediate_size", kInner},
+               {"num_attention_heads", 3},
+               {"num_hidden_layers", kLayers},
+               {"max_position_embeddings", kContextLength}});
+    model.config["rotary_pct"] = "0.5";
+    const auto module = [&](const std::string& name, std::vector<std::size_t> shape) {
+      const bool is_norm = shape.size() == 1;
+      model.add(name + ".bias", {shape[0]}, 0.1F);
+      const float spread = is_norm ? 0.1F : spread_for(shape[1]);
+      model.add(name + ".weight", std::move(shape), spread, is_norm ? 1 : 0);
+    };
+    model.add("gpt_neox.embed_in.weight", {kVocabSize, kWidth}, 1);
+    for (std::size_t layer = 0; layer < kLayers; ++layer) {
+      const std::string at = concat("gpt_neox.layers.", layer, ".");
+      module(at + "input_layernorm", {kWidth});
+      module(at + "attention.query_key_value", {3 * kWidth, kWidth});
+      module(at + "attention.dense", {kWidth, kWidth});
+      module(at + "post_attention_layernorm", {kWidth});
+      module(at + "mlp.dense_h_to_4h", {kInner, kWidth});
+      module(at + "mlp.dense_4h_to_h", {kWidth, kInner});
+    }
+    module("gpt_neox.final_layer_norm", {kWidth});
+    model.add("embed_out.weight", {kVocabSize, kWidth}, spread_for(kWidth));
+    return model;
+  }
+
   // Two query heads share each key head, and no width is a multiple of 16.
   static TinyModel llama() { return llama_shaped("llama", 40, 4, 2, 10); }
 

@@ -15,7 +15,8 @@ class PlainTransformer:
 
     def logprobs(self, ids):
         """Of each token but the first."""
-        logits = self._gpt2(ids) if self.config["model_type"] == "gpt2" else self._llama(ids)
+        families = {"gpt2": self._gpt2, "gpt_neox": self._gpt_neox}
+        logits = families.get(self.config["model_type"], self._llama)(ids)
         return np.log(_softmax(logits))[np.arange(len(ids) - 1), ids[1:]]
 
     def _gpt2(self, ids):
@@ -32,6 +33,25 @@ class PlainTransformer:
             inner = self._conv1d(self._layer_norm(x, at + "ln_2"), at + "mlp.c_fc")
             x = x + self._conv1d(_gelu(inner, config["activation_function"]), at + "mlp.c_proj")
         return self._layer_norm(x, "ln_f") @ embeddings.T
+
+    def _gpt_neox(self, ids):
+        config = self.config
+        x = self.weights["gpt_neox.embed_in.weight"][ids]
+        size = config["hidden_size"] // config["num_attention_heads"]
+        turning = int(size * config["rotary_pct"])
+        frequencies = config["rotary_emb_base"] ** (-np.arange(0, turning, 2) / turning)
+        for layer in range(config["num_hidden_layers"]):
+            at = f"gpt_neox.layers.{layer}."
+            normed = self._layer_norm(x, at + "input_layernorm")
+            qkv = _split_heads(self._linear(normed, at + "attention.query_key_value"), 3 * size)
+            q, k, v = np.split(qkv, 3, axis=-1)
+            attended = _attend(_turn(q, frequencies), _turn(k, frequencies), v, window=None)
+            after = x + self._linear(attended, at + "attention.dense")
+            seen = x if config["use_parallel_residual"] else after
+            normed = self._layer_norm(seen, at + "post_attention_layernorm")
+            inner = _gelu(self._linear(normed, at + "mlp.dense_h_to_4h"), config["hidden_act"])
+            x = after + self._linear(inner, at + "mlp.dense_4h_to_h")
+        return self._linear(self._layer_norm(x, "gpt_neox.final_layer_norm"), "embed_out")
 
     def _llama(self, ids):
         config, embeddings = self.config, self.weights["model.embed_tokens.weight"]
@@ -56,7 +76,7 @@ class PlainTransformer:
         return self._rms_norm(x, "model.norm") @ self.weights.get("lm_head.weight", embeddings).T
 
     def _rotate(self, heads):
-        _, length, size = heads.shape
+        size = heads.shape[-1]
         frequencies = self.config["rope_theta"] ** (-np.arange(0, size, 2) / size)
         if rope := self.config["rope_scaling"]:
             kept = 0
@@ -64,9 +84,7 @@ class PlainTransformer:
                 turns = rope["original_max_position_embeddings"] * frequencies / (2 * np.pi)
                 kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
             frequencies *= kept + (1 - kept) / rope["factor"]
-        pairs = heads[..., : size // 2] + 1j * heads[..., size // 2 :]
-        turned = pairs * np.exp(1j * np.outer(np.arange(length), frequencies))
-        return np.concatenate([turned.real, turned.imag], axis=-1)
+        return _turn(heads, frequencies)
 
     def _linear(self, x, module):
         return x @ self.weights[f"{module}.weight"].T + self.weights.get(f"{module}.bias", 0)
@@ -78,12 +96,20 @@ class PlainTransformer:
         return _unit_rms(x, self.config["rms_norm_eps"]) * self.weights[f"{module}.weight"]
 
     def _layer_norm(self, x, module):
-        normed = _unit_rms(x - x.mean(axis=-1, keepdims=True), self.config["layer_norm_epsilon"])
+        epsilon = self.config.get("layer_norm_epsilon") or self.config["layer_norm_eps"]
+        normed = _unit_rms(x - x.mean(axis=-1, keepdims=True), epsilon)
         return normed * self.weights[f"{module}.weight"] + self.weights[f"{module}.bias"]
 
 
 def _unit_rms(x, epsilon):
     return x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + epsilon)
+
+
+def _turn(heads, frequencies):
+    """RoPE, on as many of each head's first numbers as there are frequencies for."""
+    first, second, rest = np.split(heads, [len(frequencies), 2 * len(frequencies)], axis=-1)
+    turned = (first + 1j * second) * np.exp(1j * np.outer(np.arange(heads.shape[1]), frequencies))
+    return np.concatenate([turned.real, turned.imag, rest], axis=-1)
 
 
 def _softmax(scores):

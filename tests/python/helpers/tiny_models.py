@@ -111,6 +111,43 @@ def write_gpt2(folder, *, seed=0, dtype="float32", tokenizer=True, script=(), **
     return folder
 
 
+def write_gpt_neox(folder, **config):
+    """A GPT-NeoX with Pythia's traits and no tokenizer."""
+    folder.mkdir(parents=True, exist_ok=True)
+    config = {
+        "model_type": "gpt_neox",
+        "hidden_act": "gelu",
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "layer_norm_eps": 1e-5,
+        "rotary_emb_base": 10000,
+        "rotary_pct": 0.25,
+        "use_parallel_residual": True,
+        "vocab_size": 256,
+        "dtype": "float32",
+    } | config
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    modules = {"gpt_neox.final_layer_norm": (width,)}
+    for layer in range(config["num_hidden_layers"]):
+        for name, shape in {
+            "input_layernorm": (width,),
+            "attention.query_key_value": (3 * width, width),
+            "attention.dense": (width, width),
+            "post_attention_layernorm": (width,),
+            "mlp.dense_h_to_4h": (inner, width),
+            "mlp.dense_4h_to_h": (width, inner),
+        }.items():
+            modules[f"gpt_neox.layers.{layer}.{name}"] = shape
+    shapes = {f"{module}.weight": shape for module, shape in modules.items()}
+    shapes |= {f"{module}.bias": shape[:1] for module, shape in modules.items()}
+    for table in ("gpt_neox.embed_in", "embed_out"):
+        shapes[f"{table}.weight"] = (config["vocab_size"], width)
+    _write_model(folder, config, _random_tensors(shapes, seed=0))
+    return folder
+
+
 def write_llama(folder, *, seed=0, dtype="float32", tokenizer=True, **config):
     """A Llama with 3.2's traits: grouped queries, a tied head, its RoPE, BOS and three end ids."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -43,6 +43,16 @@ def test_gpt2(tmp_path, config):
 
 
 @pytest.mark.parametrize(
+    "config",
+    [{}, {"use_parallel_residual": False, "rotary_pct": 1.0, "hidden_act": "gelu_fast"}],
+    ids=["pythia", "options"],
+)
+def test_gpt_neox(tmp_path, config):
+    tiny_models.write_gpt_neox(tmp_path, **config)
+    assert_same_numbers(kvfork.load(tmp_path), PlainTransformer(tmp_path))
+
+
+@pytest.mark.parametrize(
     ("config", "vectors"),
     [
         pytest.param({}, {}, id="llama3-rope"),

@@ -54,6 +54,7 @@ MODELS = {
     "gpt2-options": lambda folder: tiny_models.write_gpt2(
         folder, dtype="float16", activation_function="gelu", scale_attn_by_inverse_layer_idx=True
     ),
+    "gpt_neox": tiny_models.write_gpt_neox,
     "llama": llama_with(),
     "llama-bfloat16": llama_with(dtype="bfloat16", rope_scaling={"type": "linear", "factor": 4}),
     "llama-lora": llama_with_a_lora,
@@ -70,6 +71,7 @@ MODELS = {
 PINS = {
     "gpt2": ("d6226924fcb086c3", "1ea834543d4e", "9fcd58bcb994", "30906d87e481"),
     "gpt2-options": ("129edf73d4c1a724", "b03b3d2ad3be", "eeda41d66070", "c1eaef33c43c"),
+    "gpt_neox": ("62db9249b2b48f8e", "132a376f1d13", "862757a6bc3c", "38cff89e4ea7"),
     "llama": ("d70a8d33b649648c", "8ee5982f3974", "1b4a752d363b", "0b650978afb2"),
     "llama-bfloat16": ("f735f8e747f1bb67", "53307c25b6fd", "03ea9ed4a065", "93ca14c56d14"),
     "llama-lora": ("4488cdb129a1a7de", "2b8ea2118acb", "fd24f94b7068", "f3b98f4ff85d"),
