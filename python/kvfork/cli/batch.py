@@ -63,7 +63,7 @@ def run_table(
         rows, failed = writer.kept_rows, 0
         with closing(finished), terminal.progress_bar("rows", _begin(options, writer), rows) as bar:
             for (row, result), number in zip(finished, writer.numbers, strict=False):
-                records = _records(row, number, result, failure)
+                records = _records(row, number // table.texts_in_row, result, failure)
                 for output in *views(), writer.write:
                     output(row, records)
                 bar.update()

@@ -1,7 +1,9 @@
 """Recognises files that are not plain text, and says how to get the text out of them."""
 
 import re
-from pathlib import PurePath
+from pathlib import Path
+
+from kvfork.cli.failures import CommandError
 
 _SAVE_AS_TEXT = "save it as plain text (.txt)"
 _SAVE_AS_CSV = "save it as CSV"
@@ -33,22 +35,23 @@ _CONTAINED = {
 _UNKNOWN_CONTAINER = ("an Office document or a zip archive", "save or unpack it as text or CSV")
 
 # Tabs, line ends, form feeds and colour codes occur in text; the other control bytes hardly do.
-_STRAY_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_STRAY = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _MAX_STRAY_SHARE = 0.03  # Random bytes have 0.1.
 
 
-def known_format(head: bytes, name: str) -> tuple[str, str] | None:
-    """What a file that starts with `head` is, and the way out, if it is a format that we know."""
+def refuse_known_format(head: bytes, name: str) -> None:
+    found = next((found for start, found in _SIGNATURES.items() if re.match(start, head)), None)
     if head.startswith(_CONTAINERS):
-        return _CONTAINED.get(PurePath(name).suffix.lower(), _UNKNOWN_CONTAINER)
-    return next((found for start, found in _SIGNATURES.items() if re.match(start, head)), None)
+        found = _CONTAINED.get(Path(name).suffix.lower(), _UNKNOWN_CONTAINER)
+    if found:
+        raise CommandError(f"{name} is {found[0]}, not plain text: {found[1]}")
 
 
-def is_saved_prefix(head: bytes, name: str) -> bool:
+def is_saved_prefix(path: Path) -> bool:
     """Whether a file has our suffix, or starts as safetensors does: a 64-bit size, then JSON."""
-    return PurePath(name).suffix.lower() == ".kvf" or head[4:10] == b'\0\0\0\0{"'
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".kvf" or file.read(10)[4:] == b'\0\0\0\0{"'
 
 
-def looks_binary(head: bytes) -> bool:
-    """For bytes that are not UTF-16 or UTF-32, whose zeros would count against them."""
-    return len(_STRAY_BYTE.findall(head)) > _MAX_STRAY_SHARE * len(head)
+def looks_binary(text: str) -> bool:
+    return len(_STRAY.findall(text)) > _MAX_STRAY_SHARE * len(text)

@@ -1,68 +1,56 @@
-"""What a file's bytes tell of its encoding."""
+"""What a file's bytes tell of its encoding, as charset-normalizer reads them."""
 
 import codecs
+import math
 import re
-import unicodedata
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from kvfork.cli.limits import MAX_CHARACTERS
 
 # Bytes that do not decode become lone surrogates, which real text never holds. That spoils one
 # line, where an exception would lose the rest of the file.
 UNDECODED = re.compile("[\ud800-\udfff]")
 MARK_UNDECODED = "kvfork.mark"
 codecs.register_error(MARK_UNDECODED, lambda error: ("\udfff", error.end))
-_REPLACEMENTS = dict.fromkeys(range(0xD800, 0xE000), "\ufffd")
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),  # Before UTF-16, whose mark it starts with.
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+UTF_8, WINDOWS_1252 = "utf_8", "cp1252"
+MARKED = ("utf_8_sig", "utf_16", "utf_32")  # These are found only by a byte-order mark.
+GUESSED = {WINDOWS_1252: "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
 
 # Five high bytes in a row, not all alike, are a word in Cyrillic, Greek or an Asian script.
 _OTHER_SCRIPT = re.compile(rb"([\xa1-\xff])(?!\1)[\xa1-\xff]{4}")
-_ACCENT = re.compile("[\u0300-\u036f]")
 
 
-def marked_encoding(head: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if head.startswith(mark)), None)
+def detect(block: bytes) -> str | None:
+    """The codec's name, or None if the block is not text in any that is read unasked."""
+    from charset_normalizer import from_bytes  # Here, so that ASCII does not wait for it.
+
+    has_zeros = 16 * block.count(0) > len(block)  # Without them, most bytes pass for UTF-16.
+    allowed = [*MARKED, *(["utf_16_le", "utf_16_be"] if has_zeros else [UTF_8, WINDOWS_1252])]
+    # The library's measure of disorder would turn down some sound texts, short UTF-8 among them.
+    found = from_bytes(block, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
+    best = next((match for match in found if match.encoding == UTF_8), found.best())
+    if best is None:
+        return None
+    return "utf_8_sig" if best.bom and best.encoding == UTF_8 else best.encoding
 
 
-def unmarked_utf16(head: bytes) -> str | None:
-    """In UTF-16, ASCII characters have a zero byte, always on the same side."""
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(len(head) / 16, 10 * min(even, odd), 1):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def blocks(stream: BinaryIO) -> Iterator[bytes]:
+    """Each ends between characters, lest it pass for another encoding. No line waits for more."""
+    block = bytearray()
+    while more := stream.read(4096):
+        block += more
+        if block[-2:].isascii() or block.endswith(b"\n") or len(block) > 4 * MAX_CHARACTERS:
+            yield bytes(block)
+            block.clear()
+    yield bytes(block)
 
 
-def contradicts(head: bytes, encoding: str) -> bool:
-    """Whether `head` is UTF-8 that `encoding` would garble. Other text hardly ever is UTF-8."""
+def is_garbled(text: str) -> bool:
+    """Whether a line that was read as Windows-1252 is UTF-8, or in another script."""
+    raw = text.encode(WINDOWS_1252)
     try:
-        text = codecs.getincrementaldecoder("utf-8")().decode(head)
+        return not codecs.utf_8_decode(raw)[0].isascii()
     except UnicodeError:
-        return False
-    return not text.isascii() and not codecs.lookup(encoding).name.startswith("utf")
-
-
-def has_loose_accents(text: str) -> bool:
-    """Whether a letter and its accent are two characters where they could be one."""
-    return bool(_ACCENT.search(text)) and not unicodedata.is_normalized("NFC", text)
-
-
-def with_replacements(text: str) -> str:
-    """Puts U+FFFD for each byte that did not decode."""
-    return text.translate(_REPLACEMENTS)
-
-
-def as_windows_1252(escaped: str) -> str | None:
-    """Decodes a line that failed as UTF-8, unless it is damaged UTF-8 or in some other script."""
-    sound = len(escaped.encode("utf-8", "ignore").decode())
-    undecoded, decoded = len(escaped) - sound, sound - len(escaped.encode("ascii", "ignore"))
-    raw = escaped.encode("utf-8", "surrogateescape")
-    if decoded > undecoded or _OTHER_SCRIPT.search(raw):
-        return None
-    try:
-        return raw.decode("cp1252")
-    except UnicodeDecodeError:
-        return None
+        return bool(_OTHER_SCRIPT.search(raw))

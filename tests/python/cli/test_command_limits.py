@@ -47,8 +47,6 @@ AS_SCHEMA = ("generate", "short.txt", "--json-schema", "{}")
 STOPS = {
     "line.txt": (AS_ROWS, [("x", LONG)], "line 1: a line may have 50,000,000"),
     "document.txt": (AS_DOCUMENT, [("\n", LONG)], "more than 50,000,000 characters"),
-    "columns.csv": (AS_ROWS, ["prompt", (",a", limits.MAX_COLUMNS)], "may have 20,000"),
-    "unnamed.csv": (AS_ROWS, [("a,", 500_000)], "may have 20,000"),
     "questions.txt": (AS_QUESTIONS, [("Why?\n", limits.MAX_QUESTIONS + 1)], "than 100,000"),
     "deep.json": (AS_SCHEMA, [('{"not":', 1_000_000)], "nested too deeply"),
 }
@@ -85,14 +83,6 @@ def test_a_json_row_past_a_limit_fails_alone(capped):
     assert all(map(str.__contains__, err.splitlines(), expected)), err
 
 
-def test_a_tables_row_past_a_limit_fails_alone(capped):
-    name = write("rows.csv", "id,prompt\n1,Owls\n", ("ab,", 10_000_000), "\n3,Owls\n")
-    status, out, err = capped("generate", name)
-    Path(name).unlink()
-    assert (status, ['"error": null' in line for line in out]) == (1, [True, False, True])
-    assert "line 3: the row has more than" in err
-
-
 def test_quotes_left_open_on_every_line_cost_no_more_than_other_rows(capped):
     rows = 20_000
     status, out, _ = capped("generate", write("rows.csv", "id,prompt\n", ('1","\n', rows)))
@@ -100,9 +90,6 @@ def test_quotes_left_open_on_every_line_cost_no_more_than_other_rows(capped):
 
 
 def test_what_lies_just_within_the_limits_is_read(generate):
-    names = map(str, range(limits.MAX_COLUMNS - 1))
-    name = write("wide.csv", f"prompt,{','.join(names)}\nOwls", (",x", limits.MAX_COLUMNS - 1))
-    assert generate(name).column(str(limits.MAX_COLUMNS - 2)) == ["x"]
     depth = MAX_DATA_DEPTH - 1
     name = write("deep.jsonl", '{"prompt": "Owls", "id": ', ("[", depth), ("]", depth), "}")
     assert generate(name).column("error") == [None]

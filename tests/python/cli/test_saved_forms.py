@@ -89,7 +89,7 @@ def test_allowed_words(on_gpt2):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", "No,question\n1,Why?\n2,\n", "line 3: the column 'question' is empty"),
+        ("a.csv", "No,question\n1,Why?\n2,,How?\n", "line 3: the row has 3 cells"),
         ("a.csv", "No,question\n", "has no questions"),
         ("a.jsonl", '{"question": "Why?"}\n{"query": "How?"}', "line 2: give a question"),
     ],
@@ -97,6 +97,19 @@ def test_allowed_words(on_gpt2):
 def test_a_list_that_is_unclear_is_refused(ask, name, text, message):
     document = write("lease.txt", "The tenant pays.")
     assert message in ask(document, "--questions", write(name, text), status=1).err
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "No,question\n1,Why?\n2,\n3, \n4\n5,How?"),
+        ("a.tsv", "question\tNo\nWhy?\t1\n\t2\nHow?\t3"),
+        ("a.csv", 'Why?\n""\nHow?'),
+        ("a.json", '[{"question": "Why?"}, {"question": null}, {"question": ""}, "How?"]'),
+    ],
+)
+def test_an_empty_entry_of_a_list_is_skipped(name, text):
+    assert tables.read_list(write(name, text), "question", 9, None) == ["Why?", "How?"]
 
 
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
@@ -134,12 +147,16 @@ def test_a_schema_in_utf8_stays_so_whatever_the_encoding_flag(generate, encoding
 @pytest.mark.parametrize(
     ("name", "lines"),
     [
-        ("q.csv", ["Who won, and why?", "When was it?", "Where?"]),
+        ("q.csv", ["Who won, and why?", "When, and where?", "How?"]),
         ("q.csv", ["Why?", '"Hamlet" is by whom?']),
-        ("q.csv", ["Give its title, text, and date", "When, and why?"] + ["Who?"] * 3),
         ("w.tsv", ["cat\tdog", "owl\thare"]),
     ],
 )
 def test_a_list_with_no_header_is_read_as_lines(name, lines, capsys):
     assert tables.read_list(write(name, "\n".join(lines)), "question", 9, None) == lines
     assert "its lines are read whole" in capsys.readouterr().err
+
+
+def test_a_question_that_mentions_a_columns_name_is_no_header():
+    lines = ["Give its title, text, and date", "When, and why?"] + ["Who?"] * 3
+    assert tables.read_list(write("q.csv", "\n".join(lines)), "question", 9, None) == lines

@@ -129,10 +129,10 @@ def test_a_column_is_found_however_its_accents_are_composed():
         ("a.tsv", 'id\tprompt\n1\t"Come\n2\there"\n', "line 2: a quoted cell runs over"),
         ("a.csv", "prompt,id\na,1\nExported today\nby hand\n", "line 3: the row has fewer cells"),
         ("a.csv", "prompt,id\na,1\nprompt,id\n", "line 3: the header comes again"),
-        ("a.txt", "Item\tSentence\n1\tOwls\n", "line 1 has tabs"),
-        ("a.txt", "My list\n\nPrompt\nOwls\n", "line 3 may be a table's header"),
-        ("a.txt", "id, prompt\n1, Owls\n", "line 1 may be a table's header"),
-        ("a.txt", 'My list\n{"prompt": "Owls"}\n', "line 2 starts like JSON"),
+        ("a.txt", "Item\tSentence\n1\tOwls\n", "line 1: this looks like a table"),
+        ("a.txt", "My list\n\nPrompt\nOwls\n", "line 3: this looks like a table"),
+        ("a.txt", "id, prompt\n1, Owls\n", "line 1: this looks like a table"),
+        ("a.txt", 'My list\n{"prompt": "Owls"}\n', "line 2: this looks like a table or JSON"),
         ("a.csv", 'id,prompt\n1,"Dear Ann,\nWell, yes"\n2,"Hi\nWell, no"\n', None),
     ],
 )
@@ -146,6 +146,49 @@ def test_a_reading_that_is_in_doubt_gets_one_warning(name, text, warning, capsys
 def test_a_first_line_that_is_badly_quoted_is_not_passed_over():
     rows = read("a.csv", '"Owls" hunt\nSnow\nRain\n')
     assert (prompts(rows), bad_lines(rows)) == (["Snow", "Rain"], [1])
+
+
+def tabbed(*cells, header="id\tprompt"):
+    return "\n".join([header, *(f"{number}\t{cell}" for number, cell in enumerate(cells))])
+
+
+@pytest.mark.parametrize("plain_rows", [0, 500])
+@pytest.mark.parametrize("name", ["a.tsv", "a.txt"])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Yes"', '"Stop," she said.'],
+        ['"Yes"', "No"],
+        ['"Well, yes"', "Owls", 'A 5" nail'],
+        ['"Left open', "Owls"],
+    ],
+)
+def test_quotes_between_tabs_are_text_if_no_spreadsheet_wrote_them(name, texts, plain_rows, capsys):
+    texts = [texts[0], *["Owls"] * plain_rows, *texts[1:]]
+    assert prompts(read(name, tabbed(*texts))) == texts
+    assert prompts(read("one-column.tsv", "\n".join(["prompt", *texts]))) == texts
+    assert capsys.readouterr().err.count("--quotes") == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        tabbed('"""Yes"""', '"Well,\nno"', "Owls"),
+        tabbed('"""Yes"""', '"Well,\nno"', '"Owls"'),
+        tabbed('"""Yes"""', '"Well,\nno"', '"Owls"', "", header='"id"\t"prompt"'),
+    ],
+)
+def test_quotes_between_tabs_enclose_cells_in_a_file_that_is_quoted_throughout(text):
+    assert prompts(read("a.tsv", text)) == ['"Yes"', "Well,\nno", "Owls"]
+
+
+def test_a_flag_settles_what_quotes_are(capsys):
+    assert prompts(read("a.tsv", tabbed('"Yes"', '"No"'))) == ["Yes", "No"]
+    assert "--no-quotes" in capsys.readouterr().err
+    assert prompts(read("a.tsv", tabbed('"Yes"', '"No"'), quotes=False)) == ['"Yes"', '"No"']
+    assert prompts(read("a.tsv", tabbed('"Yes"', "No"), quotes=True)) == ["Yes", "No"]
+    assert prompts(read("a.csv", 'id,prompt\n1,"Stop" now', quotes=False)) == ['"Stop" now']
+    assert not capsys.readouterr().err
 
 
 def test_a_title_above_json_spoils_only_itself():
@@ -188,3 +231,10 @@ def test_an_unknown_field_gets_one_warning_unless_it_is_kept(capsys):
     assert (row.fields, row.kept) == ({"prompt": "a", "seed": 3}, {"group": [1]})
     (warning,) = capsys.readouterr().err.splitlines()
     assert "'colour' is ignored" in warning
+
+
+def test_a_pipe_of_tabs_names_the_flag_for_quotes_that_come_late(generate):
+    rows = ["id\tprompt", *["1\tOwls"] * 60, '2\t"Yes"']
+    call = ("-", "--max-new-tokens", 1, "--keep", "prompt")
+    assert "--no-quotes" in generate(*call, stdin="\n".join(rows)).err
+    assert generate(*call, "--no-quotes", stdin="\n".join(rows)).column("prompt")[-1] == '"Yes"'

@@ -41,6 +41,29 @@ def test_windows_1252_is_noticed_however_late_it_shows(capsys):
     assert capsys.readouterr().err.count("Windows-1252") == 1
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["é", "été\n", "½\r", "€4 £5", "Hola¿qué?", "„groß“", "« thé\xa0»"]
+)
+def test_a_short_text_is_not_taken_for_another_encoding(text, encoding):
+    assert read_text(saved(text.encode(encoding))) == text.replace("\r", "\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+def test_a_character_or_a_line_end_may_lie_across_two_reads(encoding):
+    for length in [*range(2040, 2050), *range(4088, 4098)]:
+        text = "x" * length + "🦉\n渡し船" * 3
+        assert read_text(saved(text.replace("\n", "\r\n").encode(encoding))) == text
+
+
+@pytest.mark.parametrize("gap", [0, 5000])
+@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_a_file_in_two_encodings_is_refused(encodings, gap):
+    data = (b"plain\n" * gap).join(TEXT.encode(encoding) for encoding in encodings)
+    with pytest.raises(CommandError, match=r"line \d+.*--encoding"):
+        read_text(saved(data))
+
+
 def test_accents_saved_as_separate_characters_are_kept_and_named_once(capsys):
     text = "Zoe\u0308\n" * 2
     assert read_text(saved(text.encode())) == text
@@ -69,6 +92,7 @@ def test_damaged_utf8_is_not_taken_for_windows_1252():
         ("rows.xlsx", b"PK\x03\x04\x14\x00", "an Excel workbook.*CSV"),
         ("rows.gz", gzip.compress(b"text"), "a compressed file.*unpack"),
         ("noise", random.Random(1).randbytes(2000), "a binary file"),
+        ("zeros", bytes(2000), "a binary file"),
         ("blank.txt", b" \r\n", "no text"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

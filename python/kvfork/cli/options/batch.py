@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from kvfork.cli import tables
+from kvfork.cli.failures import WrongCallError
 from kvfork.cli.file_roles import InputPath, OutputPath
 from kvfork.cli.limits import MAX_BATCH_SIZE
 from kvfork.cli.options.bundle import Decorator, bundle, count_option
@@ -55,17 +56,20 @@ def batch_options(schema: tables.Schema) -> Decorator:
         ray: bool,
         ray_address: str | None,
         ray_workers: int | None,
-        text_column: str | None,
+        text_column: tuple[str, ...],
         **reading: Any,
     ) -> BatchOptions:
-        columns = {field: reading.pop(f"{field}_column") for field in schema.column_fields}
-        columns[schema.text] = text_column
-        named = {field: column for field, column in columns.items() if column is not None}
+        texts = tuple({tables.folded(name): name for name in text_column}.values())
+        named = {schema.text: texts[0]} if texts else {}
+        for field in schema.column_fields:
+            for column in reading.pop(f"{field}_column"):
+                if named.setdefault(field, column) != column:
+                    raise WrongCallError(f"give --{field}-column once: it serves every text column")
         on_ray = ray or ray_address is not None or ray_workers is not None
         return BatchOptions(
             file,
             schema,
-            tables.ReadOptions(columns=named, **reading),
+            tables.ReadOptions(columns=named, text_columns=texts, **reading),
             tables.Destination(None if output == Path("-") else output, overwrite, resume),
             batch_size,
             RayOptions(ray_address, ray_workers) if on_ray else None,
@@ -85,10 +89,15 @@ def batch_options(schema: tables.Schema) -> Decorator:
             "--resume", is_flag=True, help="Go on with the output file, and retry its failed rows."
         ),
         click.option("--overwrite", is_flag=True, help="Replace the output file."),
-        click.option("--text-column", metavar="NAME", help="The column that holds the text."),
+        click.option(
+            "--text-column",
+            metavar="NAME",
+            multiple=True,
+            help="The text's column. May be repeated.",
+        ),
         *(
             click.option(
-                f"--{field}-column", metavar="NAME", help=f"The column that holds the {field}."
+                f"--{field}-column", metavar="NAME", multiple=True, help=f"The {field}'s column."
             )
             for field in schema.column_fields
         ),
@@ -106,6 +115,9 @@ def batch_options(schema: tables.Schema) -> Decorator:
         ),
         click.option(
             "--separator", metavar="CHAR", callback=_separator, help="What parts a table's cells."
+        ),
+        click.option(
+            "--quotes/--no-quotes", default=None, help="Whether quotes enclose cells, or are text."
         ),
         count_option(
             "--header-line", least=0, help="The line that names a table's columns; 0 for none."

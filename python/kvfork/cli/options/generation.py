@@ -11,7 +11,7 @@ from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.file_roles import InputPath
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.encoding import chosen_encoding
-from kvfork.cli.text_files import read_mostly_utf8
+from kvfork.cli.text_files import read_text
 
 
 def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
@@ -25,7 +25,7 @@ def _given(**settings: Any) -> dict[str, Any]:
     settings["stop"] = list(settings["stop"]) or None
     settings["ignore_eos"] = settings["ignore_eos"] or None
     if (path := settings["json_schema"]) is not None:
-        text = read_mostly_utf8(path, chosen_encoding())
+        text = read_text(path, chosen_encoding(), utf8_first=True)
         settings["json_schema"] = _json_object(f"--json-schema {path}", text, '{"type": "object"}')
     return given(**settings)
 

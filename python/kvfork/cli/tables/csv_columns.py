@@ -6,12 +6,15 @@ from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.limits import MAX_REPORTS
 from kvfork.cli.tables.rows import ID, ReadOptions, Row, Schema, folded, quoted
+from kvfork.cli.text_files import TextFile
 
 
 class Columns:
-    def __init__(self, table: str, names: list[str], schema: Schema, options: ReadOptions) -> None:
-        self._table = table
-        self._text = schema.text
+    def __init__(
+        self, file: TextFile, names: list[str], schema: Schema, options: ReadOptions
+    ) -> None:
+        self._table = table = file.name
+        self._schema = schema
         self._names = [name or f"column_{index + 1}" for index, name in enumerate(names)]
         self._indices: dict[str, int] = {}
         for index, name in enumerate(self._names):
@@ -34,9 +37,8 @@ class Columns:
                 way_out = "give the rows as JSON Lines"
                 if folded(name) in schema.column_fields:
                     way_out = f"give --{folded(name)}-column {name!r}"
-                terminal.warn(
-                    f"{table}: the column {name!r} only passes through; "
-                    f"to set it for each row, {way_out}"
+                file.warn(
+                    f"the column {name!r} only passes through; to set it for each row, {way_out}"
                 )
 
     def row(self, line: int, given: Sequence[str]) -> Row:
@@ -51,8 +53,8 @@ class Columns:
                 f"{terminal.counted(width, 'column')}; put quotes around a cell "
                 "that holds the separator"
             )
-        elif not fields[self._text].strip():
-            problem = f"the column {quoted(self._names[self._fields[self._text]])} is empty"
+        elif self._schema.needs_text and not fields[self._schema.text].strip():
+            problem = f"the column {quoted(self._names[self._fields[self._schema.text]])} is empty"
         return Row(line, fields, kept, problem)
 
     def _index(self, name: str) -> int:

@@ -4,80 +4,69 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, dropwhile
 
-from kvfork.cli import terminal
 from kvfork.cli.failures import WrongCallError
+from kvfork.cli.tables import tsv_quotes
 from kvfork.cli.tables.csv_columns import Columns
-from kvfork.cli.tables.csv_layout import Layout, check_width, find_layout, take_head
+from kvfork.cli.tables.csv_layout import Layout, find_layout, take_head
 from kvfork.cli.tables.csv_records import CsvRecord, csv_records
 from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table, folded
-from kvfork.cli.text_files import Line
+from kvfork.cli.text_files import Line, TextFile
 
 # The line that Markdown and database shells draw under a header.
-_RULE = re.compile(r"[-+:=\s]*")
+_RULE = re.compile(r"[-+:=|\s]*")
 
 _SHORT = "the row has fewer cells than the table has columns; in such rows, the last are empty"
 _REPEATED_HEADER = "the header comes again, as in files that were joined; each repeat is skipped"
-_SWALLOWED = (
-    "a quoted cell runs over lines that look like rows; if they are, put the whole cell in "
-    "quotes, and double each quote inside it"
-)
+_SWALLOWED = "a quoted cell runs over lines that look like rows; if they are, give --no-quotes"
 
 
-def read_csv(name: str, lines: Iterator[Line], schema: Schema, options: ReadOptions) -> Table:
+def read_csv(file: TextFile, lines: Iterator[Line], schema: Schema, options: ReadOptions) -> Table:
     start = options.header_line or 0
     lines = dropwhile(lambda line: line.number < start or not line.text.strip(), lines)
     head = take_head(lines)
     if start and (not head or head[0].number != start):
-        raise WrongCallError(f"--header-line {start}: {name} has nothing on that line")
+        raise WrongCallError(f"--header-line {start}: {file.name} has nothing on that line")
     if not head:
-        return Table(name, "csv", (), iter(()))
+        return Table(file.name, "csv", (), iter(()))
 
     chosen = options.columns.get(schema.text)
-    layout = find_layout(name, head, [folded(chosen)] if chosen else schema.text_names, options)
-    check_width(name, len(layout.names))
-    columns = Columns(name, layout.names, schema, options)
-    return Table(name, "csv", tuple(columns.kept), _body(name, chain(head, lines), layout, columns))
+    layout = find_layout(file, head, [folded(chosen)] if chosen else schema.text_names, options)
+    columns = Columns(file, layout.names, schema, options)
+    lines = dropwhile(lambda line: line.number < layout.line, chain(head, lines))
+    if options.quotes is None and tsv_quotes.applies(file, layout):
+        records = tsv_quotes.records(file, lines, layout, options.encoding)
+    else:
+        records = csv_records(lines, layout.separator, layout.padded, options.quotes is not False)
+    return Table(file.name, "csv", tuple(columns.kept), _rows(file, records, layout, columns))
 
 
-def _body(name: str, lines: Iterable[Line], layout: Layout, columns: Columns) -> Iterator[Row]:
-    """Each kind of doubt about a row gets a warning the first time."""
-    lines = dropwhile(lambda line: line.number < layout.header_line, lines)
-    warned = set()
-    for record in csv_records(lines, layout.separator, padded=layout.padded):
-        if record.problem and record.line != layout.header_line:
+def _rows(
+    file: TextFile, records: Iterable[CsvRecord], layout: Layout, columns: Columns
+) -> Iterator[Row]:
+    for record in records:
+        is_header = layout.has_header and record.line == layout.line
+        is_rule = (
+            layout.aligned and record.line == layout.line + 1 and _RULE.fullmatch(record.typed)
+        )
+        if record.problem and not is_header:
             yield Row(record.line, problem=record.problem)
-            continue
-        if record.line == layout.header_line or not record.filled:
-            continue
-        if layout.aligned:
-            record.cells = [cell.rstrip(" ") for cell in record.cells]
-        is_rule = _is_rule(record, layout)
-        doubt = None if is_rule else _doubt(record, layout)
-        if doubt and doubt not in warned:
-            warned.add(doubt)
-            terminal.warn(f"{name}, line {record.line}: {doubt}")
-        if not is_rule and doubt is not _REPEATED_HEADER:
-            yield columns.row(record.line, record.cells)
+        elif record.filled and not (is_header or is_rule):
+            cells = [cell.rstrip(" ") for cell in record.cells] if layout.aligned else record.cells
+            if doubt := _doubt(cells, layout):
+                file.warn(doubt, record.line)
+            if doubt is not _REPEATED_HEADER:
+                yield columns.row(record.line, cells)
 
 
-def _is_rule(record: CsvRecord, layout: Layout) -> bool:
-    is_under_header = layout.aligned and record.line == layout.header_line + 1
-    return is_under_header and all(map(_RULE.fullmatch, record.cells))
-
-
-def _doubt(record: CsvRecord, layout: Layout) -> str | None:
-    cells, width = record.cells, len(layout.names)
+def _doubt(cells: list[str], layout: Layout) -> str | None:
+    width, joined = len(layout.names), layout.separator.join(cells)
     if width == 1:
         return None
     if len(cells) < width:
         return _SHORT
-    if layout.header_line and list(map(str.strip, cells[:width])) == layout.names:
+    if layout.has_header and list(map(str.strip, cells[:width])) == layout.names:
         return _REPEATED_HEADER
-    return _SWALLOWED if _looks_like_rows(layout.separator.join(cells), layout) else None
-
-
-def _looks_like_rows(typed: str, layout: Layout) -> bool:
-    """Whether a record's lines would each be a whole row, were its quotes only text."""
-    is_prose = f"{layout.separator} " in typed and not layout.padded
-    counts = {line.count(layout.separator) for line in typed.split("\n")}
-    return "\n" in typed and not is_prose and counts == {len(layout.names) - 1}
+    if "\n" not in joined or (f"{layout.separator} " in joined and not layout.padded):
+        return None  # A space after a comma is a sign of prose.
+    are_rows = all(line.count(layout.separator) == width - 1 for line in joined.split("\n"))
+    return _SWALLOWED if are_rows else None

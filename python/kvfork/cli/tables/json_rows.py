@@ -4,21 +4,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from kvfork._batch.strict_json import JsonError, from_json, without_repeats
-from kvfork.cli import terminal
 from kvfork.cli.limits import MAX_REPORTS
 from kvfork.cli.tables.json_values import json_values
 from kvfork.cli.tables.rows import ID, ReadOptions, Row, Schema, Table, folded, quoted
-from kvfork.cli.text_files import Line
+from kvfork.cli.text_files import Line, TextFile
 
 
-def read_json(name: str, lines: Iterator[Line], schema: Schema, options: ReadOptions) -> Table:
-    sorter = _FieldSorter(name, schema, options)
-    return Table(name, "json", sorter.kept_names, map(sorter.row, json_values(lines)))
+def read_json(file: TextFile, lines: Iterator[Line], schema: Schema, options: ReadOptions) -> Table:
+    sorter = _FieldSorter(file, schema, options)
+    return Table(file.name, "json", sorter.kept_names, map(sorter.row, json_values(lines)))
 
 
 class _FieldSorter:
-    def __init__(self, name: str, schema: Schema, options: ReadOptions) -> None:
-        self._name = name
+    def __init__(self, file: TextFile, schema: Schema, options: ReadOptions) -> None:
+        self._file = file
         self._schema = schema
         self._kept = {folded(kept): kept for kept in (ID, *options.keep)}
         self._unmentioned = set(map(folded, options.drop))
@@ -64,12 +63,10 @@ class _FieldSorter:
             return
         self._unmentioned.add(name)
         self._warnings += 1
-        terminal.warn(
-            f"{self._name}, line {line}: the field {quoted(name)} is ignored "
-            "(--keep passes it through)"
-            if self._warnings <= MAX_REPORTS
-            else f"{self._name} has more fields that are ignored"
+        what = (
+            f"the field {quoted(name)} is" if self._warnings <= MAX_REPORTS else "more fields are"
         )
+        self._file.warn(f"{what} ignored (--keep passes a field through)", line)
 
 
 def _failed(source: Line, problem: str) -> Row:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from kvfork._batch.strict_json import NESTING, tokens
-from kvfork.cli.limits import MAX_CHARACTERS, MAX_PARTS
+from kvfork.cli.limits import MAX_CHARACTERS
 from kvfork.cli.text_files import Line
 
 _LOST = "so nothing after it could be read"
@@ -31,7 +31,7 @@ def json_values(lines: Iterator[Line]) -> Iterator[Line]:
 def _by_brackets(lines: Iterator[Line]) -> Iterator[Line]:
     """Splits by counting brackets, so memory stays flat and a bad value spoils only itself."""
     in_array = False
-    depth = number = count = 0
+    depth = number = 0
     source, problem = io.StringIO(), None
     for line in lines:
         start = 0
@@ -43,21 +43,17 @@ def _by_brackets(lines: Iterator[Line]) -> Iterator[Line]:
                 if token == ("]" if in_array else "["):
                     in_array = not in_array
                     continue
-                number, start, count = line.number, match.start(), 0
+                number, start = line.number, match.start()
                 source, problem = io.StringIO(), None
             depth = max(0, depth + NESTING.get(token, 0))
-            count += token in ("[", "{", ",")
-            if count > MAX_PARTS:
-                break
             if depth == 0:
                 source.write(line.text[start : match.end()])
                 yield Line(number, source.getvalue(), problem or line.problem)
         if depth > 0:
             source.write(line.text[start:])
             problem = problem or line.problem
-            if count > MAX_PARTS or source.tell() > MAX_CHARACTERS:
-                limit = f"{MAX_CHARACTERS:,} characters or {MAX_PARTS:,} commas and brackets"
-                yield Line(number, "", f"this row has more than {limit}, {_LOST}")
+            if source.tell() > MAX_CHARACTERS:
+                yield Line(number, "", f"this row has over {MAX_CHARACTERS:,} characters, {_LOST}")
                 return
     if depth > 0:
         yield Line(number, "", f"this row is never closed, {_LOST}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 ID = "id"
+COLUMN = "column"  # Names a record's text column, where there are several.
 
 _LONGEST_NAME = 10_000  # A survey's columns are named by whole questions.
 _LONGEST_QUOTE = 60
@@ -21,6 +22,7 @@ class Schema:
     fields: frozenset[str] = frozenset()
     # Those of them that get a flag, such as --context-column, to take them from a table.
     column_fields: tuple[str, ...] = ()
+    needs_text: bool = True  # An empty cell for the text fails its row.
 
     @property
     def text(self) -> str:
@@ -34,9 +36,11 @@ class ReadOptions:
     format: str | None = None
     encoding: str | None = None
     separator: str | None = None
+    quotes: bool | None = None  # Whether quotes enclose cells, or are text.
     header_line: int | None = None  # 0 when there is no header.
     # The column that holds each field, as in {"context": "Lead-in"}.
     columns: Mapping[str, str] = field(default_factory=dict)
+    text_columns: tuple[str, ...] = ()  # Each gives a row. The first is in `columns` too.
     keep: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
 
@@ -55,6 +59,7 @@ class Table:
     format: str
     kept_names: tuple[str, ...]  # Every name that a row's `kept` may have.
     rows: Iterator[Row]  # Those that have not been taken yet.
+    texts_in_row: int = 1  # How many of them each of the file's rows gives.
 
 
 def folded(name: str) -> str:
