@@ -23,7 +23,7 @@ from bench import (
 )
 from bench.harness import CONTRACT, Harness
 from bench.machine import measure_machine
-from bench.report import Measurement, as_json, markdown, table_row
+from bench.report import Measurement, Timing, as_json, markdown, table_row
 from bench.threads import threads_part
 
 DOCUMENT_PARTS = ["read", *workloads.ASKS]
@@ -109,9 +109,10 @@ def main(
     machine = machine.at_its_best(measure_machine(tool, threads))
     save()
     print(file=sys.stderr)
-    print(tables := markdown(machine, repeats, results))
-    if page_path:
-        page.fill(page_path, "bench", tables)
+    print(markdown(machine, repeats, results))
+    if page_path:  # It has the workloads' times already, beside the other engines'.
+        figures = [result for result in results if not isinstance(result, Timing)]
+        page.fill(page_path, "bench", markdown(machine, repeats, figures))
 
 
 if __name__ == "__main__":

@@ -20,9 +20,6 @@ struct Transformer {
     blocks.push_back(std::make_unique<Kind>(std::move(block)));
   }
 
-  double work_per_token() const { return needs.work_per_token; }
-  double work_per_position() const { return needs.work_per_position; }
-
   Dimensions dimensions;
   std::shared_ptr<const Matrix> head;
   std::vector<std::unique_ptr<const Block>> blocks;

@@ -35,8 +35,8 @@ Request& request_of(Sequence* sequence) { return static_cast<Request&>(*sequence
 
 Costs costs_of(const Transformer& transformer) {
   const Dimensions& d = transformer.dimensions;
-  return {.row = transformer.work_per_token(),
-          .position = transformer.work_per_position(),
+  return {.row = transformer.needs.work_per_token,
+          .position = transformer.needs.work_per_position,
           .read = static_cast<double>(d.vocab_size * d.hidden_size),
           .logit = static_cast<double>(d.hidden_size)};
 }
