@@ -19,16 +19,12 @@ class _FieldSorter:
     def __init__(self, file: TextFile, schema: Schema, options: ReadOptions) -> None:
         self._file = file
         self._schema = schema
-        self._kept = {folded(kept): kept for kept in (ID, *options.keep)}
-        self._unmentioned = set(map(folded, options.drop))
-        for dropped in self._unmentioned:
-            self._kept.pop(dropped, None)
-        self._fields = {
-            field: field for field in schema.fields - self._unmentioned - set(options.columns)
-        }
+        self._dropped = set(map(folded, options.drop))
+        self._kept = {folded(n): n for n in (ID, *options.keep) if folded(n) not in self._dropped}
+        self._fields = {name: name for name in schema.fields - self._dropped - set(options.columns)}
         self._fields |= {folded(column): field for field, column in options.columns.items()}
         self._text_names = () if schema.text in options.columns else schema.text_names
-        self._warnings = 0
+        self._ignored: set[str] = set()
         self.kept_names = tuple(self._kept.values())
 
     def row(self, source: Line) -> Row:
@@ -44,7 +40,7 @@ class _FieldSorter:
         for name, value in values.items():
             field = self._schema.text if name == text_name else self._fields.get(name)
             if field is None:
-                self._warn_unless_kept(name, source.number)
+                self._warn_unless_known(name, source.number)
             elif value is not None:  # Tables exported as JSON have null for "not set".
                 fields[field] = _whole_if_exact(value)
         kept = {kept: values[name] for name, kept in self._kept.items() if name in values}
@@ -58,15 +54,12 @@ class _FieldSorter:
             raise JsonError(f'a row is an object, as in {{"{self._schema.text}": "..."}}')
         return without_repeats((folded(name), item) for name, item in value.items())
 
-    def _warn_unless_kept(self, name: str, line: int) -> None:
-        if name in self._kept or name in self._unmentioned or self._warnings > MAX_REPORTS:
-            return
-        self._unmentioned.add(name)
-        self._warnings += 1
-        what = (
-            f"the field {quoted(name)} is" if self._warnings <= MAX_REPORTS else "more fields are"
-        )
-        self._file.warn(f"{what} ignored (--keep passes a field through)", line)
+    def _warn_unless_known(self, name: str, line: int) -> None:
+        if name not in self._kept and name not in self._dropped:
+            if len(self._ignored) < MAX_REPORTS:
+                self._ignored.add(name)
+            what = f"the field {quoted(name)} is" if name in self._ignored else "more fields are"
+            self._file.warn(f"{what} ignored (--keep passes a field through)", line)
 
 
 def _failed(source: Line, problem: str) -> Row:

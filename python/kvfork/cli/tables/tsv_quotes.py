@@ -34,11 +34,13 @@ def records(
     else:
         lines, ahead = tee(lines)
         quotes = _is_quoted_throughout(ahead, layout, HEAD_LINES)
-        del ahead  # Or `tee` would keep every line for it.
-    for record in csv_records(lines, layout.separator, layout.padded, quotes is not False):
+
+    def noted(record: CsvRecord) -> CsvRecord:
         if not quotes and _OPENS_CELL.search(record.typed):
             file.note(_TAKEN_OFF if quotes is None else _KEPT)
-        yield record
+        return record
+
+    return map(noted, csv_records(lines, layout.separator, layout.padded, quotes is not False))
 
 
 def _is_quoted_throughout(lines: Iterable[Line], layout: Layout, most: int | None) -> bool | None:
