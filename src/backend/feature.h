@@ -17,7 +17,7 @@ enum class Feature : std::uint8_t {
 
 using Features = std::set<Feature>;
 
-// As it stands in "This device lacks ...".
+// As it stands in "The CUDA backend lacks ...".
 constexpr std::string_view name_of(Feature feature) {
   switch (feature) {
     case Feature::kInt8:

@@ -93,8 +93,7 @@ class Trial {
     }
   }
 
-  // After a prefix of more than one segment: a chunk, a fork of it, and a transient copy of its
-  // end.
+  // After a prefix of several segments: a chunk, a fork of it, and a transient copy of its end.
   void attention(std::vector<Reading>& readings) {
     constexpr std::size_t kPrefix = 530;
     constexpr std::size_t kHeads = 4;

@@ -17,7 +17,7 @@ Loader::Loader(const Config& config, const Checkpoint& checkpoint, Lora* lora, B
       backend_(&backend),
       watcher_(std::move(watcher)) {}
 
-bool Loader::only_plans(const std::string& module, bool bias, bool is_linear) {
+bool Loader::expect_if_dry(const std::string& module, bool bias, bool is_linear) {
   if (checkpoint_ != nullptr) return false;
   names_.expect(module + ".weight", is_linear);
   if (bias) names_.expect(module + ".bias", false);
@@ -43,7 +43,7 @@ Linear Loader::pack(std::span<const Module> modules, std::size_t inputs, MatrixS
   Linear packed = {.inputs = inputs};
   for (const Module& module : modules) {
     packed.outputs += module.outputs;
-    if (only_plans(module.name, module.bias, /*is_linear=*/true)) continue;
+    if (expect_if_dry(module.name, module.bias, /*is_linear=*/true)) continue;
     auto weight =
         tensor(module.name + ".weight", source.transposed ? std::vector{inputs, module.outputs}
                                                           : std::vector{module.outputs, inputs});
@@ -73,20 +73,20 @@ Linear Loader::conv1d(const Module& module, std::size_t inputs, Output output) {
 
 std::unique_ptr<const Matrix> Loader::table(const std::string& module, std::size_t rows,
                                             std::size_t width) {
-  if (only_plans(module, /*bias=*/false)) return nullptr;
+  if (expect_if_dry(module, /*bias=*/false)) return nullptr;
   return backend_->pack(
       {.parts = {tensor(module + ".weight", {rows, width})}, .lookup_only = true});
 }
 
 std::unique_ptr<const Norm> Loader::rms_norm(const std::string& module, std::size_t width,
                                              double epsilon) {
-  if (only_plans(module, /*bias=*/false)) return nullptr;
+  if (expect_if_dry(module, /*bias=*/false)) return nullptr;
   return backend_->make_norm(floats(module + ".weight", width), {}, static_cast<float>(epsilon));
 }
 
 std::unique_ptr<const Norm> Loader::layer_norm(const std::string& module, std::size_t width,
                                                double epsilon) {
-  if (only_plans(module, /*bias=*/true)) return nullptr;
+  if (expect_if_dry(module, /*bias=*/true)) return nullptr;
   return backend_->make_norm(floats(module + ".weight", width), floats(module + ".bias", width),
                              static_cast<float>(epsilon));
 }
@@ -94,7 +94,8 @@ std::unique_ptr<const Norm> Loader::layer_norm(const std::string& module, std::s
 // As in transformers: under the flag either tensor serves as both, and two that differ stay apart.
 Vocabulary Loader::vocabulary(const Dimensions& dimensions, const std::string& embeddings,
                               bool tied_by_default) {
-  if (only_plans(embeddings, /*bias=*/false) && only_plans("lm_head", /*bias=*/false)) return {};
+  if (expect_if_dry(embeddings, /*bias=*/false) && expect_if_dry("lm_head", /*bias=*/false))
+    return {};
   const std::size_t rows = dimensions.vocab_size;
   const std::size_t width = dimensions.hidden_size;
   const std::string input = names_.stored_name(*checkpoint_, embeddings + ".weight");

@@ -77,7 +77,7 @@ class Loader {
 
  private:
   // Lists a module's tensors in a dry run, and returns whether this is one.
-  bool only_plans(const std::string& module, bool bias, bool is_linear = false);
+  bool expect_if_dry(const std::string& module, bool bias, bool is_linear = false);
   std::shared_ptr<const TensorSource> tensor(const std::string& name,
                                              const std::vector<std::size_t>& shape) const;
   std::vector<float> floats(const std::string& name, std::size_t count) const;

@@ -123,12 +123,13 @@ std::optional<Scheduler::Shortage> Scheduler::admit(Sequence& sequence) {
                            sequence.prefix->data() + sequence.prefix_length);
     sequence.prefix = nullptr;
   }
-  if (sequence.reach == 0 && sequence.tokens.empty()) return std::nullopt;  // It takes no page.
+  if (!sequence.takes_pages()) return std::nullopt;
   tree_->follow(sequence.lease, sequence.tokens, sequence.reader());
 
+  const bool is_alone = std::ranges::count_if(running_, &Sequence::takes_pages) == 1;
   std::size_t needed = 0;
   for (const Sequence* each : running_) {
-    needed += running_.size() == 1 ? pages_lacking(*each) : pages_wanted(*each);
+    needed += is_alone ? pages_lacking(*each) : pages_wanted(*each);
   }
   if (needed <= tree_->available_pages()) return std::nullopt;
   const Shortage shortage = {.is_of_pages = true,

@@ -48,6 +48,7 @@ class Sequence {
   std::size_t size() const { return (prefix ? prefix_length : 0) + tokens.size(); }
   // For PrefixTree::follow().
   std::uint64_t reader() const { return is_second_pass ? 0 : call; }
+  bool takes_pages() const { return reach > 0 || size() > 0; }
   bool has_work() const { return lease.length() < size() || next_probe < probes.size(); }
 
  private:

@@ -91,12 +91,13 @@ void Scheduler::Step::take_turns() {
 
 std::optional<Scheduler::Step::Next> Scheduler::Step::next() const {
   const auto call_waits = [](const Queue& queue) {
-    return !queue.use.is_over && !queue.queued.empty();
+    if (queue.use.is_over || queue.queued.empty()) return false;
+    // A refusal holds back only those that would take what was lacking.
+    return !queue.partition->use.is_over || !queue.queued.front()->takes_pages();
   };
-  const auto [partition, partitions] =
-      least_served(scheduler_.partitions_, [&](const Partition& each) {
-        return !each.use.is_over && std::ranges::any_of(each.queues, call_waits);
-      });
+  const auto [partition, partitions] = least_served(
+      scheduler_.partitions_,
+      [&](const Partition& each) { return std::ranges::any_of(each.queues, call_waits); });
   if (partitions == 0) return std::nullopt;
   const auto [queue, calls] = least_served(partition->queues, call_waits);
   return Next{.queue = queue, .share = std::max(1 / (partitions * calls), kLeastShare)};

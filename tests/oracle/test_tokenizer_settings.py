@@ -101,6 +101,13 @@ def test_random_texts(pair):
         assert model.tokenize(text, special_tokens=True) == tokenizer(text).input_ids, text
 
 
+def test_neox_drops_the_start_token_of_its_file(tmp_path):
+    tiny_models.write_llama(tmp_path)
+    tiny_models.edit_json(tmp_path / "tokenizer_config.json", tokenizer_class="GPTNeoXTokenizer")
+    with kvfork.load(tmp_path) as model:
+        assert model.tokenize("the") == AutoTokenizer.from_pretrained(tmp_path)("the").input_ids
+
+
 def test_random_seams(pair):
     model, tokenizer = pair
     for number, text in enumerate(texts(20)):

@@ -132,6 +132,7 @@ def _apply_class(backend: Backend, files: TokenizerFiles) -> None:
     elif kind in ("GPT2Tokenizer", "GPTNeoXTokenizer"):
         if kind == "GPTNeoXTokenizer":
             backend.normalizer = normalizers.NFC()
+            backend.post_processor = processors.ByteLevel(trim_offsets=False)  # It adds no BOS.
         for step in byte_level:  # After another step, it would put a space before every word.
             step.add_prefix_space = bool(add_space) and step is splitter
         if add_space and byte_level and byte_level[0] is not splitter:

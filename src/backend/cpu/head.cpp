@@ -37,11 +37,12 @@ std::vector<Reduced> Head::run(const PackedMatrix& matrix, std::span<const HeadR
   std::vector<Reduced> results(rows.size());
   if (rows.empty()) return results;
 
-  const Tiling groups(rows.size(), context_.in_whole_tiles(kGroupRows));
-  for (std::size_t group = 0; group < groups.tiles; ++group) {
-    const std::size_t first = group * groups.tile_rows;
+  const std::size_t group = context_.in_whole_tiles(kGroupRows);
+  for (std::size_t first = 0, count = 0; first < rows.size(); first += count) {
+    // What is left over joins the last group, where it needs no pass over the weights of its own.
+    count = rows.size() - first < group + group / 2 ? rows.size() - first : group;
     const Profile::Zone projecting(context_.profile, Profile::Part::kHead);
-    hidden_.reshape(groups.height(group), matrix.inputs());
+    hidden_.reshape(count, matrix.inputs());
     for (std::size_t row = 0; row < hidden_.rows(); ++row) {
       std::copy_n(locate(rows[first + row], pages, batch_hidden), matrix.inputs(), hidden_[row]);
     }

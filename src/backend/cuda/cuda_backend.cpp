@@ -51,7 +51,7 @@ class CudaBackend final : public Backend {
     return {.tile_rows = 16, .max_rows = 528, .max_sequences = 256};
   }
   const Formats& formats() const override { return formats_; }
-  bool supports(Feature feature) const override { return feature == Feature::kPartialRope; }
+  bool supports(Feature feature) const override { return cuda_supports(feature); }
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {
     auto matrix = stream_.run(
@@ -178,6 +178,8 @@ class CudaBackend final : public Backend {
 }  // namespace kvfork::cuda
 
 namespace kvfork {
+
+bool cuda_supports(Feature feature) { return feature == Feature::kPartialRope; }
 
 std::unique_ptr<Backend> make_cuda_backend(const cuda::Card& card, const Formats& formats) {
   return std::make_unique<cuda::CudaBackend>(card, formats);

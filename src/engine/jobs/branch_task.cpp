@@ -60,8 +60,8 @@ BranchTask::BranchTask(std::shared_ptr<Engine> engine, const Prompt& text,
                              " is free. Try fewer in each call."));
   }
 
-  input_ = prompt.task_input(length);
-  input_.sequence.is_second_pass = is_second_pass;
+  input() = prompt.task_input(length);
+  input().sequence.is_second_pass = is_second_pass;
   result_->hidden.reserve(floats);
   result_->logprobs.resize(candidates.size());
   result_->candidates = std::move(candidates);
@@ -72,7 +72,7 @@ BranchTask::BranchTask(std::shared_ptr<Engine> engine, const Prompt& text,
 void BranchTask::add_probes(std::size_t prefix_size) {
   const std::vector<Candidate>& candidates = result_->candidates;
   const auto position = [&](std::size_t index) { return candidates[index].position; };
-  std::vector<Probe>& probes = input_.sequence.probes;
+  std::vector<Probe>& probes = input().sequence.probes;
   order_.resize(candidates.size());
   std::iota(order_.begin(), order_.end(), 0);
   std::ranges::stable_sort(order_, {}, position);

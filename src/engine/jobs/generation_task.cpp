@@ -73,8 +73,8 @@ GenerationTask::GenerationTask(const CheckedPrompt& prompt, const GenerationRequ
   unread_.row = index;
   ending_ = decoder_.ending({});
   if (ending_) return;
-  input_.sequence.reach += decoder_.max_output() - 1;  // The last token is drawn but never run.
-  input_.sequence.probes = {{.anchor = static_cast<std::uint32_t>(sure_), .reads = 1}};
+  input().sequence.reach += decoder_.max_output() - 1;  // The last token is drawn but never run.
+  input().sequence.probes = {{.anchor = static_cast<std::uint32_t>(sure_), .reads = 1}};
 }
 
 std::span<const Token> GenerationTask::output(const Sequence& sequence, std::size_t length) const {

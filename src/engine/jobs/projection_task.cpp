@@ -8,9 +8,9 @@ namespace kvfork {
 
 ProjectionTask::ProjectionTask(Projection projection, std::size_t partition)
     : projection_(std::move(projection)) {
-  input_.sequence.lease = Lease(partition);
-  input_.sequence.probes.assign(projection_.rows.size(), {.reads = 1});
-  input_.head_tokens = std::move(projection_.head_tokens);
+  input().sequence.lease = Lease(partition);
+  input().sequence.probes.assign(projection_.rows.size(), {.reads = 1});
+  input().head_tokens = std::move(projection_.head_tokens);
 }
 
 void ProjectionTask::add_probe(const Sequence& /*sequence*/, std::size_t index, Batch& batch) {

@@ -61,7 +61,7 @@ ScoreTask::ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request)
       mass_of_(request.mass_of),
       entropy_(request.entropy) {
   const Anchors anchors(prompt, request);
-  input_ = prompt.task_input(anchors.positions_needed());
+  input() = prompt.task_input(anchors.positions_needed());
   targets_.assign(prompt.tokens().begin() + static_cast<std::ptrdiff_t>(request.first),
                   prompt.tokens().end());
   if (anchors.first < std::min(anchors.first_probed, anchors.end)) {
@@ -73,7 +73,7 @@ ScoreTask::ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request)
     }
   }
   for (std::size_t anchor = anchors.first_probed; anchor < anchors.end; ++anchor) {
-    input_.sequence.probes.push_back({.anchor = static_cast<std::uint32_t>(anchor), .reads = 1});
+    input().sequence.probes.push_back({.anchor = static_cast<std::uint32_t>(anchor), .reads = 1});
   }
 }
 

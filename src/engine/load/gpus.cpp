@@ -60,16 +60,15 @@ std::vector<Device> list_gpus() {
 std::unique_ptr<Backend> open_gpu(std::size_t index, const Formats& formats,
                                   const Features& needed) {
   const cuda::Card card = usable_card(index);
-  std::unique_ptr<Backend> backend = make_cuda_backend(card, formats);
   for (const Feature feature : needed) {
-    if (!backend->supports(feature))
+    if (!cuda_supports(feature))
       throw InputError(concat("The CUDA backend lacks ", name_of(feature), "."));
   }
   if (const std::string fault = fault_of(card, formats); !fault.empty()) {
     throw InputError(concat("The ", card.model, " failed kvfork's self-check: it gave ", fault,
                             ". Please report this, with the output of kvfork info."));
   }
-  return backend;
+  return make_cuda_backend(card, formats);
 }
 
 }  // namespace kvfork

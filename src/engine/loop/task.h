@@ -76,7 +76,10 @@ class Task {
   virtual bool publish(const Outcome&) { return false; }
 
  protected:
-  TaskInput input_;  // For a job's constructor to complete.
+  TaskInput& input() { return input_; }  // For a job's constructor to complete.
+
+ private:
+  TaskInput input_;
 };
 
 using Tasks = std::vector<std::shared_ptr<Task>>;

@@ -119,6 +119,21 @@ TEST_P(Sharing, TheFloodStillEnds) {
   }
 }
 
+TEST(SharedSteps, ReadsDoNotWaitBehindASequenceThatWaitsForPages) {
+  for (const std::size_t partition : {0, 1}) {
+    Simulation sim(10);
+    sim.add(Tokens(100, 1), 0, /*growth=*/100);
+    sim.step();
+    const Sequence* large = sim.add(Tokens(280, 2), 1, 0, partition);
+    sim.step();
+    Sequence* reads = sim.add({}, 2);
+    reads->probes.assign(6, {.reads = 1});
+    sim.step();
+    EXPECT_EQ(large->lease.length(), 0U);
+    EXPECT_EQ(sim.finished, Sequences{reads});
+  }
+}
+
 TEST(SharedSteps, APartitionsGeneratingSequencesTakeTurnsRatherThanLengthenAnothersSteps) {
   Simulation sim(1000);
   Sequences flood;

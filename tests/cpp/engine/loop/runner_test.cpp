@@ -21,7 +21,7 @@ class Steps : public EngineTest, public ::testing::WithParamInterface<StepShape>
     runner = std::make_unique<Runner>(model, options_, GetParam());
     outbox_->unread.reserve(100);
   }
-  ~Steps() override { runner->calls().fail_all(nullptr); }
+  void TearDown() override { runner->calls().fail_all(nullptr); }
 
   std::shared_ptr<GenerationTask> generating(const GenerationRequest& request) {
     return std::make_shared<GenerationTask>(check_request(*engine_, request), request, 0, 0,
