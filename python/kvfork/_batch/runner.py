@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 
 # How far the work may run ahead of a slow row, for each row in flight. It bounds the memory.
 LEAD = 32
+MAX_BATCH_SIZE = 1024  # Each row in flight is a thread.
 
 
 def attempt(work: Callable[[Row], Result], row: Row) -> Result | Error:

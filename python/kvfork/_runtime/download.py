@@ -30,9 +30,12 @@ class _Download(Snapshot):
         super().__init__(name, revision)
         self._revision, self._timeout, self._has_begun = revision, timeout, False
         self._listed: set[str] = set()
-        with suppress(errors.HfHubHTTPError, ValueError, KeyError, TypeError):
+        self._may_list_later = False
+        try:
             info = client.model_info(name, revision=revision, timeout=timeout)
             self._listed = {file.rfilename for file in info.siblings or ()}
+        except (errors.HfHubHTTPError, ValueError, KeyError, TypeError) as error:
+            self._may_list_later = _status(error) in (429, 500, 502, 503, 504)
         names = self._listed or ["additional_chat_templates/tool_use.jinja"]
         self.named_templates = sorted(filter(_NAMED_TEMPLATE.fullmatch, names))
 
@@ -44,7 +47,7 @@ class _Download(Snapshot):
         if path := self._fetch(file):
             self.folder = Path(path).parents[file.count("/")]
             self._revision, self._has_begun = self.folder.name, True  # The branch may move on.
-        elif self._has_begun:
+        elif self._has_begun and not (self._may_list_later and "/" in file):
             with suppress(OSError):  # Without the mark, the next load asks again.
                 self._absence_mark(file).parent.mkdir(parents=True, exist_ok=True)
                 self._absence_mark(file).touch()

@@ -16,6 +16,7 @@ import click
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.text_files import STDIN
 
+_CONTENTS = ("adapter", "instructions", "learned_prefix", "regex", "system", "template_args")
 _MODEL_FILES = (
     "*.safetensors*",
     "*config.json",
@@ -45,7 +46,16 @@ class ModelName(click.types.StringParamType):
 
 
 class FileCommand(click.Command):
-    """Runs only if each of its outputs is a file of its own."""
+    """Runs only if each of its outputs is a file of its own, and no input would be dropped."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click keeps the last of a repeated flag. That suits a setting, but not a text or a file."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag in given:
+            is_content = flag.name in _CONTENTS or isinstance(flag.type, InputPath | OutputPath)
+            if is_content and given.count(flag) > 1:
+                raise WrongCallError(f"give {flag.opts[-1]} once: only the last would count")
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         given = [(each, ctx.params[each.name]) for each in self.params if each.name]

@@ -15,7 +15,7 @@ MARK_UNDECODED = "kvfork.mark"
 codecs.register_error(MARK_UNDECODED, lambda error: ("\udfff", error.end))
 
 UTF_8, WINDOWS_1252 = "utf_8", "cp1252"
-MARKED = ("utf_8_sig", "utf_16", "utf_32")  # These are found only by a byte-order mark.
+MARKED = {UTF_8: "utf_8_sig", "utf_16": "utf_16", "utf_32": "utf_32"}  # By a byte-order mark.
 GUESSED = {WINDOWS_1252: "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
 
 # Five high bytes in a row, not all alike, are a word in Cyrillic, Greek or an Asian script.
@@ -24,16 +24,16 @@ _OTHER_SCRIPT = re.compile(rb"([\xa1-\xff])(?!\1)[\xa1-\xff]{4}")
 
 def detect(block: bytes) -> str | None:
     """The codec's name, or None if the block is not text in any that is read unasked."""
-    from charset_normalizer import from_bytes  # Here, so that ASCII does not wait for it.
+    from charset_normalizer import from_bytes, utils  # Here, so that ASCII does not wait for it.
 
+    if (marked := utils.identify_sig_or_bom(block)[0]) in MARKED:
+        return MARKED[marked]  # Whatever damage follows.
     has_zeros = 16 * block.count(0) > len(block)  # Without them, most bytes pass for UTF-16.
-    allowed = [*MARKED, *(["utf_16_le", "utf_16_be"] if has_zeros else [UTF_8, WINDOWS_1252])]
+    allowed = ["utf_16_le", "utf_16_be"] if has_zeros else [UTF_8, WINDOWS_1252]
     # The library's measure of disorder would turn down some sound texts, short UTF-8 among them.
     found = from_bytes(block, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
     best = next((match for match in found if match.encoding == UTF_8), found.best())
-    if best is None:
-        return None
-    return "utf_8_sig" if best.bom and best.encoding == UTF_8 else best.encoding
+    return None if best is None else best.encoding
 
 
 def blocks(stream: BinaryIO) -> Iterator[bytes]:

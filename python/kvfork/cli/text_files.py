@@ -100,11 +100,11 @@ class TextFile:
     def _choose_encoding(self, block: bytes) -> str:
         found, named = encodings.detect(block), self._named
         is_utf8 = found == encodings.UTF_8
-        if named and found not in encodings.MARKED and not (is_utf8 and self._utf8_first):
+        if named and found not in encodings.MARKED.values() and not (is_utf8 and self._utf8_first):
             if is_utf8 and not block.isascii() and codecs.lookup(named).name[:3] != "utf":
                 terminal.warn(f"{self.name} looks like UTF-8, but --encoding says {named}")
             return named
-        if binary_files.looks_binary(block.decode(found or "latin-1")):
+        if binary_files.looks_binary(block.decode(found or "latin-1", "replace")):
             raise CommandError(
                 f"{self.name} is a binary file, not plain text: save it as UTF-8 text, or name "
                 "its encoding with --encoding"

@@ -17,6 +17,7 @@ from pydantic_core import PydanticCustomError
 
 from kvfork.server.errors import check_limit
 from kvfork.server.limits import (
+    MAX_NAME_CHARACTERS,
     MAX_REPLY_TOKENS,
     MAX_ROWS,
     MAX_SAMPLES,
@@ -51,6 +52,11 @@ def _check_template_args(arguments: dict[str, Any]) -> dict[str, Any]:
     if len(text) > MAX_TEMPLATE_ARGS_CHARACTERS:
         most = f"{MAX_TEMPLATE_ARGS_CHARACTERS:,}"
         raise PydanticCustomError("size", "it may have {most} characters as JSON", {"most": most})
+    if any(
+        k.endswith("_token") and len(str(v)) > MAX_NAME_CHARACTERS for k, v in arguments.items()
+    ):
+        most = str(MAX_NAME_CHARACTERS)  # A template prints it in every turn.
+        raise PydanticCustomError("size", "a token may have {most} characters", {"most": most})
     if "messages" in arguments:
         raise PydanticCustomError("messages", "it cannot set messages")
     return arguments

@@ -182,6 +182,33 @@ def test_quotes_between_tabs_enclose_cells_in_a_file_that_is_quoted_throughout(t
     assert prompts(read("a.tsv", text)) == ['"Yes"', "Well,\nno", "Owls"]
 
 
+def test_a_doubled_quote_shows_a_spreadsheet_and_an_empty_cell_shows_nothing():
+    assert prompts(read("a.tsv", tabbed('"Once "', '"A 5"" nail"', "No"))) == [
+        "Once ",
+        'A 5" nail',
+        "No",
+    ]
+    assert prompts(read("a.tsv", tabbed('"Yes"', "", '"No"'))) == ["Yes", "No"]
+
+
+def test_quotes_that_only_commas_explain_get_a_note(capsys):
+    assert prompts(read("a.tsv", tabbed('"Well, no."', "Owls"))) == ["Well, no.", "Owls"]
+    assert "--no-quotes" in capsys.readouterr().err
+
+
+def test_a_header_may_leave_its_index_column_unnamed():
+    rows = read("a.csv", ",prompt,modality\n0,Hi there,text\n1,Owls,text\n")
+    assert prompts(rows) == ["Hi there", "Owls"]
+
+
+@pytest.mark.parametrize(
+    "text", ["Study,,\nid,sentence,rt\n1,Owls,3", "Study, May\nid;words\n1;Owls"]
+)
+def test_a_title_over_unknown_names_asks_for_the_column(text):
+    with pytest.raises(WrongCallError, match="--text-column"):
+        read("a.csv", text)
+
+
 def test_a_flag_settles_what_quotes_are(capsys):
     assert prompts(read("a.tsv", tabbed('"Yes"', '"No"'))) == ["Yes", "No"]
     assert "--no-quotes" in capsys.readouterr().err

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from row_files import read_csv, write_rows
 
+from kvfork.cli.tables import read_list
+
 BOTH = ("--text-column", "good", "--text-column", "bad")
 PAIRS = [("Owls hunt", "Owls hunts"), ("Rain fell", "Rain fall")]
 TEXTS = [text for pair in PAIRS for text in pair]
@@ -59,3 +61,18 @@ def test_what_would_be_lost_is_a_wrong_call(on_gpt2):
     assert "--drop column" in on_gpt2("score", "-", *BOTH, stdin=table, status=2).err
     contexts = ("--context-column", "good", "--context-column", "bad")
     assert "--context-column once" in on_gpt2("score", "-", *contexts, stdin=table, status=2).err
+
+
+@pytest.mark.parametrize("flag", ["--questions", "--instructions", "--regex", "--adapter"])
+def test_no_other_repeated_flag_drops_an_input(ask, flag):
+    outcome = ask("doc.txt", flag, "a", flag, "b", status=2)
+    assert f"give {flag} once" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "saved",
+    ['["Who?", null]', '{"questions": ["Who?", null]}', '{"question": null, "text": "Who?"}'],
+)
+def test_a_null_is_an_empty_entry_of_a_list(saved):
+    Path("q.json").write_text(saved)
+    assert read_list("q.json", "question", 9, None) == ["Who?"]

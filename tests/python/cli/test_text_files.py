@@ -35,6 +35,14 @@ def test_text_reads_the_same_however_it_was_saved(mark, encoding, line_end):
     assert read_text(saved(mark + TEXT.replace("\n", line_end).encode(encoding))) == TEXT
 
 
+@pytest.mark.parametrize(("encoding", "damage"), [("utf-8-sig", b"\x92"), ("utf-16", b"\0\xd8")])
+def test_damage_after_a_byte_order_mark_spoils_only_its_line(encoding, damage):
+    with text_files.open_text(saved(TEXT.encode(encoding) + damage)) as file:
+        *sound, last = file
+    assert "".join(line.text for line in sound if not line.problem) == TEXT
+    assert "--encoding" in last.problem
+
+
 def test_windows_1252_is_noticed_however_late_it_shows(capsys):
     text = "plain\n" * 5000 + TEXT
     assert read_text(saved(text.encode("cp1252"))) == text

@@ -279,7 +279,9 @@ def test_a_mirror_that_lists_no_files_serves(hub, load, status, body):
     hub.faults["listing"] = [(status, {}, body)] * 9
     assert load("test/llama")[2:] == [True, True]
     assert hub.fetched == set(files)
-    assert load("test/llama")[2:] == [True, False]
+    hub.faults["listing"].clear()
+    # A listing that failed only for the moment is asked for again, as it may name more templates.
+    assert load("test/llama")[2:] == [True, status == 503]
 
 
 def test_a_shard_cannot_name_a_path(hub, load, tmp_path):

@@ -92,3 +92,12 @@ def test_scores_take_a_separator_and_a_start_tokens_spelling(server, llama):
     assert logprobs(texts="Owls hunt.", bos=start) == [expected] != logprobs(texts="Owls hunt.")
     found = server.post("/v1/branch", text="Owls hunt.", candidates=2, bos=start)
     assert found["logprob"] == llama.branch("Owls hunt.", 2, bos=start).logprob.tolist()
+
+
+@pytest.mark.parametrize(
+    "body", [{"messages": CHAT * 2049}, {"chat_template_kwargs": {"eos_token": "x" * 257}}]
+)
+def test_what_would_multiply_a_templates_work_is_refused(folder, body):
+    with serving(folder) as server:
+        error = server.refusal("/v1/chat/completions", **{"messages": CHAT} | body)
+    assert error["param"] == next(iter(body))

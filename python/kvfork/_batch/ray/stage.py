@@ -124,7 +124,7 @@ def _run_block(job: Job, columns: Columns, schema: pa.Schema, size: int, block: 
         {_ERROR: str(result)} if isinstance(result, Error) else result[0]
         # One document at a time, as several may not fit the memory.
         for _, group in groupby(rows, key=lambda row: row.get("document"))
-        for _, result in runner.run(lambda row: job(**row), group, size)
+        for _, result in runner.run(lambda row: job(**row), group, min(size, runner.MAX_BATCH_SIZE))
     ]
     return pa.Table.from_pylist(records, schema)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from kvfork._batch.runner import MAX_BATCH_SIZE
 from kvfork.cli import tables
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.file_roles import InputPath, OutputPath
-from kvfork.cli.limits import MAX_BATCH_SIZE
 from kvfork.cli.options.bundle import Decorator, bundle, count_option
 from kvfork.cli.options.encoding import encoding_option
 

@@ -64,7 +64,8 @@ def open_page(path: Path, source: str, model: kvfork.ModelInfo) -> Iterator[Show
 def _section(row: Row, records: Records) -> Iterator[str]:
     name = row.kept.get("id")
     label = f"line {row.line}" if name in (None, "") else name
-    yield f"<section><h2>{_escaped(label if isinstance(label, str) else to_json(label))}</h2>"
+    labels = [label if isinstance(label, str) else to_json(label), row.kept.get("column")]
+    yield f"<section><h2>{_escaped(', '.join(str(each) for each in labels if each))}</h2>"
     if error := records[0][ERROR]:
         yield f'<p class="error">{_escaped(error)}</p></section>\n'
         return

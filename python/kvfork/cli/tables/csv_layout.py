@@ -48,7 +48,7 @@ def named_header(
                 found.append((record, separator, _share_as_wide(record, records[index + 1 :])))
     # A title may be the word "Text", and a row may mention it: the rows below tell which it is.
     first = min((record.line for record, _, _ in found), default=0)
-    found.sort(key=lambda each: (-each[0].filled, -len(each[0].cells), each[0].line))
+    found.sort(key=lambda each: (-_width(each[0]), -len(each[0].cells), each[0].line))
     for record, separator, share in found:
         if record.line == first or share >= 0.5:
             return _under(record, separator)
@@ -92,7 +92,24 @@ def find_layout(
                     f"{file.name}: line {record.line} may be the header or a row; give the "
                     "header's line with --header-line (0 for none)"
                 )
-    return _unnamed(file, head, options.separator or even_separator(head, separators), options)
+    separator = options.separator or even_separator(head, separators)
+    if options.header_line is None and _may_have_title(head, separator, separators):
+        raise WrongCallError(
+            f"{file.name}: line {head[0].number} may be a title; name the text's column with "
+            "--text-column, or give the header's line with --header-line (0 for none)"
+        )
+    return _unnamed(file, head, separator, options)
+
+
+def _may_have_title(head: Sequence[Line], separator: str, separators: str) -> bool:
+    """One cell, and below it a full table. Prose has a space after its commas."""
+    first, *rest = csv_records(head, separator)
+    below = [line for line in head if rest and line.number >= rest[0].line]
+    records = [
+        each for each in csv_records(below, even_separator(below, separators)) if each.filled
+    ]
+    is_table = len(records) > 1 and all(each.filled > 1 for each in records)
+    return first.filled == 1 and is_table and not records[0].cells[1].startswith(" ")
 
 
 def _unnamed(file: TextFile, head: Sequence[Line], separator: str, options: ReadOptions) -> Layout:
@@ -117,6 +134,11 @@ def _after_hint(head: Sequence[Line], given: str | None) -> tuple[Sequence[Line]
     """The table's own lines, and the separators that it may have. Excel reads a line sep=; too."""
     hint = len(head) > 1 and re.fullmatch(r'sep=([^"\n])\n', head[0].text)
     return (head[1:], given or hint[1]) if hint else (head, given or _SEPARATORS)
+
+
+def _width(record: CsvRecord) -> int:
+    """pandas and R leave the name of their first column empty."""
+    return record.filled + (record.filled > 1 and not record.cells[0].strip())
 
 
 def _has_name(record: CsvRecord, names: Collection[str]) -> bool:

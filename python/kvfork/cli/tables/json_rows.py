@@ -35,7 +35,8 @@ class _FieldSorter:
         except JsonError as error:
             return _failed(source, str(error))
 
-        text_name = next((name for name in self._text_names if name in values), None)
+        named = [name for name in self._text_names if name in values]
+        text_name = min(named, key=lambda name: values[name] is None, default=None)
         fields = {}
         for name, value in values.items():
             field = self._schema.text if name == text_name else self._fields.get(name)
@@ -48,7 +49,7 @@ class _FieldSorter:
 
     def _parse(self, source: Line) -> dict[str, Any]:
         value = from_json(source.text, source.number)
-        if isinstance(value, str):
+        if isinstance(value, str | None):
             return {self._schema.text: value}
         if not isinstance(value, dict):
             raise JsonError(f'a row is an object, as in {{"{self._schema.text}": "..."}}')

@@ -44,8 +44,9 @@ def records(
 
 
 def _is_quoted_throughout(lines: Iterable[Line], layout: Layout, most: int | None) -> bool | None:
-    """None if nothing tells: there are no quotes, or every row has some that were not needed."""
+    """None if the quotes may have been typed, though they look like a spreadsheet's."""
     rows = quoted = needless = 0
+    is_proven = False
     for record in islice(csv_records(lines, "\t", padded=True), most):
         is_header = layout.has_header and record.line == layout.line
         if is_header and _NEEDLESSLY_QUOTED.search(record.typed):
@@ -53,9 +54,8 @@ def _is_quoted_throughout(lines: Iterable[Line], layout: Layout, most: int | Non
         if '"' in _QUOTED.sub("", record.typed):
             return False
         if record.filled and not is_header:
-            rows += 1
+            is_proven |= any('"' in cell for cell in record.cells)  # Nobody doubles one by hand.
+            rows += record.filled >= len(layout.names) or '"' in record.typed
             quoted += '"' in record.typed
             needless += bool(_NEEDLESSLY_QUOTED.search(record.typed))
-    if needless:
-        return None if quoted == rows > 1 else False
-    return True if quoted else None
+    return is_proven or (None if not needless or quoted == rows > 1 else False)

@@ -111,7 +111,7 @@ def ask(
     _check_for_every_row(settings)
 
     def prepare(loaded: kvfork.Model) -> jobs.Job:
-        loaded.read("a", progress=False).ask([[]], errors="return", **settings)
+        loaded.generate([[]], errors="return", **given(**settings | {"history": None}))
         read = jobs.reader(
             loaded, instructions=instructions, template_args=template_args, thinking=thinking
         )

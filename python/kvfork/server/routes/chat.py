@@ -18,7 +18,7 @@ from kvfork.server.fields import (
     one_of,
 )
 from kvfork.server.jobs import Job, threaded
-from kvfork.server.limits import MAX_REPLY_TOKENS
+from kvfork.server.limits import MAX_MESSAGES, MAX_REPLY_TOKENS
 from kvfork.server.routes.openai import LABEL, RENAMED, Envelope, OpenAIRequest, Reply
 from kvfork.server.tokens import TokenNames
 
@@ -88,7 +88,7 @@ class ChatRequest(OpenAIRequest):
         "store": [False],
     }
 
-    messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
+    messages: Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
     max_completion_tokens: Count | None = None
     max_tokens: Count | None = None
     logprobs: bool = False
