@@ -91,6 +91,7 @@ lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style, layers
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m nanobind.stubgen --quiet -m kvfork._native -o python/kvfork/_native.pyi
 	$(BIN)/mypy
 	scripts/clang-tidy.sh together
 

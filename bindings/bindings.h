@@ -1,5 +1,5 @@
 // What the binding files share. They convert, drop the GIL and translate errors, and hold no
-// policy. python/kvfork/_native.pyi describes the module.
+// policy. `make lint` derives the stub that mypy reads from their types.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -67,7 +67,8 @@ nb::ndarray<nb::numpy, T> make_array(std::initializer_list<std::size_t> shape, c
   return {data.release(), shape, owner};
 }
 
-inline nb::list to_pairs(const std::vector<std::vector<TokenLogprob>>& lists) {
+inline nb::typed<nb::list, std::vector<std::pair<Token, float>>> to_pairs(
+    const std::vector<std::vector<TokenLogprob>>& lists) {
   nb::list all;
   for (const std::vector<TokenLogprob>& list : lists) {
     nb::list pairs;
@@ -78,9 +79,9 @@ inline nb::list to_pairs(const std::vector<std::vector<TokenLogprob>>& lists) {
 }
 
 // Text from a file or a path may not be UTF-8.
-inline nb::object to_text(const std::string& bytes) {
-  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()),
-                                        "backslashreplace"));
+inline nb::str to_text(const std::string& bytes) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(
+      bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "backslashreplace"));
 }
 
 template <typename Result>

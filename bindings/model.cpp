@@ -150,7 +150,7 @@ void bind_model(nb::module_& module) {
       .def("clear_cache", &Model::clear_cache, no_gil)
       .def("take_warnings",
            [](Model& self) {
-             nb::list warnings;
+             nb::typed<nb::list, nb::str> warnings;
              for (const std::string& warning : self.take_warnings()) {
                warnings.append(to_text(warning));
              }

@@ -25,7 +25,7 @@ void make_score_request(ScoreRequest* self, const Prompt& prompt, std::size_t fi
                           .entropy = entropy};
 }
 
-nb::list candidates(const Branches& branches) {
+nb::typed<nb::list, std::pair<int, std::vector<Token>>> candidates(const Branches& branches) {
   nb::list pairs;
   for (const Candidate& candidate : branches.candidates()) {
     pairs.append(nb::make_tuple(candidate.position, candidate.tokens));

@@ -31,7 +31,7 @@ from kvfork.results import (
 from kvfork.store import Store
 from kvfork.system import system_info
 
-__version__ = _native.version()
+__version__: str = _native.version()
 
 __all__ = [
     "Branches",

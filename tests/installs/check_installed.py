@@ -25,8 +25,7 @@ CODE_PATHS = {
 package, extension = Path(kvfork.__file__).parent, Path(_native.__file__)
 assert package.parent.samefile(sysconfig.get_path("platlib")), f"{package} is not the installed one"
 assert kvfork.__version__ == importlib.metadata.version("kvfork"), "CMake has another version"
-for name in "py.typed", "_native.pyi":
-    assert (package / name).is_file(), f"{name} is missing"
+assert (package / "py.typed").is_file(), "py.typed is missing"
 notices = {path.name for path in importlib.metadata.files("kvfork") if "licenses" in path.parts}
 assert notices == {"LICENSE", "NOTICE"}, f"the licences that came with it are {notices}"
 

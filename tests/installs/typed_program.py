@@ -13,7 +13,7 @@ with kvfork.load("owner/name", dtype="int8") as model:
     assert_type(document.ask(["Who pays?", "For what?"]), list[kvfork.Generation])
     assert_type(model.generate("Once", max_new_tokens=4).token_ids, list[int])
     assert_type(model.score("Owls hunt.").logprob, float)
-    assert_type(kvfork.__version__, str)  # From the extension's stub.
+    assert_type(kvfork.__version__, str)
 
     # --strict reports an ignore that is not needed, so each of these must be an error.
     model.generate("Once", max_tokens=4)  # type: ignore[call-overload]

@@ -49,7 +49,7 @@ class FileCommand(click.Command):
     """Runs only if each of its outputs is a file of its own, and no input would be dropped."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Click keeps the last of a repeated flag. That suits a setting, but not a text or a file."""
+        """Click keeps the last of a repeated flag. That suits a setting, but not an input."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for flag in given:
             is_content = flag.name in _CONTENTS or isinstance(flag.type, InputPath | OutputPath)

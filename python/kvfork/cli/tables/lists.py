@@ -5,6 +5,7 @@ No flag describes such a file, so its columns and fields are told by their names
 
 import io
 from collections.abc import Iterator
+from typing import Any
 
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError
@@ -25,9 +26,8 @@ def read_list(path: str, noun: str, most: int, encoding: str | None) -> list[str
     for row in _rows(file, text, noun, encoding):
         # A JSON row that has the field, but as null, is a table's empty cell.
         value = next(iter(row.fields.values()), "" if row.kept else None)
-        values = (
-            [each for each in value if each is not None] if isinstance(value, list) else [value]
-        )
+        given: list[Any] = value if isinstance(value, list) else [value]
+        values = [each for each in given if each is not None or each is value]
         if row.problem or not all(isinstance(each, str) for each in values):
             problem = row.problem or f'give a {noun} as a string, or as {{"{noun}": "..."}}'
             raise CommandError(f"{file.name}, line {row.line}: {problem}")
