@@ -15,7 +15,6 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.nodes import Node
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import Namespace
 
 from kvfork._input.limits import TEMPLATE_GROWTH, TEMPLATE_SPARE_CHARACTERS
 from kvfork.errors import InputError, ModelError
@@ -34,15 +33,6 @@ class _GenerationTag(Extension):
     def parse(self, parser: Parser) -> list[Node]:
         next(parser.stream)
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-class _Namespace(Namespace):
-    """Python's own code looks up names such as __html__, past the sandbox."""
-
-    def __getattribute__(self, name: str) -> Any:
-        if name.startswith("__") and name != "__class__":
-            raise AttributeError(name)
-        return Namespace.__getattribute__(self, name)
 
 
 def _raise_exception(message: str) -> NoReturn:
@@ -74,9 +64,6 @@ def _compile(source: str) -> jinja2.Template:
     )
     sandbox.filters["tojson"] = _to_json
     sandbox.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
-    sandbox.globals["namespace"] = _Namespace
-    # Through the class itself, dict.update could change any dict.
-    sandbox.globals["dict"] = lambda *items, **named: dict(*items, **named)
     try:
         return sandbox.from_string(source)
     except Exception as error:

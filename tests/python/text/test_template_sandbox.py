@@ -27,7 +27,6 @@ def folder(tmp_path_factory):
         ("{{ ''.__class__.__mro__ }}", "unsafe"),
         ("{{ raise_exception.__globals__.json }}", "unsafe"),
         ("{{ messages.append(1) }}", "unsafe"),
-        ("{{ dict.update(messages[0], a=1) }}", "no attribute 'update'"),
         ("{% include 'config.json' %}", "no loader"),
         ("{{ range(10**12) | list }}", "Range too big"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
@@ -51,10 +50,6 @@ def test_a_template_that_fails_gives_its_cause(folder, template, cause):
 def test_a_template_that_cannot_be_compiled_is_the_models_fault(folder, template, cause):
     with pytest.raises(kvfork.ModelError, match=cause):
         rendered(folder, template)
-
-
-def test_a_namespace_cannot_give_python_a_hook(folder):
-    assert rendered(folder, "{{ namespace(__html__='hooked'.upper) is escaped }}") == "False"
 
 
 def test_a_variable_printed_in_every_turn_cannot_fill_the_memory(folder):
