@@ -126,7 +126,7 @@ def test_a_column_is_found_however_its_accents_are_composed():
 @pytest.mark.parametrize(
     ("name", "text", "warning"),
     [
-        ("a.tsv", 'id\tprompt\n1\t"Come\n2\there"\n', "line 2: a quoted cell runs over"),
+        ("a.csv", 'id,prompt\n1,"Come\n2,here"\n', "line 2: a quoted cell runs over"),
         ("a.csv", "prompt,id\na,1\nExported today\nby hand\n", "line 3: the row has fewer cells"),
         ("a.csv", "prompt,id\na,1\nprompt,id\n", "line 3: the header comes again"),
         ("a.txt", "Item\tSentence\n1\tOwls\n", "line 1: this looks like a table"),
@@ -194,6 +194,8 @@ def test_a_doubled_quote_shows_a_spreadsheet_and_an_empty_cell_shows_nothing():
 def test_quotes_that_only_commas_explain_get_a_note(capsys):
     assert prompts(read("a.tsv", tabbed('"Well, no."', "Owls"))) == ["Well, no.", "Owls"]
     assert "--no-quotes" in capsys.readouterr().err
+    read("a.tsv", tabbed('"Come', 'here"'))
+    assert "line 2: a quoted cell runs over" in capsys.readouterr().err
 
 
 def test_a_header_may_leave_its_index_column_unnamed():

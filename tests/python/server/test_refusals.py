@@ -66,7 +66,7 @@ def as_format(schema):
         ("/v1/completions", {"echo": True, "truncate": "left"}, "truncate", "echo"),
         ("/v1/completions", {"stop": "a" * 257}, "stop", "1 to 256"),
         ("/v1/completions", {"regex": "a" * 1_000_001}, "regex", "1,000,000"),
-        ("/v1/chat/completions", {"messages": CHAT * 10_001}, "messages", "10,000"),
+        ("/v1/chat/completions", {"messages": CHAT * 2049}, "messages", "2048"),
         ("/v1/completions", {"regex": "("}, "regex", "regex"),
         ("/v1/chat/completions", {"tools": [{"type": "function"}]}, "tools", "not an option"),
         ("/v1/chat/completions", {"messages": PICTURE}, "messages[0].content", "only text"),
