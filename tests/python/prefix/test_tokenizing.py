@@ -2,6 +2,8 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import pytest
 import tiny_models
@@ -9,6 +11,7 @@ from support import AWKWARD, BRIEF, DOC, reference_tokenizer
 from tiny_models import BOS, END_OF_TURN, GPT2_END
 
 import kvfork
+from kvfork._text.tokenizer import Tokenizer
 
 
 @pytest.mark.parametrize("name", ["gpt2_folder", "llama_folder", "sentencepiece_folder"])
@@ -147,3 +150,16 @@ def test_dropout_left_in_the_tokenizer_is_off(gpt2, tmp_path):
     tiny_models.edit_json(file, model=json.loads(file.read_text())["model"] | {"dropout": 0.5})
     with kvfork.load(tmp_path) as model:
         assert model.tokenize(tiny_models.CORPUS) == gpt2.tokenize(tiny_models.CORPUS)
+
+
+def test_one_threads_text_does_not_wait_for_anothers(gpt2, monkeypatch):
+    texts, both_inside, encode = ["Owls", "hunt"], Barrier(2, timeout=30), Tokenizer.encode
+    expected = list(map(gpt2.tokenize, texts))
+
+    def encode_together(*arguments, **keywords):
+        both_inside.wait()
+        return encode(*arguments, **keywords)
+
+    monkeypatch.setattr(Tokenizer, "encode", encode_together)
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(gpt2.tokenize, texts)) == expected
