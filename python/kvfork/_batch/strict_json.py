@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kvfork._input.arguments import check_data
+from kvfork._input.limits import MAX_DATA_DEPTH
 from kvfork.errors import InputError
 
 # How each bracket changes the depth.
@@ -25,7 +26,8 @@ def from_json(text: str, first_line: int = 1) -> Any:
     """`first_line` is where `text` starts in its file, for the error's message."""
     try:
         value = json.loads(text.rstrip(), object_pairs_hook=without_repeats)
-        check_data("this", value, most_values=len(text))
+        if text.count("[") + text.count("{") > MAX_DATA_DEPTH:  # The walk costs as much as parsing.
+            check_data("this", value, most_values=len(text))
     except json.JSONDecodeError as error:
         where = f"line {first_line + error.lineno - 1}, " if error.lineno > 1 else ""
         reason = f"{error.msg.removesuffix(' at')} at {where}column {error.colno}"
