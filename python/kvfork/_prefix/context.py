@@ -5,9 +5,9 @@ every text after one context is predicted from the same tokens, and their scores
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from kvfork._input.arguments import as_flag
+from kvfork._input.cached import unlocked_cached_property
 from kvfork._prefix.held import HeldPrefix
 from kvfork._prefix.prompts import Bos, Prompt, PromptText
 from kvfork._runtime.engine import Engine
@@ -81,11 +81,11 @@ class Context:
     def _pieces(self, text: str | list[int]) -> list[Piece]:
         return self._tokenizer.pieces(text, special_tokens=self._special_tokens)
 
-    @cached_property
+    @unlocked_cached_property
     def _untrimmed(self) -> "EncodedContext":
         return EncodedContext(self._given)
 
-    @cached_property
+    @unlocked_cached_property
     def _trimmed(self) -> "EncodedContext":
         pieces, moved = without_last_whitespace(self._given.pieces)
         return EncodedContext(self._given.with_pieces(pieces), moved, trim_prefix=not pieces)
@@ -136,7 +136,7 @@ class EncodedContext:
             f"tokens, with any prefix and BOS, fill the model's {limit - 1} positions; pass window="
         )
 
-    @cached_property
+    @unlocked_cached_property
     def _seam(self) -> Seam:
         return Seam(self._tokenizer, self._pieces, self._prompt.all_token_ids())
 

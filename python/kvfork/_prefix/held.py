@@ -1,10 +1,10 @@
 """A prefix as the jobs see it. The public `Prefix` is a handle on one."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from kvfork import _native
 from kvfork._input.arguments import refuse
+from kvfork._input.cached import unlocked_cached_property
 from kvfork._prefix.origin import Origin
 from kvfork._runtime.engine import Engine
 from kvfork._text.seam import Seam
@@ -19,11 +19,11 @@ class HeldPrefix:
     def __len__(self) -> int:
         return len(self.native)
 
-    @cached_property
+    @unlocked_cached_property
     def seam(self) -> Seam:
         return Seam(self.engine.tokenizer, self.origin.pieces, self.native.tokens)
 
-    @cached_property
+    @unlocked_cached_property
     def first_token(self) -> int | None:
         return next((token for token in self.native.tokens if token != _native.NO_TOKEN), None)
 

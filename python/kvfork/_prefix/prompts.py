@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from kvfork import _native
 from kvfork._input.arguments import as_flag, plain, refuse
+from kvfork._input.cached import unlocked_cached_property
 from kvfork._prefix.held import HeldPrefix, as_prefix
 from kvfork._runtime.engine import Engine
 from kvfork._text.oversized import last_part
@@ -69,9 +70,6 @@ class PromptText:
         self.bos = as_bos(tokenizer, bos)
         self.pieces = joined(pieces)
         self._dropped = 0  # An estimate of the tokens that `shortened` left out.
-        # Not cached_property: before Python 3.12, its one lock makes all texts wait for each other.
-        self._tokens: Prompt | None = None
-        self._tokens_apart: Prompt | None = None
         spelled = Special(self.bos) if isinstance(self.bos, str) else None
         self.start_token = tokenizer.special_id(spelled) if spelled else tokenizer.bos_id
         self.at_start = prefix is None or not prefix.origin.pieces
@@ -107,26 +105,23 @@ class PromptText:
             return bool(given) or prompt.prefix.first_token == self.start_token
         return prompt.token_ids[:1] == [self.start_token]
 
-    @property
+    @unlocked_cached_property
     def tokens(self) -> Prompt:
         """Of the prefix's text and this one, joined."""
         if self.prefix is None or self.at_start or self._added_bos():
             if not (self.pieces or self.prefix or self.bos):
                 raise InputError("the text is empty; give some text or a prefix, or set bos=True")
             return self.tokens_apart
-        if self._tokens is None:
-            kept, token_ids = self.prefix.seam.join(self.pieces)
-            self._tokens = Prompt(token_ids, self.prefix, kept)
-        return self._tokens
+        kept, token_ids = self.prefix.seam.join(self.pieces)
+        return Prompt(token_ids, self.prefix, kept)
 
-    @property
+    @unlocked_cached_property
     def tokens_apart(self) -> Prompt:
         """The prefix's own tokens, and then this text's."""
-        if self._tokens_apart is None:
-            own = self.engine.tokenizer.encode(self.pieces, at_start=self.at_start)
-            kept = len(self.prefix) if self.prefix else 0
-            self._tokens_apart = Prompt(self._added_bos() + own, self.prefix, kept)
-        return self._tokens_apart
+        token_ids = self._added_bos() + self.engine.tokenizer.encode(
+            self.pieces, at_start=self.at_start
+        )
+        return Prompt(token_ids, self.prefix, len(self.prefix) if self.prefix else 0)
 
     def encode_to_run(self) -> Prompt:
         """For a text that is to be run whole. The engine refuses one that is a little too long."""

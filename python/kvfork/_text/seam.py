@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
+from kvfork._input.cached import unlocked_cached_property
 from kvfork._text.pieces import Piece, Special, joined
 from kvfork._text.tokenizer import Tokenizer
 
@@ -58,7 +58,7 @@ class Seam:
         kept = agreeing(alone, together)
         return len(alone) - kept, together[kept:]
 
-    @cached_property
+    @unlocked_cached_property
     def _far_ids(self) -> list[int]:
         return self._tokenizer.encode(self._far, at_start=self._far_is_start)
 

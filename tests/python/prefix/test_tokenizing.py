@@ -152,9 +152,13 @@ def test_dropout_left_in_the_tokenizer_is_off(gpt2, tmp_path):
         assert model.tokenize(tiny_models.CORPUS) == gpt2.tokenize(tiny_models.CORPUS)
 
 
-def test_one_threads_text_does_not_wait_for_anothers(gpt2, monkeypatch):
+@pytest.mark.parametrize("as_context", [False, True])
+def test_one_threads_text_does_not_wait_for_anothers(gpt2, monkeypatch, as_context):
+    def call(text):
+        return gpt2.score(" at night", context=text) if as_context else gpt2.tokenize(text)
+
     texts, both_inside, encode = ["Owls", "hunt"], Barrier(2, timeout=30), Tokenizer.encode
-    expected = list(map(gpt2.tokenize, texts))
+    expected = list(map(call, texts))
 
     def encode_together(*arguments, **keywords):
         both_inside.wait()
@@ -162,4 +166,4 @@ def test_one_threads_text_does_not_wait_for_anothers(gpt2, monkeypatch):
 
     monkeypatch.setattr(Tokenizer, "encode", encode_together)
     with ThreadPoolExecutor(2) as threads:
-        assert list(threads.map(gpt2.tokenize, texts)) == expected
+        assert list(threads.map(call, texts)) == expected
