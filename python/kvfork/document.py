@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork._document.choose import choose
@@ -38,7 +39,7 @@ class _ChooseOptions(TypedDict, total=False):
 
 
 @methods_check_keywords(GenerationSettings.__annotations__)
-class Document:
+class Document(AbstractContextManager["Document"]):
     """Made by `Model.read` or `Model.load_document`. Asking never copies or changes it."""
 
     def __init__(self, held: HeldPrefix) -> None:
@@ -127,9 +128,6 @@ class Document:
     def release(self) -> None:
         """Lets the cache evict it. Questions in flight run to their end."""
         self._prefix.release()
-
-    def __enter__(self) -> Document:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.release()

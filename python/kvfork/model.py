@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 from kvfork._branching.branch import branch
 from kvfork._document import reading, saved
 from kvfork._generation.call import Call, Stream
-from kvfork._generation.settings import GenerationSettings, PerRow
+from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
 from kvfork._input.arguments import (
     as_choice,
     as_count,
@@ -26,7 +27,7 @@ from kvfork._input.rows import Array, OnError, Rows, Text, Texts, as_one_text
 from kvfork._prefix import make
 from kvfork._prefix.context import Context
 from kvfork._prefix.held import as_prefix
-from kvfork._prefix.prompts import Bos, PromptText
+from kvfork._prefix.prompts import Bos, Prompt, PromptText
 from kvfork._report.progress import Progress
 from kvfork._runtime import hub
 from kvfork._runtime.engine import Engine
@@ -81,7 +82,7 @@ class _ScoreOptions(TypedDict, total=False):
 
 
 @methods_check_keywords(GenerationSettings.__annotations__)
-class Model:
+class Model(AbstractContextManager["Model"]):
     """A language model and its cache, made by `kvfork.load`.
 
     Any number of threads may call it, and their rows share steps. A row's result depends on that
@@ -229,16 +230,14 @@ class Model:
         as_choice("truncate", truncate, None, "left")
         rows = Rows.of_texts("prompts", prompts).with_options(attention_mask)
         prefixes = rows.spread("prefix", prefix)
-        call = Call(self._engine, rows, {**settings, "n": n}, stream=stream)
-        for row in range(len(rows)):
-            with call.checking(row):
-                text = self._text(rows.text("the prompt", row), prefixes[row], bos, special_tokens)
-                if truncate is None:
-                    call.add(row, text.encode_whole())
-                else:
-                    new = call.max_new_tokens(row)
-                    call.add(row, text.shortened().encode_to_fit(self.context_length, new))
-        return call.run()
+
+        def prompt(row: int, own: RowSettings) -> Prompt:
+            text = self._text(rows.text("the prompt", row), prefixes[row], bos, special_tokens)
+            if truncate is None:
+                return text.encode_whole()
+            return text.shortened().encode_to_fit(self.context_length, own.max_new_tokens)
+
+        return Call(self._engine, rows, {**settings, "n": n}, stream=stream).run(prompt)
 
     @overload
     def chat(
@@ -281,11 +280,9 @@ class Model:
         prefixes = rows.spread("prefix", prefix)
         arguments = self._template_arguments(template_args, thinking, continue_final_message)
         new_turn = not arguments.get("continue_final_message")
-        call = Call(self._engine, rows, {**settings, "n": n}, stream=stream, new_turn=new_turn)
-        for row in range(len(rows)):
-            with call.checking(row):
-                call.add(row, self._chat(rows.items[row], prefixes[row], arguments).encode_to_run())
-        return call.run()
+        return Call(self._engine, rows, {**settings, "n": n}, stream=stream, new_turn=new_turn).run(
+            lambda row, _: self._chat(rows.items[row], prefixes[row], arguments).encode_to_run()
+        )
 
     # Scoring and branching
 
@@ -473,9 +470,6 @@ class Model:
     def close(self) -> None:
         """Fails the rows in flight, and frees the weights and the cache. Later calls raise."""
         self._engine.native.close()
-
-    def __enter__(self) -> Model:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @methods_check_keywords()
-class Prefix:
+class Prefix(AbstractContextManager["Prefix"]):
     """The keys, values and hidden states of a run of tokens. A `Model` makes it.
 
     It never changes, and is held in the cache until it is released or collected.
@@ -76,9 +77,6 @@ class Prefix:
     @property
     def released(self) -> bool:
         return self._native.released
-
-    def __enter__(self) -> Prefix:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.release()

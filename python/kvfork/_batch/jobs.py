@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 
 from kvfork._batch.fields import SEPARATOR, is_list_of, one_text, with_number_keys
 from kvfork._batch.runner import attempt
+from kvfork._report.progress import Progress
+from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import Error, InputError
 from kvfork.model import Model
@@ -122,19 +124,22 @@ def branch(
         raise InputError(f"next_top must be a whole number from 1 to {model.vocab_size}")
 
     found = model.branch(text, with_number_keys(candidates), progress=False, **settings)
+    # A text of ids may be for a model with no tokenizer.
+    texts = list(map(model.detokenize, found.token_ids)) if isinstance(text, str) else None
+    return [{**NO_BRANCHES, **branches_record(found, next_top, False), "texts": texts}]
+
+
+def branches_record(found: Branches, next_top: int | None, progress: Progress) -> Record:
     likeliest = []
-    if next_top is not None:
-        ids, logprobs = (array.tolist() for array in found.next_top(next_top, progress=False))
+    if next_top:
+        ids, logprobs = (array.tolist() for array in found.next_top(next_top, progress=progress))
         likeliest = [list(zip(*row, strict=True)) for row in zip(ids, logprobs, strict=True)]
-    record = {
+    return {
         "index": found.index.tolist(),
         "token_ids": found.token_ids,
-        # A text of ids may be for a model with no tokenizer.
-        "texts": list(map(model.detokenize, found.token_ids)) if isinstance(text, str) else None,
         "logprob": found.logprob.tolist(),
         "merged": found.merged.tolist(),
         "next_top": likeliest,
         "text_token_ids": found.text_token_ids,
         "offsets": found.offsets,
     }
-    return [record]

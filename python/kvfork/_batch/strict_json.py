@@ -25,7 +25,7 @@ class JsonError(ValueError):
 def from_json(text: str, first_line: int = 1) -> Any:
     """`first_line` is where `text` starts in its file, for the error's message."""
     try:
-        value = json.loads(text.rstrip(), object_pairs_hook=without_repeats)
+        value = _decode(text.rstrip())
         if text.count("[") + text.count("{") > MAX_DATA_DEPTH:  # The walk costs as much as parsing.
             check_data("this", value, most_values=len(text))
     except json.JSONDecodeError as error:
@@ -50,6 +50,11 @@ def without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
+# Made once: json.loads and json.dumps would make one for each row.
+_decode = json.JSONDecoder(object_pairs_hook=without_repeats).decode
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
 def tokens(text: str) -> Iterator[re.Match[str]]:
     """Where the tokens of `text` lie, whether it is valid or not."""
     # Escapes are blanked first: a pattern that knew them would take memory for each one.
@@ -59,8 +64,7 @@ def tokens(text: str) -> Iterator[re.Match[str]]:
 def to_json(value: Any) -> str:
     """One line of strict JSON, in which NaN and the infinities are null."""
     try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        text = _encode(value)
     except ValueError:
-        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
-        text = json.dumps(finite, ensure_ascii=False)
+        text = _encode(json.loads(json.dumps(value), parse_constant=lambda _: None))
     return _UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -29,10 +29,7 @@ class Questions:
     def ask(self, settings: dict[str, Any], stream: bool) -> Any:
         stops, is_chat = self.layout.stops, self.layout.is_chat
         call = Call(self.engine, self.rows, settings, stream=stream, stops=stops, new_turn=is_chat)
-        for row in range(len(self.rows)):
-            with call.checking(row):
-                call.add(row, self.text(row).encode_to_run())
-        return call.run()
+        return call.run(lambda row, _: self.text(row).encode_to_run())
 
 
 def _as_turns(history: Any) -> list[str | list[int]]:

@@ -1,9 +1,10 @@
 """One call of generate, chat or ask: check every row, start them all, and read the stream."""
 
 import threading
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
 from copy import copy
+from functools import partial
 from typing import Any, TypeAlias
 
 from kvfork import _native
@@ -16,8 +17,7 @@ from kvfork._input.memory import ALTERNATIVE_BYTES, Reservation
 from kvfork._input.rows import Rows
 from kvfork._prefix.prompts import Prompt
 from kvfork._runtime.engine import Engine
-from kvfork._text.incremental import Detokenizer
-from kvfork.errors import Error
+from kvfork._text.incremental import Detokenizer, StopScanner
 from kvfork.results import Delta, Generation
 
 Stream: TypeAlias = Generator[Delta, None, None]
@@ -33,8 +33,6 @@ _FEWER_SAMPLES = "lower n, or give fewer rows in each call"
 
 
 class Call:
-    """Its maker adds a prompt for each row, and then runs it."""
-
     def __init__(
         self,
         engine: Engine,
@@ -64,9 +62,9 @@ class Call:
         self._most_tokens = 0  # That all the samples may yet come to.
         self._refusals: list[Delta] = []
 
-        if self._rows and not self._settings.vary_by_row:
-            # A bad setting is then the call's fault, not a row's.
-            shared = self._settings.of_row(0)
+        shared = self._settings.of_all
+        if shared and not (rows.single and self._rows.errors == "raise"):
+            # A bad setting is the call's fault, not a row's.
             self._engine.native.check(
                 _native.GenerationRequest(_native.Prompt([0]), **shared.native)
             )
@@ -74,20 +72,20 @@ class Call:
         samples = sum(self._settings.samples_of_row(row) or 1 for row in range(len(self._rows)))
         self._memory.take(f"{samples:,} samples", samples * _SAMPLE_BYTES, _FEWER_SAMPLES)
 
-    @contextmanager
-    def checking(self, row: int) -> Iterator[None]:
-        """An error in the block is that row's: it fails the call, or becomes the row's result."""
-        try:
-            yield
-        except Error as error:
-            kept, samples = self._rows.fail(row, error), self._settings.samples_of_row(row) or 1
-            self._refusals += [refused(row, number, kept) for number in range(samples)]
+    def run(self, prompt_of: Callable[[int, RowSettings], Prompt]) -> Any:
+        """The rows' results in the shape that the caller gave them, or a stream of deltas."""
+        for row, error in enumerate(self._rows.try_map(partial(self._add, prompt_of))):
+            if error is not None:
+                samples = range(self._settings.samples_of_row(row) or 1)
+                self._refusals += [refused(row, number, error) for number in samples]
+        requests, self._requests = self._requests, []
+        # Only the generator holds the native stream, so dropping it unread cancels the rows too.
+        deltas = self._deltas(self._engine.native.start(requests))
+        return deltas if self._streaming else self._collect(deltas)
 
-    def max_new_tokens(self, row: int) -> int:
-        return self._settings.of_row(row).max_new_tokens
-
-    def add(self, row: int, prompt: Prompt) -> None:
+    def _add(self, prompt_of: Callable[[int, RowSettings], Prompt], row: int) -> None:
         settings, tokenizer = self._settings.of_row(row), self._engine.tokenizer
+        prompt = prompt_of(row, settings)
         if settings.stop:
             tokenizer.require()
         self._make_room(prompt, settings)
@@ -110,17 +108,10 @@ class Call:
             if number == 0:
                 self._engine.native.check(request)
             text = Detokenizer(tokenizer, at_start=at_start) if tokenizer.available else None
-            sample = Sample(row, number, prompt, text, stops, end_tokens, copy(guide))
+            sample = Sample(row, number, prompt, text, StopScanner(stops), end_tokens, copy(guide))
             self._running[len(self._requests)] = sample, settings.max_new_tokens
             self._most_tokens += settings.max_new_tokens
             self._requests.append(request)
-
-    def run(self) -> Any:
-        """The rows' results in the shape that the caller gave them, or a stream of deltas."""
-        requests, self._requests = self._requests, []
-        # Only the generator holds the native stream, so dropping it unread cancels the rows too.
-        deltas = self._deltas(self._engine.native.start(requests))
-        return deltas if self._streaming else self._collect(deltas)
 
     def _make_room(self, prompt: Prompt, settings: RowSettings) -> None:
         if settings.n:

@@ -1,6 +1,7 @@
 """One sample of one row, from the engine's tokens to text and a result."""
 
 from collections.abc import Set
+from dataclasses import InitVar, dataclass
 
 from kvfork import _native
 from kvfork._generation.guide import Guide
@@ -10,28 +11,21 @@ from kvfork.errors import Error
 from kvfork.results import Delta, FinishReason, Generation
 
 
+@dataclass
 class Sample:
     """The engine runs on past a stop string until it hears of it. What it made meanwhile is dropped
     here, so the result does not depend on timing."""
 
-    def __init__(
-        self,
-        index: int,
-        number: int,
-        prompt: Prompt,
-        detokenizer: Detokenizer | None,
-        stops: tuple[str, ...],
-        end_tokens: Set[int],
-        guide: Guide | None,
-    ) -> None:
-        self._index = index
-        self._number = number
-        self._prompt_tokens = len(prompt)
-        self._truncated_tokens = prompt.truncated
-        self._detokenizer = detokenizer
-        self._scanner = StopScanner(stops)
-        self._end_tokens = end_tokens
-        self._guide = guide
+    index: int
+    number: int
+    prompt: InitVar[Prompt]
+    detokenizer: Detokenizer | None
+    scanner: StopScanner
+    end_tokens: Set[int]
+    guide: Guide | None
+
+    def __post_init__(self, prompt: Prompt) -> None:
+        self._prompt_tokens, self._truncated_tokens = len(prompt), prompt.truncated
         self._is_complete = False  # By its grammar.
         self._grammar_error: Error | None = None
         self._texts: list[str] = []
@@ -44,10 +38,10 @@ class Sample:
 
     def mask_after(self, part: _native.Generation) -> _native.TokenMask | None:
         """What the engine waits for, if the row has a grammar and goes on. Call before `add`."""
-        if self._guide is None or not part.tokens:
+        if self.guide is None or not part.tokens:
             return None
         try:
-            mask = self._guide.after(part.tokens[0])  # The engine makes one for each mask.
+            mask = self.guide.after(part.tokens[0])  # The engine makes one for each mask.
         except Error as error:
             self._grammar_error = error.with_traceback(None)
             return None
@@ -63,18 +57,18 @@ class Sample:
         self._token_ids += token_ids[:used]
         self._logprobs += logprobs
         self._top_logprobs += top_logprobs
-        result = self._result(part) if ended or self._scanner.stopped else None
+        result = self._result(part) if ended or self.scanner.stopped else None
         return Delta(
-            self._index, self._number, text, token_ids[:used], result, logprobs, top_logprobs
+            self.index, self.number, text, token_ids[:used], result, logprobs, top_logprobs
         )
 
     def _read(self, token_ids: list[int], *, last: bool) -> tuple[str, int]:
         """The text that is now certain, and how many tokens come before any stop has been met."""
-        text, detokenizer, scanner = "", self._detokenizer, self._scanner
+        text, detokenizer, scanner = "", self.detokenizer, self.scanner
         if detokenizer is None:
             return text, len(token_ids)
         for count, token in enumerate(token_ids, start=1):
-            if token not in self._end_tokens:
+            if token not in self.end_tokens:
                 text += scanner.add(detokenizer.add(token))
             if scanner.stopped:
                 return text, count
@@ -87,7 +81,7 @@ class Sample:
         error = self._grammar_error
         if error:
             reason = "error"
-        elif not (self._scanner.stopped or self._is_complete or part.finish_reason == "stop"):
+        elif not (self.scanner.stopped or self._is_complete or part.finish_reason == "stop"):
             error = None if part.finish_reason == "length" else _error_of(part)
             reason = "error" if error else "length"
         return Generation(

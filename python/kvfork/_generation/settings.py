@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Annotated, Any, TypeAlias, TypedDict, TypeVar
 
 from kvfork._generation.grammar import Grammar, as_regex, as_schema
 from kvfork._input.arguments import (
@@ -30,29 +30,59 @@ PerRow: TypeAlias = T | Sequence[T | None] | Array | None
 DEFAULT_MAX_NEW_TOKENS = 256
 
 
+def _as_stops(name: str, value: Any) -> tuple[str, ...]:
+    stops = tuple(value) if is_list(value) or isinstance(value, Set) else (value,)
+    check_size(name, len(stops), MAX_STOPS, "strings", "give fewer")
+    for stop in stops:
+        if not as_string(name, stop):
+            refuse(name, stop, "a string of one character or more")
+        check_size(name, len(stop), MAX_STOP_CHARACTERS, "characters", "shorten it")
+    return stops
+
+
+def _as_bias(name: str, value: Any) -> list[tuple[int, float]]:
+    if not isinstance(value, Mapping):
+        refuse(name, value, "a dict from token id to number")
+    ids = as_token_ids(f"the keys of {name}", list(value))
+    return [
+        (i, as_number(f"{name}[{i}]", bias)) for i, bias in zip(ids, value.values(), strict=True)
+    ]
+
+
+_as_samples = partial(as_count, least=1, most=MAX_SAMPLES)
+_as_seed = partial(as_count, most=2**64 - 1)
+
+
 class GenerationSettings(TypedDict, total=False):
     """The keywords that `generate`, `chat` and `ask` share. None means the default."""
 
-    max_new_tokens: PerRow[int]
-    min_new_tokens: PerRow[int]
-    temperature: PerRow[float]
-    top_k: PerRow[int]
-    top_p: PerRow[float]
-    min_p: PerRow[float]
-    repetition_penalty: PerRow[float]
-    presence_penalty: PerRow[float]
-    frequency_penalty: PerRow[float]
-    logit_bias: PerRow[Mapping[int, float]]
-    allow: PerRow[Collection[int]]
-    seed: PerRow[int]
-    stop: PerRow[str | Sequence[str]]
-    ignore_eos: PerRow[bool]
-    top_logprobs: PerRow[int]
-    json_schema: PerRow[Mapping[str, Any]]
-    regex: PerRow[str]
-    draft: PerRow[bool]
+    max_new_tokens: Annotated[PerRow[int], as_count]
+    min_new_tokens: Annotated[PerRow[int], as_count]
+    temperature: Annotated[PerRow[float], as_number]
+    top_k: Annotated[PerRow[int], as_count]
+    top_p: Annotated[PerRow[float], as_number]
+    min_p: Annotated[PerRow[float], as_number]
+    repetition_penalty: Annotated[PerRow[float], as_number]
+    presence_penalty: Annotated[PerRow[float], as_number]
+    frequency_penalty: Annotated[PerRow[float], as_number]
+    logit_bias: Annotated[PerRow[Mapping[int, float]], _as_bias]
+    allow: Annotated[PerRow[Collection[int]], as_token_set]
+    seed: Annotated[PerRow[int], _as_seed]
+    stop: Annotated[PerRow[str | Sequence[str]], _as_stops]
+    ignore_eos: Annotated[PerRow[bool], as_flag]
+    top_logprobs: Annotated[PerRow[int], as_count]
+    json_schema: Annotated[PerRow[Mapping[str, Any]], as_schema]
+    regex: Annotated[PerRow[str], as_regex]
+    draft: Annotated[PerRow[bool], as_flag]
     errors: OnError
     progress: Progress
+
+
+_CONVERTERS: dict[str, Callable[[str, Any], Any]] = {"n": _as_samples} | {
+    name: convert
+    for name, hint in GenerationSettings.__annotations__.items()
+    for convert in getattr(hint, "__metadata__", ())
+}
 
 
 @dataclass(frozen=True)
@@ -83,12 +113,12 @@ class CallSettings:
                 self._by_row[name] = rows.each(name, value)
             elif value is not None:
                 self._shared[name] = _CONVERTERS[name](name, value)
-
-    @property
-    def vary_by_row(self) -> bool:
-        return bool(self._by_row)
+        self.of_all = None if self._by_row or not rows else self._sorted(0)
 
     def of_row(self, row: int) -> RowSettings:
+        return self.of_all or self._sorted(row)
+
+    def _sorted(self, row: int) -> RowSettings:
         values = dict(self._shared)
         for name, column in self._by_row.items():
             if column[row] is not None:
@@ -125,47 +155,3 @@ def _is_by_row(name: str, values: list[Any]) -> bool:
     if name in ("stop", "allow"):  # One row's value is itself a list.
         return any(item is None or isinstance(item, Set) or is_list(plain(item)) for item in values)
     return True
-
-
-def _as_stops(name: str, value: Any) -> tuple[str, ...]:
-    stops = tuple(value) if is_list(value) or isinstance(value, Set) else (value,)
-    check_size(name, len(stops), MAX_STOPS, "strings", "give fewer")
-    for stop in stops:
-        if not as_string(name, stop):
-            refuse(name, stop, "a string of one character or more")
-        check_size(name, len(stop), MAX_STOP_CHARACTERS, "characters", "shorten it")
-    return stops
-
-
-def _as_bias(name: str, value: Any) -> list[tuple[int, float]]:
-    if not isinstance(value, Mapping):
-        refuse(name, value, "a dict from token id to number")
-    ids = as_token_ids(f"the keys of {name}", list(value))
-    return [
-        (i, as_number(f"{name}[{i}]", bias)) for i, bias in zip(ids, value.values(), strict=True)
-    ]
-
-
-_as_samples = partial(as_count, least=1, most=MAX_SAMPLES)
-
-_CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
-    "max_new_tokens": as_count,
-    "min_new_tokens": as_count,
-    "temperature": as_number,
-    "top_k": as_count,
-    "top_p": as_number,
-    "min_p": as_number,
-    "repetition_penalty": as_number,
-    "presence_penalty": as_number,
-    "frequency_penalty": as_number,
-    "logit_bias": _as_bias,
-    "allow": as_token_set,
-    "seed": partial(as_count, most=2**64 - 1),
-    "stop": _as_stops,
-    "ignore_eos": as_flag,
-    "top_logprobs": as_count,
-    "json_schema": as_schema,
-    "regex": as_regex,
-    "draft": as_flag,
-    "n": _as_samples,
-}

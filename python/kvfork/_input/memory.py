@@ -10,9 +10,11 @@ ALTERNATIVE_BYTES = 100
 """What an (id, log-probability) pair takes in Python."""
 
 
-def check_room(what: str, nbytes: int, way_out: str) -> None:
+def check_room(what: str, nbytes: int, way_out: str) -> int:
+    """Returns the bytes that are free."""
     if nbytes > (free := _native.free_memory()):
         raise OutOfMemory(f"{what} take {_size(nbytes)}, but {_size(free)} is free; {way_out}")
+    return free
 
 
 class Reservation:
@@ -20,15 +22,11 @@ class Reservation:
 
     def __init__(self) -> None:
         self._taken = 0
-        self._free: int | None = None
+        self._room = _NEGLIGIBLE_BYTES
 
     def take(self, what: str, nbytes: int, way_out: str) -> None:
-        needed = self._taken + nbytes
-        if needed > _NEGLIGIBLE_BYTES:
-            if self._free is None:
-                self._free = _native.free_memory()
-            if needed > self._free:
-                check_room(what, needed, way_out)
+        if (needed := self._taken + nbytes) > self._room:
+            self._room = check_room(what, needed, way_out)
         self._taken = needed
 
 

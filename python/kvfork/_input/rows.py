@@ -91,7 +91,7 @@ class Rows:
     def with_options(self, attention_mask: object = None, errors: OnError = "raise") -> "Rows":
         as_choice("errors", errors, "raise", "return")
         if attention_mask is None:
-            return replace(self, errors=errors)
+            return self if errors == self.errors else replace(self, errors=errors)
         masks = self.each("attention_mask", Rows.of_texts("attention_mask", attention_mask).items)
         return replace(self, errors=errors, masks=masks)
 

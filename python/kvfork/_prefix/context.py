@@ -4,6 +4,7 @@ Whitespace that ends the context moves to the text, and the context then keeps i
 every text after one context is predicted from the same tokens, and their scores are comparable.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kvfork._input.arguments import as_flag
@@ -126,11 +127,9 @@ class EncodedContext:
         return Continuation(before, ids, None, merged, self.moved, has_bos)
 
     def cut_to_fit(self, limit: int, text_tokens: int) -> Prompt:
-        try:
-            if self._own.pieces:
+        if self._own.pieces:
+            with suppress(ContextOverflow):
                 return self._own.encode_to_fit(limit, text_tokens)
-        except ContextOverflow:
-            pass
         raise ContextOverflow(
             f"truncating cannot help: it shortens only the context, and the text's {text_tokens} "
             f"tokens, with any prefix and BOS, fill the model's {limit - 1} positions; pass window="

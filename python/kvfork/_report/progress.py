@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 from kvfork._input.arguments import plain, refuse
@@ -19,7 +20,7 @@ def as_progress(value: object) -> Progress:
     return wanted
 
 
-class ProgressBar:
+class ProgressBar(AbstractContextManager["ProgressBar"]):
     """`wanted` is a call's `progress=`. Short work never pays for importing tqdm."""
 
     def __init__(self, wanted: Progress, label: str, unit: str) -> None:
@@ -30,8 +31,7 @@ class ProgressBar:
         else:
             self.enabled = bool(wanted)
         self._shown_from = time.monotonic() + (0 if wanted else _QUIET_SECONDS)
-        self._label = label
-        self._unit = unit
+        self._look: dict[str, Any] = {"desc": label, "unit": unit, "unit_scale": True}
         self._bar: Any = None
 
     def update(self, done: int, total: int) -> None:
@@ -43,14 +43,7 @@ class ProgressBar:
         if self._bar is None:
             from tqdm import tqdm
 
-            self._bar = tqdm(
-                desc=self._label,
-                total=total,
-                initial=done,
-                unit=self._unit,
-                unit_scale=True,
-                leave=False,
-            )
+            self._bar = tqdm(total=total, initial=done, leave=False, **self._look)
         self._bar.total = total
         self._bar.update(done - self._bar.n)
 
@@ -59,9 +52,6 @@ class ProgressBar:
         self.enabled = self._report is not None
         if self._bar is not None:
             self._bar.close()
-
-    def __enter__(self) -> "ProgressBar":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -46,6 +46,8 @@ class Detokenizer:
 
     def finish(self) -> str:
         """What is left. Bytes that never made a character become U+FFFD."""
+        if not self._pending:
+            return ""
         return self._tokenizer.decode(self._pending, at_start=self._at_start)[self._given :]
 
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from operator import eq
 
 from kvfork._input.cached import unlocked_cached_property
 from kvfork._text.pieces import Piece, Special, joined
@@ -65,9 +67,4 @@ class Seam:
 
 def agreeing(first: Iterable[int], second: Iterable[int]) -> int:
     """How many tokens the two start with alike."""
-    count = 0
-    for a, b in zip(first, second, strict=False):
-        if a != b:
-            break
-        count += 1
-    return count
+    return sum(takewhile(bool, map(eq, first, second)))

@@ -7,7 +7,8 @@ from typing import Any
 
 import kvfork
 from kvfork._batch import jobs
-from kvfork.cli import failures, tables, terminal
+from kvfork.cli import failures, terminal
+from kvfork.cli.tables.formats import ERROR
 
 
 def show_answers(
@@ -28,7 +29,7 @@ def show_answers(
             error = result.error and failures.in_flags(str(result.error))
             if as_json:
                 record = jobs.NO_GENERATION if error else jobs.generation_record(result)
-                terminal.show_json({"question": question, **record, tables.ERROR: error})
+                terminal.show_json({"question": question, **record, ERROR: error})
             elif not error:
                 _describe(result)
             if error:

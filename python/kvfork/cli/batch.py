@@ -11,11 +11,15 @@ import kvfork
 from kvfork._batch import runner
 from kvfork._batch.fields import Fields
 from kvfork._batch.jobs import Job, Record, Records
-from kvfork.cli import failures, tables, terminal
+from kvfork.cli import failures, terminal
 from kvfork.cli.limits import MAX_REPORTS
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.options.model import ModelOptions
-from kvfork.cli.tables import ERROR, Row
+from kvfork.cli.tables.formats import ERROR
+from kvfork.cli.tables.reader import count_rows
+from kvfork.cli.tables.resume import Keys
+from kvfork.cli.tables.rows import Row, Table
+from kvfork.cli.tables.writer import ResultWriter, open_writer, output_columns
 
 Show: TypeAlias = Callable[[Row, Records], None]
 
@@ -29,7 +33,7 @@ class Prepared(NamedTuple):
 
 
 def run_table(
-    table: tables.Table,
+    table: Table,
     options: BatchOptions,
     loader: ModelOptions,
     prepare: Callable[[kvfork.Model], Prepared],
@@ -44,14 +48,14 @@ def run_table(
     `view` opens a second output, which is shown each row's records.
     """
     # A wrong call or a missing extra is refused before the wait for the model.
-    columns = tables.output_columns(table, (*occasional, *failure))
+    columns = output_columns(table, (*occasional, *failure))
     if options.ray:
         from kvfork.cli.cluster import open_pool
     with ExitStack() as stack:
         model = stack.enter_context(loader.load())
         (job, identities, keyed), info = prepare(model), model.info()
-        keys = tables.Keys(*([info.fingerprint, each] for each in identities), keyed=keyed)
-        writer = stack.enter_context(tables.open_writer(options.destination, table, columns, keys))
+        keys = Keys(*([info.fingerprint, each] for each in identities), keyed=keyed)
+        writer = stack.enter_context(open_writer(options.destination, table, columns, keys))
         if options.ray:
             model.close()  # It has checked the flags, and says what the workers must load.
             pool = open_pool(options.ray, loader, lambda m: partial(_run, prepare(m).job), info)
@@ -84,7 +88,7 @@ def _start(row: Row) -> list[str]:
     return [str(row.fields.get(name)) for name in ("messages", "context", "prompt", "text")]
 
 
-def _begin(options: BatchOptions, writer: tables.ResultWriter) -> int | None:
+def _begin(options: BatchOptions, writer: ResultWriter) -> int | None:
     """Says where the run goes on. Returns the count of all rows, if a bar would show it."""
     if before := writer.kept_rows + writer.retried_rows:
         again = f"; trying again the {writer.retried_rows:,} that failed"
@@ -93,7 +97,7 @@ def _begin(options: BatchOptions, writer: tables.ResultWriter) -> int | None:
         )
     if not terminal.is_watched():
         return None
-    return tables.count_rows(options.file, options.schema, options.reading)
+    return count_rows(options.file, options.schema, options.reading)
 
 
 def _records(
@@ -107,7 +111,7 @@ def _records(
     return [{**record, **place, ERROR: None} for record in result]
 
 
-def _conclude(table: tables.Table, options: BatchOptions, rows: int, failed: int) -> None:
+def _conclude(table: Table, options: BatchOptions, rows: int, failed: int) -> None:
     if rows == 0:
         terminal.warn(f"{table.name} has no rows")
     elif path := options.destination.path:

@@ -6,7 +6,7 @@ import click
 
 from kvfork._batch.fields import SEPARATOR, joins_two_words, with_separator
 from kvfork.cli import terminal
-from kvfork.cli.tables import Row, Schema, Table
+from kvfork.cli.tables.rows import Row, Schema, Table
 
 separator_option = click.option(
     "--context-separator",

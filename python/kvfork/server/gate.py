@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -28,26 +29,19 @@ _HEADERS = [
 ]
 
 
+@dataclass
 class Gate:
     """ASGI middleware. A route finds its caller in `scope["tenant"]`.
 
     A request with a large body holds up the next such one until it calls `scope["end_turn"]`.
     """
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        access: Access,
-        tenants: Mapping[str, Tenant],
-        limits: Limits,
-        metrics: Metrics,
-    ) -> None:
-        self._app = app
-        self._access = access
-        self._tenants = tenants
-        self._limits = limits
-        self._metrics = metrics
-        self._large_body = asyncio.Lock()
+    app: ASGIApp
+    access: Access
+    tenants: Mapping[str, Tenant]
+    limits: Limits
+    metrics: Metrics
+    _large_body: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["arrived"], sent = time.monotonic(), None
@@ -77,12 +71,12 @@ class Gate:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        self._access.check_site(headers)
+        self.access.check_site(headers)
         if scope["path"] in _OPEN_PATHS:
-            return await self._app(scope, receive, send)
-        tenant = scope["tenant"] = self._tenants[self._access.identify(headers)]
+            return await self.app(scope, receive, send)
+        tenant = scope["tenant"] = self.tenants[self.access.identify(headers)]
         if scope["method"] == "GET":  # It is answered however long the queue is.
-            return await self._app(scope, receive, send)
+            return await self.app(scope, receive, send)
         with tenant.place_in_queue():
             body = [await self._read_body(Request(scope, receive))]
 
@@ -91,9 +85,9 @@ class Gate:
 
             scope["is_large"] = len(body[0]) > LARGE_BODY_BYTES
             if not scope["is_large"]:
-                return await self._app(scope, receive_again, send)
+                return await self.app(scope, receive_again, send)
             async with turn(tenant.large_body, self._large_body) as scope["end_turn"]:
-                return await self._app(scope, receive_again, send)
+                return await self.app(scope, receive_again, send)
 
     async def _read_body(self, request: Request) -> bytes:
         self._check_size(int(request.headers.get("content-length", 0)), "")
@@ -105,9 +99,9 @@ class Gate:
                 self._check_size(len(body), "at least ")
 
         try:
-            await asyncio.wait_for(read(), self._limits.stall_seconds)
+            await asyncio.wait_for(read(), self.limits.stall_seconds)
         except asyncio.TimeoutError:
-            message = f"the body took more than {self._limits.stall_seconds:g} seconds to arrive"
+            message = f"the body took more than {self.limits.stall_seconds:g} seconds to arrive"
             raise Refusal(message, status=408) from None
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if body and kind != "application/json":
@@ -115,9 +109,9 @@ class Gate:
         return bytes(body)
 
     def _check_size(self, size: int, at_least: str) -> None:
-        if size > self._limits.body_bytes:
+        if size > self.limits.body_bytes:
             raise Refusal(
-                f"the body has {at_least}{size:,} bytes, but may have {self._limits.body_bytes:,}; "
+                f"the body has {at_least}{size:,} bytes, but may have {self.limits.body_bytes:,}; "
                 "split the request, or raise the server's --max-body",
                 status=413,
                 code="limit_exceeded",
@@ -128,7 +122,7 @@ class Gate:
         matched = "route" in scope and status != 405
         route = f"{scope['method']} {scope['route'].path}" if matched else "(no route)"
         seconds = time.monotonic() - scope["arrived"]
-        self._metrics.requests.labels(route, status).inc()
-        self._metrics.request_seconds.labels(route).observe(seconds)
+        self.metrics.requests.labels(route, status).inc()
+        self.metrics.request_seconds.labels(route).observe(seconds)
         if route not in ("GET /health", "GET /metrics"):
             log.info("%s %d %.3f s", route, status, seconds)

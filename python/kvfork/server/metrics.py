@@ -1,6 +1,7 @@
 """What /metrics shows. The figures are sums over all owners."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -24,21 +25,15 @@ class Metrics(Collector):
         self.requests = Counter(
             "kvfork_requests", "Requests that have ended.", ["route", "status"], registry=registry
         )
-        self.request_seconds = Histogram(
-            "kvfork_request_seconds",
-            "From a request's arrival to its end.",
-            ["route"],
-            buckets=_SECONDS,
-            registry=registry,
+        seconds = partial(Histogram, buckets=_SECONDS, registry=registry)
+        self.request_seconds = seconds(
+            "kvfork_request_seconds", "From a request's arrival to its end.", ["route"]
         )
         self.waiting = Gauge(
             "kvfork_requests_waiting", "Requests that await their first token.", registry=registry
         )
-        self.first_token_seconds = Histogram(
-            "kvfork_time_to_first_token_seconds",
-            "From a request's arrival to its first token.",
-            buckets=_SECONDS,
-            registry=registry,
+        self.first_token_seconds = seconds(
+            "kvfork_time_to_first_token_seconds", "From a request's arrival to its first token."
         )
         self.generated_tokens = Counter(
             "kvfork_generated_tokens", "Tokens made for clients.", registry=registry

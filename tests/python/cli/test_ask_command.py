@@ -140,7 +140,7 @@ def test_a_mistake_is_one_line_that_names_it(ask, arguments, status, message):
 
 def test_the_next_run_goes_on_from_an_interrupted_read(ask, monkeypatch):
     def interrupt(bar, done, total):
-        if bar._label == "Reading" and done >= 512:
+        if bar._look["desc"] == "Reading" and done >= 512:
             signal.raise_signal(signal.SIGINT)
 
     Path("long.txt").write_text(tiny_models.prose(6000))

@@ -5,18 +5,20 @@ from pathlib import Path
 import pytest
 import tiny_models
 
-from kvfork.cli import tables
+from kvfork.cli.tables.reader import open_table
 from kvfork.cli.tables.resume import Keys
+from kvfork.cli.tables.rows import ReadOptions, Row, Schema
+from kvfork.cli.tables.writer import Destination, open_writer, output_columns
 
 ROWS = '{"prompt": "Owls"}\n{"prompt": "Snow"}\n{"prompt": "Tea"}\n'
 
 
 def write_results(output, *, resume):
     """Gives each row as many records as it has words, with no model. Returns the lines it ran."""
-    destination = tables.Destination(Path(output), resume=resume)
-    with tables.open_table("rows.txt", tables.Schema(("text",)), tables.ReadOptions()) as table:
-        columns = tables.output_columns(table, ["word"])
-        with tables.open_writer(destination, table, columns, tables.Keys("a job")) as writer:
+    destination = Destination(Path(output), resume=resume)
+    with open_table("rows.txt", Schema(("text",)), ReadOptions()) as table:
+        columns = output_columns(table, ["word"])
+        with open_writer(destination, table, columns, Keys("a job")) as writer:
             rows = list(writer.rows)
             for row in rows:
                 words = row.fields["text"].split()
@@ -40,20 +42,20 @@ def test_an_output_cut_at_any_byte_resumes_to_the_same_bytes(output, monkeypatch
 
 
 def test_keys_never_change_between_releases():
-    row = tables.Row(1, {"prompt": "Zoë", "seed": 1}, {"id": "01"})
+    row = Row(1, {"prompt": "Zoë", "seed": 1}, {"id": "01"})
     assert Keys(["job", None]).of(row) == "lrkgda3m"
 
 
 def resume_after(text, earlier):
     """`earlier` has the text and id of each row that an earlier release wrote a result for."""
-    keys = (Keys("a job").of(tables.Row(0, {"text": a}, {"id": b})) for a, b in earlier)
+    keys = (Keys("a job").of(Row(0, {"text": a}, {"id": b})) for a, b in earlier)
     records = (json.dumps({"error": None, "resume_key": key}) + "\n" for key in keys)
     Path("out.jsonl").write_text("".join(records))
     Path("rows.csv").write_text(text)
-    destination = tables.Destination(Path("out.jsonl"), resume=True)
+    destination = Destination(Path("out.jsonl"), resume=True)
     with (
-        tables.open_table("rows.csv", tables.Schema(("text",)), tables.ReadOptions()) as table,
-        tables.open_writer(destination, table, ["id"], tables.Keys("a job")) as writer,
+        open_table("rows.csv", Schema(("text",)), ReadOptions()) as table,
+        open_writer(destination, table, ["id"], Keys("a job")) as writer,
     ):
         return [row.fields["text"] for row in writer.rows]
 

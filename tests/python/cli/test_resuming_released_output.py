@@ -8,7 +8,8 @@ import pytest
 from tiny_models import edit_json, write_gpt2
 
 import kvfork
-from kvfork.cli.tables import Keys, Row
+from kvfork.cli.tables.resume import Keys
+from kvfork.cli.tables.rows import Row
 
 LINE, PROMPT, IDS = {"text": "Owls hunt"}, {"prompt": "Owls hunt"}, {"text": [1, 2]}
 PAIR = {"context": "the note", "text": "book"}

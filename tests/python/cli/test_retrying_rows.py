@@ -10,7 +10,10 @@ import pytest
 import tiny_models
 from row_files import read_csv
 
-from kvfork.cli import tables
+from kvfork.cli.tables.reader import open_table
+from kvfork.cli.tables.resume import Keys
+from kvfork.cli.tables.rows import ReadOptions, Schema
+from kvfork.cli.tables.writer import Destination, open_writer, output_columns
 
 
 def records(name):
@@ -41,10 +44,10 @@ def test_rows_that_lacked_memory_run_again_in_their_place(on_gpt2, command, outp
 
 def write_results(output, fails, stop_after=None):
     """With no model. Returns the lines that ran."""
-    destination, ran = tables.Destination(Path(output), resume=True), []
-    with tables.open_table("rows.txt", tables.Schema(("text",)), tables.ReadOptions()) as table:
-        columns = tables.output_columns(table, ["word"])
-        with tables.open_writer(destination, table, columns, tables.Keys("a job")) as writer:
+    destination, ran = Destination(Path(output), resume=True), []
+    with open_table("rows.txt", Schema(("text",)), ReadOptions()) as table:
+        columns = output_columns(table, ["word"])
+        with open_writer(destination, table, columns, Keys("a job")) as writer:
             for row in writer.rows:
                 if len(ran) == stop_after:
                     raise KeyboardInterrupt

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kvfork.cli import tables
+from kvfork.cli.tables.lists import read_list
 
 TEXTS = ["Who pays?", 'Why, and when, said "Zoë"; how?', "Is it €4?"]
 WORDS = ["river", "ferry", "mill"]
@@ -109,7 +109,7 @@ def test_a_list_that_is_unclear_is_refused(ask, name, text, message):
     ],
 )
 def test_an_empty_entry_of_a_list_is_skipped(name, text):
-    assert tables.read_list(write(name, text), "question", 9, None) == ["Why?", "How?"]
+    assert read_list(write(name, text), "question", 9, None) == ["Why?", "How?"]
 
 
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
@@ -153,10 +153,10 @@ def test_a_schema_in_utf8_stays_so_whatever_the_encoding_flag(generate, encoding
     ],
 )
 def test_a_list_with_no_header_is_read_as_lines(name, lines, capsys):
-    assert tables.read_list(write(name, "\n".join(lines)), "question", 9, None) == lines
+    assert read_list(write(name, "\n".join(lines)), "question", 9, None) == lines
     assert "its lines are read whole" in capsys.readouterr().err
 
 
 def test_a_question_that_mentions_a_columns_name_is_no_header():
     lines = ["Give its title, text, and date", "When, and why?"] + ["Who?"] * 3
-    assert tables.read_list(write("q.csv", "\n".join(lines)), "question", 9, None) == lines
+    assert read_list(write("q.csv", "\n".join(lines)), "question", 9, None) == lines

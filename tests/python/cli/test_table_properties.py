@@ -9,7 +9,8 @@ import pytest
 from random_tables import random_json, random_table
 
 from kvfork.cli.failures import CommandError
-from kvfork.cli.tables import ReadOptions, Schema, open_table
+from kvfork.cli.tables.reader import open_table
+from kvfork.cli.tables.rows import ReadOptions, Schema
 
 SEEDS = range(400)
 JUNK = [bytes([byte]) for byte in b'"\\,;\t|[]{}: \n\r\0\x1a\x80\xc3\xe2\xff'] + [b"\xef\xbb\xbf"]

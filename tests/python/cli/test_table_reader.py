@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from kvfork.cli.failures import CommandError, WrongCallError
-from kvfork.cli.tables import ReadOptions, Schema, count_rows, open_table
+from kvfork.cli.tables.reader import count_rows, open_table
+from kvfork.cli.tables.rows import ReadOptions, Schema
 
 SCHEMA = Schema(("prompt", "text"), frozenset({"seed", "context"}))
 PROMPTS = ["Owls hunt", 'Zoë said "1,5 kg"; no more']

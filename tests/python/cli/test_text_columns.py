@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from row_files import read_csv, write_rows
 
-from kvfork.cli.tables import read_list
+from kvfork.cli.tables.lists import read_list
 
 BOTH = ("--text-column", "good", "--text-column", "bad")
 PAIRS = [("Owls hunt", "Owls hunts"), ("Rain fell", "Rain fall")]

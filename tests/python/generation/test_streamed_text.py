@@ -9,7 +9,7 @@ import pytest
 import kvfork
 from kvfork._generation.sample import Sample
 from kvfork._prefix.prompts import Prompt
-from kvfork._text.incremental import Detokenizer
+from kvfork._text.incremental import Detokenizer, StopScanner
 
 WORDS = [" the", " mill", "a", "ab", "aab", ",", "\n", " ", "é", "日本", "🙂", "\ufffd"]
 
@@ -39,7 +39,7 @@ def draw_stops(draw, text):
 
 def deltas_of(model, tokens, cuts, stops, at_start):
     detokenizer = Detokenizer(model._engine.tokenizer, at_start=at_start)
-    sample = Sample(0, 0, Prompt([0]), detokenizer, stops, frozenset(), None)
+    sample = Sample(0, 0, Prompt([0]), detokenizer, StopScanner(stops), frozenset(), None)
     edges = [0, *cuts, len(tokens)]
     for number, (start, end) in enumerate(pairwise(edges)):
         part = SimpleNamespace(

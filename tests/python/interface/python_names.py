@@ -58,7 +58,8 @@ def _describe_class(name, cls):
     if dataclasses.is_dataclass(cls):
         facts.append("is a dataclass")
     attributes = {*inspect.get_annotations(cls), *_set_on_self(cls)}
-    for member, value in sorted(vars(cls).items()):
+    inherited = {member: None for member in PROTOCOLS if hasattr(cls, member)}
+    for member, value in sorted({**inherited, **vars(cls)}.items()):
         function = getattr(value, "__func__", value)
         if member in PROTOCOLS:
             facts.append(f"has {member}")

@@ -12,7 +12,7 @@ import click
 
 import kvfork
 from kvfork._batch.fields import given
-from kvfork.cli import failures, tables, terminal, unquoted
+from kvfork.cli import failures, terminal, unquoted
 from kvfork.cli.answers import show_answers
 from kvfork.cli.conversation import converse
 from kvfork.cli.failures import WrongCallError
@@ -23,6 +23,7 @@ from kvfork.cli.options.generation import check_settings, generation_options, te
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import on_mismatch_option
 from kvfork.cli.options.store import store_limit_option, store_option
+from kvfork.cli.tables.lists import read_list
 from kvfork.cli.text_files import STDIN, read_text_or_saved
 
 
@@ -78,7 +79,7 @@ def ask(
         raise WrongCallError(f"--{flag} cannot be changed in {source}: give its text instead")
     _warn_of_files(questions)
     if questions_file is not None:
-        questions += tuple(tables.read_list(questions_file, "question", MAX_QUESTIONS, encoding))
+        questions += tuple(read_list(questions_file, "question", MAX_QUESTIONS, encoding))
 
     kept_in = None if no_store else kvfork.Store(store)
     with loader.load(store=kept_in, store_limit=store_limit) as model:

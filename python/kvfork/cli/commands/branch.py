@@ -9,7 +9,7 @@ import kvfork
 from kvfork._batch import jobs
 from kvfork._batch.fields import given
 from kvfork._batch.keyed_fields import KeyedFields
-from kvfork.cli import failures, tables, terminal
+from kvfork.cli import failures, terminal
 from kvfork.cli.batch import Prepared, run_table
 from kvfork.cli.file_roles import InputPath
 from kvfork.cli.limits import MAX_WORDS
@@ -18,8 +18,10 @@ from kvfork.cli.options.bundle import count_option
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import TextCommand, token_options
+from kvfork.cli.tables.lists import read_list
+from kvfork.cli.tables.rows import Schema
 
-_SCHEMA = tables.Schema(
+_SCHEMA = Schema(
     text_names=("text", "prompt"),
     fields=frozenset({"candidates", "allow", "next_top", "bos", "special_tokens"}),
 )
@@ -75,7 +77,7 @@ def branch(
 
 
 def _read_words(path: str, encoding: str | None) -> list[str]:
-    entries = tables.read_list(path, "word", MAX_WORDS, encoding)
+    entries = read_list(path, "word", MAX_WORDS, encoding)
     words = " ".join(entries).split(maxsplit=MAX_WORDS)
     if len(words) > MAX_WORDS:
         raise failures.CommandError(

@@ -9,7 +9,6 @@ import kvfork
 from kvfork._batch import jobs
 from kvfork._batch.fields import given, one_text
 from kvfork._batch.keyed_fields import KeyedFields
-from kvfork.cli import tables
 from kvfork.cli.batch import Prepared, run_table
 from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.options.batch import BatchOptions, batch_options
@@ -17,11 +16,12 @@ from kvfork.cli.options.generation import check_settings, generation_options, te
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
 from kvfork.cli.options.text import TextCommand, token_options, truncate_option
+from kvfork.cli.tables.rows import Schema
 
 _SETTINGS = {"n", *kvfork.GenerationSettings.__optional_keys__} - {"errors", "progress"}
 _PROMPT_SETTINGS = {"truncate", "bos", "special_tokens"}
 _CHAT_SETTINGS = {"template_args", "thinking", "continue_final_message"}
-_SCHEMA = tables.Schema(
+_SCHEMA = Schema(
     text_names=("prompt", "text"),
     fields=frozenset({"messages", *_CHAT_SETTINGS, *_SETTINGS, *_PROMPT_SETTINGS}),
 )

@@ -8,11 +8,13 @@ from typing import Any
 import click
 
 from kvfork._batch.runner import MAX_BATCH_SIZE
-from kvfork.cli import tables
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.file_roles import InputPath, OutputPath
 from kvfork.cli.options.bundle import Decorator, bundle, count_option
 from kvfork.cli.options.encoding import encoding_option
+from kvfork.cli.tables.reader import FORMATS, open_table
+from kvfork.cli.tables.rows import ReadOptions, Schema, Table, folded
+from kvfork.cli.tables.writer import Destination
 
 
 @dataclass(frozen=True)
@@ -24,15 +26,15 @@ class RayOptions:
 @dataclass(frozen=True)
 class BatchOptions:
     file: str
-    schema: tables.Schema
-    reading: tables.ReadOptions
-    destination: tables.Destination
+    schema: Schema
+    reading: ReadOptions
+    destination: Destination
     batch_size: int
     ray: RayOptions | None
 
-    def open_table(self) -> AbstractContextManager[tables.Table]:
+    def open_table(self) -> AbstractContextManager[Table]:
         self.destination.check()
-        return tables.open_table(self.file, self.schema, self.reading)
+        return open_table(self.file, self.schema, self.reading)
 
 
 def _separator(
@@ -45,7 +47,7 @@ def _separator(
     return typed
 
 
-def batch_options(schema: tables.Schema) -> Decorator:
+def batch_options(schema: Schema) -> Decorator:
     def build(
         *,
         file: str,
@@ -59,7 +61,7 @@ def batch_options(schema: tables.Schema) -> Decorator:
         text_column: tuple[str, ...],
         **reading: Any,
     ) -> BatchOptions:
-        texts = tuple({tables.folded(name): name for name in text_column}.values())
+        texts = tuple({folded(name): name for name in text_column}.values())
         named = {schema.text: texts[0]} if texts else {}
         for field in schema.column_fields:
             for column in reading.pop(f"{field}_column"):
@@ -69,8 +71,8 @@ def batch_options(schema: tables.Schema) -> Decorator:
         return BatchOptions(
             file,
             schema,
-            tables.ReadOptions(columns=named, text_columns=texts, **reading),
-            tables.Destination(None if output == Path("-") else output, overwrite, resume),
+            ReadOptions(columns=named, text_columns=texts, **reading),
+            Destination(None if output == Path("-") else output, overwrite, resume),
             batch_size,
             RayOptions(ray_address, ray_workers) if on_ray else None,
         )
@@ -110,7 +112,7 @@ def batch_options(schema: tables.Schema) -> Decorator:
         click.option(
             "--input-format",
             "format",
-            type=click.Choice(tables.FORMATS),
+            type=click.Choice(FORMATS),
             help="By default, told from the file's name or its start.",
         ),
         click.option(

@@ -23,7 +23,8 @@ from kvfork.cli.batch import Show
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.output_files import OutputFile, check_output
-from kvfork.cli.tables import ERROR, Row
+from kvfork.cli.tables.formats import ERROR
+from kvfork.cli.tables.rows import Row
 
 _MEASURES = ("surprisal", "corrected", "entropy")
 _STOPPED = '<p class="error">The run stopped here, before the end of the file.</p>\n'

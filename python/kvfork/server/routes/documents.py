@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 import kvfork
 from kvfork._document.catalogue.entries import Source
@@ -88,13 +88,14 @@ class AskRequest(Sampling):
     json_schema: dict[str, Any] | None = None
 
 
-class Generation(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
+class Written(BaseModel, from_attributes=True):
     text: str
     token_ids: list[int]
     logprobs: list[float]
     top_logprobs: TopLogprobs
+
+
+class Generation(Written):
     finish_reason: str
     prompt_tokens: int
     cached_tokens: int
@@ -109,15 +110,9 @@ class Answers(BaseModel):
     data: list[Answer]
 
 
-class Delta(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
+class Delta(Written):
     index: int
     sample: int
-    text: str
-    token_ids: list[int]
-    logprobs: list[float]
-    top_logprobs: TopLogprobs
     result: Generation | None
 
 
@@ -127,9 +122,7 @@ class ChooseRequest(Body):
     history: History | None = None
 
 
-class Choice(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
+class Choice(BaseModel, from_attributes=True):
     best: str | list[int]
     index: int
     probabilities: list[float]

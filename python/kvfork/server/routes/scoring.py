@@ -4,8 +4,9 @@ import math
 from typing import Annotated, Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
+from kvfork._batch.jobs import branches_record
 from kvfork.server.errors import blaming, check_limit
 from kvfork.server.fields import (
     Body,
@@ -46,10 +47,8 @@ class ScoreRequest(Body):
     special_tokens: bool = False
 
 
-class Score(BaseModel):
+class Score(BaseModel, from_attributes=True):
     """A log-probability that does not exist, as for a first token, is null."""
-
-    model_config = ConfigDict(from_attributes=True)
 
     logprob: float | None
     token_ids: list[int]
@@ -130,16 +129,5 @@ def branch(job: Job, body: BranchRequest) -> Branches:
 
         options = body.model_dump(include={"allow", "bos", "special_tokens"})
         found = job.model.branch(body.text, candidates, progress=job.progress, **options)
-        next_top = None
-        if body.next_top:
-            ids, values = (x.tolist() for x in found.next_top(body.next_top, progress=job.progress))
-            next_top = [list(zip(*row, strict=True)) for row in zip(ids, values, strict=True)]
-    return Branches(
-        index=found.index.tolist(),
-        token_ids=found.token_ids,
-        logprob=found.logprob.tolist(),
-        merged=found.merged.tolist(),
-        next_top=next_top,
-        text_token_ids=found.text_token_ids,
-        offsets=found.offsets,
-    )
+        record = branches_record(found, body.next_top, job.progress)
+    return Branches(**{**record, "next_top": record["next_top"] if body.next_top else None})
