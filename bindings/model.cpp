@@ -93,6 +93,7 @@ void bind_records(nb::module_& module) {
       .def_ro("dtype", &ModelInfo::dtype)
       .def_ro("device", &ModelInfo::device)
       .def_ro("isa", &ModelInfo::isa)
+      .def_ro("numerics", &ModelInfo::numerics)
       .def_ro("threads", &ModelInfo::threads)
       .def_ro("fingerprint", &ModelInfo::fingerprint)
       .def_ro("context_length", &ModelInfo::context_length)

@@ -39,10 +39,10 @@ run() {
 }
 export -f emulate run
 
-expect_paths max 'neonbf16 neondot neon scalar'
-expect_paths cortex-a76 'neondot neon scalar'
-expect_paths cortex-a53 'neon scalar' # Plain Armv8.0.
-expect_paths Haswell 'avx2 scalar'
+expect_paths max 'neonbf16 neondot neon amxstandin scalar'
+expect_paths cortex-a76 'neondot neon amxstandin scalar'
+expect_paths cortex-a53 'neon amxstandin scalar' # Plain Armv8.0.
+expect_paths Haswell 'avx2 amxstandin scalar'
 expect_paths Nehalem 'scalar'
 
 # Each path runs on the oldest processor that has it. Emulation is slow, so the random forests run
@@ -51,9 +51,9 @@ xargs -L 1 -P "$(getconf _NPROCESSORS_ONLN)" bash -c 'run "$@"' _ <<'RUNS'
 max Conformance/SameBits.EveryRow*/neonbf16_bfloat16
 cortex-a76 Conformance/SameBits.EveryRow*/neondot_int8
 cortex-a53 Conformance/SameBits.EveryRow*/neon_float32
-max Dispatch.*:Kernels/*/neonbf16:Conformance/SameBits.AToken*/neonbf16_*
-cortex-a76 Dispatch.*:Kernels/*/neondot:Conformance/SameBits.AToken*/neondot_*
-cortex-a53 Dispatch.*:Kernels/*/neon:Conformance/SameBits.AToken*/neon_*
-Haswell Dispatch.*:Kernels/*/avx2:Conformance/SameBits.AToken*/avx2_*
-Nehalem Dispatch.*:Kernels/*/scalar:Conformance/SameBits.AToken*/scalar_*
+max Dispatch.*:Kernels/*/neonbf16:Conformance/SameBits.AToken*/neonbf16_*:*/Families.Every*/neonbf16_*
+cortex-a76 Dispatch.*:Kernels/*/neondot:Conformance/SameBits.AToken*/neondot_*:*/Families.Every*/neondot_*
+cortex-a53 Dispatch.*:Kernels/*/neon:Conformance/SameBits.AToken*/neon_*:*/Families.Every*/neon_*
+Haswell Dispatch.*:Kernels/*/avx2:Conformance/SameBits.AToken*/avx2_*:*/Families.Every*/avx2_*
+Nehalem Dispatch.*:Kernels/*/scalar:Conformance/SameBits.AToken*/scalar_*:*/Families.Every*/scalar_*
 RUNS

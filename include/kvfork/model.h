@@ -61,6 +61,8 @@ struct ModelInfo {
   std::size_t memory_budget = 0;
   // How many positions a token sees in the layers that slide. 0 if none does.
   std::size_t sliding_window = 0;
+  // Such as "fma-3". Models that agree in this, the fingerprint and the dtype give the same bits.
+  std::string numerics;
 };
 
 struct Stats {

@@ -114,6 +114,8 @@ class ModelInfo:
     end_token_ids: list[int]
     weight_bytes: int
     memory_budget: int
+    numerics: str = ""
+    """Models that agree in this, the fingerprint and the dtype give the same bits."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,8 +31,10 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string device() const = 0;
-  // The code path. With numerics(), it decides the bits.
+  // The code path.
   virtual std::string isa() const = 0;
+  // Code paths of one family give the same bits, in the same formats and numerics().
+  virtual std::string family() const { return isa(); }
   // Goes up with every change that alters any bit of any state.
   virtual std::uint32_t numerics() const = 0;
   virtual std::size_t threads() const = 0;

@@ -7,7 +7,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <fstream>
+#include <map>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -77,20 +80,47 @@ std::vector<std::string> control_groups(const std::string& root, std::string_vie
   return folders;
 }
 
-std::size_t cores_by_affinity() {
+std::vector<std::size_t> processors_by_affinity() {
+  std::vector<std::size_t> numbers;
 #ifdef __linux__
-  if (cpu_set_t cores; sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    for (std::size_t number = 0; number < CPU_SETSIZE; ++number) {
+      if (CPU_ISSET(number, &allowed)) numbers.push_back(number);
+    }
+    return numbers;
+  }
 #endif
-  return std::thread::hardware_concurrency();
+  numbers.resize(std::thread::hardware_concurrency());
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
 }
 
-std::optional<std::size_t> cores_by_quota(const std::string& group) {
+// Whether a list such as "0-3,8" has the number.
+bool lists(std::string_view list, std::size_t number) {
+  while (!list.empty()) {
+    std::string_view range = take_until(list, ",");
+    std::string_view start = take_until(range, "-");
+    const std::optional<std::size_t> first = take_number(start);
+    if (first && *first <= number && number <= take_number(range).value_or(*first)) return true;
+  }
+  return false;
+}
+
+std::optional<double> cores_by_quota(const std::string& group) {
   const std::string both = contents(group + "cpu.max");
   std::string_view rest = both;
   const auto quota = both.empty() ? number_in(group + "cpu.cfs_quota_us") : take_number(rest);
   const auto period = both.empty() ? number_in(group + "cpu.cfs_period_us") : take_number(rest);
   if (!quota || period.value_or(0) == 0) return std::nullopt;
-  return *quota / *period;
+  return static_cast<double>(*quota) / static_cast<double>(*period);
+}
+
+double within_quota(std::size_t count, const std::string& root) {
+  auto cores = static_cast<double>(count);
+  for (const std::string& group : control_groups(root, "cpu")) {
+    cores = std::min(cores, cores_by_quota(group).value_or(cores));
+  }
+  return std::max(cores, 1.0);
 }
 
 // A limit on memory, and how much of it is taken.
@@ -139,12 +169,29 @@ std::vector<Cap> memory_caps(const std::string& root) {
 
 }  // namespace
 
-std::size_t usable_cores(const char* root) {
-  std::size_t cores = cores_by_affinity();
-  for (const std::string& group : control_groups(root, "cpu")) {
-    cores = std::min(cores, cores_by_quota(group).value_or(cores));
+std::size_t count_cores(std::span<const std::size_t> processors, const char* root) {
+  const std::string devices = root + std::string("/sys/devices/");
+  // Intel lists its efficiency cores. Arm gives each core a capacity, of 1,024 for the fastest.
+  const std::string atoms = contents(devices + "cpu_atom/cpus");
+  std::map<std::string, bool> is_slow;  // By the processors of a core.
+  for (const std::size_t number : processors) {
+    const std::string folder = devices + "system/cpu/cpu" + std::to_string(number);
+    const std::string siblings = contents(folder + "/topology/thread_siblings_list");
+    is_slow[siblings.empty() ? folder : siblings] =
+        lists(atoms, number) || number_in(folder + "/cpu_capacity").value_or(1024) < 512;
   }
-  return std::max<std::size_t>(cores, 1);
+  const std::size_t slow =
+      std::ranges::count_if(is_slow, [](const auto& core) { return core.second; });
+  const std::size_t fast = is_slow.size() - slow;
+  return slow > fast ? fast + slow : fast;
+}
+
+std::size_t usable_cores(const char* root) {
+  return static_cast<std::size_t>(within_quota(count_cores(processors_by_affinity(), root), root));
+}
+
+std::size_t usable_processors(const char* root) {
+  return static_cast<std::size_t>(std::ceil(within_quota(processors_by_affinity().size(), root)));
 }
 
 std::size_t memory_limit(const char* root) {

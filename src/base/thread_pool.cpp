@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -43,11 +44,12 @@ bool spin(const Condition& condition) {
   return false;
 }
 
-// A range of task numbers that shrinks from both ends.
+// A thread's share of a job, as a range that shrinks from both ends. No counter is common to all
+// tasks, as on many cores its cache line would set the pace.
 class alignas(64) Stretch {
  public:
   void assign(std::uint64_t first, std::uint64_t end) {
-    bounds_.store(first | end << 32, std::memory_order_relaxed);
+    bounds_.store(first | end << 32, std::memory_order_release);
   }
 
   std::optional<std::size_t> take(bool from_front) {
@@ -56,7 +58,7 @@ class alignas(64) Stretch {
       const std::uint64_t end = bounds >> 32;
       if (first == end) return std::nullopt;
       if (bounds_.compare_exchange_weak(bounds, from_front ? bounds + 1 : first | (end - 1) << 32,
-                                        std::memory_order_relaxed)) {
+                                        std::memory_order_acquire)) {
         return from_front ? first : end - 1;
       }
     }
@@ -95,12 +97,17 @@ class ThreadPool::Workers {
 
   void run(const Job& job, Profile& profile) {
     job_ = job;
-    const std::size_t threads = stretches_.size();
-    for (std::size_t thread = 0; thread < threads && job.order == Order::kStretches; ++thread) {
-      stretches_[thread].assign(job.count * thread / threads, job.count * (thread + 1) / threads);
-    }
     unfinished_.store(job.count, std::memory_order_relaxed);
-    unclaimed_ = static_cast<std::int64_t>(job.count);
+    const std::size_t threads = stretches_.size();
+    for (std::size_t thread = 0; thread < threads; ++thread) {
+      if (job.order == Order::kStretches) {
+        stretches_[thread].assign(job.count * thread / threads, job.count * (thread + 1) / threads);
+      } else {
+        stretches_[thread].assign(0, (job.count + threads - 1 - thread) / threads);
+      }
+    }
+    steals_from_front_.store(job.order == Order::kAscending, std::memory_order_relaxed);
+    ++jobs_;
     if (sleepers_ > 0) {
       const std::scoped_lock lock(mutex_);
       wake_.notify_all();
@@ -114,52 +121,49 @@ class ThreadPool::Workers {
   }
 
  private:
-  bool has_work() const { return unclaimed_ > 0; }
-
   // job_ is read only after a task is claimed, and cannot change before that task is reported.
   void work(std::size_t thread) {
-    std::size_t finished = 0;
-    for (std::int64_t left = 0; (left = unclaimed_.fetch_sub(1)) > 0; ++finished) {
-      try {
-        job_.call(job_.task, job_.order == Order::kAscending ? job_.count - left : pick(thread),
-                  thread);
-      } catch (...) {
-        const std::scoped_lock lock(mutex_);
-        if (!error_) error_ = std::current_exception();
+    const std::size_t threads = stretches_.size();
+    for (std::size_t passed = 0; passed < threads; ++passed) {
+      const std::size_t owner = (thread + passed) % threads;
+      const bool from_front = passed == 0 || steals_from_front_.load(std::memory_order_relaxed);
+      std::size_t finished = 0;
+      for (; const auto taken = stretches_[owner].take(from_front); ++finished) {
+        try {
+          job_.call(job_.task, job_.order == Order::kAscending ? *taken * threads + owner : *taken,
+                    thread);
+        } catch (...) {
+          const std::scoped_lock lock(mutex_);
+          if (!error_) error_ = std::current_exception();
+        }
       }
-    }
-    if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
-  }
-
-  // The thread has claimed a task, so some stretch still has one.
-  std::size_t pick(std::size_t thread) {
-    for (std::size_t other = thread;; other = (other + 1) % stretches_.size()) {
-      if (const auto index = stretches_[other].take(/*from_front=*/other == thread)) return *index;
+      if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
     }
   }
 
   void serve(std::size_t thread) {
     prepare_to_throw();
     const FloatMode mode;
-    while (await_work()) work(thread);
+    for (std::uint64_t seen = 0; await_job(seen); work(thread)) seen = jobs_;
   }
 
-  bool await_work() {
+  bool await_job(std::uint64_t seen) {
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     do {
-      if (spin([&] { return has_work(); })) return true;
+      if (spin([&] { return jobs_ != seen; })) return true;
     } while (std::chrono::steady_clock::now() < deadline);
 
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    if (!stopping_ && !has_work()) wake_.wait(lock);
+    if (!stopping_ && jobs_ == seen) wake_.wait(lock);
     --sleepers_;
     return !stopping_;
   }
 
-  alignas(64) std::atomic<std::int64_t> unclaimed_ = 0;
   alignas(64) std::atomic<std::size_t> unfinished_ = 0;
-  alignas(64) Job job_;
+  alignas(64) std::atomic<std::uint64_t> jobs_ = 0;  // That have been started.
+  std::atomic<bool> steals_from_front_ = false;
+  Job job_;
   std::vector<Stretch> stretches_;
   std::atomic<int> sleepers_ = 0;
   const unsigned fork_depth_ = fork_depth();
@@ -171,8 +175,8 @@ class ThreadPool::Workers {
   std::vector<std::thread> threads_;
 };
 
-ThreadPool::ThreadPool(std::size_t threads, Profile& profile)
-    : threads_(threads), profile_(&profile) {}
+ThreadPool::ThreadPool(std::size_t threads, Profile& profile, std::size_t processors)
+    : threads_(threads), running_threads_(std::min(threads, processors)), profile_(&profile) {}
 
 ThreadPool::~ThreadPool() { forget_parents_workers(); }
 
@@ -184,12 +188,13 @@ void ThreadPool::forget_parents_workers() {
 void ThreadPool::run(const Job& job) {
   const FloatMode mode;
   profile_->count_job(job.count);
-  if (job.count <= 1 || threads_ == 1) {
+  if (simulator != nullptr) return simulator->run(job);
+  if (job.count <= 1 || running_threads_ == 1) {
     for (std::size_t index = 0; index < job.count; ++index) job.call(job.task, index, 0);
     return;
   }
   forget_parents_workers();
-  if (!workers_) workers_ = std::make_unique<Workers>(threads_);
+  if (!workers_) workers_ = std::make_unique<Workers>(running_threads_);
   workers_->run(job, *profile_);
 }
 

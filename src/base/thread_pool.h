@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -14,13 +15,37 @@ namespace kvfork {
 class ThreadPool {
  public:
   enum class Order : std::uint8_t {
-    kAscending,  // For tasks of unequal sizes, the largest first.
+    // They are dealt to the threads in turn, and one that runs out takes another's next. For tasks
+    // of
+    // unequal sizes, the largest first.
+    kAscending,
     // Each thread walks a stretch of its own, and then takes from the far ends of the others'. For
     // equal tasks, where one leaves in the cache what the next one needs.
     kStretches,
   };
 
-  ThreadPool(std::size_t threads, Profile& profile);
+  struct Job {
+    std::size_t count = 0;
+    Order order = Order::kAscending;
+    const void* task = nullptr;
+    void (*call)(const void* task, std::size_t index, std::size_t thread) = nullptr;
+  };
+
+  // Lets the benchmark play a machine with more cores. While one is set, it takes the jobs of every
+  // pool, and steps are sized by its clock.
+  struct Simulator {
+    virtual ~Simulator() = default;
+    virtual void run(const Job& job) = 0;
+    virtual std::chrono::steady_clock::time_point now() = 0;
+  };
+  static inline Simulator* simulator = nullptr;
+  static auto now() {
+    return simulator != nullptr ? simulator->now() : std::chrono::steady_clock::now();
+  }
+
+  // Work is cut for `threads`, but no more than `processors` of them start: one that the system put
+  // aside in the middle of a task would hold up the others.
+  ThreadPool(std::size_t threads, Profile& profile, std::size_t processors = SIZE_MAX);
   ~ThreadPool();
 
   std::size_t size() const { return threads_; }
@@ -38,18 +63,13 @@ class ThreadPool {
   }
 
  private:
-  struct Job {
-    std::size_t count = 0;
-    Order order = Order::kAscending;
-    const void* task = nullptr;
-    void (*call)(const void* task, std::size_t index, std::size_t thread) = nullptr;
-  };
   class Workers;
 
   void run(const Job& job);
   void forget_parents_workers();
 
   std::size_t threads_;
+  std::size_t running_threads_;
   Profile* profile_;
   std::unique_ptr<Workers> workers_;
 };

@@ -1,59 +1,61 @@
 #include "kernels/dispatch.h"
 
 #include <cstdlib>
+#include <iterator>
 #include <string>
 
 #include "base/text.h"
 #include "kernels/isa/tables.h"
 #include "kvfork/error.h"
 
-#if defined(__aarch64__) && defined(__APPLE__)
-#include <sys/sysctl.h>
-#elif defined(__aarch64__)
-#include <asm/hwcap.h>
-#include <sys/auxv.h>
-#endif
-
 namespace kvfork::kernels {
 namespace {
 
-#if defined(__aarch64__) && defined(__APPLE__)
-bool has_feature(const char* name) {
-  int value = 0;
-  std::size_t size = sizeof value;
-  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+[[maybe_unused]] Kernels extended(Kernels path, const char* name, const Int8Kernels& int8,
+                                  const FloatKernels* bfloat16 = nullptr) {
+  path.name = name;
+  path.int8 = int8;
+  if (bfloat16 != nullptr) path.bfloat16 = *bfloat16;
+  return path;
 }
-bool has_dot_product() { return has_feature("hw.optional.arm.FEAT_DotProd"); }
-bool has_bfloat16() { return has_feature("hw.optional.arm.FEAT_BF16"); }
-#elif defined(__aarch64__)
-bool has_dot_product() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
-bool has_bfloat16() { return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0; }
-#endif
+
+std::list<Kernels>& paths() {
+  static std::list<Kernels> found = paths_for(processor_features());
+  return found;
+}
 
 }  // namespace
 
-std::vector<const Kernels*> supported() {
-  std::vector<const Kernels*> paths;
+std::list<Kernels> paths_for([[maybe_unused]] const ProcessorFeatures& has) {
+  std::list<Kernels> found = {kScalarKernels};
 #ifdef __x86_64__
-  // These also ask whether the operating system saves the wide registers. Every processor with
-  // AVX2 and FMA has F16C.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl");
-  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
-  if (vnni && __builtin_cpu_supports("avx512bf16")) paths.push_back(&kAvx512Bf16Kernels);
-  if (vnni) paths.push_back(&kAvx512VnniKernels);
-  if (avx512) paths.push_back(&kAvx512Kernels);
-  if (avx2) paths.push_back(&kAvx2Kernels);
+  if (has.avx2) found.push_front(kAvx2Kernels);
+  if (has.avx_vnni) found.push_front(extended(kAvx2Kernels, "avxvnni", kAvxVnniKernels));
+  if (has.avx512) found.push_front(kAvx512Kernels);
+  if (has.avx512_vnni) found.push_front(extended(kAvx512Kernels, "avx512vnni", kAvx512VnniKernels));
+  if (has.avx512_bf16) {
+    // The bits are the same. On Intel's cores, vdpbf16ps has half the rate of multiply-adds.
+    found.insert(std::next(found.begin(), has.is_intel ? 1 : 0),
+                 extended(kAvx512Kernels, "avx512bf16", kAvx512VnniKernels, &kAvx512Bf16Kernels));
+  }
+  if (has.amx) found.push_front(extended(kAvx512Kernels, "amx", kAmxInt8Kernels, &kAmxBf16Kernels));
 #elif defined(__aarch64__)
-  if (has_dot_product() && has_bfloat16()) paths.push_back(&kNeonBf16Kernels);
-  if (has_dot_product()) paths.push_back(&kNeonDotKernels);
-  paths.push_back(&kNeonKernels);
+  found.push_front(kNeonKernels);
+  if (has.neon_dot) found.push_front(extended(kNeonKernels, "neondot", kNeonDotKernels));
+  if (has.neon_bf16) {
+    found.push_front(extended(kNeonKernels, "neonbf16", kNeonDotKernels, &kNeonBf16Kernels));
+  }
 #endif
-  paths.push_back(&kScalarKernels);
-  return paths;
+  return found;
 }
+
+std::vector<const Kernels*> supported() {
+  std::vector<const Kernels*> all;
+  for (const Kernels& path : paths()) all.push_back(&path);
+  return all;
+}
+
+void add_stand_in(const Kernels& path) { paths().insert(std::prev(paths().end()), path); }
 
 const Kernels& named(std::string_view name) {
   std::string choices;

@@ -1,5 +1,5 @@
-// The stateless SIMD routines of one code path. Every sum runs in an order that depends only on the
-// code path and the length of the sum, never on the other rows of a call.
+// The stateless SIMD routines of one code path. Every sum runs in an order that depends only on its
+// length and the path's family, never on the other rows of a call.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@ struct ProductBlock {
   std::size_t rows = 0;
   std::size_t tile_rows = 0;
   std::size_t tile_stride = 0;
-  std::size_t depth = 0;  // Even.
+  std::size_t depth = 0;  // Even. If a later block resumes it, whole kOperandDepthSteps.
 
   const std::byte* weights = nullptr;
   std::size_t panels = 0;
@@ -81,8 +81,21 @@ struct AttentionTile {
   std::size_t turns = 1;
 };
 
+// How the rows of a product are best cut, in one number format.
+struct RowBlocking {
+  std::size_t tile_rows;  // At most.
+  // The rows of whole tiles that cost little more than one row, as the weights are read just once.
+  std::size_t streaming_rows;
+  // As many as it takes for arithmetic to hide the reading of the weights.
+  std::size_t block_rows;
+};
+
 // The routines that depend on the float format of a product's inputs.
 struct FloatKernels {
+  // Paths of one family give the same bits in this format.
+  const char* family;
+  RowBlocking blocking;
+  std::size_t attention_rows;  // Of a tile, at most.
   // How many activations one Line of an operand holds.
   std::size_t line_depth;
   // Rounds `depth` activations to this format and writes them as one row of a tile of `rows`
@@ -101,7 +114,7 @@ struct FloatKernels {
 // product as it is and spreads outliers over their neighbours. No scale spans rows. Attention is in
 // bfloat16.
 struct Int8Kernels {
-  std::size_t max_tile_rows;
+  RowBlocking blocking;
   // Added to each stored weight, for instructions that take one side unsigned.
   std::uint8_t weight_offset;
   // How many activations one Line of an operand holds: 64, or 32 where their signs lie apart.
@@ -119,9 +132,6 @@ struct Int8Kernels {
 
 struct Kernels {
   const char* name;
-  std::size_t max_tile_rows;
-  // The rows of whole tiles that cost little more than one row, as the weights are read just once.
-  std::size_t streaming_rows;
   FloatKernels float32;
   FloatKernels bfloat16;
   Int8Kernels int8;
@@ -149,11 +159,6 @@ struct Kernels {
   // Whether every x is below 2^127 in size, and so stays finite in bfloat16.
   bool (*in_range)(const float* x, std::size_t count);
   float (*dot)(const float* x, const float* y, std::size_t count);
-
-  // For measuring the ceilings: runs independent multiply-adds on registers and returns how many.
-  std::uint64_t (*spin_float32)(std::size_t rounds);
-  std::uint64_t (*spin_bfloat16)(std::size_t rounds);
-  std::uint64_t (*spin_int8)(std::size_t rounds);
 };
 
 }  // namespace kvfork::kernels

@@ -1,7 +1,7 @@
 // The layouts that the kernels multiply. Only operands differ between code paths.
 //
 // Weights   Panels of kLanes output columns. A panel is [depth][kLanes] in float32 or float16, and
-//           [depth / 2][kLanes][2] in bfloat16. Depth is padded with zeros to be even.
+//           [depth / 2][kLanes][2] in bfloat16. Zeros pad the depth to whole kOperandDepthSteps.
 // Operand   Activations, in tiles of a few rows: [depth / line_depth][rows] Lines.
 // Sums      [panel][rows] Lines. So attention's scores are already an operand of the next product.
 // Slice     One page's keys and then values, for one layer and head. Both are weights: the keys
@@ -29,7 +29,8 @@ using kvfork::kPageTokens;
 // Softmax starts afresh at every multiple of this position, on every schedule.
 inline constexpr std::size_t kSegmentTokens = 256;
 inline constexpr std::size_t kSegmentPages = kSegmentTokens / kPageTokens;
-inline constexpr std::size_t kMaxTileRows = 12;
+// A lane of one Line holds the peak of each.
+inline constexpr std::size_t kMaxAttentionRows = kLanes;
 using kvfork::kMaxHeadDim;
 
 inline constexpr std::size_t kRotationWidth = 64;

@@ -91,13 +91,15 @@ Provenance decode_provenance(const SafetensorsHeader& container) {
   }
   const std::size_t hidden_size = find_tensor(container, "hidden", 2).shape[1];
   const StateShape shape(keys.shape[1], keys.shape[2], keys.shape[3], hidden_size, *element);
+  const std::string isa = find_text(container, "isa");
   const std::string absent;
   return {.model = find_text(container, "model"),
           .shape = shape,
           .weights = find_number<std::uint64_t>(container, "weights", 16),
           .settings = find_number<std::uint64_t>(container, "settings", 16),
           .tokenizer = find_number<std::uint64_t>(container, "tokenizer", 16),
-          .isa = find_text(container, "isa"),
+          .isa = isa,
+          .family = find_text(container, "family", &isa),
           .numerics = find_number<std::uint32_t>(container, "numerics"),
           .products = find_text(container, "products", &absent)};
 }
@@ -121,6 +123,9 @@ SafetensorsHeader describe_prefix(const PrefixHeader& header, const std::string&
                         {"reproducible", header.reproducible ? "true" : "false"},
                         {"first_hidden", std::to_string(header.first_hidden)},
                         {"stored_as", stored_as}};
+  if (provenance.family != provenance.isa) {
+    container.metadata.emplace_back("family", provenance.family);
+  }
   if (!provenance.products.empty()) {
     container.metadata.emplace_back("products", provenance.products);
   }

@@ -27,8 +27,9 @@ struct Provenance {
   std::uint64_t weights = 0;
   std::uint64_t settings = 0;
   std::uint64_t tokenizer = 0;
+  std::string isa;  // The code path, for people to read.
   // They have the bits that this process would compute only where these two agree as well.
-  std::string isa;
+  std::string family;
   std::uint32_t numerics = 0;
   // The products' number format, where it is not that of the keys. Otherwise empty.
   std::string products;

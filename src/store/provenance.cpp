@@ -27,7 +27,7 @@ std::vector<std::string> Provenance::differences(const Provenance& other) const 
 }
 
 bool Provenance::same_bits(const Provenance& other) const {
-  return differences(other).empty() && isa == other.isa && numerics == other.numerics;
+  return differences(other).empty() && family == other.family && numerics == other.numerics;
 }
 
 }  // namespace kvfork

@@ -25,7 +25,7 @@ std::uint64_t hash_maker(const Provenance& made) {
   const std::array<std::uint64_t, 9> numbers{kPrefixFormat,  made.weights,   made.settings,
                                              made.tokenizer, made.numerics,  shape.layers.size(),
                                              layer.kv_heads, layer.head_dim, shape.hidden_size};
-  return hash64(std::as_bytes(std::span(numbers)), hash64(made.isa, hash64(made.dtype())));
+  return hash64(std::as_bytes(std::span(numbers)), hash64(made.family, hash64(made.dtype())));
 }
 
 StoreName spell(const std::string& hash, std::size_t tokens, std::string maker) {

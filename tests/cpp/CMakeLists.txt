@@ -51,6 +51,16 @@ if(sources MATCHES "/tests/cpp/conformance/")
 endif()
 kvfork_add_tests(kvfork_tests)
 
+add_library(kvfork_amx_stand_in OBJECT amx_stand_in/code_path.cpp amx_stand_in/tile_registers.cpp)
+kvfork_test_options(kvfork_amx_stand_in)
+# Its vectors are wider than the instruction set's, and never cross into another file.
+set(options -O2 -Wno-psabi)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND options -mavx2 -mfma)
+endif()
+set_property(SOURCE amx_stand_in/tile_registers.cpp PROPERTY COMPILE_OPTIONS ${options})
+target_link_libraries(kvfork_tests PRIVATE kvfork_amx_stand_in)
+
 add_test(NAME wide_kernels_share_no_symbols
          COMMAND "${CMAKE_COMMAND}" "-DNM=${CMAKE_NM}"
                  "-DOBJECTS=$<JOIN:$<TARGET_OBJECTS:kvfork_kernels>,|>"

@@ -15,9 +15,11 @@ from kvfork import _native
 CODE_PATHS = {
     "x86_64": {
         "avx2": r"vfmadd\w+ .*ymm",
+        "avxvnni": r"vpdpbusd .*ymm",
         "avx512": r"vfmadd\w+ .*zmm",
         "avx512vnni": r"vpdpbusd .*zmm",
         "avx512bf16": r"vdpbf16ps .*zmm",
+        "amx": r"tdpbf16ps .*tmm",
     },
     "aarch64": {"neon": r"fmla\s+v", "neondot": r"\bsdot\s", "neonbf16": r"\bbfdot\s"},
 }

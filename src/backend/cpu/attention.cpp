@@ -17,12 +17,10 @@ using kernels::SegmentView;
 
 // A group's queries and sums stay in the second-level cache beside a segment.
 constexpr std::size_t kGroupTiles = 24;
-constexpr std::size_t kMaxPartialStateBytes = 32 << 20;
-
-// The lines of one tile's state: its peaks, its masses and its weighted values.
-std::size_t state_lines(std::size_t head_dim) {
-  return 2 + ceil_div(head_dim, kLanes) * kernels::kMaxTileRows;
-}
+// Of the segments' states that await their fold. A longer context goes in several waves.
+constexpr std::size_t kWaveBytes = 32 << 20;
+// Enough that the threads end together.
+constexpr std::size_t kTasksPerThread = 8;
 
 AttentionState state_at(Line* lines) {
   return {.weighted = lines + 2, .peak = lines, .mass = lines + 1};
@@ -44,25 +42,27 @@ class SharedAttention::Task {
         head_(index % shape_.kv_heads),
         group_(owner.plan_.groups()[index / shape_.kv_heads]),
         slice_offset_(owner.pages_->slice_offset(attention.layer, head_)),
-        tiling_(group_.count * fan_, owner.context_.kernels.max_tile_rows) {}
+        tiling_(group_.count * fan_, owner.context_.attention.attention_rows) {}
 
   std::size_t tiles() const { return tiling_.tiles; }
   std::size_t segments() const { return group_.segments; }
 
   void pack_queries() {
     workspace_.queries.reserve(tiles() * query_lines());
-    for_queries(qkv_, [&](std::size_t tile, std::size_t lane, std::size_t row, std::size_t offset) {
-      std::array<float, kernels::kMaxHeadDim> scratch;
-      const float* query = owner_.keys_->encode(qkv_[row] + offset, row, attention_,
-                                                attention_.query_norm.get(), scratch.data());
-      owner_.context_.attention.pack_row(query, head_dim_, queries(tile) + lane,
-                                         tiling_.height(tile));
-    });
+    for (std::size_t tile = 0; tile < tiles(); ++tile) {
+      for_queries(qkv_, tile, [&](std::size_t lane, std::size_t row, std::size_t offset) {
+        std::array<float, kernels::kMaxHeadDim> scratch;
+        const float* query = owner_.keys_->encode(qkv_[row] + offset, row, attention_,
+                                                  attention_.query_norm.get(), scratch.data());
+        owner_.context_.attention.pack_row(query, head_dim_, queries(tile) + lane,
+                                           tiling_.height(tile));
+      });
+    }
   }
 
   void attend(std::size_t segment, std::size_t tile, Line* out) {
     const std::size_t height = tiling_.height(tile);
-    std::array<SegmentView, kernels::kMaxTileRows> views;
+    std::array<SegmentView, kernels::kMaxAttentionRows> views;
     const AttentionPlan::Row* row = first_row(tile);
     const Chunk* assembled = nullptr;
     std::size_t fan_index = tile * tiling_.tile_rows % fan_;
@@ -93,21 +93,19 @@ class SharedAttention::Task {
                                      state_at(out));
   }
 
-  // A tile's state lies at `states + tile * state_lines()`.
-  void fold(std::size_t tile, Line* totals, Line* next) const {
-    owner_.context_.kernels.merge(state_at(totals + tile * state_lines(head_dim_)), state_at(next),
-                                  tiling_.height(tile), head_dim_);
+  void fold(std::size_t tile, Line* total, Line* next) const {
+    owner_.context_.kernels.merge(state_at(total), state_at(next), tiling_.height(tile), head_dim_);
   }
 
-  void write(Line* totals, Rows& out) const {
-    for_queries(out, [&](std::size_t tile, std::size_t lane, std::size_t row, std::size_t offset) {
-      owner_.context_.kernels.conclude(state_at(totals + tile * state_lines(head_dim_)),
-                                       tiling_.height(tile), lane, head_dim_, out[row] + offset);
+  void write(std::size_t tile, Line* total, Rows& out) const {
+    for_queries(out, tile, [&](std::size_t lane, std::size_t row, std::size_t offset) {
+      owner_.context_.kernels.conclude(state_at(total), tiling_.height(tile), lane, head_dim_,
+                                       out[row] + offset);
     });
   }
 
   void run(Rows& out) {
-    const std::size_t lines = state_lines(head_dim_);
+    const std::size_t lines = owner_.state_lines(attention_);
     Line* const totals = workspace_.states.reserve((tiles() + 1) * lines);
     Line* const next = totals + tiles() * lines;
     pack_queries();
@@ -115,10 +113,10 @@ class SharedAttention::Task {
     for (std::size_t segment = 1; segment < segments(); ++segment) {
       for (std::size_t tile = 0; tile < tiles(); ++tile) {
         attend(segment, tile, next);
-        fold(tile, totals, next);
+        fold(tile, totals + tile * lines, next);
       }
     }
-    write(totals, out);
+    for (std::size_t tile = 0; tile < tiles(); ++tile) write(tile, totals + tile * lines, out);
   }
 
  private:
@@ -131,23 +129,21 @@ class SharedAttention::Task {
     return &owner_.plan_.rows()[group_.first + tile * tiling_.tile_rows / fan_];
   }
 
-  // Calls visit(tile, lane, the batch's row, the query head's offset in that row).
+  // Calls visit(lane, the batch's row, the query head's offset in that row).
   template <typename Visit>
-  void for_queries(const Rows& touched, const Visit& visit) const {
-    std::size_t tile = 0;
-    std::size_t lane = 0;
-    for (std::size_t i = 0; i < group_.count; ++i) {
-      const std::size_t row = owner_.plan_.rows()[group_.first + i].row;
-      if (i + Rows::kRowsAhead < group_.count) {
-        touched.prefetch(owner_.plan_.rows()[group_.first + i + Rows::kRowsAhead].row,
-                         head_ * fan_ * head_dim_, fan_ * head_dim_);
+  void for_queries(const Rows& touched, std::size_t tile, const Visit& visit) const {
+    const AttentionPlan::Row* const end = first_row(0) + group_.count;
+    const AttentionPlan::Row* row = first_row(tile);
+    std::size_t fan_index = tile * tiling_.tile_rows % fan_;
+    for (std::size_t lane = 0; lane < tiling_.height(tile); ++lane) {
+      const std::size_t offset = (head_ * fan_ + fan_index) * head_dim_;
+      if (std::cmp_less(Rows::kRowsAhead, end - row)) {
+        touched.prefetch(row[Rows::kRowsAhead].row, offset, head_dim_);
       }
-      for (std::size_t head = head_ * fan_; head < (head_ + 1) * fan_; ++head) {
-        visit(tile, lane, row, head * head_dim_);
-        if (++lane == tiling_.tile_rows) {
-          lane = 0;
-          ++tile;
-        }
+      visit(lane, row->row, offset);
+      if (++fan_index == fan_) {
+        fan_index = 0;
+        ++row;
       }
     }
   }
@@ -181,7 +177,8 @@ class SharedAttention::Task {
     const std::size_t slice_bytes = owner_.pages_->layout(attention_.layer).bytes();
     const std::size_t lane_bytes = (kSegmentPages + 1) * slice_bytes;  // Odd, to spare cache sets.
     std::byte* slices =
-        workspace_.transient_slices.reserve(kernels::kMaxTileRows * lane_bytes) + lane * lane_bytes;
+        workspace_.transient_slices.reserve(kernels::kMaxAttentionRows * lane_bytes) +
+        lane * lane_bytes;
     view.own_page = (first - start) / kPageTokens;
     view.own_slices = slices;
     if (first % kPageTokens != 0) {
@@ -215,29 +212,36 @@ void SharedAttention::begin(const Batch& batch) { unplanned_ = &batch; }
 void SharedAttention::run(const Rows& qkv, const Attention& attention, Rows& out) {
   const LayerShape& shape = shape_of(attention);
   const std::size_t fan = attention.heads / shape.kv_heads;
-  const std::size_t tile_rows = context_.kernels.max_tile_rows;
+  const std::size_t tile_rows = context_.attention.attention_rows;
   if (unplanned_ != nullptr) {
     plan_.build(*std::exchange(unplanned_, nullptr), *pages_,
                 ceil_div(kGroupTiles * tile_rows, fan));
   }
   out.reshape(qkv.rows(), attention.heads * shape.head_dim);
 
-  std::size_t segments = 0;
-  std::size_t tiles = 0;
-  for (const AttentionPlan::Group& group : plan_.groups()) {
-    segments = std::max(segments, group.segments);
-    tiles = std::max(tiles, ceil_div(group.count * fan, tile_rows));
-  }
-  const std::size_t tasks = plan_.groups().size() * shape.kv_heads;
-  const std::size_t threads = context_.pool.size();
-  const std::size_t segment_lines = tiles * state_lines(shape.head_dim);
-  const bool leaves_threads_idle = tasks < 4 * threads && tasks % threads != 0;
-  if (leaves_threads_idle && segments > 1 &&
-      tasks * segments * segment_lines * sizeof(Line) <= kMaxPartialStateBytes) {
-    run_by_segment(qkv, attention, out, segments, segment_lines);
+  if (leaves_threads_idle(shape.kv_heads)) {
+    run_by_segment(qkv, attention, out);
   } else {
     run_whole(qkv, attention, out);
   }
+}
+
+std::size_t SharedAttention::state_lines(const Attention& attention) const {
+  return 2 + ceil_div(shape_of(attention).head_dim, kLanes) * context_.attention.attention_rows;
+}
+
+// Whether whole tasks would, if they ran in rounds as long as the longest.
+bool SharedAttention::leaves_threads_idle(std::size_t heads) const {
+  const std::size_t threads = context_.pool.size();
+  if (heads % threads == 0 || plan_.segments() == 1) return false;
+  std::size_t work = 0;
+  std::size_t longest = 0;
+  for (const AttentionPlan::Group& group : plan_.groups()) {
+    work += heads * group.count * group.segments;
+    longest = std::max(longest, group.count * group.segments);
+  }
+  const std::size_t rounds = ceil_div(work, longest * threads);
+  return rounds < kTasksPerThread && rounds * longest * threads > work + work / kTasksPerThread;
 }
 
 void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Rows& out) {
@@ -252,37 +256,52 @@ void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Row
   });
 }
 
-void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention, Rows& out,
-                                     std::size_t segments, std::size_t segment_lines) {
-  const std::size_t tasks = plan_.groups().size() * shape_of(attention).kv_heads;
-  Line* const states = partial_states_.reserve(tasks * segments * segment_lines);
+void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention, Rows& out) {
+  const std::size_t heads = shape_of(attention).kv_heads;
+  const std::size_t tasks = plan_.groups().size() * heads;
+  const std::size_t enough = kTasksPerThread * context_.pool.size();
+  const std::size_t lines = state_lines(attention);
+  const std::size_t tiles =
+      ceil_div(plan_.most_rows() * attention.heads / heads, context_.attention.attention_rows);
+  const std::size_t most =
+      std::max(kWaveBytes / (tasks * tiles * lines * sizeof(Line)), ceil_div(enough, tasks));
+  const std::size_t wave = ceil_div(plan_.segments(), ceil_div(plan_.segments(), most));
+  // The first segment's state becomes the total. Later ones have their place in the wave.
+  Line* const states = partial_states_.reserve(tasks * (1 + wave) * tiles * lines);
   const auto state = [&](std::size_t index, std::size_t segment, std::size_t tile) {
-    return states + (index * segments + segment) * segment_lines +
-           tile * state_lines(shape_of(attention).head_dim);
+    const std::size_t place = segment == 0 ? 0 : 1 + segment % wave;
+    return states + ((index * (1 + wave) + place) * tiles + tile) * lines;
   };
 
-  // Runs of segments, so that packing the queries and prefetching still pay.
-  const std::size_t run = ceil_div(tasks * segments, 4 * context_.pool.size());
-  const std::size_t runs = ceil_div(segments, run);
-  context_.pool.run(tasks * runs, [&](std::size_t index, std::size_t thread) {
-    Task task(*this, qkv, attention, index / runs, thread);
-    task.pack_queries();
-    const std::size_t first = index % runs * run;
-    for (std::size_t segment = first; segment < std::min(first + run, task.segments()); ++segment) {
-      for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
-        task.attend(segment, tile, state(index / runs, segment, tile));
+  for (std::size_t first = 0; first < plan_.segments(); first += wave) {
+    const std::size_t count = std::min(wave, plan_.segments() - first);
+    // Runs of segments, so that packing the queries and prefetching still pay.
+    const std::size_t runs = std::min(count, ceil_div(enough, tasks));
+    context_.pool.run(tasks * runs, [&](std::size_t index, std::size_t thread) {
+      Task task(*this, qkv, attention, index / runs, thread);
+      const std::size_t begin = first + index % runs * count / runs;
+      const std::size_t end = std::min(first + (index % runs + 1) * count / runs, task.segments());
+      if (begin < end) task.pack_queries();
+      for (std::size_t segment = begin; segment < end; ++segment) {
+        for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
+          task.attend(segment, tile, state(index / runs, segment, tile));
+        }
       }
-    }
-  });
-  context_.pool.run(tasks, [&](std::size_t index, std::size_t thread) {
-    Task task(*this, qkv, attention, index, thread);
-    for (std::size_t segment = 1; segment < task.segments(); ++segment) {
-      for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
-        task.fold(tile, state(index, 0, 0), state(index, segment, tile));
+    });
+    const auto fold = [&](std::size_t index, std::size_t tile, std::size_t thread) {
+      const Task task(*this, qkv, attention, index, thread);
+      if (tile >= task.tiles() || first >= task.segments()) return;
+      const std::size_t end = std::min(first + count, task.segments());
+      for (std::size_t segment = std::max<std::size_t>(first, 1); segment < end; ++segment) {
+        task.fold(tile, state(index, 0, tile), state(index, segment, tile));
       }
-    }
-    task.write(state(index, 0, 0), out);
-  });
+      if (end == task.segments()) task.write(tile, state(index, 0, tile), out);
+    };
+    context_.for_rows(tasks * tiles, count * lines * kLanes,
+                      [&](std::size_t each, std::size_t end, std::size_t thread) {
+                        for (; each < end; ++each) fold(each / tiles, each % tiles, thread);
+                      });
+  }
 }
 
 }  // namespace kvfork::cpu

@@ -14,8 +14,8 @@ namespace kvfork::cpu {
 // The second half of attention: every query reads the stored keys and values.
 //
 // A task is one group of rows and one key head. Its queries, a (row, query head) each, are cut into
-// tiles, and each tile's segments are folded left to right. When that gives too few tasks, each
-// segment is a task, and the same fold follows: the bits are the same.
+// tiles, and each tile's segments are folded left to right. When that gives too few tasks, a few
+// segments are a task, and the same fold follows: the bits are the same.
 class SharedAttention {
  public:
   SharedAttention(const Context& context, const Pages& pages, const KeyWriter& keys);
@@ -34,9 +34,11 @@ class SharedAttention {
   const LayerShape& shape_of(const Attention& attention) const {
     return pages_->shape().layers[attention.layer];
   }
+  // Of one tile's state: its peaks, its masses and its weighted values.
+  std::size_t state_lines(const Attention& attention) const;
+  bool leaves_threads_idle(std::size_t heads) const;
   void run_whole(const Rows& qkv, const Attention& attention, Rows& out);
-  void run_by_segment(const Rows& qkv, const Attention& attention, Rows& out, std::size_t segments,
-                      std::size_t segment_lines);
+  void run_by_segment(const Rows& qkv, const Attention& attention, Rows& out);
 
   Context context_;
   const Pages* pages_;

@@ -17,6 +17,7 @@ bool share_a_page(const Chunk& a, const Chunk& b) {
 void AttentionPlan::build(const Batch& batch, const Pages& pages, std::size_t max_group_rows) {
   order_rows(batch, pages);
   groups_.clear();
+  segments_ = most_rows_ = 0;
   for (std::size_t first = 0, end = 1; first < rows_.size(); first = end++) {
     const Chunk& leader = *rows_[first].chunk;
     while (end < rows_.size() &&
@@ -63,6 +64,8 @@ void AttentionPlan::add_groups(std::size_t first, std::size_t count, std::size_t
       group.segments = std::max(group.segments, rows_[i].position / kernels::kSegmentTokens + 1);
     }
     groups_.push_back(group);
+    segments_ = std::max(segments_, group.segments);
+    most_rows_ = std::max(most_rows_, group.count);
   }
 }
 

@@ -30,6 +30,9 @@ class AttentionPlan {
   const std::vector<Row>& rows() const { return rows_; }
   // The most work first, so that the threads end together.
   const std::vector<Group>& groups() const { return groups_; }
+  // The most that any group has.
+  std::size_t segments() const { return segments_; }
+  std::size_t most_rows() const { return most_rows_; }
 
  private:
   void order_rows(const Batch& batch, const Pages& pages);
@@ -39,6 +42,8 @@ class AttentionPlan {
   std::vector<const std::byte*> addresses_;
   std::vector<Row> rows_;
   std::vector<Group> groups_;
+  std::size_t segments_ = 0;
+  std::size_t most_rows_ = 0;
 };
 
 }  // namespace kvfork::cpu

@@ -18,17 +18,20 @@ struct Context {
   const kernels::Kernels& kernels;
   const kernels::FloatKernels& products;  // Of matrices that are not quantised.
   const kernels::FloatKernels& attention;
+  const kernels::RowBlocking& blocking;  // Of the layers' products.
   ThreadPool& pool;
   Profile& profile;
 
   std::size_t in_whole_tiles(std::size_t rows) const {
-    return round_up(rows, kernels.streaming_rows);
+    return round_up(rows, blocking.streaming_rows);
   }
 
-  // Calls body(first, end, thread) on ranges that cover `rows`, each about 16,000 elements of work.
+  // Calls body(first, end, thread) on ranges that cover `rows`. Each is about 16,000 elements of
+  // work, or as little as 2,000 if that gives every thread some.
   template <typename Body>
   void for_rows(std::size_t rows, std::size_t width, const Body& body) const {
-    const std::size_t step = ceil_div(16'384, width);
+    const std::size_t step =
+        std::clamp(rows / (4 * pool.size()), ceil_div(2048, width), ceil_div(16'384, width));
     pool.run(
         ceil_div(rows, step),
         [&](std::size_t task, std::size_t thread) {

@@ -17,36 +17,52 @@
 namespace kvfork::cpu {
 namespace {
 
-constexpr std::uint32_t kNumerics = 2;
+constexpr std::uint32_t kNumerics = 3;
 // Before rounding to tiles. Reading the weights is a small part of a step this tall.
 constexpr std::size_t kStepRows = 520;
 constexpr std::size_t kRunningSequences = 256;
+// Past this many threads a step grows with them, so that each has as much between two barriers.
+constexpr std::size_t kThreadsAStep = 16;
+constexpr std::size_t kMostStepGrowth = 8;
 
 const PackedMatrix& own(const Matrix& matrix) { return static_cast<const PackedMatrix&>(matrix); }
 const Rows& own(const Activations& activations) { return static_cast<const Rows&>(activations); }
 Rows& own(Activations& activations) { return static_cast<Rows&>(activations); }
+
+Context make_context(const kernels::Kernels& kernels, const Formats& formats, ThreadPool& pool,
+                     Profile& profile) {
+  const kernels::FloatKernels& products =
+      formats.arithmetic == Arithmetic::kFloat32 ? kernels.float32 : kernels.bfloat16;
+  return {.kernels = kernels,
+          .products = products,
+          .attention = formats.state == Element::kFloat32 ? kernels.float32 : kernels.bfloat16,
+          .blocking =
+              formats.weights == WeightFormat::kInt8 ? kernels.int8.blocking : products.blocking,
+          .pool = pool,
+          .profile = profile};
+}
 
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const kernels::Kernels& kernels, const Formats& formats, std::size_t threads,
              Profile& profile)
       : formats_(formats),
-        pool_(threads, profile),
-        context_{kernels,
-                 formats.arithmetic == Arithmetic::kFloat32 ? kernels.float32 : kernels.bfloat16,
-                 formats.state == Element::kFloat32 ? kernels.float32 : kernels.bfloat16, pool_,
-                 profile},
+        pool_(threads, profile, usable_processors()),
+        context_(make_context(kernels, formats, pool_, profile)),
         product_(context_),
         head_(context_, product_) {}
 
   std::string device() const override { return "cpu"; }
   std::string isa() const override { return context_.kernels.name; }
+  // Integer sums are exact, so in int8 too it is attention that sets the families apart.
+  std::string family() const override { return context_.attention.family; }
   std::uint32_t numerics() const override { return kNumerics; }
   std::size_t threads() const override { return pool_.size(); }
   StepShape step_shape() const override {
-    return {.tile_rows = context_.kernels.streaming_rows,
-            .max_rows = context_.in_whole_tiles(kStepRows),
-            .max_sequences = kRunningSequences};
+    const std::size_t growth = std::min(ceil_div(pool_.size(), kThreadsAStep), kMostStepGrowth);
+    return {.tile_rows = context_.blocking.streaming_rows,
+            .max_rows = context_.in_whole_tiles(kStepRows) * growth,
+            .max_sequences = kRunningSequences * growth};
   }
   const Formats& formats() const override { return formats_; }
   bool supports(Feature /*feature*/) const override { return true; }
@@ -103,10 +119,6 @@ class CpuBackend final : public Backend {
     batch_ = &batch;
     keys_->begin(batch);
     attention_->begin(batch);
-    positions_.clear();
-    for (const Chunk& chunk : batch.chunks) {
-      for (std::size_t i = 0; i < chunk.count; ++i) positions_.push_back(chunk.position + i);
-    }
   }
 
   void embed(const Matrix& tokens, const Matrix* positions, Activations& out) override {
@@ -123,7 +135,7 @@ class CpuBackend final : public Backend {
           std::copy_n(std::get<const float*>(batch_->inputs[row]), width, rows[row]);
         }
         if (positions == nullptr) continue;
-        own(*positions).copy_column(positions_[row], position.data());
+        own(*positions).copy_column(keys_->position(row), position.data());
         for (std::size_t i = 0; i < width; ++i) rows[row][i] += position[i];
       }
     });
@@ -173,7 +185,6 @@ class CpuBackend final : public Backend {
   std::optional<SharedAttention> attention_;
 
   const Batch* batch_ = nullptr;
-  std::vector<std::size_t> positions_;  // Of the batch's rows.
   const Rows* final_hidden_ = nullptr;
 };
 

@@ -11,12 +11,13 @@ namespace kvfork::cpu {
 namespace {
 
 using kernels::kLanes;
+using kernels::kOperandDepthStep;
 using kernels::panel_index;
 
 class FloatMatrix final : public PackedMatrix {
  public:
   FloatMatrix(const Shape& shape, Element element, const Context& context)
-      : PackedMatrix(shape, round_up(shape.inputs, 2) * kLanes * size_of(element)),
+      : PackedMatrix(shape, round_up(shape.inputs, kOperandDepthStep) * kLanes * size_of(element)),
         element_(element),
         context_(context) {}
 
@@ -30,10 +31,8 @@ class FloatMatrix final : public PackedMatrix {
     });
   }
 
-  std::size_t max_tile_rows() const override { return context_.kernels.max_tile_rows; }
-
   std::size_t operand_lines(std::size_t depth) const override {
-    return round_up(depth, kernels::kOperandDepthStep) / context_.products.line_depth;
+    return round_up(depth, kOperandDepthStep) / context_.products.line_depth;
   }
 
   void pack_row(const float* row, std::size_t depth, kernels::Line* out,
@@ -69,7 +68,7 @@ class FloatMatrix final : public PackedMatrix {
   }
 
  private:
-  std::size_t depth() const { return round_up(inputs(), 2); }
+  std::size_t depth() const { return round_up(inputs(), kOperandDepthStep); }
 
   template <Element kElement, typename Stored, typename Widen>
   void gather(std::size_t column, float* out, Widen widen) const {

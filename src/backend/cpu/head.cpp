@@ -8,8 +8,6 @@
 namespace kvfork::cpu {
 namespace {
 
-// Enough rows that the product is bound by arithmetic; few enough that their logits stay small.
-constexpr std::size_t kGroupRows = 64;
 // With this many threads for each row, or only one row, the threads share the slices of one row at
 // a time. That costs a few barriers a row, so otherwise each thread takes whole rows.
 constexpr std::size_t kThreadsToShareARow = 8;
@@ -37,15 +35,20 @@ std::vector<Reduced> Head::run(const PackedMatrix& matrix, std::span<const HeadR
   std::vector<Reduced> results(rows.size());
   if (rows.empty()) return results;
 
-  const std::size_t group = context_.in_whole_tiles(kGroupRows);
+  // Enough rows that the product is bound by arithmetic, and that each thread has one to reduce;
+  // few enough that their logits stay small.
+  const std::size_t half_block = context_.blocking.block_rows / 2;
+  const std::size_t group = context_.in_whole_tiles(std::max(half_block, context_.pool.size()));
   for (std::size_t first = 0, count = 0; first < rows.size(); first += count) {
     // What is left over joins the last group, where it needs no pass over the weights of its own.
     count = rows.size() - first < group + group / 2 ? rows.size() - first : group;
     const Profile::Zone projecting(context_.profile, Profile::Part::kHead);
     hidden_.reshape(count, matrix.inputs());
-    for (std::size_t row = 0; row < hidden_.rows(); ++row) {
-      std::copy_n(locate(rows[first + row], pages, batch_hidden), matrix.inputs(), hidden_[row]);
-    }
+    context_.for_rows(count, matrix.inputs(), [&](std::size_t row, std::size_t end, std::size_t) {
+      for (; row < end; ++row) {
+        std::copy_n(locate(rows[first + row], pages, batch_hidden), matrix.inputs(), hidden_[row]);
+      }
+    });
     product_->run(hidden_, nullptr, matrix, logits_);
 
     reduce(rows.subspan(first, logits_.rows()), std::span(results).subspan(first));

@@ -54,7 +54,6 @@ class Int8Matrix final : public PackedMatrix {
     });
   }
 
-  std::size_t max_tile_rows() const override { return context_.kernels.int8.max_tile_rows; }
   std::size_t operand_lines(std::size_t depth) const override {
     return kernels::int8_row_lines(depth, context_.kernels.int8.line_depth);
   }

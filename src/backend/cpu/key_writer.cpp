@@ -11,6 +11,24 @@ void KeyWriter::begin(const Batch& batch) {
   batch_ = &batch;
   failed_ = std::vector<std::atomic<bool>>(batch.chunks.size());
   angles_of_ = nullptr;
+  positions_.clear();
+  stretches_.clear();
+  for (std::size_t index = 0; index < batch.chunks.size(); ++index) {
+    const Chunk& chunk = batch.chunks[index];
+    for (std::size_t i = 0; i < chunk.count; ++i) {
+      const std::size_t position = positions_.emplace_back(chunk.position + i);
+      if (i == 0 || position % kPageTokens == 0) {
+        stretches_.push_back({.chunk = index, .position = position, .row = chunk.row + i});
+      }
+      ++stretches_.back().rows;
+    }
+  }
+  std::ranges::sort(stretches_, {}, [](const Stretch& s) { return std::pair(s.depth(), s.chunk); });
+  levels_.clear();
+  for (auto first = stretches_.begin(), end = first; first != stretches_.end(); first = end) {
+    while (end != stretches_.end() && end->depth() == first->depth()) ++end;
+    levels_.emplace_back(first, end);
+  }
 }
 
 std::size_t KeyWriter::key_offset(const Attention& attention, std::size_t head) const {
@@ -25,18 +43,19 @@ void KeyWriter::prepare_angles(const std::vector<float>& frequencies) {
   angles_of_ = &frequencies;
   const std::size_t half = frequencies.size();
   angles_.reshape(batch_->rows(), 2 * half);
-  for (const Chunk& chunk : batch_->chunks) {
-    for (std::size_t i = 0; i < chunk.count; ++i) {
-      float* out = angles_[chunk.row + i];
-      for (std::size_t pair = 0; pair < half; ++pair) {
-        // The angle is rounded to float32 as transformers rounds it. Its cosine is then taken in
-        // double, so that every C library agrees on the float.
-        const double angle = static_cast<float>(chunk.position + i) * frequencies[pair];
-        out[pair] = static_cast<float>(std::cos(angle));
-        out[half + pair] = static_cast<float>(std::sin(angle));
-      }
-    }
-  }
+  constexpr std::size_t kAngleCost = 64;  // In elements of plain work.
+  context_.for_rows(
+      batch_->rows(), kAngleCost * half, [&](std::size_t row, std::size_t end, std::size_t) {
+        for (; row < end; ++row) {
+          for (std::size_t pair = 0; pair < half; ++pair) {
+            // The angle is rounded to float32 as transformers rounds it. Its cosine is then taken
+            // in double, so that every C library agrees on the float.
+            const double angle = static_cast<float>(positions_[row]) * frequencies[pair];
+            angles_[row][pair] = static_cast<float>(std::cos(angle));
+            angles_[row][half + pair] = static_cast<float>(std::sin(angle));
+          }
+        }
+      });
 }
 
 const float* KeyWriter::encode(const float* head, std::size_t row, const Attention& attention,
@@ -58,42 +77,43 @@ void KeyWriter::write(Rows& qkv, const Attention& attention) {
   if (attention.frequencies && attention.frequencies.get() != angles_of_) {
     prepare_angles(*attention.frequencies);
   }
-  // A task is a head, not a row: a copy must see the slots that earlier chunks have just filled.
-  context_.for_rows(shape_of(attention).kv_heads, 8 * batch_->rows() * shape_of(attention).head_dim,
-                    [&](std::size_t first, std::size_t end, std::size_t /*thread*/) {
-                      for (std::size_t head = first; head < end; ++head) {
-                        write_head(qkv, attention, head);
+  const std::size_t heads = shape_of(attention).kv_heads;
+  const std::size_t cost =
+      8 * ceil_div(batch_->rows(), levels_.size()) * shape_of(attention).head_dim;
+  context_.for_rows(levels_.size() * heads, cost,
+                    [&](std::size_t task, std::size_t end, std::size_t) {
+                      for (; task < end; ++task) {
+                        for (const Stretch& stretch : levels_[task / heads])
+                          write_head(qkv, attention, task % heads, stretch);
                       }
                     });
 }
 
-void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t head) {
+void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t head,
+                           const Stretch& stretch) {
   const kernels::Kernels& kernels = context_.kernels;
   const std::size_t head_dim = shape_of(attention).head_dim;
   const std::size_t offset = pages_->slice_offset(attention.layer, head);
-  for (std::size_t index = 0; index < batch_->chunks.size(); ++index) {
-    const Chunk& chunk = batch_->chunks[index];
-    if (chunk.copy) {
-      std::memcpy(pages_->bytes(chunk.copy->to) + offset, pages_->bytes(chunk.copy->from) + offset,
-                  pages_->layout(attention.layer).bytes());
+  const Chunk& chunk = batch_->chunks[stretch.chunk];
+  if (chunk.copy && stretch.row == chunk.row) {
+    std::memcpy(pages_->bytes(chunk.copy->to) + offset, pages_->bytes(chunk.copy->from) + offset,
+                pages_->layout(attention.layer).bytes());
+  }
+  for (std::size_t row = stretch.row; row < stretch.row + stretch.rows; ++row) {
+    qkv.prefetch(row + Rows::kRowsAhead, key_offset(attention, head), head_dim);
+    qkv.prefetch(row + Rows::kRowsAhead, value_offset(attention, head), head_dim);
+    float* key = qkv[row] + key_offset(attention, head);
+    float* value = qkv[row] + value_offset(attention, head);
+    encode(key, row, attention, attention.key_norm.get(), key);
+    if (!kernels.in_range(key, head_dim) || !kernels.in_range(value, head_dim)) {
+      failed_[stretch.chunk] = true;
+      std::fill_n(key, head_dim, 0.0F);
+      std::fill_n(value, head_dim, 0.0F);
     }
-    for (std::size_t i = 0; i < chunk.count; ++i) {
-      qkv.prefetch(chunk.row + i + Rows::kRowsAhead, key_offset(attention, head), head_dim);
-      qkv.prefetch(chunk.row + i + Rows::kRowsAhead, value_offset(attention, head), head_dim);
-      float* key = qkv[chunk.row + i] + key_offset(attention, head);
-      float* value = qkv[chunk.row + i] + value_offset(attention, head);
-      encode(key, chunk.row + i, attention, attention.key_norm.get(), key);
-      if (!kernels.in_range(key, head_dim) || !kernels.in_range(value, head_dim)) {
-        failed_[index] = true;
-        std::fill_n(key, head_dim, 0.0F);
-        std::fill_n(value, head_dim, 0.0F);
-      }
-      if (chunk.is_transient()) continue;
-      const std::size_t position = chunk.position + i;
-      context_.attention.store(key, value, head_dim,
-                               pages_->bytes(chunk.pages[position / kPageTokens]) + offset,
-                               position % kPageTokens);
-    }
+    if (chunk.is_transient()) continue;
+    context_.attention.store(key, value, head_dim,
+                             pages_->bytes(chunk.pages[stretch.depth()]) + offset,
+                             positions_[row] % kPageTokens);
   }
 }
 
@@ -105,21 +125,38 @@ void KeyWriter::put_transient(const float* qkv_row, const Attention& attention, 
 }
 
 void KeyWriter::write_hidden(const Rows& hidden) {
-  const std::size_t width = hidden.width();
-  for (std::size_t index = 0; index < batch_->chunks.size(); ++index) {
-    const Chunk& chunk = batch_->chunks[index];
-    if (chunk.copy) {
-      std::copy_n(pages_->hidden(chunk.copy->from, 0), chunk.position % kPageTokens * width,
-                  pages_->hidden(chunk.copy->to, 0));
+  // A band of the width does what a head does for keys.
+  constexpr std::size_t kBandWidth = 512;
+  const std::size_t bands = ceil_div(hidden.width(), kBandWidth);
+  const std::size_t cost = ceil_div(batch_->rows(), levels_.size()) * kBandWidth;
+  context_.for_rows(
+      levels_.size() * bands, cost, [&](std::size_t task, std::size_t end, std::size_t) {
+        for (; task < end; ++task) {
+          const std::size_t first = task % bands * kBandWidth;
+          for (const Stretch& stretch : levels_[task / bands]) {
+            write_band(hidden, first, std::min(kBandWidth, hidden.width() - first), stretch);
+          }
+        }
+      });
+}
+
+void KeyWriter::write_band(const Rows& hidden, std::size_t first, std::size_t width,
+                           const Stretch& stretch) {
+  const Chunk& chunk = batch_->chunks[stretch.chunk];
+  if (chunk.copy && stretch.row == chunk.row) {
+    for (std::size_t slot = 0; slot < chunk.position % kPageTokens; ++slot) {
+      std::copy_n(pages_->hidden(chunk.copy->from, slot) + first, width,
+                  pages_->hidden(chunk.copy->to, slot) + first);
     }
-    for (std::size_t i = 0; i < chunk.count; ++i) {
-      const float* row = hidden[chunk.row + i];
-      if (!context_.kernels.in_range(row, width)) failed_[index] = true;
-      const std::size_t position = chunk.position + i;
-      std::copy_n(row, width,
-                  chunk.is_transient() ? chunk.transient_hidden
-                                       : pages_->hidden(chunk.pages[position / kPageTokens],
-                                                        position % kPageTokens));
+  }
+  for (std::size_t row = stretch.row; row < stretch.row + stretch.rows; ++row) {
+    const float* band = hidden[row] + first;
+    if (!context_.kernels.in_range(band, width)) failed_[stretch.chunk] = true;
+    if (!chunk.is_transient()) {
+      float* slot = pages_->hidden(chunk.pages[stretch.depth()], positions_[row] % kPageTokens);
+      std::copy_n(band, width, slot + first);
+    } else if (row + 1 == chunk.row + chunk.count) {
+      std::copy_n(band, width, chunk.transient_hidden + first);
     }
   }
 }

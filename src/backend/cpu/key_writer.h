@@ -17,6 +17,7 @@ class KeyWriter {
   KeyWriter(const Context& context, Pages& pages) : context_(context), pages_(&pages) {}
 
   void begin(const Batch& batch);
+  std::size_t position(std::size_t row) const { return positions_[row]; }
 
   // Makes the batch's page copies and stores every row's key and value, or zeros if either is not
   // finite. Those of transient rows stay in `qkv`.
@@ -35,17 +36,33 @@ class KeyWriter {
                      std::byte* slice, std::size_t slot) const;
 
  private:
+  // A chunk's rows within one page.
+  struct Stretch {
+    std::size_t chunk = 0;
+    std::size_t position = 0;
+    std::size_t row = 0;
+    std::size_t rows = 0;
+
+    std::size_t depth() const { return position / kPageTokens; }  // Of that page, in the tree.
+  };
+
   const LayerShape& shape_of(const Attention& attention) const {
     return pages_->shape().layers[attention.layer];
   }
   void prepare_angles(const std::vector<float>& frequencies);
-  void write_head(Rows& qkv, const Attention& attention, std::size_t head);
+  void write_head(Rows& qkv, const Attention& attention, std::size_t head, const Stretch& stretch);
+  void write_band(const Rows& hidden, std::size_t first, std::size_t width, const Stretch& stretch);
   std::size_t key_offset(const Attention& attention, std::size_t head) const;
   std::size_t value_offset(const Attention& attention, std::size_t head) const;
 
   Context context_;
   Pages* pages_;
   const Batch* batch_ = nullptr;
+  std::vector<std::size_t> positions_;  // Of the batch's rows.
+  std::vector<Stretch> stretches_;
+  // Those of each depth, in the chunks' order. One thread takes a level in that order, because a
+  // copy must see the slots that earlier chunks have filled. It never crosses levels.
+  std::vector<std::span<const Stretch>> levels_;
   std::vector<std::atomic<bool>> failed_;  // By chunk.
   const std::vector<float>* angles_of_ = nullptr;
   Rows angles_;  // Each row's cosines, then its sines.

@@ -36,7 +36,6 @@ class PackedMatrix : public Matrix {
     return bias_.empty() ? nullptr : bias_.data() + panel * kernels::kLanes;
   }
 
-  virtual std::size_t max_tile_rows() const = 0;
   // The Lines that this many inputs take in one row of an operand.
   virtual std::size_t operand_lines(std::size_t depth) const = 0;
   virtual void pack_row(const float* row, std::size_t depth, kernels::Line* out,

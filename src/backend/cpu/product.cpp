@@ -10,9 +10,8 @@ using kernels::kLanes;
 using kernels::Line;
 
 // A block's slab of the operand, its sums and two strips of weights stay in the second-level cache.
-constexpr std::size_t kBlockRows = 128;
 constexpr std::size_t kSlabLines = 72;  // A row. On AVX2, that is 2,048 inputs in int8.
-constexpr std::size_t kBlockSumLines = 2048;
+constexpr std::size_t kBlockPanels = 16;
 // The widest tile spans this many panels.
 constexpr std::size_t kStripPanels = 4;
 // Enough that the threads end together.
@@ -55,7 +54,7 @@ Line* Product::operand_tile(std::size_t k, std::size_t tile) const {
 
 void Product::pack(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix) {
   const std::size_t depth = in.width();
-  tiling_ = Tiling(in.rows(), matrix.max_tile_rows());
+  tiling_ = Tiling(in.rows(), context_.blocking.tile_rows);
   // A lone tile uses each weight once, and streams best down whole panels.
   const std::size_t slabs =
       tiling_.tiles == 1 ? 1 : ceil_div(matrix.operand_lines(depth), kSlabLines);
@@ -85,15 +84,16 @@ void Product::pack(const Rows& in, const NormWeights* norm, const PackedMatrix& 
 
 void Product::plan(const PackedMatrix& matrix) {
   const std::size_t threads = context_.pool.size();
-  const std::size_t row_blocks =
-      ceil_div(tiling_.tiles, context_.in_whole_tiles(kBlockRows) / tiling_.tile_rows);
+  const std::size_t block_rows = context_.in_whole_tiles(context_.blocking.block_rows);
+  const std::size_t row_blocks = ceil_div(tiling_.tiles, block_rows / tiling_.tile_rows);
   const std::size_t block_tiles = ceil_div(tiling_.tiles, row_blocks);
   const std::size_t all = matrix.panels() * ceil_div(tiling_.tiles, block_tiles);
 
   // Whole strips, unless that would leave threads idle.
   std::size_t grain = tiling_.tiles == 1 ? kStripPanels : kStripPanels / 2;
   while (grain > matrix.panels_per_output() && all / grain < 2 * threads) grain /= 2;
-  const std::size_t widest = kBlockSumLines / (block_tiles * tiling_.tile_rows);
+  const std::size_t widest =
+      kBlockPanels * context_.blocking.block_rows / (block_tiles * tiling_.tile_rows);
   const std::size_t width =
       round_up(std::min(widest, ceil_div(all, kTasksPerThread * threads)), grain);
 

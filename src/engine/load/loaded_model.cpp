@@ -193,6 +193,7 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
       .settings = hash64(family.name, loader.settings().value()),
       .tokenizer = tokenizer_hash(folder),
       .isa = backend->isa(),
+      .family = backend->family(),
       .numerics = backend->numerics(),
       .products = dtype == name_of(formats.state) ? "" : dtype};
 
@@ -216,7 +217,8 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
           .rules = std::move(rules),
           .weight_bytes = backend->weight_bytes(),
           .memory_budget = options.memory.value_or(page_count * page_bytes),
-          .sliding_window = transformer.needs.sliding_window};
+          .sliding_window = transformer.needs.sliding_window,
+          .numerics = concat(provenance.family, "-", provenance.numerics)};
   if (is_set("KVFORK_PROFILE")) profile.enable();
 }
 

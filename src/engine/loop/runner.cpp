@@ -7,6 +7,7 @@
 #include "base/allocation.h"
 #include "base/arithmetic.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "kvfork/error.h"
 
 #ifdef __GLIBC__
@@ -87,9 +88,9 @@ void Runner::trim_cache() noexcept try {
 
 bool Runner::plan_and_run() noexcept {
   const Profile::Zone zone(model_->profile, Profile::Part::kScheduling);
-  const Clock::time_point started = Clock::now();
+  const Clock::time_point started = ThreadPool::now();
   limits_.work = kStepSeconds * work_per_second_;
-  park_long_blocked(started);
+  park_long_blocked(Clock::now());
 
   Plan plan;
   bool has_run = false;
@@ -117,7 +118,7 @@ bool Runner::plan_and_run() noexcept {
 
   // Small steps wait for memory, and say nothing of the speed of arithmetic.
   if (batch_.rows() >= limits_.min_rows) {
-    const std::chrono::duration<double> took = Clock::now() - started;
+    const std::chrono::duration<double> took = ThreadPool::now() - started;
     work_per_second_ = (work_per_second_ + plan.work / took.count()) / 2;
   }
   return plan.starved != nullptr ? relieve_starved(request_of(plan.starved)) : !plan.turns.empty();

@@ -9,29 +9,34 @@
 #include <cstdint>
 
 #include "kernels/generic/lookahead.h"
+#include "kernels/generic/matrix_unit.h"
 #include "kernels/generic/simd.h"
-#include "kernels/generic/tile.h"
 #include "kernels/kernels.h"
 
 namespace kvfork::kernels {
 
 template <typename Isa, typename Arithmetic>
 class AttentionKernel {
+  using Weights = typename Arithmetic::Weights;
+
  public:
+  static constexpr std::size_t kMaxRows =
+      Weights::kMaxRows < kMaxAttentionRows ? Weights::kMaxRows : kMaxAttentionRows;
+
   static void attend(const AttentionTile& tile, const AttentionState& out) {
     AttentionKernel kernel(tile);
     kernel.find_runs();
     kernel.score();
-    kernel.softmax(out);
+    kernel.find_peaks();
     kernel.weigh(out);
+    kernel.report(out);
   }
 
  private:
   using V = Simd<Isa>;
   using Floats = typename V::Floats;
   using Operand = typename Arithmetic::Operand;
-  using Weights = typename Arithmetic::Weights;
-  using Kernel = TileKernel<Isa, Weights, SliceLookahead<V>>;
+  using Kernel = KernelFor<Isa, Weights, SliceLookahead<V>>;
   static_assert(Weights::kStepBytes == sizeof(Line), "The lookahead counts a Line a step.");
   static constexpr std::size_t kPagePanels = kPageTokens / kLanes;
   static constexpr std::size_t kValuePanelBytes =
@@ -89,7 +94,7 @@ class AttentionKernel {
   // A row's runs come in page order, which is the order of the values' chain.
   void find_runs() {
     // Bands of rows that read the same pages throughout.
-    std::size_t starts[Isa::kMaxRows + 1];
+    std::size_t starts[kMaxRows + 1];
     std::size_t bands = 0;
     std::size_t end = 0;
     const SegmentView* const views = tile_.views;
@@ -102,7 +107,7 @@ class AttentionKernel {
     }
     starts[bands] = tile_.rows;
 
-    Run* latest[Isa::kMaxRows] = {};  // That starts at each band.
+    Run* latest[kMaxRows] = {};  // That starts at each band.
     for (std::size_t page = 0; page < end; ++page) {
       for (std::size_t band = 0, next = 1; band < bands; band = next++) {
         const SegmentView& view = views[starts[band]];
@@ -145,12 +150,11 @@ class AttentionKernel {
     }
   }
 
-  // Calls visit(position, an array of vectors of scores) over the pages that the row sees.
+  // Calls visit(position, an array of vectors of scores) over the row's pages [page, end).
   template <typename Visit>
-  [[gnu::always_inline]] void for_scores(std::size_t row, Visit visit) const {
+  [[gnu::always_inline]] void for_scores(std::size_t row, std::size_t page, std::size_t end,
+                                         Visit visit) const {
     const std::size_t rows = tile_.rows;
-    const std::size_t end = end_page(tile_.views[row]);
-    std::size_t page = first_page(tile_.views[row]);
     const auto sweep = [&]<std::size_t kPages>() {
       for (; page + kPages <= end; page += kPages) {
         const Line* const lines = scores_ + page * kPagePanels * rows + row;
@@ -177,74 +181,97 @@ class AttentionKernel {
     }
   }
 
-  // Turns the scores, in place, into the operand of the second product. Each pass covers every row,
-  // so that one row's latencies overlap with the next one's work.
-  void softmax(const AttentionState& out) {
+  // Each pass covers every row, so that one row's latencies overlap with the next one's work.
+  void find_peaks() {
     const std::size_t rows = tile_.rows;
-    Floats partial[Isa::kMaxRows];
+    Floats partial[kMaxRows];
     for (std::size_t row = 0; row < rows; ++row) {
       const SegmentView& view = tile_.views[row];
       if (view.begin < view.end && view.begin % kPageTokens != 0) mask(row, first_page(view));
       if (view.begin < view.end && view.end % kPageTokens != 0) mask(row, end_page(view) - 1);
       Floats peak = V::splat(kMinusInfinity);
-      for_scores(row, [&]<std::size_t kCount>(std::size_t, Floats(&x)[kCount]) {
+      const auto visit = [&]<std::size_t kCount>(std::size_t, Floats(&x)[kCount]) {
 #pragma GCC unroll 4
         for (std::size_t i = 0; i < kCount; i += 2) peak = V::max(peak, V::max(x[i], x[i + 1]));
-      });
+      };
+      for_scores(row, first_page(view), end_page(view), visit);
       partial[row] = peak;
     }
-    Line peaks = {};
-    for (std::size_t row = 0; row < rows; ++row) peaks.lanes[row] = V::max_lanes(partial[row]);
+    for (std::size_t row = 0; row < rows; ++row) peaks_[row] = V::max_lanes(partial[row]);
+  }
 
-    const Floats to_base_two = V::splat(tile_.scale * 0x1.715476p0F);
-    const Floats floor = -127.0F / to_base_two;
-    for (std::size_t row = 0; row < rows; ++row) {
-      const Floats peak = V::splat(peaks.lanes[row]);
-      Floats mass{};
-      for_scores(row, [&]<std::size_t kCount>(std::size_t at, Floats(&x)[kCount]) {
+  // Turns the row's scores of pages [page, end), in place, into the operand of the second product.
+  [[gnu::always_inline]] void exponentiate(std::size_t row, std::size_t page, std::size_t end) {
+    const std::size_t rows = tile_.rows;
+    const Floats peak = V::splat(peaks_[row]);
+    const Floats to_base_two = V::splat(to_base_two_);
+    const Floats floor = V::splat(floor_);
+    typename V::Chains mass = masses_[row];
+    for_scores(row, page, end, [&]<std::size_t kCount>(std::size_t at, Floats(&x)[kCount]) {
 #pragma GCC unroll 8
-        for (Floats& score : x) score -= peak;
-        V::exp2_scaled(x, to_base_two, floor);
+      for (Floats& score : x) score -= peak;
+      V::exp2_scaled(x, to_base_two, floor);
 #pragma GCC unroll 4
-        for (std::size_t i = 0; i < kCount; i += 2) {
-          mass += x[i] + x[i + 1];
-          Operand::put(scores_ + row, rows, at + i * V::kWidth, x[i], x[i + 1]);
-        }
-      });
-      partial[row] = mass;
-    }
-    *out.peak = *out.mass = Line{};
-    for (std::size_t row = 0; row < rows; ++row) {
-      out.peak->lanes[row] = peaks.lanes[row] * tile_.scale;
-      out.mass->lanes[row] = V::sum_lanes(partial[row]);
-    }
+      for (std::size_t i = 0; i < kCount; i += 2) {
+        // The two Lines of a page are added first.
+        const std::size_t part = i / 2 % V::kParts;
+        const std::size_t first = i - part;
+        mass.parts[part] += x[first] + x[first + V::kParts];
+        Operand::put(scores_ + row, rows, at + i * V::kWidth, x[i], x[i + 1]);
+      }
+    });
+    masses_[row] = mass;
   }
 
   void weigh(const AttentionState& out) {
+    for (std::size_t row = 0; row < tile_.rows && !Weights::kOnMatrixUnit; ++row) {
+      exponentiate(row, first_page(tile_.views[row]), end_page(tile_.views[row]));
+    }
     const bool starts_whole = run_count_ > 0 && runs_[0].rows == tile_.rows;
     for (std::size_t i = 0; i < value_panels_ * tile_.rows && !starts_whole; ++i) {
       out.weighted[i] = Line{};
     }
     for (Run* run = runs_; run != runs_ + run_count_; ++run) {
       const std::size_t line = run->page * kPageTokens / Operand::kLineDepth;
-      Kernel::run({.operand = scores_ + line * tile_.rows + run->row,
-                   .operand_rows = tile_.rows,
-                   .pieces = run->slices,
-                   .piece_count = run->pages,
-                   .piece_depth = kPageTokens,
-                   .offset = kPagePanels * key_panel_bytes_,
-                   .panel_bytes = kValuePanelBytes,
-                   .sums = out.weighted + run->row,
-                   .sums_rows = tile_.rows,
-                   .resume = run != runs_ || !starts_whole},
-                  run->lookahead, run->rows, value_panels_);
+      const Tile values = {.operand = scores_ + line * tile_.rows + run->row,
+                           .operand_rows = tile_.rows,
+                           .pieces = run->slices,
+                           .piece_count = run->pages,
+                           .piece_depth = kPageTokens,
+                           .offset = kPagePanels * key_panel_bytes_,
+                           .panel_bytes = kValuePanelBytes,
+                           .sums = out.weighted + run->row,
+                           .sums_rows = tile_.rows,
+                           .resume = run != runs_ || !starts_whole};
+      if constexpr (Weights::kOnMatrixUnit) {
+        // The vector units make one page's exponentials while the matrix unit weighs the last's.
+        Kernel::run(values, run->lookahead, run->rows, value_panels_, [&](std::size_t piece) {
+          for (std::size_t row = run->row; row < run->row + run->rows; ++row) {
+            exponentiate(row, run->page + piece, run->page + piece + 1);
+          }
+        });
+      } else {
+        Kernel::run(values, run->lookahead, run->rows, value_panels_);
+      }
     }
   }
 
-  Line scores_[kSegmentTokens / kLanes * Isa::kMaxRows];  // [kSegmentTokens / kLanes][rows]
-  Run runs_[kSegmentPages * Isa::kMaxRows];
+  void report(const AttentionState& out) {
+    *out.peak = *out.mass = Line{};
+    for (std::size_t row = 0; row < tile_.rows; ++row) {
+      out.peak->lanes[row] = peaks_[row] * tile_.scale;
+      out.mass->lanes[row] = masses_[row].total();
+    }
+  }
+
+  Line scores_[kSegmentTokens / kLanes * kMaxRows];  // [kSegmentTokens / kLanes][rows]
+  Run runs_[kSegmentPages * kMaxRows];
+  typename V::Chains masses_[kMaxRows];
+  float peaks_[kMaxRows];
   std::size_t run_count_ = 0;
   const AttentionTile tile_;
+  const float to_base_two_ = tile_.scale * 0x1.715476p0F;
+  const float floor_ = -127.0F / to_base_two_;
   std::size_t key_panel_bytes_;
   std::size_t value_panels_;
   std::size_t slice_bytes_;

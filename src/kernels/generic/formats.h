@@ -8,6 +8,7 @@
 //   kLineSteps               the steps that one Line of an operand lasts for
 //   kMaxRows, kAccumulators  the tallest tile, and the registers that its sums may take
 //   kIsGrouped               whether the sums are integers, scaled after each group of the depth
+//   kOnMatrixUnit            whether matrix_unit.h multiplies them, rather than tile.h
 #pragma once
 
 #include <cstddef>
@@ -61,6 +62,7 @@ struct Float32Weights {
   static constexpr std::size_t kMaxRows = Isa::kMaxRows;
   static constexpr std::size_t kAccumulators = Isa::kAccumulators;
   static constexpr bool kIsGrouped = false;
+  static constexpr bool kOnMatrixUnit = false;
 
   static Floats activation(const float* words, std::size_t /*term*/) {
     return Isa::broadcast(words);
@@ -148,9 +150,25 @@ struct SplitSignQuadWeights : QuadWeights<Isa> {
   }
 };
 
+// Pairs of bfloat16 or quads of int8. The unit takes a panel's steps kLanes at a time.
+template <std::size_t kDepth>
+struct MatrixUnitWeights {
+  static constexpr std::size_t kStepDepth = kDepth;
+  static constexpr std::size_t kStepBytes = sizeof(Line);
+  static constexpr std::size_t kMaxRows = 2 * kLanes;
+  static constexpr bool kIsGrouped = kDepth == 4;
+  static constexpr bool kOnMatrixUnit = true;
+};
+
 template <typename Isa>
-using Int8Weights =
-    std::conditional_t<Isa::kSplitsSigns, SplitSignQuadWeights<Isa>, QuadWeights<Isa>>;
+concept HasMatrixUnit = requires { typename Isa::Unit; };
+template <typename Isa>
+concept MultipliesPairs = requires { &Isa::to_pairs; };
+
+template <typename Isa>
+using Int8Weights = std::conditional_t<
+    HasMatrixUnit<Isa>, MatrixUnitWeights<4>,
+    std::conditional_t<Isa::kSplitsSigns, SplitSignQuadWeights<Isa>, QuadWeights<Isa>>>;
 
 // An arithmetic pairs an operand with the format of its own weights, keys and values.
 template <typename Isa>
@@ -163,9 +181,11 @@ struct Float32Arithmetic {
 template <typename Isa>
 struct BFloat16Arithmetic {
   using Operand =
-      std::conditional_t<Isa::kMultipliesPairs, PairOperand<Isa>, FloatOperand<Isa, true>>;
-  using Weights = std::conditional_t<Isa::kMultipliesPairs, PairedBFloat16Weights<Isa>,
-                                     WidenedBFloat16Weights<Isa>>;
+      std::conditional_t<MultipliesPairs<Isa>, PairOperand<Isa>, FloatOperand<Isa, true>>;
+  using Weights =
+      std::conditional_t<HasMatrixUnit<Isa>, MatrixUnitWeights<2>,
+                         std::conditional_t<MultipliesPairs<Isa>, PairedBFloat16Weights<Isa>,
+                                            WidenedBFloat16Weights<Isa>>>;
   static constexpr bool kIsNarrow = true;
 };
 

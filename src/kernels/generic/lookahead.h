@@ -1,5 +1,6 @@
 // What a tile prefetches while it multiplies. For each piece of the depth, a lookahead makes a
-// function that every step calls, and that makes one request for each of the tile's panels.
+// function that every step calls, and that makes one request for each of the tile's panels. A call
+// may stand for several steps, as long as they advance by a Line at most.
 //
 // Requests go to `Cache::prefetch`. They may lie a little past the end of what is wanted.
 #pragma once
@@ -22,16 +23,16 @@ struct PanelLookahead {
   const std::byte* first_panel;
   std::size_t step_bytes;
 
+  std::size_t pace() const { return step_bytes; }
+
   template <std::size_t kPanels>
   [[gnu::always_inline]] auto start(const PieceShape& piece) const {
-    return
-        [at = first_panel + piece.offset, apart = piece.panel_bytes, step = step_bytes]() mutable {
+    return [at = first_panel + piece.offset, apart = piece.panel_bytes,
+            step = step_bytes](std::size_t steps = 1) mutable {
 #pragma GCC unroll 4
-          for (std::size_t panel = 0; panel < kPanels; ++panel) {
-            Cache::prefetch(at + panel * apart);
-          }
-          at += step;
-        };
+      for (std::size_t panel = 0; panel < kPanels; ++panel) Cache::prefetch(at + panel * apart);
+      at += steps * step;
+    };
   }
 };
 
@@ -56,6 +57,8 @@ class SliceLookahead {
     offset_ = turn * count % turns * quarter_bytes_ / turns;
   }
 
+  std::size_t pace() const { return step_bytes_; }
+
   template <std::size_t kPanels>
   [[gnu::always_inline]] auto start(const PieceShape& piece) {
     const std::byte* const* const at = quarters_[quarter_];
@@ -66,11 +69,11 @@ class SliceLookahead {
       ++quarter_;
     }
     return [a = at[0] + offset, b = at[1] + offset, c = at[2] + offset, d = at[3] + offset,
-            step = step_bytes_]() mutable {
+            step = step_bytes_](std::size_t steps = 1) mutable {
 #pragma GCC unroll 4
       for (std::size_t panel = 0; panel < kPanels; ++panel) {
         Cache::prefetch(a);
-        const std::byte* const next = a + step;
+        const std::byte* const next = a + steps * step;
         a = b;
         b = c;
         c = d;

@@ -5,8 +5,8 @@
 
 #include "kernels/generic/formats.h"
 #include "kernels/generic/lookahead.h"
+#include "kernels/generic/matrix_unit.h"
 #include "kernels/generic/simd.h"
-#include "kernels/generic/tile.h"
 #include "kernels/kernels.h"
 
 namespace kvfork::kernels {
@@ -68,11 +68,12 @@ class ProductKernels {
   // Meanwhile each of those tiles prefetches its share of the next strip.
   template <typename Weights>
   static void multiply(const ProductBlock& block) {
-    using Kernel = TileKernel<Isa, Weights, const PanelLookahead<V>>;
+    using Kernel = KernelFor<Isa, Weights, const PanelLookahead<V>>;
     const std::size_t tiles = (block.rows + block.tile_rows - 1) / block.tile_rows;
     const std::size_t last_rows = block.rows - (tiles - 1) * block.tile_rows;
     // A last tile of one or two rows needs a wide strip, to have enough chains in flight.
-    const std::size_t strip = Kernel::max_panels(tiles > 1 && last_rows <= 2 ? 2 : block.tile_rows);
+    const bool ends_low = !Weights::kOnMatrixUnit && tiles > 1 && last_rows <= 2;
+    const std::size_t strip = Kernel::max_panels(ends_low ? 2 : block.tile_rows);
     const std::size_t ahead_step = (Weights::kStepBytes + tiles - 1) / tiles;
     const std::size_t scales =
         Weights::kIsGrouped ? (block.depth + kGroupDepth - 1) / kGroupDepth : 0;

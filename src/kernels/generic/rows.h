@@ -15,18 +15,13 @@ struct RowKernels {
   static void norm(const float* x, std::size_t width, const float* weight, const float* bias,
                    float epsilon, float* out) {
     const auto count = static_cast<float>(width);
-    float mean = 0;
-    if (bias != nullptr) {
-      Floats sum{};
-      for (std::size_t i = 0; i < width; i += V::kWidth) sum += V::load(x, i, width);
-      mean = V::sum_lanes(sum) / count;
-    }
-    Floats squares{};
-    for (std::size_t i = 0; i < width; i += V::kWidth) {
+    const auto add = [&](std::size_t i, Floats sum) { return sum + V::load(x, i, width); };
+    const float mean = bias != nullptr ? V::sum(width, add) / count : 0;
+    const float squares = V::sum(width, [&](std::size_t i, Floats sum) {
       const Floats centred = V::load(x, i, width, mean) - mean;
-      squares = Isa::fma(centred, centred, squares);
-    }
-    const float scale = 1 / __builtin_sqrtf(V::sum_lanes(squares) / count + epsilon);
+      return Isa::fma(centred, centred, sum);
+    });
+    const float scale = 1 / __builtin_sqrtf(squares / count + epsilon);
     for (std::size_t i = 0; i < width; i += V::kWidth) {
       const Floats y = (V::load(x, i, width) - mean) * scale * V::load(weight, i, width);
       V::store(out, i, width, bias != nullptr ? y + V::load(bias, i, width) : y);
@@ -47,13 +42,11 @@ struct RowKernels {
   }
 
   static float exp_sum(const float* x, std::size_t count, float shift, float scale, float* out) {
-    Floats sum{};
-    for (std::size_t i = 0; i < count; i += V::kWidth) {
+    return V::sum(count, [&](std::size_t i, Floats sum) {
       const Floats y = V::exp((V::load(x, i, count, kMinusInfinity) - shift) * scale);
       if (out != nullptr) V::store(out, i, count, y);
-      sum += y;
-    }
-    return V::sum_lanes(sum);
+      return sum + y;
+    });
   }
 
   static float max(const float* x, std::size_t count) {
@@ -76,11 +69,9 @@ struct RowKernels {
   }
 
   static float dot(const float* x, const float* y, std::size_t count) {
-    Floats sum{};
-    for (std::size_t i = 0; i < count; i += V::kWidth) {
-      sum = Isa::fma(V::load(x, i, count), V::load(y, i, count), sum);
-    }
-    return V::sum_lanes(sum);
+    return V::sum(count, [&](std::size_t i, Floats sum) {
+      return Isa::fma(V::load(x, i, count), V::load(y, i, count), sum);
+    });
   }
 };
 

@@ -10,6 +10,8 @@
 #include <limits>
 #include <utility>
 
+#include "kernels/layout.h"
+
 namespace kvfork::kernels {
 
 inline constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
@@ -20,6 +22,7 @@ struct Simd {
   using Words = typename Isa::Words;
   using Integers = decltype(Floats{} < Floats{});
   static constexpr std::size_t kWidth = sizeof(Floats) / sizeof(float);
+  static constexpr std::size_t kParts = kLanes / kWidth;  // Vectors a Line.
 
   static Floats splat(float x) { return x - Floats{}; }
   static Words bits(Floats x) { return __builtin_bit_cast(Words, x); }
@@ -65,6 +68,31 @@ struct Simd {
   static float sum_lanes(Floats x) {
     return fold(x, [](Floats a, Floats b) { return a + b; });
   }
+  // A sum that crosses lanes runs as kLanes chains, so its bits do not depend on the vector's
+  // width.
+  struct Chains {
+    Floats parts[kParts] = {};
+
+    float total() {
+      for (std::size_t half = kParts / 2; half > 0; half /= 2) {
+        for (std::size_t part = 0; part < half; ++part) parts[part] += parts[part + half];
+      }
+      return sum_lanes(parts[0]);
+    }
+  };
+  // add(i, sum) returns the sum with the terms [i, i + kWidth) added.
+  [[gnu::always_inline]] static float sum(std::size_t count, auto add) {
+    Chains chains;
+    for (std::size_t line = 0; line < count; line += kLanes) {
+#pragma GCC unroll 4
+      for (std::size_t part = 0; part < kParts; ++part) {
+        const std::size_t i = line + part * kWidth;
+        if (i < count) chains.parts[part] = add(i, chains.parts[part]);
+      }
+    }
+    return chains.total();
+  }
+
   static float max_lanes(Floats x) {
     return fold(x, [](Floats a, Floats b) { return max(a, b); });
   }

@@ -4,13 +4,11 @@
 //   kMaxRows, kAccumulators   the tallest tile, and the registers that its sums may take
 //   kPrefetchBytes            how far a lone tile prefetches, summed over its panels
 //   fma, broadcast, load_float16
-//   kMultipliesPairs          and, if so, to_pairs and dot_pairs
+//   to_pairs, dot_pairs       only if it multiplies pairs of bfloat16
 //   dot_quads, store_low_bytes, kMaxInt8Rows, kInt8WeightOffset, kSplitsSigns
 //   high_halves               only if masking the odd elements of pairs needs care
+//   Unit                      only if a matrix unit takes the place of dot_pairs and dot_quads
 #pragma once
-
-#include <cstddef>
-#include <cstdint>
 
 #include "kernels/generic/attention.h"
 #include "kernels/generic/attention_state.h"
@@ -23,65 +21,52 @@
 
 namespace kvfork::kernels {
 
-template <typename Isa, typename Weights>
-std::uint64_t spin(std::size_t rounds) {
-  using V = Simd<Isa>;
-  // Values that the compiler cannot know, so that it merges no chains.
-  Line unknown[2] = {};
-  asm volatile("" : "+m"(unknown));
-  const auto x = Weights::activation(unknown[0].lanes, 0);
-  const auto w = Weights::weights(reinterpret_cast<const std::byte*>(&unknown[1]), 0, 0);
-  typename V::Floats sums[Isa::kAccumulators];
-#pragma GCC unroll 32
-  for (auto& sum : sums) {
-    asm volatile("" : "+m"(unknown));
-    sum = V::load(unknown[0].lanes);
-  }
-  for (std::size_t round = 0; round < rounds; ++round) {
-#pragma GCC unroll 32
-    for (auto& sum : sums) {
-      // A product of several intrinsics must depend on the sum, or it would be hoisted.
-      if constexpr (Weights::kIsGrouped && !Isa::kSplitsSigns) {
-        sum = Weights::accumulate(x, sum, sum);
-      } else {
-        sum = Weights::accumulate(x, w, sum);
-      }
-    }
-  }
-#pragma GCC unroll 32
-  for (const auto& sum : sums) {
-    V::store(unknown[0].lanes, sum);
-    asm volatile("" : "+m"(unknown));
-  }
-  return rounds * Isa::kAccumulators * V::kWidth * (Weights::kStepDepth / Weights::kTerms);
+template <typename Weights>
+consteval RowBlocking make_blocking() {
+  if (Weights::kOnMatrixUnit) return {Weights::kMaxRows, Weights::kMaxRows / 2, 288};
+  return {Weights::kMaxRows, 12 / Weights::kMaxRows * Weights::kMaxRows, 128};
 }
 
 template <typename Isa, typename Arithmetic>
-consteval FloatKernels make_float_kernels(void (*multiply)(const ProductBlock&, Element)) {
-  return {.line_depth = Arithmetic::Operand::kLineDepth,
+consteval FloatKernels make_float_kernels(const char* family,
+                                          void (*multiply)(const ProductBlock&, Element)) {
+  using Attention = AttentionKernel<Isa, Arithmetic>;
+  return {.family = family,
+          .blocking = make_blocking<typename Arithmetic::Weights>(),
+          .attention_rows = Attention::kMaxRows,
+          .line_depth = Arithmetic::Operand::kLineDepth,
           .pack_row = &ProductKernels<Isa>::template pack_row<typename Arithmetic::Operand>,
           .multiply = multiply,
           .store = &store_token<Isa, Arithmetic>,
-          .attend = &AttentionKernel<Isa, Arithmetic>::attend};
+          .attend = &Attention::attend};
 }
 
 template <typename Isa>
-consteval Kernels make_kernels(const char* name) {
-  static_assert(Isa::kMaxRows <= kMaxTileRows);
+consteval FloatKernels make_bfloat16_kernels(const char* family) {
+  return make_float_kernels<Isa, BFloat16Arithmetic<Isa>>(family,
+                                                          &ProductKernels<Isa>::multiply_bfloat16);
+}
+
+template <typename Isa>
+consteval Int8Kernels make_int8_kernels() {
+  return {.blocking = make_blocking<Int8Weights<Isa>>(),
+          .weight_offset = Isa::kInt8WeightOffset,
+          .line_depth = Quantiser<Isa>::kLineDepth,
+          .quantise = &Quantiser<Isa>::quantise,
+          .pack_row = &Quantiser<Isa>::pack_row,
+          .unrotate = &Quantiser<Isa>::unrotate,
+          .multiply = &ProductKernels<Isa>::multiply_int8};
+}
+
+template <typename Isa>
+consteval Kernels make_kernels(const char* name, const char* family) {
   using Product = ProductKernels<Isa>;
   using Rows = RowKernels<Isa>;
   return {.name = name,
-          .max_tile_rows = Isa::kMaxRows,
-          .streaming_rows = kMaxTileRows / Isa::kMaxRows * Isa::kMaxRows,
-          .float32 = make_float_kernels<Isa, Float32Arithmetic<Isa>>(&Product::multiply_float32),
-          .bfloat16 = make_float_kernels<Isa, BFloat16Arithmetic<Isa>>(&Product::multiply_bfloat16),
-          .int8 = {.max_tile_rows = Isa::kMaxInt8Rows,
-                   .weight_offset = Isa::kInt8WeightOffset,
-                   .line_depth = Quantiser<Isa>::kLineDepth,
-                   .quantise = &Quantiser<Isa>::quantise,
-                   .pack_row = &Quantiser<Isa>::pack_row,
-                   .unrotate = &Quantiser<Isa>::unrotate,
-                   .multiply = &Product::multiply_int8},
+          .float32 =
+              make_float_kernels<Isa, Float32Arithmetic<Isa>>(family, &Product::multiply_float32),
+          .bfloat16 = make_bfloat16_kernels<Isa>(family),
+          .int8 = make_int8_kernels<Isa>(),
           .finish = &Product::finish,
           .merge = &merge_attention<Isa>,
           .conclude = &conclude_attention<Isa>,
@@ -90,10 +75,7 @@ consteval Kernels make_kernels(const char* name) {
           .exp_sum = &Rows::exp_sum,
           .max = &Rows::max,
           .in_range = &Rows::in_range,
-          .dot = &Rows::dot,
-          .spin_float32 = &spin<Isa, Float32Weights<Isa>>,
-          .spin_bfloat16 = &spin<Isa, typename BFloat16Arithmetic<Isa>::Weights>,
-          .spin_int8 = &spin<Isa, Int8Weights<Isa>>};
+          .dot = &Rows::dot};
 }
 
 }  // namespace kvfork::kernels

@@ -40,14 +40,14 @@ class TileKernel {
   }
 
   // Multiplies up to Weights::kMaxRows rows by any number of panels.
-  static void run(Tile&& tile, Lookahead& lookahead, std::size_t rows, std::size_t panels) {
+  static void run(Tile tile, Lookahead& lookahead, std::size_t rows, std::size_t panels) {
     with_rows(tile, lookahead, rows, panels, std::make_index_sequence<Weights::kMaxRows>());
   }
 
  private:
   using V = Simd<Isa>;
   using Floats = typename V::Floats;
-  static constexpr std::size_t kParts = kLanes / V::kWidth;  // Vectors a panel.
+  static constexpr std::size_t kParts = V::kParts;
   // Each panel is a stream from memory, and one core needs four streams to reach its full rate.
   static constexpr std::size_t kMaxPanels = 4;
 

@@ -7,8 +7,6 @@ namespace {
 
 // Pairs of bfloat16 travel in the lanes of a Floats, as bits.
 struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
-  static constexpr bool kMultipliesPairs = true;
-
   static Floats to_pairs(Floats first, Floats second) {
     return __builtin_bit_cast(Floats, _mm512_cvtne2ps_pbh(second, first));
   }
@@ -19,6 +17,6 @@ struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
 
 }  // namespace
 
-constinit const Kernels kAvx512Bf16Kernels = make_kernels<Avx512Bf16>("avx512bf16");
+constinit const FloatKernels kAvx512Bf16Kernels = make_bfloat16_kernels<Avx512Bf16>(kFusedFamily);
 
 }  // namespace kvfork::kernels

@@ -5,12 +5,10 @@
 namespace kvfork::kernels {
 namespace {
 
-struct Neon : NeonBase<Neon> {
-  static constexpr bool kMultipliesPairs = false;
-};
+struct Neon : NeonBase<Neon> {};
 
 }  // namespace
 
-constinit const Kernels kNeonKernels = make_kernels<Neon>("neon");
+constinit const Kernels kNeonKernels = make_kernels<Neon>("neon", kFusedFamily);
 
 }  // namespace kvfork::kernels

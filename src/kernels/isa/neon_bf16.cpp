@@ -7,8 +7,6 @@ namespace {
 
 // Pairs of bfloat16 travel in the lanes of a Floats, as bits.
 struct NeonBf16 : NeonBase<NeonBf16> {
-  static constexpr bool kMultipliesPairs = true;
-
   static Floats to_pairs(Floats first, Floats second) {
     return vreinterpretq_f32_bf16(vcvtq_high_bf16_f32(vcvtq_low_bf16_f32(first), second));
   }
@@ -21,6 +19,6 @@ struct NeonBf16 : NeonBase<NeonBf16> {
 
 }  // namespace
 
-constinit const Kernels kNeonBf16Kernels = make_kernels<NeonBf16>("neonbf16");
+constinit const FloatKernels kNeonBf16Kernels = make_bfloat16_kernels<NeonBf16>("bfdot");
 
 }  // namespace kvfork::kernels

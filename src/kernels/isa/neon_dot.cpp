@@ -5,12 +5,10 @@
 namespace kvfork::kernels {
 namespace {
 
-struct NeonDot : NeonBase<NeonDot> {
-  static constexpr bool kMultipliesPairs = false;
-};
+struct NeonDot : NeonBase<NeonDot> {};
 
 }  // namespace
 
-constinit const Kernels kNeonDotKernels = make_kernels<NeonDot>("neondot");
+constinit const Int8Kernels kNeonDotKernels = make_int8_kernels<NeonDot>();
 
 }  // namespace kvfork::kernels

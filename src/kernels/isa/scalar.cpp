@@ -12,7 +12,6 @@ struct Scalar {
   static constexpr std::size_t kMaxRows = 2;
   static constexpr std::size_t kAccumulators = 8;
   static constexpr std::size_t kPrefetchBytes = 8192;
-  static constexpr bool kMultipliesPairs = false;
 
   static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
   static Floats broadcast(const float* x) { return Floats{*x, *x, *x, *x}; }
@@ -43,6 +42,6 @@ struct Scalar {
 
 }  // namespace
 
-constinit const Kernels kScalarKernels = make_kernels<Scalar>("scalar");
+constinit const Kernels kScalarKernels = make_kernels<Scalar>("scalar", "scalar");
 
 }  // namespace kvfork::kernels

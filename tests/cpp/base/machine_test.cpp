@@ -3,8 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <filesystem>
+#include <numeric>
 #include <string>
+#include <vector>
 
+#include "base/text.h"
 #include "support/temp_folder.h"
 
 namespace kvfork::testing {
@@ -44,6 +47,53 @@ TEST_F(Container, TheTightestQuotaOfNestedGroupsCounts) {
   EXPECT_EQ(usable_cores(root), 1U);
   set("cpu.max", "10000 100000");
   EXPECT_EQ(usable_cores(root), 1U);
+}
+
+TEST_F(Container, AFractionOfAQuotaRunsAThreadButIsNotWorthOne) {
+  if (all_cores < 2) GTEST_SKIP() << "One core is the least anyway.";
+  put("proc/self/cgroup", "0::/\n");
+  set("cpu.max", "150000 100000");
+  EXPECT_EQ(usable_cores(root), 1U);
+  EXPECT_EQ(usable_processors(root), 2U);
+}
+
+class Topology : public Container {
+ protected:
+  void describe(std::size_t processor, const std::string& file, const std::string& text) const {
+    put(concat("sys/devices/system/cpu/cpu", processor, "/", file), text + "\n");
+  }
+  // The first `pairs` cores have two hyperthreads each.
+  void pair_up(std::size_t pairs) const {
+    for (std::size_t i = 0; i < 2 * pairs; ++i) {
+      describe(i, "topology/thread_siblings_list", concat(i / 2 * 2, "-", i / 2 * 2 + 1));
+    }
+  }
+  std::size_t cores(std::size_t first, std::size_t end) const {
+    std::vector<std::size_t> processors(end - first);
+    std::iota(processors.begin(), processors.end(), first);
+    return count_cores(processors, root);
+  }
+};
+
+TEST_F(Topology, HyperthreadsCountAsTheirCore) {
+  EXPECT_EQ(cores(0, 8), 8U) << "with nothing to go by";
+  pair_up(4);
+  EXPECT_EQ(cores(0, 8), 4U);
+  EXPECT_EQ(cores(1, 3), 2U);
+}
+
+TEST_F(Topology, EfficiencyCoresCountOnlyAsTheMajority) {
+  pair_up(4);
+  put("sys/devices/cpu_atom/cpus", "8-10,11,12-15\n");
+  EXPECT_EQ(cores(0, 12), 4U);
+  EXPECT_EQ(cores(0, 16), 12U);
+  EXPECT_EQ(cores(11, 13), 2U);
+}
+
+TEST_F(Topology, ArmsLittleCoresAreToldByTheirCapacity) {
+  for (std::size_t i = 0; i < 8; ++i)
+    describe(i, "cpu_capacity", i < 4 ? "380" : i < 7 ? "870" : "1024");
+  EXPECT_EQ(cores(0, 8), 4U);
 }
 
 TEST_F(Container, Version1FindsAControllerInAnyListAndAtTheTop) {

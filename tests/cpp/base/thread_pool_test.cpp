@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <optional>
@@ -32,12 +33,26 @@ TEST(ThreadPool, RunsEveryTaskOnceWhateverTheCores) {
     ThreadPool pool(threads, profile);
     for (std::size_t count = 0; count < 300; ++count) {
       std::vector<int> runs(count);
-      pool.run(count, [&](std::size_t index, std::size_t thread) {
-        runs.at(index) += thread < threads ? 1 : 2;
-      });
-      ASSERT_EQ(runs, std::vector<int>(count, 1));
+      const auto task = [&](std::size_t index, std::size_t thread) {
+        runs.at(index) += thread < threads ? 1 : 3;
+      };
+      pool.run(count, task, ThreadPool::Order::kAscending);
+      pool.run(count, task, ThreadPool::Order::kStretches);
+      ASSERT_EQ(runs, std::vector<int>(count, 2));
     }
   }
+}
+
+TEST(ThreadPool, StartsNoMoreThreadsThanThereAreProcessors) {
+  Profile profile;
+  ThreadPool pool(8, profile, 2);
+  std::vector<std::size_t> threads(200, 9);
+  pool.run(threads.size(), [&](std::size_t index, std::size_t thread) {
+    threads[index] = thread;
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  });
+  EXPECT_EQ(pool.size(), 8U);
+  EXPECT_LT(std::ranges::max(threads), 2U);
 }
 
 TEST(ThreadPool, WakesWorkersThatHaveGoneToSleep) {

@@ -27,7 +27,8 @@ struct Effort {
 
 Effort effort_for(const Target& target) {
   if (target.is_stand_in) return {{.rows = 12, .new_tokens = 50}, 2};
-  if (target.isa == "scalar") return {{.rows = 24, .new_tokens = 100}, 3};
+  if (target.isa == "scalar" || target.isa == "amxstandin")
+    return {{.rows = 24, .new_tokens = 100}, 3};
   return {{.rows = 40, .new_tokens = 100}, 7};
 }
 

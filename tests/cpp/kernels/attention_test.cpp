@@ -87,7 +87,7 @@ class Attention : public PathTest {
   std::vector<Head> make_forest() {
     const Head trunk = make_head(0, kPositions);
     std::vector<Head> heads;
-    while (heads.size() < path().max_tile_rows) {
+    while (heads.size() < in(precision_).attention_rows) {
       const std::size_t end = pick(1, kPositions);
       const std::size_t pages = ceil_div(end, kPageTokens);
       heads.push_back(make_head(pick(0, 1) * pick(0, end - 1), end, &trunk,

@@ -252,7 +252,7 @@ TEST_P(Int8, UnrotateUndoesTheRotation) {
 TEST_P(Int8, EveryTileShapeMatchesTheIntegerProduct) {
   // Seven panels leave a remainder for every narrower tile.
   const std::vector<Quantised> columns = random_rows(7 * kLanes, 300);
-  for (std::size_t rows = 1; rows <= path().int8.max_tile_rows; ++rows) {
+  for (std::size_t rows = 1; rows <= path().int8.blocking.tile_rows; ++rows) {
     expect_integer_product(random_rows(rows, 300), columns, rows);
   }
 }
@@ -260,8 +260,8 @@ TEST_P(Int8, EveryTileShapeMatchesTheIntegerProduct) {
 TEST_P(Int8, RaggedBlocksMatchTheIntegerProduct) {
   for (const std::size_t depth : kDepths) {
     const std::vector<Quantised> columns = random_rows(pick(1, 5) * kLanes, depth);
-    const std::vector<Quantised> rows = random_rows(pick(1, 29), depth);
-    expect_integer_product(rows, columns, pick(1, path().int8.max_tile_rows));
+    const std::vector<Quantised> rows = random_rows(pick(1, 70), depth);
+    expect_integer_product(rows, columns, pick(1, path().int8.blocking.tile_rows));
   }
 }
 
@@ -335,7 +335,7 @@ TEST_P(Int8, ANonFiniteInputAnywhereSpoilsOnlyItsOwnRow) {
       std::vector<float> x = uniform(kDepth);
       x[at] = fault;
       rows[1] = quantise(x);
-      const std::vector<float> out = multiply(rows, columns, path().int8.max_tile_rows);
+      const std::vector<float> out = multiply(rows, columns, path().int8.blocking.tile_rows);
       for (std::size_t i = 0; i < out.size(); ++i) {
         ASSERT_EQ(std::isnan(out[i]), i / kLanes == 1) << fault << " at " << at;
       }
@@ -346,9 +346,9 @@ TEST_P(Int8, ANonFiniteInputAnywhereSpoilsOnlyItsOwnRow) {
 TEST_P(Int8, BitsDependOnNeitherTheTileNorTheSplitAtGroups) {
   constexpr std::size_t kDepth = 2 * kGroupDepth + 70;
   const std::vector<Quantised> columns = random_rows(7 * kLanes, kDepth);
-  const std::vector<Quantised> rows = random_rows(13, kDepth);
+  const std::vector<Quantised> rows = random_rows(37, kDepth);
   const std::vector<float> one_by_one = multiply(rows, columns, 1);
-  for (std::size_t tile_rows = 1; tile_rows <= path().int8.max_tile_rows; ++tile_rows) {
+  for (std::size_t tile_rows = 1; tile_rows <= path().int8.blocking.tile_rows; ++tile_rows) {
     for (const std::size_t groups : {1, 2, 3}) {
       ASSERT_EQ(bits_of(multiply(rows, columns, tile_rows, groups * kGroupDepth)),
                 bits_of(one_by_one))

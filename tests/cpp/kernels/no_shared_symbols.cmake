@@ -4,12 +4,12 @@
 #
 #   cmake -DNM=nm "-DOBJECTS=avx2.cpp.o|avx512.cpp.o" -P no_shared_symbols.cmake
 string(REPLACE "|" ";" objects "${OBJECTS}")
-list(FILTER objects INCLUDE REGEX "(avx|neon)[^/]*$")
+list(FILTER objects INCLUDE REGEX "(amx|avx|neon)[^/]*$")
 if(NOT objects)
   message(FATAL_ERROR "OBJECTS names no AVX or NEON object file: ${OBJECTS}")
 endif()
 
-set(table "_ZN6kvfork7kernels[0-9]+k(Avx|Neon)[A-Za-z0-9]*KernelsE")
+set(table "_ZN6kvfork7kernels[0-9]+k(Amx|Avx|Neon)[A-Za-z0-9]*KernelsE")
 foreach(object IN LISTS objects)
   execute_process(
     COMMAND "${NM}" --defined-only --extern-only --portability "${object}"

@@ -24,14 +24,14 @@ struct Weights {
         depth(column_length),
         columns(numbers.size() / depth),
         values(std::move(numbers)),
-        packed(round_up(depth, 2) * columns * size_of(format.weights)) {
+        packed(round_up(depth, kOperandDepthStep) * columns * size_of(format.weights)) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       values[i] = store(values[i], format.weights, packed.data(), index(i % depth, i / depth));
     }
   }
 
   std::size_t index(std::size_t k, std::size_t column) const {
-    return panel_index(format.weights, round_up(depth, 2), k, column);
+    return panel_index(format.weights, round_up(depth, kOperandDepthStep), k, column);
   }
   std::string describe() const {
     return concat(name_of(format.precision), " with ", name_of(format.weights), " weights, depth ",
@@ -103,7 +103,7 @@ class Product : public PathTest {
 
 TEST_P(Product, EveryTileShapeMatchesTheReference) {
   for (const Format format : kFormats) {
-    for (std::size_t rows = 1; rows <= path().max_tile_rows; ++rows) {
+    for (std::size_t rows = 1; rows <= in(format.precision).blocking.tile_rows; ++rows) {
       // Fifteen panels leave a remainder for every narrower tile.
       const Weights weights(format, 38, uniform(38 * 15 * kLanes));
       const std::vector<float> x = uniform(rows * weights.depth);
@@ -116,15 +116,16 @@ TEST_P(Product, RaggedBlocksMatchTheReference) {
   for (const Format format : kFormats) {
     for (const std::size_t depth : {1, 2, 7, 15, 16, 17, 31, 32, 33, 64, 95, 258}) {
       const Weights weights(format, depth, uniform(depth * pick(1, 9) * kLanes));
-      const std::vector<float> x = uniform(pick(1, 29) * depth);
-      expect_product(x, weights, multiply(x, weights, pick(1, path().max_tile_rows)));
+      const std::vector<float> x = uniform(pick(1, 70) * depth);
+      expect_product(x, weights,
+                     multiply(x, weights, pick(1, in(format.precision).blocking.tile_rows)));
     }
   }
 }
 
 TEST_P(Product, BitsDependOnNeitherTheTileNorTheSplitOfTheDepth) {
   constexpr std::size_t kDepth = 151;
-  constexpr std::size_t kRows = 23;
+  constexpr std::size_t kRows = 37;
   for (const Format format : kFormats) {
     const Weights weights(format, kDepth, uniform(kDepth * 7 * kLanes));
     const std::vector<float> x = uniform(kRows * kDepth);
@@ -133,8 +134,9 @@ TEST_P(Product, BitsDependOnNeitherTheTileNorTheSplitOfTheDepth) {
       const auto out = multiply(std::span(x).subspan(row * kDepth, kDepth), weights, 1);
       alone.insert(alone.end(), out.begin(), out.end());
     }
-    for (std::size_t tile_rows = 1; tile_rows <= path().max_tile_rows; ++tile_rows) {
-      for (const std::size_t piece : {2, 22, 32, 96, 152}) {
+    for (std::size_t tile_rows = 1; tile_rows <= in(format.precision).blocking.tile_rows;
+         ++tile_rows) {
+      for (const std::size_t piece : {32, 64, 96, 160}) {
         ASSERT_EQ(bits_of(multiply(x, weights, tile_rows, piece)), bits_of(alone))
             << weights.describe() << "; tiles of " << tile_rows << ", pieces of " << piece;
       }
@@ -161,7 +163,7 @@ TEST_P(Product, NotANumberSpoilsOnlyItsOwnRow) {
     const Weights weights(format, 9, uniform(9 * kLanes));
     std::vector<float> x = uniform(3 * weights.depth);
     x[weights.depth] = std::numeric_limits<float>::quiet_NaN();
-    const std::vector<float> out = multiply(x, weights, path().max_tile_rows);
+    const std::vector<float> out = multiply(x, weights, in(format.precision).blocking.tile_rows);
     for (std::size_t i = 0; i < out.size(); ++i) ASSERT_EQ(std::isnan(out[i]), i / kLanes == 1);
   }
 }

@@ -1,12 +1,8 @@
-#include <gmock/gmock.h>
-
 #include <cmath>
-#include <cstdlib>
 #include <limits>
 #include <numeric>
 
 #include "kernels/fixtures.h"
-#include "kvfork/error.h"
 
 namespace kvfork::kernels {
 namespace {
@@ -151,44 +147,7 @@ TEST_P(RowRoutines, DotMatchesTheReference) {
   }
 }
 
-TEST_P(RowRoutines, SpinCountsItsRounds) {
-  for (const auto spin : {path().spin_float32, path().spin_bfloat16, path().spin_int8}) {
-    EXPECT_GT(spin(1), 0U);
-    EXPECT_EQ(spin(10), 10 * spin(1));
-  }
-}
-
 INSTANTIATE_TEST_SUITE_P(Kernels, RowRoutines, PathTest::every_path(), PathTest::path_name);
-
-TEST(Dispatch, EveryProcessorHasTheScalarPathAsItsLastResort) {
-  EXPECT_STREQ(supported().back()->name, "scalar");
-  for (const Kernels* path : supported()) EXPECT_EQ(&named(path->name), path);
-}
-
-TEST(Dispatch, AnUnknownPathIsRefusedWithTheChoices) {
-  using ::testing::HasSubstr;
-  EXPECT_THAT([] { named("avx1024"); }, ::testing::ThrowsMessage<InputError>(::testing::AllOf(
-                                            HasSubstr("avx1024"), HasSubstr("scalar"))));
-}
-
-// Under emulation, this meets processors that lack the wider paths of their own family.
-TEST(Dispatch, ForcingAPathSelectsItOrIsRefusedByName) {
-  const char* const outer = std::getenv("KVFORK_ISA");
-  const std::string saved = outer != nullptr ? outer : "";
-  for (const std::string name :
-       {"scalar", "avx2", "avx512", "avx512vnni", "avx512bf16", "neon", "neondot", "neonbf16"}) {
-    setenv("KVFORK_ISA", name.c_str(), 1);
-    if (std::ranges::count(supported(), name, &Kernels::name) > 0) {
-      EXPECT_EQ(selected().name, name);
-    } else {
-      EXPECT_THAT([] { selected(); }, ::testing::ThrowsMessage<InputError>(
-                                          ::testing::HasSubstr("KVFORK_ISA is \"" + name)));
-    }
-  }
-  setenv("KVFORK_ISA", "", 1);
-  EXPECT_EQ(&selected(), supported().front());
-  setenv("KVFORK_ISA", saved.c_str(), 1);
-}
 
 }  // namespace
 }  // namespace kvfork::kernels

@@ -25,7 +25,7 @@ TEST(PrefixFormat1, SampleOpensWhole) {
   const PrefixHeader& header = file.header();
   EXPECT_EQ(header.provenance.model, "tiny");
   EXPECT_TRUE(header.provenance.same_bits(
-      {"", {2, 1, 2, 3, Element::kBFloat16}, 0xFEDCBA9876543210, 2, 3, "avx2", 1}));
+      {"", {2, 1, 2, 3, Element::kBFloat16}, 0xFEDCBA9876543210, 2, 3, "avx2", "avx2", 1}));
   EXPECT_EQ(header.provenance.fingerprint(), "fe324b8457b40655");
   EXPECT_TRUE(header.reproducible);
   EXPECT_EQ(header.first_hidden, 0);

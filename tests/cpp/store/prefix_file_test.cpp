@@ -217,6 +217,8 @@ TEST(Provenance, NamesWhatDiffers) {
   other.model = "renamed";
   EXPECT_TRUE(ours.same_bits(other));
   other.isa = "avx512";
+  EXPECT_TRUE(ours.same_bits(other));
+  other.family = "amx";
   EXPECT_FALSE(ours.same_bits(other));
   EXPECT_THAT(ours.differences(other), IsEmpty());
   other.shape.element = Element::kFloat32;

@@ -76,7 +76,7 @@ TEST_F(Store, OtherBitsNeverAnswer) {
   others[1].settings ^= 1;
   others[2].tokenizer ^= 1;
   others[3].shape.element = Element::kFloat32;
-  others[4].isa = "avx512";
+  others[4].family = "amx";
   others[5].numerics += 1;
   for (const Provenance& other : others) {
     TestStore test(folder, 1'000'000, other);

@@ -25,6 +25,7 @@ inline PrefixHeader made_up_prefix(Token start, std::size_t length) {
                        .settings = 2,
                        .tokenizer = 3,
                        .isa = "avx2",
+                       .family = "avx2",
                        .numerics = 1};
   header.tokens.resize(length);
   std::iota(header.tokens.begin(), header.tokens.end(), start);

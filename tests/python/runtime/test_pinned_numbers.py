@@ -69,17 +69,17 @@ MODELS = {
 
 # The fingerprint, and a digest of the log-probabilities in float32, bfloat16 and int8.
 PINS = {
-    "gpt2": ("d6226924fcb086c3", "1ea834543d4e", "9fcd58bcb994", "30906d87e481"),
-    "gpt2-options": ("129edf73d4c1a724", "b03b3d2ad3be", "eeda41d66070", "c1eaef33c43c"),
-    "gpt_neox": ("62db9249b2b48f8e", "132a376f1d13", "862757a6bc3c", "38cff89e4ea7"),
-    "llama": ("d70a8d33b649648c", "8ee5982f3974", "1b4a752d363b", "0b650978afb2"),
-    "llama-bfloat16": ("f735f8e747f1bb67", "53307c25b6fd", "03ea9ed4a065", "93ca14c56d14"),
-    "llama-lora": ("4488cdb129a1a7de", "2b8ea2118acb", "fd24f94b7068", "f3b98f4ff85d"),
-    "mistral": ("233732211ac35af2", "d6b5d4f48476", "825378dfd17f", "dd30a2e77d75"),
-    "mistral-no-window": ("00adddf57aab1f93", "8ee5982f3974", "1b4a752d363b", "0b650978afb2"),
-    "qwen2": ("2dea2da5eee52edc", "f8f322f08736", "6a48fbd796fb", "7036f73a54bf"),
-    "qwen2-sliding": ("7239fe7538b0b3f5", "5301885e4499", "6e3f067d4736", "6b5aadd1e888"),
-    "qwen3": ("6471710f916ec4a3", "8b93c35f1cec", "033cacb27a1c", "b54c14facaba"),
+    "gpt2": ("d6226924fcb086c3", "12e40f2ebafe", "fd82b20c6138", "4d45570fdac9"),
+    "gpt2-options": ("129edf73d4c1a724", "162a9637cae0", "0a8d676e6012", "5960ebfd0ec3"),
+    "gpt_neox": ("62db9249b2b48f8e", "c50d3ad188cf", "fed79677f48a", "be06bc3f9daf"),
+    "llama": ("d70a8d33b649648c", "be98f19b0712", "0b779752e0cd", "5f141e06ade6"),
+    "llama-bfloat16": ("f735f8e747f1bb67", "1edcd3b528f0", "102d3fd05ebc", "d6b050cb5c15"),
+    "llama-lora": ("4488cdb129a1a7de", "0664fed44850", "9bd8855bc58c", "090440cca561"),
+    "mistral": ("233732211ac35af2", "d7fa685c8e97", "b18837c8177a", "e8019374b5f5"),
+    "mistral-no-window": ("00adddf57aab1f93", "be98f19b0712", "0b779752e0cd", "5f141e06ade6"),
+    "qwen2": ("2dea2da5eee52edc", "541985261721", "73834888afd3", "86056b7fdb08"),
+    "qwen2-sliding": ("7239fe7538b0b3f5", "e9f651e3d1c2", "0de5aa2bd4fb", "1d2e7be1fba4"),
+    "qwen3": ("6471710f916ec4a3", "1c069cebca8a", "81df1ace66dc", "56c56f010428"),
 }
 
 

@@ -153,7 +153,7 @@ class Pool:
                 f"a worker has other files for {loaded.name}: copy the model to every machine, "
                 "or name a commit with revision="
             )
-        if loaded.isa != expected.isa:
+        if loaded.numerics != expected.numerics:
             self._warn(
                 f"a worker computes with {loaded.isa} and another machine with {expected.isa}, "
                 "so the last bits differ; KVFORK_ISA picks one code path"
