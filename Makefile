@@ -75,7 +75,7 @@ bench:
 	scripts/bench-cuda.sh run $(PARTS) $(FLAGS)
 else
 bench: build-bench .venv/.has-server ## Measure speed and memory; PARTS="read ask16" picks some
-	$(BIN)/python -m bench --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings \
+	$(BIN)/python -m bench --tools $(BUILD)/bench \
 	  $(if $(PARTS),,--page docs/performance.md) $(PARTS) $(FLAGS)
 endif
 
@@ -83,7 +83,7 @@ prepare-bench-cuda: .venv/.created ## Fetch all that `make bench DEVICE=cuda` ne
 	scripts/bench-cuda.sh prepare
 
 bench-peers: build-bench $(PEERS:%=build/peers/%.installed) ## Time other engines beside kvfork
-	$(BIN)/python -m bench.peers --ceilings $(BUILD)/bench/ceilings/kvfork_ceilings \
+	$(BIN)/python -m bench.peers --tools $(BUILD)/bench \
 	  --page docs/performance.md $(FLAGS)
 
 lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style, layers and types

@@ -24,7 +24,7 @@ from bench import (
 from bench.harness import CONTRACT, Harness
 from bench.machine import measure_machine
 from bench.report import Measurement, Timing, as_json, markdown, table_row
-from bench.threads import threads_part
+from bench.threads import cores_part, threads_part
 
 DOCUMENT_PARTS = ["read", *workloads.ASKS]
 OTHER_PARTS = {
@@ -34,6 +34,7 @@ OTHER_PARTS = {
     "draft": [drafting.draft_part],
     "long": [speed.long_part],
     "threads": [threads_part],
+    "cores": [cores_part],
     "accuracy": [accuracy.accuracy_part],
     "restart": [restart.restart_part],
     "memory": [memory.memory_part],
@@ -61,7 +62,7 @@ def run_parts(harness: Harness, parts: Collection[str]) -> Iterator[Measurement]
 
 @click.command(context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice(ALL_PARTS))
-@options.ceilings
+@options.tools
 @options.models
 @options.threads
 @click.option("--repeats", default=3, type=click.IntRange(1), help="Runs of each timing.")
@@ -81,7 +82,7 @@ def run_parts(harness: Harness, parts: Collection[str]) -> Iterator[Measurement]
 @options.page
 def main(
     parts: tuple[str, ...],
-    tool: Path,
+    tools: Path,
     models: Path,
     threads: int | None,
     repeats: int,
@@ -92,8 +93,8 @@ def main(
     """Measures the machine's ceilings, and then the named parts, or all of them."""
     # These parts are about the processor, in every process that they start. bench.card has GPUs.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    machine = measure_machine(tool, threads)
-    harness = Harness(models, machine.threads, repeats, tool, text)
+    machine = measure_machine(tools, threads)
+    harness = Harness(models, machine.threads, repeats, tools, text)
     results: list[Measurement] = []
 
     def save() -> None:
@@ -106,7 +107,7 @@ def main(
         results.append(result)
         save()
 
-    machine = machine.at_its_best(measure_machine(tool, threads))
+    machine = machine.at_its_best(measure_machine(tools, threads))
     save()
     print(file=sys.stderr)
     print(markdown(machine, repeats, results))

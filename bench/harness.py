@@ -32,7 +32,7 @@ class Harness:
     models_folder: Path
     threads: int
     repeats: int
-    ceilings_tool: Path
+    tools: Path
     text: Path = CONTRACT  # For measuring accuracy.
 
     def model_source(self, shape: Shape) -> str:

@@ -4,8 +4,10 @@ import json
 import platform
 import re
 import subprocess
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from bench.limit import Ceilings
 
@@ -24,11 +26,23 @@ class Machine:
         return replace(self, ceilings=ceilings, busy=self.busy or later.busy)
 
 
-def measure_machine(tool: Path, threads: int | None) -> Machine:
-    command = [str(tool.resolve())] + ([] if threads is None else [str(threads)])
+def measure_machine(tools: Path, threads: int | None, only: str | None = None) -> Machine:
+    """Each ceiling is that of the best instruction for its format, or of the one named `only`."""
+    command = [str(tools.resolve() / "kvfork_ceilings")] + (
+        [] if threads is None else [str(threads)]
+    )
     found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    ceilings = Ceilings(found["float32"], found["bfloat16"], found["int8"], found["memory"])
+    counted = [each for each in found["instructions"] if only in (None, each["name"])]
+    ceilings = ceilings_of(counted, found["memory"])
     return Machine(_processor(), found["isa"], found["threads"], ceilings, found["busy"])
+
+
+def ceilings_of(instructions: Sequence[Mapping[str, Any]], memory: float) -> Ceilings:
+    def best(*formats: str) -> float:
+        return max(each["rate"] for each in instructions if each["format"] in formats)
+
+    # float32's instructions multiply the narrower formats too, and may be the faster.
+    return Ceilings(best("float32"), best("float32", "bfloat16"), best("float32", "int8"), memory)
 
 
 def _processor() -> str:

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import click
 
-ceilings = click.option(
-    "--ceilings",
-    "tool",
+tools = click.option(
+    "--tools",
     required=True,
-    type=click.Path(exists=True, dir_okay=False, executable=True, path_type=Path),
-    help="The kvfork_ceilings program.",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder of the programs kvfork_ceilings and kvfork_cores.",
 )
 models = click.option(
     "--models",

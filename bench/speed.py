@@ -14,7 +14,6 @@ from bench.report import ShareLost, Timing
 from bench.shapes import GPT2, LLAMA_1B, LLAMA_SMALL, Shape
 
 _GPT2_PARTS = {"batch": (generate, workloads.BATCH), "branch": (branch, workloads.BRANCH)}
-_LONG_TOKENS = 50_000
 
 
 def document_parts(harness: Harness, parts: Collection[str]) -> Iterator[Timing]:
@@ -35,9 +34,9 @@ def avx2_part(harness: Harness) -> Iterator[Timing]:
     if "avx2" not in kvfork.system_info().supported_isas:
         return
     with patch.dict(os.environ, KVFORK_ISA="avx2"):
-        machine = measure_machine(harness.ceilings_tool, harness.threads)
+        machine = measure_machine(harness.tools, harness.threads, "vfmadd256")
         timings = [in_new_process(_on_gpt2, harness, part, "float32") for part in _GPT2_PARTS]
-        machine = machine.at_its_best(measure_machine(harness.ceilings_tool, harness.threads))
+        machine = machine.at_its_best(measure_machine(harness.tools, harness.threads, "vfmadd256"))
     if machine.isa != "avx2":
         raise WrongWork(f"The code path was {machine.isa}, not avx2.")
     for timing in timings:
@@ -48,7 +47,7 @@ def long_part(harness: Harness) -> Iterator[ShareLost]:
     parts = ("read", "ask1", "ask16")
     usual, long = (
         list(_read_and_ask(harness, parts, LLAMA_SMALL, "bfloat16", tokens))
-        for tokens in (workloads.DOCUMENT_TOKENS, _LONG_TOKENS)
+        for tokens in (workloads.DOCUMENT_TOKENS, workloads.LONG_TOKENS)
     )
     for before, after in zip(usual, long, strict=True):
         what = f"{LLAMA_SMALL.name}, `{before.part}`: points of share lost, 5,000 to 50,000 tokens"
@@ -66,7 +65,7 @@ def _read_and_ask(
                 held.pop().release()
             return timed(model, lambda: held.append(read(model, tokens)))
 
-        repeats = harness.repeats if "read" in parts and tokens < _LONG_TOKENS else 1
+        repeats = harness.repeats if "read" in parts and tokens < workloads.LONG_TOKENS else 1
         seconds = min(time_reading() for _ in range(repeats))
         if "read" in parts:
             yield Timing("read", shape, dtype, list(workloads.Reading(tokens).steps()), seconds)

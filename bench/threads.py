@@ -1,5 +1,7 @@
 """How speed follows the number of threads, on one layer of llama-1b."""
 
+import json
+import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +10,7 @@ from functools import partial
 from bench import workloads
 from bench.harness import Harness, generate, read, timed
 from bench.report import Figure
-from bench.shapes import LLAMA_SLICE
+from bench.shapes import LLAMA_1B, LLAMA_SLICE
 
 _IDLE_SECONDS = 2
 
@@ -36,6 +38,21 @@ def threads_part(harness: Harness) -> Iterator[Figure]:
     what = "the share of a core that an idle model uses"
     basis = f"{1000 * used:.1f} ms in the {_IDLE_SECONDS} s after a call"
     yield Figure("threads", what, used / _IDLE_SECONDS, 0.005, "{:.2%}", basis)
+
+
+def cores_part(harness: Harness) -> Iterator[Figure]:
+    ask = workloads.ASKS["ask64"]
+    for tokens in (workloads.DOCUMENT_TOKENS, workloads.LONG_TOKENS):
+        command = [harness.tools.resolve() / "kvfork_cores", harness.model_source(LLAMA_SLICE)]
+        command += map(str, [LLAMA_1B.layers, tokens, ask.new_tokens[0], *ask.prompt_tokens])
+        lines = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+        for part, name in (("read", "read"), ("ask", "ask64")):
+            one, *many = (run for run in map(json.loads, lines) if run["part"] == part)
+            shares = {run["cores"]: one["seconds"] / run["seconds"] / run["cores"] for run in many}
+            what = f"`{name}` at {tokens:,} tokens, simulated: the least share of a linear speed-up"
+            basis = ", ".join(f"{share:.1%} on {cores}" for cores, share in shares.items())
+            basis += f"; {one['seconds']:.1f} s on one core"
+            yield Figure("cores", what, min(shares.values()), 0.8, "{:.1%}", basis, at_least=True)
 
 
 def _times(harness: Harness) -> dict[str, float]:

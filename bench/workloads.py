@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bench.limit import Step
 
 DOCUMENT_TOKENS = 5000
+LONG_TOKENS = 50_000
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 // Prints, as JSON, the most that this machine can multiply and read in a second.
 #include <charconv>
 #include <cstddef>
-#include <cstdint>
 #include <exception>
 #include <iostream>
 #include <stdexcept>
 #include <string_view>
 
+#include "instructions.h"
 #include "kernels/dispatch.h"
 #include "kvfork/model.h"
 #include "memory_rate.h"
@@ -16,22 +16,33 @@
 namespace kvfork::bench {
 namespace {
 
-constexpr std::size_t kRounds = 4'000'000;  // Some tens of milliseconds.
+constexpr double kTrialSeconds = 0.03;
 constexpr std::size_t kTrials = 30;
 constexpr std::size_t kMaxThreads = 4096;
 
+Seconds time_rounds(const Instruction& instruction, std::size_t rounds, std::size_t threads,
+                    std::size_t trials) {
+  return fastest_trial(threads, trials, [&](std::size_t) { instruction.spin(rounds); });
+}
+
+std::size_t rounds_a_trial(const Instruction& instruction) {
+  constexpr std::size_t kSample = 100'000;
+  return static_cast<std::size_t>(kTrialSeconds * kSample /
+                                  time_rounds(instruction, kSample, 1, 3).wall) +
+         1;
+}
+
 // Operations a second, where a multiply-add counts as two. Threads share no multiplier unless
 // they share a core, so processor time gives the right rate even on a busy machine.
-double operation_rate(std::uint64_t (*spin)(std::size_t), std::size_t threads) {
-  const auto operations = static_cast<double>(2 * spin(1) * kRounds * threads);
-  return operations /
-         fastest_trial(threads, kTrials, [&](std::size_t) { spin(kRounds); }).processor;
+double operation_rate(const Instruction& instruction, std::size_t threads) {
+  const std::size_t rounds = rounds_a_trial(instruction);
+  const auto operations = static_cast<double>(2 * instruction.multiply_adds * rounds * threads);
+  return operations / time_rounds(instruction, rounds, threads, kTrials).processor;
 }
 
 // Whether other programs keep the threads off their cores.
-bool is_busy(const kernels::Kernels& kernels, std::size_t threads) {
-  const Seconds seconds =
-      fastest_trial(threads, 1, [&](std::size_t) { kernels.spin_float32(10 * kRounds); });
+bool is_busy(const Instruction& instruction, std::size_t threads) {
+  const Seconds seconds = time_rounds(instruction, 10 * rounds_a_trial(instruction), threads, 1);
   return seconds.wall > 1.2 * seconds.processor;
 }
 
@@ -45,13 +56,17 @@ std::size_t parse_threads(std::string_view text) {
 }
 
 void print_ceilings(std::size_t threads) {
-  const kernels::Kernels& kernels = kernels::selected();
-  std::cout << R"({"isa": ")" << kernels.name << R"(", "threads": )" << threads
-            << R"(, "float32": )" << operation_rate(kernels.spin_float32, threads)
-            << R"(, "bfloat16": )" << operation_rate(kernels.spin_bfloat16, threads)
-            << R"(, "int8": )" << operation_rate(kernels.spin_int8, threads) << R"(, "memory": )"
-            << memory_rate(threads) << R"(, "busy": )" << std::boolalpha
-            << is_busy(kernels, threads) << "}\n";
+  const std::vector<Instruction> all = instructions();
+  if (all.empty()) throw std::runtime_error("Ceilings are measured on x86-64 and 64-bit Arm only.");
+  std::cout << R"({"isa": ")" << kernels::selected().name << R"(", "threads": )" << threads
+            << R"(, "instructions": [)";
+  for (const Instruction& each : all) {
+    std::cout << (&each == all.data() ? "" : ", ") << R"({"name": ")" << each.name
+              << R"(", "format": ")" << each.format << R"(", "rate": )"
+              << operation_rate(each, threads) << "}";
+  }
+  std::cout << R"(], "memory": )" << memory_rate(threads) << R"(, "busy": )" << std::boolalpha
+            << is_busy(all.front(), threads) << "}\n";
 }
 
 }  // namespace

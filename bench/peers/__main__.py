@@ -1,8 +1,10 @@
 """Runs each engine on each row. The table goes to stdout, and each result to stderr as it comes."""
 
+import re
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import click
@@ -15,7 +17,7 @@ from bench.peers.engines import ENGINES, OURS, Installation
 from bench.peers.job import Job, Trial
 from bench.peers.process import perform
 from bench.peers.results import Run
-from bench.peers.suite import Group, Parts, groups
+from bench.peers.suite import Parts, groups
 
 
 def jobs_for(
@@ -29,71 +31,77 @@ def jobs_for(
         return Trial(model, {name: tasks[name] for name in names})
 
     for group in groups(run.smoke):
-        for dtype in group.dtypes:
-            for engine in engines:
-                if names := _missing_parts(run, engine, dtype, group):
-                    probe = trial(engine, dtype, group.probe, names)
-                    measured = trial(engine, dtype, group.measured, names)
-                    driver = ENGINES[engine].driver
-                    yield engine, Job(driver, dtype, harness.threads, probe, measured)
+        for dtype, round_, engine in product(group.dtypes, range(harness.repeats), engines):
+            leaves_out = ENGINES[engine].leaves_out
+            names = [name for name in group.measured.works if not {name, dtype} & {*leaves_out}]
+            # An engine runs all that it can of the group, or none: the parts need each other.
+            if any(len(run.rounds_of(engine, name, dtype)) <= round_ for name in names):
+                probe = trial(engine, dtype, group.probe, names)
+                measured = trial(engine, dtype, group.measured, names)
+                yield engine, Job(ENGINES[engine].driver, dtype, harness.threads, probe, measured)
 
 
-def _missing_parts(run: Run, engine: str, dtype: str, group: Group) -> list[str]:
-    """All that the engine can do of the group, or none: its parts need each other."""
-    leaves_out = ENGINES[engine].leaves_out
-    names = [name for name in group.measured.works if name not in leaves_out]
-    done = all(engine in run.results_for(name, dtype) for name in names)
-    return [] if done or dtype in leaves_out else names
+def with_settings(job: Job, engine: str, run: Run) -> Job:
+    """Only the first round probes."""
+    earlier = {part: run.rounds_of(engine, part, job.dtype) for part in job.measured.tasks}
+    if not all(earlier.values()):
+        return job
+    return replace(job, settings={part: rounds[0].setting for part, rounds in earlier.items()})
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("engines", nargs=-1, type=click.Choice(list(ENGINES)))
-@options.ceilings
+@options.tools
 @options.models
 @options.threads
 @options.page
 @options.peers
 @click.option("--resume", is_flag=True, help="Keep the last run's results, and run what it lacks.")
+@click.option("--rounds", default=2, type=click.IntRange(1), help="Runs of each engine, in turns.")
 @options.smoke
 def main(
     engines: tuple[str, ...],
-    tool: Path,
+    tools: Path,
     models: Path,
     threads: int | None,
     page_path: Path | None,
     folder: Path,
     resume: bool,
+    rounds: int,
     smoke: bool,
 ) -> None:
     """Runs the named engines, or all of them. With --resume, the named ones run again."""
     saved = folder / ("smoke.json" if smoke else "results.json")
     if resume and not saved.exists():
         raise click.UsageError(f"There is no run to resume in {saved}. Leave out --resume.")
-    run = Run.load(saved) if resume else Run(measure_machine(tool, threads), smoke)
+    run = Run.load(saved) if resume else Run(measure_machine(tools, threads), smoke)
     run.results = [result for result in run.results if result.engine not in engines]
     threads = run.machine.threads
 
     peers, faults = Installation(folder), []
     # Every model is converted before anything is timed.
-    jobs = list(jobs_for(run, engines or ENGINES, Harness(models, threads, 1, tool), peers))
+    harness = Harness(models, threads, rounds, tools)
+    jobs = list(jobs_for(run, engines or ENGINES, harness, peers))
     for engine, job in jobs:
         try:
-            for result in perform(engine, job, peers):
+            for result in perform(engine, with_settings(job, engine, run), peers):
                 run.results.append(result)
                 run.save(saved)
         except ChildProcessError as error:
             print(error, file=sys.stderr)
             faults.append(str(error))
     if jobs:
-        run = replace(run, machine=run.machine.at_its_best(measure_machine(tool, threads)))
+        run = replace(run, machine=run.machine.at_its_best(measure_machine(tools, threads)))
         run.save(saved)
 
     print(text := table.markdown(run))
     if page_path and not smoke:
-        picture = page_path.with_suffix(".svg")
+        kind = re.sub(r"\W+", "-", f"{run.machine.processor} {threads}".lower())
+        picture = page_path.with_name(f"{page_path.stem}-{kind}.svg")
         picture.write_text(chart.svg(run))
         caption = "Each engine's share of the limit; the table below has the figures"
-        page.fill(page_path, "peers", f"![{caption}]({picture.name})\n\n{text}")
+        section = f"### {run.machine.processor}\n\n![{caption}]({picture.name})\n\n{text}"
+        page.fill(page_path, f"peers {kind}", section, within="peers")
     faults += [
         f"{engine} and {OURS} gave other tokens in {row.part}, {row.dtype}."
         for row in run.rows()

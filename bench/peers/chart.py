@@ -13,8 +13,6 @@ text { font: 12px system-ui, sans-serif; fill: #1f2328 }
   text { fill: #e6edf3 } .paper { fill: #0d1117 } line { stroke: #30363d }
 }"""
 _TITLE = "Share of the hardware's limit (longer is faster), and seconds"
-# The chart is shown apart from its page, so it carries the result that its bars may lack.
-_ELSEWHERE = "On a Xeon with AMX, kvfork is up to 3.4 times slower than the fastest peer."
 
 _ROWS_A_PANEL = 4
 _PANEL_WIDTH, _LABEL_WIDTH, _FULL_BAR = 300, 70, 170
@@ -43,8 +41,7 @@ def svg(run: Run) -> str:
         for place, row in enumerate(panel):
             shapes += _row(row, left, _TOP + _ROW_PITCH * place)
     shapes.append(_text(_MARGIN, bottom + 38, f"Measured on {run.machine.processor}."))
-    shapes.append(_text(_MARGIN, bottom + 56, _ELSEWHERE, 'class="strong"'))
-    size = f'width="{width}" height="{bottom + 68}" viewBox="0 0 {width} {bottom + 68}"'
+    size = f'width="{width}" height="{bottom + 50}" viewBox="0 0 {width} {bottom + 50}"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"])
 
 

@@ -1,6 +1,7 @@
 """What the benchmark and an engine's process say to each other."""
 
 from dataclasses import dataclass
+from typing import Any
 
 Tokens = list[int]
 
@@ -53,3 +54,6 @@ class Job:
     measured: Trial
     device: str = "cpu"
     repeats: int = 1  # Of each trial, on one loaded model. The fastest time of each part counts.
+    settings: dict[str, dict[str, Any]] | None = (
+        None  # By part, if a probe has chosen them already.
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.limit import Ceilings, limit_seconds
 from bench.machine import Machine
-from bench.peers.engines import OURS
+from bench.peers.engines import ENGINES, OURS
 from bench.peers.suite import groups
 
 _FEWEST_TO_COMPARE = 16
@@ -66,7 +66,14 @@ class Run:
         return found
 
     def results_for(self, part: str, dtype: str) -> dict[str, Result]:
-        return {r.engine: r for r in self.results if (r.part, r.dtype) == (part, dtype)}
+        """Each engine's fastest."""
+        timed = {engine: self.rounds_of(engine, part, dtype) for engine in ENGINES}
+        return {
+            engine: min(all_, key=lambda r: r.seconds) for engine, all_ in timed.items() if all_
+        }
+
+    def rounds_of(self, engine: str, part: str, dtype: str) -> list[Result]:
+        return [r for r in self.results if (r.engine, r.part, r.dtype) == (engine, part, dtype)]
 
     def save(self, path: Path) -> None:
         draft = path.with_suffix(".draft")

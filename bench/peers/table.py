@@ -16,10 +16,12 @@ def markdown(run: Run) -> str:
     rows, titles = run.rows(), [engine.title for engine in ENGINES.values()]
     headings = ["part", "dtype", "limit", *titles, "kvfork's share", "fastest peer / kvfork"]
     versions = {ENGINES[result.engine].title: result.version for result in run.results}
+    rounds = min(len(run.rounds_of(r.engine, r.part, r.dtype)) for r in run.results)
     return "\n".join(
         [
             *machine_lines(run.machine),
-            "Seconds, from one run of each. A blank was not run.",
+            f"Seconds. Runs of each engine, in turns: {rounds}, of which the fastest counts.",
+            "A blank was not run.",
             "",
             *table(headings, map(_cells, rows)),
             "",

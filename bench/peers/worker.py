@@ -31,14 +31,22 @@ Record = dict[str, Any]
 
 def run_job(job: Job) -> Iterator[Record]:
     driver = importlib.import_module(f"bench.peers.drivers.{job.driver}").Driver
-    settings, parts = driver.settings(job), list(job.measured.tasks)
-    probes, failed = ([], []) if len(settings) == 1 else probe_each(driver, job, settings)
-    plan = choose(probes) if probes else [(settings[0], parts)]
+    chosen, probes, failed = job.settings, [], []
+    if chosen is None and len(settings := driver.settings(job)) == 1:
+        chosen = dict.fromkeys(job.measured.tasks, settings[0])
+    if chosen is None:
+        probes, failed = probe_each(driver, job, settings)
+    plan = choose(probes) if chosen is None else plan_of(chosen)
     loads = [plan] if driver.switches_in_place else [[entry] for entry in plan]
     for load in loads:
         for record in _run(driver, job, job.measured, load):
             tried = [{"setting": s, "seconds": times[record["part"]]} for s, times in probes]
             yield record | {"version": driver.version, "probes": tried, "failed": failed}
+
+
+def plan_of(settings: dict[str, Setting]) -> Plan:
+    distinct = {json.dumps(setting): setting for setting in settings.values()}.values()
+    return [(one, [part for part in settings if settings[part] == one]) for one in distinct]
 
 
 def choose(probes: list[Probe]) -> Plan:

@@ -7,6 +7,7 @@ from safetensors import safe_open
 
 from bench import page, workloads
 from bench.limit import Ceilings, limit_seconds
+from bench.machine import ceilings_of
 from bench.random_model import random_llama, tensor_shapes
 from bench.shapes import GPT2, LLAMA_1B, LLAMA_3B, TINY
 
@@ -35,6 +36,13 @@ def test_limits_match_the_reference_machine(work, shape, dtype, seconds):
     # The reference figures are rounded to two or three digits.
     half_a_digit = 0.5 * 10 ** -len(str(seconds).partition(".")[2])
     assert limit == pytest.approx(seconds, rel=0.005, abs=half_a_digit)
+
+
+def test_a_ceiling_is_the_best_instruction_that_can_multiply_its_format():
+    rates = [("float32", 300), ("float32", 150), ("bfloat16", 150), ("int8", 1200), ("int8", 400)]
+    found = [{"format": format_, "rate": rate} for format_, rate in rates]
+    assert ceilings_of(found, 25) == Ceilings(300, 300, 1200, 25)
+    assert ceilings_of([*found, {"format": "bfloat16", "rate": 3400}], 25).bfloat16 == 3400
 
 
 def test_the_batch_has_its_stated_size():

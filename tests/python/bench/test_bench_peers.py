@@ -2,18 +2,20 @@
 
 import os
 import signal
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
-from manual import ROOT
-
+from bench import page
 from bench.limit import Ceilings
 from bench.machine import Machine
 from bench.peers import chart, table
+from bench.peers.__main__ import jobs_for, with_settings
 from bench.peers.drivers.base import BaseDriver
+from bench.peers.engines import Installation
 from bench.peers.job import Generate, Job, Trial
 from bench.peers.results import Result, Run
 from bench.peers.suite import groups
-from bench.peers.worker import choose, probe_each
+from bench.peers.worker import choose, plan_of, probe_each
 
 MACHINE = Machine("Zen 5", "avx512", 2, Ceilings(462e9, 906e9, 1849e9, 44e9), busy=False)
 
@@ -68,13 +70,39 @@ def test_a_saved_run_gives_a_table_that_marks_an_engine_with_other_tokens(tmp_pa
     assert "11.8 s" in ElementTree.fromstring(chart.svg(run)).itertext()
 
 
-def test_the_chart_names_its_processor_and_the_one_where_kvfork_is_behind():
+def test_the_chart_names_its_processor():
     drawn = ElementTree.fromstring(chart.svg(Run(MACHINE, smoke=False))).itertext()
-    published = ElementTree.parse(ROOT / "docs/performance.svg").getroot().itertext()
-    *_, processor, behind = filter(str.strip, drawn)
-    assert processor == "Measured on Zen 5."
-    assert "AMX" in behind
-    assert behind in published
+    assert "Measured on Zen 5." in drawn
+
+
+def test_engines_take_turns_and_only_the_first_round_probes(tmp_path):
+    run, engines = Run(MACHINE, smoke=False), ["kvfork", "transformers"]
+    harness = SimpleNamespace(repeats=2, threads=2, model_source=lambda shape: shape.name)
+
+    def batch_jobs():
+        jobs = jobs_for(run, engines, harness, Installation(tmp_path))
+        return [
+            (e, job) for e, job in jobs if "batch" in job.measured.tasks and job.dtype == "float32"
+        ]
+
+    assert [engine for engine, _ in batch_jobs()] == engines * 2
+    assert with_settings(batch_jobs()[1][1], "transformers", run).settings is None
+
+    for seconds in (9.0, 7.0):
+        run.results.append(Result("kvfork", "1", "batch", "float32", seconds, [], {}, []))
+    run.results.append(Result("transformers", "1", "batch", "float32", 14.0, [], {"a": 1}, []))
+    ((engine, job),) = batch_jobs()
+    assert plan_of(with_settings(job, engine, run).settings) == [({"a": 1}, ["batch"])]
+    assert "| **7.00** |  |  | 14.00 |" in table.markdown(run)
+
+
+def test_each_processor_keeps_a_table_of_its_own(tmp_path):
+    file = tmp_path / "page.md"
+    file.write_text("<!-- peers: begin -->\n<!-- peers: end -->\nAfter.")
+    for kind, text in [("zen", "Old."), ("xeon", "Xeon's."), ("zen", "New.")]:
+        page.fill(file, f"peers {kind}", text, within="peers")
+    shown = [line for line in file.read_text().splitlines() if line and "<!--" not in line]
+    assert shown == ["New.", "Xeon's.", "After."]
 
 
 def test_a_setting_that_crashes_or_is_refused_leaves_the_others_to_be_probed():
