@@ -37,7 +37,7 @@ def load(
     Args:
         dtype: "float32", "bfloat16" or "int8". "auto" follows the checkpoint.
         device: "cpu", "cuda" or "cuda:1". "auto" takes the first GPU that can run the model.
-        threads: By default, the cores that this process may use.
+        threads: By default, the physical cores that this process may use.
         memory: The budget for cached keys, values and hidden states, in bytes or such as "4GB".
         store: A folder where `read` and `prefix` keep their work; True for the user's cache folder.
         store_limit: The cap on that folder's bytes.
