@@ -16,7 +16,7 @@ def markdown(run: Run) -> str:
     rows, titles = run.rows(), [engine.title for engine in ENGINES.values()]
     headings = ["part", "dtype", "limit", *titles, "kvfork's share", "fastest peer / kvfork"]
     versions = {ENGINES[result.engine].title: result.version for result in run.results}
-    rounds = min(len(run.rounds_of(r.engine, r.part, r.dtype)) for r in run.results)
+    rounds = min((len(run.rounds_of(r.engine, r.part, r.dtype)) for r in run.results), default=0)
     return "\n".join(
         [
             *machine_lines(run.machine),

@@ -16,8 +16,7 @@ class ThreadPool {
  public:
   enum class Order : std::uint8_t {
     // They are dealt to the threads in turn, and one that runs out takes another's next. For tasks
-    // of
-    // unequal sizes, the largest first.
+    // of unequal sizes, the largest first.
     kAscending,
     // Each thread walks a stretch of its own, and then takes from the far ends of the others'. For
     // equal tasks, where one leaves in the cache what the next one needs.

@@ -19,8 +19,14 @@ namespace {
   return path;
 }
 
+std::string_view forced_name() {
+  const char* name = std::getenv("KVFORK_ISA");
+  return name != nullptr ? name : "";
+}
+
 std::list<Kernels>& paths() {
-  static std::list<Kernels> found = paths_for(processor_features());
+  static std::list<Kernels> found =
+      paths_for(processor_features(forced_name().empty() || forced_name() == "amx"));
   return found;
 }
 
@@ -67,9 +73,6 @@ const Kernels& named(std::string_view name) {
                           "processor can run. Unset it, or choose one of: ", choices, "."));
 }
 
-const Kernels& selected() {
-  const char* forced = std::getenv("KVFORK_ISA");
-  return forced != nullptr && *forced != '\0' ? named(forced) : *supported().front();
-}
+const Kernels& selected() { return forced_name().empty() ? paths().front() : named(forced_name()); }
 
 }  // namespace kvfork::kernels

@@ -44,7 +44,7 @@ bool has_feature(const char* name) {
 
 }  // namespace
 
-ProcessorFeatures processor_features() {
+ProcessorFeatures processor_features([[maybe_unused]] bool wants_amx) {
   ProcessorFeatures has;
 #ifdef __x86_64__
   __builtin_cpu_init();
@@ -61,7 +61,7 @@ ProcessorFeatures processor_features() {
   constexpr unsigned kAvxVnni = 1 << 4;
   constexpr unsigned kAmx = 1 << 22 | 1 << 24 | 1 << 25;  // BF16, TILE and INT8.
   has.avx_vnni = has.avx2 && (ExtendedLeaf(1).eax & kAvxVnni) != 0;
-  has.amx = has.avx512_bf16 && (ExtendedLeaf(0).edx & kAmx) == kAmx && may_use_tiles();
+  has.amx = wants_amx && has.avx512_bf16 && (ExtendedLeaf(0).edx & kAmx) == kAmx && may_use_tiles();
 #elif defined(__aarch64__) && defined(__APPLE__)
   has.neon_dot = has_feature("hw.optional.arm.FEAT_DotProd");
   has.neon_bf16 = has.neon_dot && has_feature("hw.optional.arm.FEAT_BF16");

@@ -18,7 +18,8 @@ struct ProcessorFeatures {
   bool neon_i8mm = false;
 };
 
-// Asks Linux for AMX's registers too. That holds for every thread, and in a forked child.
-ProcessorFeatures processor_features();
+// With `wants_amx`, asks Linux for its registers. That holds for good, for every thread and forked
+// child, and their signal stacks must then have room for them.
+ProcessorFeatures processor_features(bool wants_amx = true);
 
 }  // namespace kvfork::kernels

@@ -88,7 +88,6 @@ class Call:
         prompt = prompt_of(row, settings)
         if settings.stop:
             tokenizer.require()
-        self._make_room(prompt, settings)
         native_prompt = prompt.native()
         ignore_eos = settings.native.get("ignore_eos")
         end_tokens = frozenset() if ignore_eos else self._end_tokens
@@ -107,6 +106,7 @@ class Call:
             )
             if number == 0:
                 self._engine.native.check(request)
+                self._make_room(prompt, settings)
             text = Detokenizer(tokenizer, at_start=at_start) if tokenizer.available else None
             sample = Sample(row, number, prompt, text, StopScanner(stops), end_tokens, copy(guide))
             self._running[len(self._requests)] = sample, settings.max_new_tokens
@@ -117,7 +117,7 @@ class Call:
         if settings.n:
             copies = settings.n * len(prompt.token_ids) * _PROMPT_TOKEN_BYTES
             self._memory.take("the samples' prompts", copies, _FEWER_SAMPLES)
-        if top := min(settings.native.get("top_logprobs", 0), self._engine.info.vocab_size):
+        if top := settings.native.get("top_logprobs", 0):
             # Rows often end early, so only each by itself must have room for its most.
             count = top * min(settings.max_new_tokens, self._engine.info.context_length)
             way_out = "lower top_logprobs or max_new_tokens"

@@ -13,21 +13,28 @@ void KeyWriter::begin(const Batch& batch) {
   angles_of_ = nullptr;
   positions_.clear();
   stretches_.clear();
+  const bool has_copies =
+      std::ranges::any_of(batch.chunks, [](const Chunk& chunk) { return chunk.copy.has_value(); });
   for (std::size_t index = 0; index < batch.chunks.size(); ++index) {
     const Chunk& chunk = batch.chunks[index];
     for (std::size_t i = 0; i < chunk.count; ++i) {
       const std::size_t position = positions_.emplace_back(chunk.position + i);
       if (i == 0 || position % kPageTokens == 0) {
-        stretches_.push_back({.chunk = index, .position = position, .row = chunk.row + i});
+        const std::size_t depth = position / kPageTokens;
+        const std::size_t queue = chunk.is_transient() ? ~index
+                                  : has_copies         ? depth
+                                                       : chunk.pages[depth];
+        stretches_.push_back(
+            {.queue = queue, .chunk = index, .depth = depth, .row = chunk.row + i});
       }
       ++stretches_.back().rows;
     }
   }
-  std::ranges::sort(stretches_, {}, [](const Stretch& s) { return std::pair(s.depth(), s.chunk); });
-  levels_.clear();
+  std::ranges::sort(stretches_, {}, [](const Stretch& s) { return std::pair(s.queue, s.row); });
+  queues_.clear();
   for (auto first = stretches_.begin(), end = first; first != stretches_.end(); first = end) {
-    while (end != stretches_.end() && end->depth() == first->depth()) ++end;
-    levels_.emplace_back(first, end);
+    while (end != stretches_.end() && end->queue == first->queue) ++end;
+    queues_.emplace_back(first, end);
   }
 }
 
@@ -79,11 +86,11 @@ void KeyWriter::write(Rows& qkv, const Attention& attention) {
   }
   const std::size_t heads = shape_of(attention).kv_heads;
   const std::size_t cost =
-      8 * ceil_div(batch_->rows(), levels_.size()) * shape_of(attention).head_dim;
-  context_.for_rows(levels_.size() * heads, cost,
+      8 * ceil_div(batch_->rows(), queues_.size()) * shape_of(attention).head_dim;
+  context_.for_rows(queues_.size() * heads, cost,
                     [&](std::size_t task, std::size_t end, std::size_t) {
                       for (; task < end; ++task) {
-                        for (const Stretch& stretch : levels_[task / heads])
+                        for (const Stretch& stretch : queues_[task / heads])
                           write_head(qkv, attention, task % heads, stretch);
                       }
                     });
@@ -112,7 +119,7 @@ void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t he
     }
     if (chunk.is_transient()) continue;
     context_.attention.store(key, value, head_dim,
-                             pages_->bytes(chunk.pages[stretch.depth()]) + offset,
+                             pages_->bytes(chunk.pages[stretch.depth]) + offset,
                              positions_[row] % kPageTokens);
   }
 }
@@ -128,12 +135,12 @@ void KeyWriter::write_hidden(const Rows& hidden) {
   // A band of the width does what a head does for keys.
   constexpr std::size_t kBandWidth = 512;
   const std::size_t bands = ceil_div(hidden.width(), kBandWidth);
-  const std::size_t cost = ceil_div(batch_->rows(), levels_.size()) * kBandWidth;
+  const std::size_t cost = ceil_div(batch_->rows(), queues_.size()) * kBandWidth;
   context_.for_rows(
-      levels_.size() * bands, cost, [&](std::size_t task, std::size_t end, std::size_t) {
+      queues_.size() * bands, cost, [&](std::size_t task, std::size_t end, std::size_t) {
         for (; task < end; ++task) {
           const std::size_t first = task % bands * kBandWidth;
-          for (const Stretch& stretch : levels_[task / bands]) {
+          for (const Stretch& stretch : queues_[task / bands]) {
             write_band(hidden, first, std::min(kBandWidth, hidden.width() - first), stretch);
           }
         }
@@ -153,7 +160,7 @@ void KeyWriter::write_band(const Rows& hidden, std::size_t first, std::size_t wi
     const float* band = hidden[row] + first;
     if (!context_.kernels.in_range(band, width)) failed_[stretch.chunk] = true;
     if (!chunk.is_transient()) {
-      float* slot = pages_->hidden(chunk.pages[stretch.depth()], positions_[row] % kPageTokens);
+      float* slot = pages_->hidden(chunk.pages[stretch.depth], positions_[row] % kPageTokens);
       std::copy_n(band, width, slot + first);
     } else if (row + 1 == chunk.row + chunk.count) {
       std::copy_n(band, width, chunk.transient_hidden + first);

@@ -38,12 +38,13 @@ class KeyWriter {
  private:
   // A chunk's rows within one page.
   struct Stretch {
+    // Those that may depend on each other have the same: they write one page or, as a copy must see
+    // the slots that earlier chunks have filled, pages of one depth in a batch that has copies.
+    std::size_t queue = 0;
     std::size_t chunk = 0;
-    std::size_t position = 0;
+    std::size_t depth = 0;  // Of that page, in the tree.
     std::size_t row = 0;
     std::size_t rows = 0;
-
-    std::size_t depth() const { return position / kPageTokens; }  // Of that page, in the tree.
   };
 
   const LayerShape& shape_of(const Attention& attention) const {
@@ -60,10 +61,8 @@ class KeyWriter {
   const Batch* batch_ = nullptr;
   std::vector<std::size_t> positions_;  // Of the batch's rows.
   std::vector<Stretch> stretches_;
-  // Those of each depth, in the chunks' order. One thread takes a level in that order, because a
-  // copy must see the slots that earlier chunks have filled. It never crosses levels.
-  std::vector<std::span<const Stretch>> levels_;
-  std::vector<std::atomic<bool>> failed_;  // By chunk.
+  std::vector<std::span<const Stretch>> queues_;  // One thread takes each, in row order.
+  std::vector<std::atomic<bool>> failed_;         // By chunk.
   const std::vector<float>* angles_of_ = nullptr;
   Rows angles_;  // Each row's cosines, then its sines.
 };

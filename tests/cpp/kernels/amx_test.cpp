@@ -18,7 +18,7 @@ namespace {
 class Amx : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (!processor_features().amx) GTEST_SKIP() << "This processor has no AMX.";
+    if (std::string(supported().front()->name) != "amx") GTEST_SKIP() << "AMX is not in use.";
   }
 
   // A row of twos by a panel of ones.

@@ -219,6 +219,8 @@ def test_a_row_whose_alternatives_cannot_fit_fails_alone(tmp_path, monkeypatch):
     with kvfork.load(tiny_models.write_llama(tmp_path, vocab_size=5000)) as model:
         settings = {"top_logprobs": 5000, "max_new_tokens": [2, 4000], "errors": "return"}
         short, long = model.generate([[7], [7]], **settings)
+        with pytest.raises(kvfork.InputError, match="top_logprobs"):  # Not that memory is short.
+            model.generate([7], top_logprobs=5001, max_new_tokens=4000)
     assert (short.error, type(long.error)) == (None, kvfork.OutOfMemory)
     assert "20,000,000 alternatives" in str(long.error)
 
