@@ -61,7 +61,7 @@ void simulate(const Work& work, std::span<const std::size_t> cores) {
     for (Token& token : tokens) token = static_cast<Token>(random() % model.info().vocab_size);
     return tokens;
   };
-  model.prefix({text(kWarmingTokens)});
+  model.score({{.prompt = {text(kWarmingTokens)}}});
 
   const Prompt document = {text(work.tokens)};
   simulator.restart();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+#include <string_view>
 
 #include "backend/batch.h"
 
@@ -13,7 +13,12 @@ inline bool same_sequence(const Chunk& a, const Chunk& b) {
 
 // A stable sort by this makes neighbours of the chunks that read the same pages.
 inline bool in_page_order(const Chunk& a, const Chunk& b) {
-  return !same_sequence(a, b) && std::ranges::lexicographical_compare(a.pages, b.pages);
+  // Any order of ids will do. Their bytes compare many at a time, and most of them agree.
+  const auto bytes = [](const Chunk& chunk) {
+    return std::string_view(reinterpret_cast<const char*>(chunk.pages.data()),
+                            chunk.pages.size_bytes());
+  };
+  return !same_sequence(a, b) && bytes(a) < bytes(b);
 }
 
 }  // namespace kvfork

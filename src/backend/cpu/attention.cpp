@@ -276,11 +276,12 @@ void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention
   for (std::size_t first = 0; first < plan_.segments(); first += wave) {
     const std::size_t count = std::min(wave, plan_.segments() - first);
     // Runs of segments, so that packing the queries and prefetching still pay.
-    const std::size_t runs = std::min(count, ceil_div(enough, tasks));
+    const std::size_t run = std::max<std::size_t>(count * tasks / enough, 1);
+    const std::size_t runs = ceil_div(count, run);
     context_.pool.run(tasks * runs, [&](std::size_t index, std::size_t thread) {
       Task task(*this, qkv, attention, index / runs, thread);
-      const std::size_t begin = first + index % runs * count / runs;
-      const std::size_t end = std::min(first + (index % runs + 1) * count / runs, task.segments());
+      const std::size_t begin = first + index % runs * run;
+      const std::size_t end = std::min({begin + run, first + count, task.segments()});
       if (begin < end) task.pack_queries();
       for (std::size_t segment = begin; segment < end; ++segment) {
         for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
