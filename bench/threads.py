@@ -26,7 +26,7 @@ def threads_part(harness: Harness) -> Iterator[Figure]:
 
     for part, usual in times[cores].items():
         crowded = times[4 * cores][part]
-        what = f"{name}, `{part}`: the time that asking for {4 * cores} threads adds to that of {cores}"
+        what = f"{name}, `{part}`: the time that threads={4 * cores} adds to threads={cores}"
         basis = f"{crowded:.3f} s and {usual:.3f} s"
         yield Figure("threads", what, crowded / usual - 1, 0.25, "{:.1%}", basis)
 

@@ -69,6 +69,7 @@ void simulate(const Work& work, std::span<const std::size_t> cores) {
   print("read", simulator.restart());
 
   std::vector<GenerationRequest> questions;
+  questions.reserve(work.question_tokens.size());
   for (const std::size_t length : work.question_tokens) {
     questions.push_back({.prompt = {text(length), prefix},
                          .max_new_tokens = work.new_tokens,

@@ -20,7 +20,7 @@ constexpr std::size_t kGroupTiles = 24;
 // Of the segments' states that await their fold. A longer context goes in several waves.
 constexpr std::size_t kWaveBytes = 32 << 20;
 // Enough that the threads end together.
-constexpr std::size_t kTasksPerThread = 8;
+constexpr std::size_t kRoundsOfTasks = 8;
 
 AttentionState state_at(Line* lines) {
   return {.weighted = lines + 2, .peak = lines, .mass = lines + 1};
@@ -241,7 +241,7 @@ bool SharedAttention::leaves_threads_idle(std::size_t heads) const {
     longest = std::max(longest, group.count * group.segments);
   }
   const std::size_t rounds = ceil_div(work, longest * threads);
-  return rounds < kTasksPerThread && rounds * longest * threads > work + work / kTasksPerThread;
+  return rounds < kRoundsOfTasks && rounds * longest * threads > work + work / kRoundsOfTasks;
 }
 
 void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Rows& out) {
@@ -259,7 +259,7 @@ void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Row
 void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention, Rows& out) {
   const std::size_t heads = shape_of(attention).kv_heads;
   const std::size_t tasks = plan_.groups().size() * heads;
-  const std::size_t enough = kTasksPerThread * context_.pool.size();
+  const std::size_t enough = kRoundsOfTasks * context_.pool.size();
   const std::size_t lines = state_lines(attention);
   const std::size_t tiles =
       ceil_div(plan_.most_rows() * attention.heads / heads, context_.attention.attention_rows);

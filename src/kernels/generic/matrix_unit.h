@@ -209,7 +209,8 @@ class MatrixUnitKernel {
                                          auto& prefetch) {
     for (std::size_t step = 0; step < kLanes; step += steps_a_request_) prefetch(steps_a_request_);
     // A lone half alternates between the two registers, so that its load need not wait.
-    if (kHalves == 1 && (is_odd_ = !is_odd_)) {
+    if constexpr (kHalves == 1) is_odd_ = !is_odd_;
+    if (kHalves == 1 && is_odd_) {
       multiply_stretch<kHalves, kPanels, kFirst, kOperands + 2 - kHalves>(line, weights);
     } else {
       multiply_stretch<kHalves, kPanels, kFirst, kOperands>(line, weights);

@@ -26,17 +26,17 @@ class TileRegisters {
       require(config.rows[i] <= kLanes && config.row_bytes[i] == (i < 8 ? sizeof(Line) : 0));
       require((config.rows[i] > 0) == (i < 8));
     }
-    config_ = config;
-    __builtin_memset(static_cast<void*>(registers_), 0xFF, sizeof registers_);  // Nothing survives.
+    shapes = config;
+    __builtin_memset(static_cast<void*>(registers), 0xFF, sizeof registers);  // Nothing survives.
   }
 
   template <std::size_t kTo>
   static void zero() {
-    for (Words& row : registers_[kTo]) row = Words{};
+    for (Words& row : registers[kTo]) row = Words{};
   }
   template <std::size_t kTo>
   static void load(const void* from) {
-    __builtin_memcpy(registers_[kTo], from, config_.rows[kTo] * sizeof(Line));
+    __builtin_memcpy(registers[kTo], from, shapes.rows[kTo] * sizeof(Line));
   }
   template <std::size_t kTo>
   static void load_once(const void* from) {
@@ -44,7 +44,7 @@ class TileRegisters {
   }
   template <std::size_t kFrom>
   static void store(void* to) {
-    __builtin_memcpy(to, registers_[kFrom], config_.rows[kFrom] * sizeof(Line));
+    __builtin_memcpy(to, registers[kFrom], shapes.rows[kFrom] * sizeof(Line));
   }
 
   template <std::size_t kSums, std::size_t kOperand, std::size_t kWeights>
@@ -67,9 +67,9 @@ class TileRegisters {
   [[gnu::noinline]] static void multiply(std::size_t sums, std::size_t operand, std::size_t weights,
                                          AddRow add) {
     require(sums != operand && operand != weights && weights != sums);
-    require(config_.rows[sums] == config_.rows[operand] && config_.rows[weights] == kLanes);
-    for (std::size_t row = 0; row < config_.rows[sums]; ++row) {
-      add(registers_[sums][row], registers_[operand][row], registers_[weights]);
+    require(shapes.rows[sums] == shapes.rows[operand] && shapes.rows[weights] == kLanes);
+    for (std::size_t row = 0; row < shapes.rows[sums]; ++row) {
+      add(registers[sums][row], registers[operand][row], registers[weights]);
     }
   }
 
@@ -96,8 +96,8 @@ class TileRegisters {
     }
   }
 
-  static inline thread_local UnitConfig config_;
-  static inline thread_local Words registers_[8][kLanes];
+  static inline thread_local UnitConfig shapes;
+  static inline thread_local Words registers[8][kLanes];
 };
 
 struct AmxStandIn {
