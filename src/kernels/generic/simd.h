@@ -68,8 +68,7 @@ struct Simd {
   static float sum_lanes(Floats x) {
     return fold(x, [](Floats a, Floats b) { return a + b; });
   }
-  // A sum that crosses lanes runs as kLanes chains, so its bits do not depend on the vector's
-  // width.
+  // A sum that crosses lanes runs as kLanes chains, so its bits are the same at any kWidth.
   struct Chains {
     Floats parts[kParts] = {};
 
