@@ -1,6 +1,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <string_view>
 
 #include "base/text.h"
 #include "kernels/fixtures.h"
@@ -136,7 +137,10 @@ TEST_P(Product, BitsDependOnNeitherTheTileNorTheSplitOfTheDepth) {
     }
     for (std::size_t tile_rows = 1; tile_rows <= in(format.precision).blocking.tile_rows;
          ++tile_rows) {
-      for (const std::size_t piece : {32, 64, 96, 160}) {
+      for (const std::size_t piece : {2, 22, 32, 64, 96, 152, 160}) {
+        // AMX sums a whole step at once, so its depth cannot be split within one.
+        const bool splits_a_step = piece < kDepth && piece % kOperandDepthStep != 0;
+        if (splits_a_step && std::string_view(in(format.precision).family) == "amx") continue;
         ASSERT_EQ(bits_of(multiply(x, weights, tile_rows, piece)), bits_of(alone))
             << weights.describe() << "; tiles of " << tile_rows << ", pieces of " << piece;
       }
