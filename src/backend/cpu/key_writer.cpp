@@ -80,20 +80,25 @@ const float* KeyWriter::encode(const float* head, std::size_t row, const Attenti
   return head;
 }
 
+template <typename Write>
+void KeyWriter::for_stretches(std::size_t parts, std::size_t row_cost, const Write& write_part) {
+  const auto run_tasks = [&](std::size_t task, std::size_t end, std::size_t) {
+    for (; task < end; ++task) {
+      for (const Stretch& stretch : queues_[task / parts]) write_part(task % parts, stretch);
+    }
+  };
+  const std::size_t queue_rows = ceil_div(batch_->rows(), queues_.size());
+  context_.for_rows(queues_.size() * parts, queue_rows * row_cost, run_tasks);
+}
+
 void KeyWriter::write(Rows& qkv, const Attention& attention) {
   if (attention.frequencies && attention.frequencies.get() != angles_of_) {
     prepare_angles(*attention.frequencies);
   }
-  const std::size_t heads = shape_of(attention).kv_heads;
-  const std::size_t cost =
-      8 * ceil_div(batch_->rows(), queues_.size()) * shape_of(attention).head_dim;
-  context_.for_rows(queues_.size() * heads, cost,
-                    [&](std::size_t task, std::size_t end, std::size_t) {
-                      for (; task < end; ++task) {
-                        for (const Stretch& stretch : queues_[task / heads])
-                          write_head(qkv, attention, task % heads, stretch);
-                      }
-                    });
+  const LayerShape& shape = shape_of(attention);
+  for_stretches(shape.kv_heads, 8 * shape.head_dim, [&](std::size_t head, const Stretch& stretch) {
+    write_head(qkv, attention, head, stretch);
+  });
 }
 
 void KeyWriter::write_head(Rows& qkv, const Attention& attention, std::size_t head,
@@ -135,16 +140,10 @@ void KeyWriter::write_hidden(const Rows& hidden) {
   // A band of the width does what a head does for keys.
   constexpr std::size_t kBandWidth = 512;
   const std::size_t bands = ceil_div(hidden.width(), kBandWidth);
-  const std::size_t cost = ceil_div(batch_->rows(), queues_.size()) * kBandWidth;
-  context_.for_rows(
-      queues_.size() * bands, cost, [&](std::size_t task, std::size_t end, std::size_t) {
-        for (; task < end; ++task) {
-          const std::size_t first = task % bands * kBandWidth;
-          for (const Stretch& stretch : queues_[task / bands]) {
-            write_band(hidden, first, std::min(kBandWidth, hidden.width() - first), stretch);
-          }
-        }
-      });
+  for_stretches(bands, kBandWidth, [&](std::size_t band, const Stretch& stretch) {
+    const std::size_t first = band * kBandWidth;
+    write_band(hidden, first, std::min(kBandWidth, hidden.width() - first), stretch);
+  });
 }
 
 void KeyWriter::write_band(const Rows& hidden, std::size_t first, std::size_t width,

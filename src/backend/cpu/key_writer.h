@@ -51,6 +51,9 @@ class KeyWriter {
     return pages_->shape().layers[attention.layer];
   }
   void prepare_angles(const std::vector<float>& frequencies);
+  // Calls write_part(part, stretch) for every pair. A task is one part of one queue.
+  template <typename Write>
+  void for_stretches(std::size_t parts, std::size_t row_cost, const Write& write_part);
   void write_head(Rows& qkv, const Attention& attention, std::size_t head, const Stretch& stretch);
   void write_band(const Rows& hidden, std::size_t first, std::size_t width, const Stretch& stretch);
   std::size_t key_offset(const Attention& attention, std::size_t head) const;
