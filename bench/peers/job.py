@@ -54,6 +54,5 @@ class Job:
     measured: Trial
     device: str = "cpu"
     repeats: int = 1  # Of each trial, on one loaded model. The fastest time of each part counts.
-    settings: dict[str, dict[str, Any]] | None = (
-        None  # By part, if a probe has chosen them already.
-    )
+    # By part, if a probe has chosen them already.
+    settings: dict[str, dict[str, Any]] | None = None
