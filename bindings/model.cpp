@@ -13,7 +13,7 @@ void make_model(Model* self, const Path& folder, std::string dtype, std::string 
                 std::optional<std::size_t> threads, std::optional<std::size_t> memory,
                 std::optional<Path> store, std::uint64_t store_limit, std::optional<Path> adapter,
                 std::optional<std::string> name, std::vector<Token> extra_end_tokens,
-                nb::handle report) {
+                std::optional<std::size_t> context_length, nb::handle report) {
   const ModelOptions options = {.dtype = std::move(dtype),
                                 .device = std::move(device),
                                 .threads = threads,
@@ -22,7 +22,8 @@ void make_model(Model* self, const Path& folder, std::string dtype, std::string 
                                 .store_limit = store_limit,
                                 .adapter = std::move(adapter),
                                 .name = std::move(name),
-                                .extra_end_tokens = std::move(extra_end_tokens)};
+                                .extra_end_tokens = std::move(extra_end_tokens),
+                                .context_length = context_length};
   blocking(report, [&](const Watcher& watcher) { new (self) Model(folder, options, watcher); });
 }
 
@@ -103,6 +104,9 @@ void bind_records(nb::module_& module) {
       .def_ro("kv_heads", &ModelInfo::kv_heads)
       .def_ro("head_dim", &ModelInfo::head_dim)
       .def_ro("sliding_window", &ModelInfo::sliding_window)
+      .def_ro("longest_context", &ModelInfo::longest_context)
+      .def_ro("snapshot_bytes", &ModelInfo::snapshot_bytes)
+      .def_ro("snapshot_interval", &ModelInfo::snapshot_interval)
       .def_ro("end_tokens", &ModelInfo::end_tokens)
       .def_prop_ro("stop_strings", [](const ModelInfo& self) { return self.rules.stop_strings; })
       .def_ro("weight_bytes", &ModelInfo::weight_bytes)
@@ -129,7 +133,7 @@ void bind_model(nb::module_& module) {
            "device"_a = defaults.device, "threads"_a = nb::none(), "memory"_a = nb::none(),
            "store"_a = nb::none(), "store_limit"_a = defaults.store_limit, "adapter"_a = nb::none(),
            "name"_a = nb::none(), "extra_end_tokens"_a = defaults.extra_end_tokens,
-           "watcher"_a = nb::none())
+           "context_length"_a = nb::none(), "watcher"_a = nb::none())
       .def("partition", &Model::partition, "name"_a, no_gil)
       .def("prefix", prefix, "prompt"_a, "annotation"_a = "", "watcher"_a = nb::none())
       .def("prefix_from_embeddings", prefix_from_embeddings, "embeddings"_a, "after"_a = nb::none(),

@@ -24,8 +24,8 @@ struct ModelOptions {
   std::string device = "auto";
   // Unset: the cores that this process may use.
   std::optional<std::size_t> threads;
-  // The budget for cached keys, values and hidden states, in bytes, taken as needed. Unset: half of
-  // what the machine or container has left after the weights.
+  // The budget for cached keys, values, hidden states and snapshots, in bytes, taken as needed.
+  // Unset: half of what the machine or container has left after the weights.
   std::optional<std::size_t> memory;
   // A folder where prefix() keeps its work between runs, and the cap on its bytes.
   std::optional<std::filesystem::path> store;
@@ -37,6 +37,9 @@ struct ModelOptions {
   // End tokens beside those of the model's configs, such as its tokenizer's. Ids outside the
   // vocabulary are left out.
   std::vector<Token> extra_end_tokens;
+  // The most positions that a row may have. Unset: the model's own. With LongRoPE that is the short
+  // context, and a longer one changes the numbers at every position.
+  std::optional<std::size_t> context_length;
 };
 
 struct ModelInfo {
@@ -63,6 +66,11 @@ struct ModelInfo {
   std::size_t sliding_window = 0;
   // Such as "fma-3". Models that agree in this, the fingerprint and the dtype give the same bits.
   std::string numerics;
+  std::size_t longest_context = 0;  // That ModelOptions::context_length may ask for.
+  // What one snapshot of a hybrid's recurrent state takes of the budget, and the tokens between
+  // those that are always kept. Both are 0 in other models.
+  std::size_t snapshot_bytes = 0;
+  std::size_t snapshot_interval = 0;
 };
 
 struct Stats {

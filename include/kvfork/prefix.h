@@ -28,7 +28,7 @@ class Prefix {
 
   std::size_t size() const;
   std::span<const Token> tokens() const;
-  // The bytes of its keys, values and hidden states.
+  // The bytes of its keys, values and hidden states, and of a hybrid's snapshots.
   std::size_t nbytes() const;
   // How many of its tokens were not computed to make it.
   std::size_t cached_tokens() const;
@@ -42,6 +42,7 @@ class Prefix {
   // Fills `out`, [size(), hidden_size], with the final normalised states.
   void copy_hidden(std::span<float> out, const Watcher& watcher = {}) const;
   // Fills `out`, [layers, 2, kv_heads, size(), head_dim], with the keys and then the values.
+  // Throws InputError for a hybrid, and for a model whose layers differ in shape.
   void copy_keys_values(std::span<float> out, const Watcher& watcher = {}) const;
   // Replaces only a prefix file, or an empty one. After a crash it is the old file or the new one.
   void save(const std::filesystem::path& file, const Watcher& watcher = {}) const;

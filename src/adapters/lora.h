@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "adapters/low_rank_update.h"
 #include "tensor/tensor_source.h"
 
 namespace kvfork {
@@ -23,8 +26,13 @@ class Lora {
                                             std::shared_ptr<const TensorSource> weight,
                                             bool transposed);
 
+  // The update to a parameter such as "model.layers.0.mlp.experts.down_proj", if there is one.
+  std::optional<StackedUpdate> stacked(const std::string& parameter, std::size_t experts,
+                                       std::size_t inputs, std::size_t outputs);
+
   // Throws if the adapter holds a tensor that no merge() used, or that its config leaves out.
-  void check_all_merged() const;
+  // Those of the parts of a model that are not run are harmless.
+  void check_all_merged(const std::function<bool(const std::string&)>& is_harmless = {}) const;
   // A hash of every update that was merged.
   std::uint64_t digest() const;
 

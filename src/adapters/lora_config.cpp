@@ -26,7 +26,8 @@ constexpr std::string_view kAcceptedOptions[] = {
     "peft_type", "r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern",
     "init_lora_weights",
     // Held against the tensors.
-    "target_modules", "exclude_modules", "layers_to_transform", "layers_pattern",
+    "target_modules", "target_parameters", "exclude_modules", "layers_to_transform",
+    "layers_pattern",
     // The tensors tell what is tied and, as in PEFT, the model how they are laid out.
     "ensure_weight_tying", "fan_in_fan_out",
     // Labels, and settings of training alone.
@@ -79,6 +80,12 @@ LoraConfig::LoraConfig(const std::filesystem::path& folder)
 float LoraConfig::scale(const std::string& module, std::size_t rank) const {
   const auto divisor = static_cast<double>(rank);
   return static_cast<float>(alpha_.of(module) / (rank_stabilised_ ? std::sqrt(divisor) : divisor));
+}
+
+bool LoraConfig::targets_parameter(const std::string& path) const {
+  return std::ranges::any_of(config_.texts("target_parameters"), [&](const std::string& end) {
+    return path == end || path.ends_with("." + end);
+  });
 }
 
 void LoraConfig::check_adapts(const std::string& module) const {

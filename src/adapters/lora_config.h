@@ -19,6 +19,7 @@ class LoraConfig {
   double rank(const std::string& module) const { return rank_.of(module); }
   // Of the module's update, which has that rank.
   float scale(const std::string& module, std::size_t rank) const;
+  bool targets_parameter(const std::string& path) const;
   // Throws if PEFT would pass over the module's tensors.
   void check_adapts(const std::string& module) const;
 

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "tensor/row_reader.h"
 
 namespace kvfork {
 namespace {
@@ -17,15 +16,15 @@ namespace {
 // weight + left * right * scale
 class MergedTensor final : public TensorSource {
  public:
-  MergedTensor(std::shared_ptr<const TensorSource> weight, const TensorSource& down,
-               const TensorSource& up, float scale, bool transposed)
+  MergedTensor(std::shared_ptr<const TensorSource> weight, const LowRankUpdate& update,
+               bool transposed)
       : weight_(std::move(weight)),
-        rank_(down.rows()),
-        scale_(scale),
+        rank_(update.rank),
+        scale_(update.scale),
         left_(rows() * rank_),
         right_(ceil_div(columns(), kBlockColumns) * rank_) {
-    const std::vector<float> a = read_floats(down);
-    const std::vector<float> b = read_floats(up);
+    const std::vector<float>& a = update.down;
+    const std::vector<float>& b = update.up;
     const std::size_t height = rows();
     const std::size_t width = columns();
     for (std::size_t k = 0; k < rank_; ++k) {
@@ -94,10 +93,21 @@ class MergedTensor final : public TensorSource {
 }  // namespace
 
 std::shared_ptr<const TensorSource> with_low_rank_update(std::shared_ptr<const TensorSource> weight,
-                                                         const TensorSource& down,
-                                                         const TensorSource& up, float scale,
+                                                         const LowRankUpdate& update,
                                                          bool transposed) {
-  return std::make_shared<MergedTensor>(std::move(weight), down, up, scale, transposed);
+  return std::make_shared<MergedTensor>(std::move(weight), update, transposed);
+}
+
+LowRankUpdate StackedUpdate::slice(std::size_t expert, std::size_t first_output,
+                                   std::size_t count) const {
+  const std::size_t size = all.down.size() / experts;
+  const auto down = std::span(all.down).subspan(expert * size, size);
+  LowRankUpdate own = {
+      all.rank, all.scale, {down.begin(), down.end()}, std::vector<float>(count * all.rank)};
+  for (std::size_t i = 0; i < own.up.size(); ++i) {
+    own.up[i] = all.up[(first_output * all.rank + i) * experts + expert];
+  }
+  return own;
 }
 
 }  // namespace kvfork

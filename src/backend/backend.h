@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "backend/batch.h"
+#include "backend/extensions.h"
 #include "backend/feature.h"
 #include "backend/formats.h"
 #include "backend/operands.h"
@@ -43,6 +45,9 @@ class Backend {
   virtual const Formats& formats() const = 0;
   // Nothing below may be asked for what it does not support, its own formats included.
   virtual bool supports(Feature feature) const = 0;
+  virtual Extensions& extensions() {
+    throw std::logic_error("a device was asked for what it lacks");
+  }
 
   // Weights. pack() throws a ModelError that names a tensor with a non-finite value.
   virtual std::unique_ptr<const Matrix> pack(const MatrixSource& source) = 0;

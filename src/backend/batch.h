@@ -25,8 +25,25 @@ struct Chunk {
   // If set, the chunk is transient: it reads the pages before `position` but stores nothing in
   // them, and its keys last for this step alone. The last row's hidden state is written here.
   float* transient_hidden = nullptr;
+  // Its slots are filled already. It runs again only to bring a recurrent state up to date.
+  bool is_replay = false;
 
   bool is_transient() const { return transient_hidden != nullptr; }
+};
+
+// One sequence's recurrent state, on its way through that sequence's chunks.
+struct Scan {
+  // The rows that the state takes in. There may be none.
+  std::size_t row = 0;
+  std::size_t position = 0;
+  std::size_t count = 0;
+  // Its transient chunks, by ascending position. Each starts from the state as the scan passes.
+  std::size_t first_candidate = 0;
+  std::size_t candidates = 0;
+  // The snapshots before and after those rows. They may be the same. Before position 0 there is
+  // none.
+  std::span<const PageId> from;
+  std::span<const PageId> to;
 };
 
 // A token, or an input vector of the model's width.
@@ -49,13 +66,18 @@ struct HeadRow {
 struct Batch {
   std::vector<RowInput> inputs;
   std::vector<Chunk> chunks;  // In row order, covering every row.
+  std::vector<Scan> scans;    // In a hybrid, covering every chunk.
   std::vector<HeadRow> head_rows;
 
   std::size_t rows() const { return inputs.size(); }
+  std::span<const Chunk> candidates_of(const Scan& scan) const {
+    return std::span(chunks).subspan(scan.first_candidate, scan.candidates);
+  }
 
   void clear() {
     inputs.clear();
     chunks.clear();
+    scans.clear();
     head_rows.clear();
   }
 };

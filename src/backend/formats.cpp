@@ -14,7 +14,7 @@ std::optional<Formats> formats_of(std::string_view dtype) {
 }
 
 Element stored_element(const MatrixSource& source, WeightFormat format) {
-  if (format == WeightFormat::kBFloat16 && !source.lookup_only) return Element::kBFloat16;
+  if (format == WeightFormat::kBFloat16 && !source.is_exact) return Element::kBFloat16;
   const Element first = source.parts.front()->element();
   const auto agrees = [&](const auto& part) { return part->element() == first; };
   return std::ranges::all_of(source.parts, agrees) ? first : Element::kFloat32;

@@ -1,1 +1,1 @@
-kvfork_layer(cache SOURCES page_pool.cpp prefix_tree.cpp)
+kvfork_layer(cache SOURCES lease_states.cpp page_pool.cpp prefix_tree.cpp snapshots.cpp)

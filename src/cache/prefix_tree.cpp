@@ -8,6 +8,10 @@
 namespace kvfork {
 
 void Lease::reset() noexcept {
+  held_.clear();
+  fallback_ = {};
+  if (owns_state()) state_->rank = Snapshots::Rank::kUsedOnce;
+  state_ = {};
   while (length_ > 0) tree_->pop(*this);
 }
 
@@ -31,6 +35,9 @@ void Lease::swap(Lease& other) noexcept {
   std::swap(last_, other.last_);
   std::swap(length_, other.length_);
   std::swap(pages_, other.pages_);
+  std::swap(state_, other.state_);
+  std::swap(fallback_, other.fallback_);
+  std::swap(held_, other.held_);
 }
 
 bool PrefixTree::ByTokens::operator()(const Node* a, const Node* b) const {
@@ -59,6 +66,24 @@ PrefixTree::Node* PrefixTree::least_recently_used() {
   const bool is_older =
       !used_once_.empty() && used_once_.front().idle_since < reused_.front().idle_since;
   return is_older ? &used_once_.front() : &reused_.front();
+}
+
+bool PrefixTree::erase_older(Node* node, Snapshots::Snapshot* snapshot) {
+  if (snapshot != nullptr && (node == nullptr || snapshot->idle_since < node->idle_since)) {
+    snapshots_.erase(*snapshot);
+  } else if (node != nullptr) {
+    erase(*node);
+  }
+  return node != nullptr || snapshot != nullptr;
+}
+
+bool PrefixTree::evict() {
+  Snapshots::Snapshot* const once = snapshots_.oldest(Snapshots::Rank::kUsedOnce);
+  Snapshots::Snapshot* const reused = snapshots_.oldest(Snapshots::Rank::kReused);
+  const bool is_older =
+      once != nullptr && (reused == nullptr || once->idle_since < reused->idle_since);
+  return erase_older(least_recently_used(), is_older ? once : reused) ||
+         erase_older(nullptr, snapshots_.oldest(Snapshots::Rank::kRegular));
 }
 
 void PrefixTree::pin(Extent extent) {
@@ -170,11 +195,7 @@ PrefixTree::Node* PrefixTree::writable_node(Lease& lease, Claim& claim) {
 }
 
 PrefixTree::Node* PrefixTree::add_child(Node& parent) {
-  if (pool_.is_empty()) {
-    Node* const oldest = least_recently_used();
-    if (oldest == nullptr) return nullptr;
-    erase(*oldest);
-  }
+  if (pool_.is_empty() && !evict()) return nullptr;
   std::list<Node> made(1);
   Node& node = made.front();
   node.among_siblings = parent.children.insert(&node);
@@ -186,13 +207,19 @@ PrefixTree::Node* PrefixTree::add_child(Node& parent) {
 }
 
 void PrefixTree::rewrite(Node& node, std::span<const Token> tokens) {
+  erase_snapshots(node);
   auto entry = node.parent->children.extract(node.among_siblings);
   if (tokens.data() != node.slots.data()) std::ranges::copy(tokens, node.slots.begin());
   node.size = tokens.size();
   node.among_siblings = node.parent->children.insert(std::move(entry));
 }
 
+void PrefixTree::erase_snapshots(Node& node) {
+  while (!node.snapshots.empty()) snapshots_.erase(*node.snapshots.front());
+}
+
 void PrefixTree::erase(Node& node) {
+  erase_snapshots(node);
   node.parent->children.erase(node.among_siblings);
   pool_.give_back(node.page);
   idle_list(node).erase(node.self);
@@ -215,12 +242,14 @@ void PrefixTree::release_copy_sources() {
 }
 
 void PrefixTree::commit() noexcept {
+  snapshots_.end_step(/*has_written=*/true);
   release_copy_sources();
   for (const Extent& claim : claims_) claim.first->is_claimed = false;
   claims_.clear();
 }
 
 void PrefixTree::roll_back() noexcept {
+  snapshots_.end_step(/*has_written=*/false);
   release_copy_sources();
   for (; !claims_.empty(); claims_.pop_back()) {
     const auto [node, size] = claims_.back();
@@ -238,6 +267,8 @@ void PrefixTree::shrink(Node& node, std::size_t size) {
 }
 
 void PrefixTree::retreat(Lease& lease, std::size_t length) noexcept {
+  if (lease.state_.position() > length) lease.state_ = lease.fallback_;
+  lease.fallback_ = {};
   while (lease.length_ > length) {
     Node& node = *lease.last_;
     pop(lease);
@@ -247,11 +278,22 @@ void PrefixTree::retreat(Lease& lease, std::size_t length) noexcept {
 }
 
 void PrefixTree::trim(std::size_t pages) noexcept {
-  while (used_once_.size() > pages) erase(used_once_.front());
+  const SnapshotPolicy& policy = snapshot_policy();
+  const auto taken = [&] {
+    // Regular snapshots go with their homes.
+    const std::size_t regular =
+        policy.pages == 0 ? 0 : used_once_.size() * kPageTokens / policy.interval * policy.pages;
+    return used_once_.size() + regular + snapshots_.idle_pages(Snapshots::Rank::kUsedOnce);
+  };
+  while (taken() > pages) {
+    erase_older(used_once_.empty() ? nullptr : &used_once_.front(),
+                snapshots_.oldest(Snapshots::Rank::kUsedOnce));
+  }
 }
 
 void PrefixTree::clear() noexcept {
-  while (Node* const oldest = least_recently_used()) erase(*oldest);
+  while (evict()) {
+  }
   for (Node& node : leased_) shrink(node, node.pinned_size());
 }
 

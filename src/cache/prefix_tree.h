@@ -7,6 +7,9 @@
 // A page is *reused* once a call that did not make it has followed all its tokens. Sharing only its
 // first few, as unrelated texts do, is no reuse.
 //
+// In a hybrid, snapshots take pages from the same pool, and a lease pins the one that it goes on
+// from.
+//
 // If follow() or claim() fails to allocate, the lease keeps what it got, and the step can be rolled
 // back.
 #pragma once
@@ -24,6 +27,7 @@
 
 #include "base/page.h"
 #include "cache/page_pool.h"
+#include "cache/snapshots.h"
 #include "kvfork/types.h"
 
 namespace kvfork {
@@ -52,7 +56,19 @@ class PrefixTree {
     double proportional_pages() const;
     // Makes its pages count as reused.
     void mark_reused() const noexcept;
+    // Its state stays in the cache, for whoever goes on from there.
     void reset() noexcept;
+
+    // The recurrent state after some of its tokens.
+    const Snapshots::Pin& state() const { return state_; }
+    // Whether that may be overwritten.
+    bool owns_state() const {
+      return state_ && state_->pins == 1 && state_->rank == Snapshots::Rank::kCursor;
+    }
+    // Pins it for as long as the lease lives.
+    void hold_state();
+    // By ascending position.
+    std::vector<HeldSnapshot> held_snapshots() const;
 
    private:
     friend class PrefixTree;
@@ -63,6 +79,9 @@ class PrefixTree {
     Node* last_ = nullptr;
     std::size_t length_ = 0;
     std::vector<PageId> pages_;
+    Snapshots::Pin state_;
+    Snapshots::Pin fallback_;  // For retreat().
+    std::vector<Snapshots::Pin> held_;
   };
 
   struct Claim {
@@ -70,7 +89,8 @@ class PrefixTree {
     std::optional<PageCopy> copy;  // Must be made before the claimed slots are written.
   };
 
-  explicit PrefixTree(std::size_t capacity) : pool_(capacity) {}
+  explicit PrefixTree(std::size_t capacity, SnapshotPolicy policy = {})
+      : pool_(capacity), snapshots_(pool_, clock_, policy) {}
   PrefixTree(const PrefixTree&) = delete;
   PrefixTree& operator=(const PrefixTree&) = delete;
 
@@ -83,6 +103,17 @@ class PrefixTree {
   // The caller must fill their slots before commit().
   Claim claim(Lease& lease, std::span<const Token> tokens, std::size_t count,
               std::uint64_t call = 0);
+
+  // In these, `tokens` is a start of what the lease covers.
+  //
+  // Gives the lease the furthest state on that path, counting those that this step is to write.
+  void seek_state(Lease& lease, std::span<const Token> tokens);
+  // Where its next state can go: over the one that it has, or in new pages. Null if none are left.
+  // With `may_retreat`, the state that it has must last until retreat().
+  Snapshots::Pin room_for_state(const Lease& lease, bool may_retreat);
+  // Gives it the state after those tokens. The caller must write `room` before commit().
+  void move_state(Lease& lease, const Snapshots::Pin& room, std::span<const Token> tokens,
+                  Snapshots::Rank rank, bool may_retreat);
 
   // Whether the lease ends within a page that this step is filling.
   bool ends_in_claim(const Lease& lease) const;
@@ -105,7 +136,8 @@ class PrefixTree {
 
   std::size_t capacity() const { return pool_.capacity(); }
   std::size_t used_pages() const { return pool_.used(); }
-  std::size_t leased_pages() const { return leased_.size(); }
+  std::size_t leased_pages() const { return leased_.size() + snapshots_.pinned_pages(); }
+  const SnapshotPolicy& snapshot_policy() const { return snapshots_.policy(); }
   // Free or evictable.
   std::size_t available_pages() const { return capacity() - leased_pages(); }
 
@@ -133,6 +165,7 @@ class PrefixTree {
     std::uint64_t maker = 0;  // A call.
     bool is_reused = false;   // If so, its ancestors are too.
     std::uint64_t idle_since = 0;
+    Snapshots::Home snapshots;  // Only a root or a full node has any.
 
     std::span<const Token> tokens() const { return std::span(slots).first(size); }
     std::size_t pinned_size() const;
@@ -143,9 +176,14 @@ class PrefixTree {
   std::list<Node>& idle_list(const Node& node) { return node.is_reused ? reused_ : used_once_; }
   void make_idle(Node& node, std::list<Node>& from);
   Node* least_recently_used();
+  // Erases whichever has been idle for longer. False if both are null.
+  bool erase_older(Node* node, Snapshots::Snapshot* snapshot);
+  // False if nothing is idle.
+  bool evict();
   void pin(Extent extent);
   void unpin(Extent extent);
   Node& last_node(const Lease& lease);
+  Node& home_of(const Lease& lease, std::size_t position);
   static Extent last_extent(const Lease& lease);
   void push(Lease& lease, Extent extent);
   void pop(Lease& lease);
@@ -154,9 +192,10 @@ class PrefixTree {
   static Extent best_child(const Node& parent, std::span<const Token> tokens);
   Node* add_child(Node& parent);
   Node* writable_node(Lease& lease, Claim& claim);
-  static void rewrite(Node& node, std::span<const Token> tokens);
+  void rewrite(Node& node, std::span<const Token> tokens);
   void shrink(Node& node, std::size_t size);
   void erase(Node& node);
+  void erase_snapshots(Node& node);
   void release_copy_sources();
 
   PagePool pool_;
@@ -171,6 +210,8 @@ class PrefixTree {
   // This step's claims, each with the size to go back to, and the sources of its copies.
   std::vector<Extent> claims_;
   std::vector<Extent> copy_sources_;
+
+  Snapshots snapshots_;  // Last, as its own pins end in the nodes.
 };
 
 using Lease = PrefixTree::Lease;

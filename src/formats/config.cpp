@@ -1,6 +1,9 @@
 #include "formats/config.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
+#include <limits>
 #include <map>
 #include <span>
 #include <utility>
@@ -21,6 +24,15 @@ std::optional<double> finite_number(const Json& json) {
   const auto* number = json.as<double>();
   if (number == nullptr || !std::isfinite(*number)) return std::nullopt;
   return *number;
+}
+
+// transformers writes an infinity as {"__float__": "Infinity"}, and once wrote it bare.
+std::optional<double> bound(const Json& json) {
+  const Json* tag = json.find("__float__");
+  const auto* word = tag != nullptr ? tag->as<std::string>() : nullptr;
+  if (word != nullptr && *word == "Infinity") return std::numeric_limits<double>::infinity();
+  const auto* number = json.as<double>();
+  return number != nullptr && std::isinf(*number) ? *number : finite_number(json);
 }
 
 // Some writers spell 2048 as 2048.0.
@@ -66,10 +78,17 @@ struct Config::Data {
   std::shared_ptr<const Json> object;  // A section shares the whole file's tree.
   std::string origin;
   std::string section;  // Such as "rope_scaling.", or empty.
+  std::vector<std::shared_ptr<const Json>> defaults;
 
   const Json* find(const std::string& key) const {
     const Json* json = object->find(key);
-    return json != nullptr && json->as<std::nullptr_t>() == nullptr ? json : nullptr;
+    const auto is_null = [&] { return json != nullptr && json->as<std::nullptr_t>() != nullptr; };
+    for (const auto& layer : defaults) {
+      const Json* other = layer->find(key);
+      const bool is_section = other != nullptr && other->as<Json::Object>() != nullptr;
+      if (json == nullptr || (is_null() && is_section)) json = other;
+    }
+    return is_null() ? nullptr : json;
   }
 
   [[noreturn]] void refuse(const std::string& key, std::string_view expected,
@@ -124,6 +143,13 @@ Config Config::parse(std::string_view json, std::string origin) {
     return root;
   }));
   return Config(std::make_shared<const Data>(Data{std::move(object), std::move(origin), ""}));
+}
+
+Config Config::with_defaults(const Config& defaults) const {
+  Data data = *data_;
+  data.defaults.push_back(defaults.data_->object);
+  std::ranges::copy(defaults.data_->defaults, std::back_inserter(data.defaults));
+  return Config(std::make_shared<const Data>(std::move(data)));
 }
 
 const std::string& Config::origin() const { return data_->origin; }
@@ -195,6 +221,14 @@ std::vector<std::int64_t> Config::integers(const std::string& key, std::size_t m
   return data_->many(key, whole_number, "a whole number or a list of them", most);
 }
 
+std::vector<double> Config::numbers(const std::string& key) const {
+  return data_->many(key, finite_number, "a finite number or a list of them");
+}
+
+std::vector<double> Config::bounds(const std::string& key) const {
+  return data_->many(key, bound, "a number or a list of them");
+}
+
 std::vector<std::string> Config::texts(const std::string& key) const {
   return data_->many(key, exactly<std::string>, "a string or a list of them");
 }
@@ -207,8 +241,9 @@ std::optional<Config> Config::section(const std::string& key) const {
   const Json* json = data_->find(key);
   if (json == nullptr) return std::nullopt;
   if (json->as<Json::Object>() == nullptr) data_->refuse(key, "an object", json->describe());
-  return Config(std::make_shared<const Data>(
-      Data{{data_->object, json}, data_->origin, data_->section + key + "."}));
+  // It may lie in the defaults, so it keeps those alive too.
+  return Config(
+      std::make_shared<const Data>(Data{{data_, json}, data_->origin, data_->section + key + "."}));
 }
 
 }  // namespace kvfork

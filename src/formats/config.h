@@ -28,6 +28,10 @@ class Config {
   // `origin` names the text in messages.
   static Config parse(std::string_view json, std::string origin);
 
+  // Keys that are absent here are taken from `defaults`. A null hides a default, unless that is a
+  // section. Defaults are not among the keys().
+  Config with_defaults(const Config& defaults) const;
+
   const std::string& origin() const;
   // Those that are not null, sorted.
   std::vector<std::string> keys() const;
@@ -50,6 +54,9 @@ class Config {
   // One value or a list of them. Empty when absent.
   std::vector<std::int64_t> integers(const std::string& key,
                                      std::size_t most = kMaxListItems) const;
+  std::vector<double> numbers(const std::string& key) const;
+  // The same, but some may be infinite.
+  std::vector<double> bounds(const std::string& key) const;
   std::vector<std::string> texts(const std::string& key) const;
   // A list of lists, of any length. Empty when absent.
   std::vector<std::vector<std::int64_t>> integer_lists(const std::string& key) const;

@@ -7,6 +7,7 @@
 
 #include "kernels/layout.h"
 #include "tensor/element.h"
+#include "tensor/operations.h"
 
 namespace kvfork::kernels {
 
@@ -28,22 +29,16 @@ struct ProductBlock {
   const std::byte* next = nullptr;
 };
 
-// What happens to a product's sums, after the bias.
-enum class Epilogue : std::uint8_t {
-  kStore,
-  kAdd,       // out += sums
-  kGeluTanh,  // GPT-2's gelu_new
-  kGeluErf,
-  kSwiGlu,  // Panels alternate gate and up: out = silu(gate) * up, half as wide.
-};
-
 struct FinishBlock {
   const Line* sums = nullptr;  // [panels][rows]
   std::size_t rows = 0;
   std::size_t panels = 0;
   const float* bias = nullptr;      // [panels * kLanes], or null
-  const float* row_bias = nullptr;  // [rows], or null. Only kStore adds it.
-  Epilogue epilogue = Epilogue::kStore;
+  const float* row_bias = nullptr;  // [rows], or null. Only kPlain and kCapped add it.
+  // Under a gated one, panels alternate gate and up, and `out` is half as wide.
+  Output epilogue = Output::kPlain;
+  float scale = 1;
+  float limit = 0;
   float* out = nullptr;  // Rows have room for whole panels.
   std::size_t out_stride = 0;
 };
@@ -74,11 +69,55 @@ struct AttentionTile {
   std::size_t rows = 0;
   std::size_t head_dim = 0;
   float scale = 1;
+  float cap = 0;  // Unless it is 0, a scaled score becomes cap * tanh(x / cap).
   const SegmentView* views = nullptr;  // [rows]
   std::size_t slice_offset = 0;        // Of this layer and head, in every page.
   // Tiles that go through the same pages in turn each prefetch their share of the next ones.
   std::size_t turn = 0;
   std::size_t turns = 1;
+};
+
+// One token's output of a convolution that keeps its channels apart.
+struct ConvolutionRow {
+  const float* const* inputs = nullptr;  // [taps], each [channels]. The last is the token's own.
+  std::size_t taps = 0;
+  std::size_t channels = 0;
+  const float* weights = nullptr;  // [taps][weights_stride]
+  std::size_t weights_stride = 0;
+  const float* bias = nullptr;
+  bool has_silu = false;
+  float* out = nullptr;
+};
+
+// What one token does to one head's state S, which is [keys, values]:
+//   delta = write * (value - decay * S'key), or write * value where nothing is erased
+//   out = decay * S'query + overlap * delta + skip * value
+//   S = decay * S + key delta'
+struct Gates {
+  float decay = 0;
+  float write = 0;
+  float overlap = 0;  // The key times the query.
+  float skip = 0;
+};
+
+// Consecutive tokens, and some columns of one head's state.
+struct ScanBlock {
+  const float* from = nullptr;  // [key_dim][state_stride], a multiple of kLanes
+  float* to = nullptr;          // It may be `from`, or for a lone token null.
+  std::size_t state_stride = 0;
+  std::size_t key_dim = 0;
+  std::size_t columns = 0;
+  bool erases = false;
+
+  std::size_t tokens = 0;
+  const float* queries = nullptr;  // Each of these three is [tokens][stride].
+  const float* keys = nullptr;
+  const float* values = nullptr;
+  std::size_t stride = 0;
+  const Gates* gates = nullptr;  // [tokens][gates_stride]
+  std::size_t gates_stride = 0;
+  float* out = nullptr;  // [tokens][out_stride]
+  std::size_t out_stride = 0;
 };
 
 // How the rows of a product are best cut, in one number format.
@@ -159,6 +198,11 @@ struct Kernels {
   // Whether every x is below 2^127 in size, and so stays finite in bfloat16.
   bool (*in_range)(const float* x, std::size_t count);
   float (*dot)(const float* x, const float* y, std::size_t count);
+  // Combines x with factor * y, which may be x itself.
+  void (*combine)(Combination how, float* x, const float* y, float factor, std::size_t count);
+
+  void (*convolve)(const ConvolutionRow& row);
+  void (*scan)(const ScanBlock& block);
 };
 
 }  // namespace kvfork::kernels

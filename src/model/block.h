@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <span>
 
 #include "backend/backend.h"
 #include "tensor/token_states.h"
@@ -16,17 +18,24 @@ struct Needs {
   // The multiply-adds of one token's products, and of its attention to one position.
   double work_per_token = 0;
   double work_per_position = 0;
+  std::size_t sparsity = 1;      // A token uses one expert in this many.
+  std::size_t lasting = 0;       // How many of those activations the Pass has.
+  bool reads_token_ids = false;  // After the embedding, so that no vector can stand for a token.
 };
 
-// A step on its way through the blocks. Only `residual` lasts from one block to the next.
+// A step on its way through the blocks. Only `residual` and `lasting` outlive a block.
 struct Pass {
+  Extensions& extensions() const { return backend.extensions(); }
+
   Backend& backend;
   Activations& residual;
   Activations& wide;  // Queries, keys and values; or an MLP's inside.
   Activations& attended;
+  Activations& branch;  // What is about to join the residual stream.
+  std::span<const std::unique_ptr<Activations>> lasting;
 };
 
-// It owns its weights, and keeps nothing between steps but in the backend's pages.
+// It owns its weights, and keeps nothing between steps but in the backend's pages and snapshots.
 class Block {
  public:
   virtual ~Block() = default;

@@ -31,6 +31,7 @@ void check_dimensions(const Dimensions& dimensions, const Config& config) {
   require_within_limit(&Dimensions::mlp_size, "MLP size");
   require_within_limit(&Dimensions::layers, "number of layers");
   require_within_limit(&Dimensions::heads, "number of heads");
+  require(dimensions.mlp_size > 0, "its MLP has no width");
   require(dimensions.heads % dimensions.kv_heads == 0, "its ", dimensions.heads,
           " heads are not a multiple of its ", dimensions.kv_heads, " key heads");
   require(

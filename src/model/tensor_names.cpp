@@ -9,14 +9,26 @@
 
 namespace kvfork {
 
-void TensorNames::expect(const std::string& name, bool is_linear_weight) {
-  expected_[name] = is_linear_weight;
+bool TensorNames::is_ignored(const std::string& name) const {
+  const std::string path = "." + name;
+  return std::ranges::any_of(ignored_, [&](const auto& end) { return path.ends_with(end); }) ||
+         std::ranges::any_of(ignored_modules_,
+                             [&](const auto& module) { return path.find(module) != path.npos; });
+}
+
+std::vector<std::string> TensorNames::spellings(const std::string& path) const {
+  std::vector<std::string> all = {path};
+  for (const auto& [start, other] : spellings_) {
+    if (!path.starts_with(start)) continue;
+    const std::string spelled = other + path.substr(start.size());
+    if (std::ranges::count(all, spelled) == 0) all.push_back(spelled);
+  }
+  return all;
 }
 
 std::string TensorNames::stored_name(const Checkpoint& checkpoint, const std::string& name) const {
-  if (checkpoint.has(name)) return name;
-  if (const auto alias = aliases_.find(name); alias != aliases_.end()) {
-    return checkpoint.has(alias->second) ? alias->second : name;
+  for (const std::string& spelled : spellings(name)) {
+    if (checkpoint.has(spelled)) return spelled;
   }
   // A checkpoint of the bare model, which has no head, leaves out the first part of each path.
   const std::string bare = name.substr(name.find('.') + 1);
@@ -26,12 +38,10 @@ std::string TensorNames::stored_name(const Checkpoint& checkpoint, const std::st
 void TensorNames::check_uses_all(const Checkpoint& checkpoint, const Config& config) const {
   constexpr std::size_t kMaxNamesShown = 12;
   std::set<std::string> used;
-  for (const auto& [name, is_linear] : expected_) used.insert(stored_name(checkpoint, name));
+  for (const auto& [name, role] : expected_) used.insert(stored_name(checkpoint, name));
   std::vector<std::string> unused = checkpoint.names();
-  std::erase_if(unused, [&](const std::string& name) {
-    const auto ends_name = [&](const std::string& end) { return ("." + name).ends_with(end); };
-    return used.contains(name) || std::ranges::any_of(ignored_, ends_name);
-  });
+  std::erase_if(unused,
+                [&](const std::string& name) { return used.contains(name) || is_ignored(name); });
   if (unused.empty()) return;
 
   std::string listed;
@@ -46,14 +56,26 @@ void TensorNames::check_uses_all(const Checkpoint& checkpoint, const Config& con
 
 Element TensorNames::linear_element(const Checkpoint& checkpoint) const {
   std::map<Element, std::size_t> counts = {{Element::kFloat32, 0}};
-  for (const auto& [name, is_linear] : expected_) {
+  for (const auto& [name, role] : expected_) {
     const std::string stored = stored_name(checkpoint, name);
-    if (!is_linear || !checkpoint.has(stored)) continue;
+    if (role != Role::kLinearWeight || !checkpoint.has(stored)) continue;
     const auto tensor = checkpoint.tensor(stored);
     counts[tensor->element()] += tensor->rows() * tensor->columns();
   }
   return std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })
       ->first;
+}
+
+std::size_t TensorNames::bytes(const Checkpoint& checkpoint, bool with_those_left_on_disk) const {
+  std::size_t sum = 0;
+  for (const auto& [name, role] : expected_) {
+    const std::string stored = stored_name(checkpoint, name);
+    if (!checkpoint.has(stored) || (role == Role::kLeftOnDisk && !with_those_left_on_disk))
+      continue;
+    const auto tensor = checkpoint.tensor(stored);
+    sum += tensor->rows() * tensor->columns() * size_of(tensor->element());
+  }
+  return sum;
 }
 
 }  // namespace kvfork

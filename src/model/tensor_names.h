@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "formats/checkpoint.h"
@@ -13,23 +16,35 @@ namespace kvfork {
 // them.
 class TensorNames {
  public:
-  void expect(const std::string& name, bool is_linear_weight);
-  // A checkpoint that lacks `name` may have `other` in its place.
-  void add_alias(const std::string& name, const std::string& other) { aliases_[name] = other; }
+  enum class Role : std::uint8_t { kLinearWeight, kLeftOnDisk, kOther };
+
+  void expect(const std::string& name, Role role) { expected_[name] = role; }
+  // A checkpoint or an adapter may start a path with `other` in place of `start`.
+  void add_spelling(const std::string& start, const std::string& other) {
+    spellings_.emplace_back(start, other);
+  }
   // A tensor whose name ends so is one that transformers no longer reads.
   void ignore(const std::string& ending) { ignored_.push_back(ending); }
+  // Nothing within a module whose path ends so is run.
+  void ignore_module(const std::string& ending) { ignored_modules_.push_back("." + ending + "."); }
+  bool is_ignored(const std::string& name) const;
 
+  // `path` itself comes first.
+  std::vector<std::string> spellings(const std::string& path) const;
   std::string stored_name(const Checkpoint& checkpoint, const std::string& name) const;
   // Throws a ModelError if the checkpoint has a tensor that is neither expected nor ignored.
   void check_uses_all(const Checkpoint& checkpoint, const Config& config) const;
   // That of most weights of the layers' linear modules. Norms and embeddings are often kept wider.
   Element linear_element(const Checkpoint& checkpoint) const;
+  // Of the expected tensors, as they are stored.
+  std::size_t bytes(const Checkpoint& checkpoint, bool with_those_left_on_disk) const;
 
  private:
-  std::map<std::string, bool> expected_;  // Whether each is a linear module's weight.
-  std::map<std::string, std::string> aliases_;
+  std::map<std::string, Role> expected_;
+  std::vector<std::pair<std::string, std::string>> spellings_;
   std::vector<std::string> ignored_ = {".position_ids", ".rotary_emb.inv_freq",
                                        ".rotary_emb.cos_cached", ".rotary_emb.sin_cached"};
+  std::vector<std::string> ignored_modules_;
 };
 
 }  // namespace kvfork

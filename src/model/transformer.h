@@ -40,6 +40,8 @@ class ForwardPass {
   std::unique_ptr<Activations> residual_ = backend_->make_activations();
   std::unique_ptr<Activations> wide_ = backend_->make_activations();
   std::unique_ptr<Activations> attended_ = backend_->make_activations();
+  std::unique_ptr<Activations> branch_ = backend_->make_activations();
+  std::vector<std::unique_ptr<Activations>> lasting_;
 };
 
 }  // namespace kvfork

@@ -1,1 +1,1 @@
-kvfork_layer(scheduler SOURCES fair_share.cpp scheduler.cpp step.cpp USES cache)
+kvfork_layer(scheduler SOURCES fair_share.cpp scan.cpp scheduler.cpp step.cpp USES cache)

@@ -15,19 +15,22 @@ std::size_t pages_lacking(const Sequence& sequence) {
   return ceil_div(sequence.size(), kPageTokens) - sequence.lease.pages().size();
 }
 
-// The same with a copy of its last page, and room to generate for a while.
-std::size_t pages_wanted(const Sequence& sequence) {
+}  // namespace
+
+// The same with a copy of its last page, room to generate for a while, and a state of its own.
+std::size_t Scheduler::pages_wanted(const Sequence& sequence) const {
+  std::size_t state = tree_->snapshot_policy().pages;
+  if (state > 0 && (sequence.lease.owns_state() || !sequence.may_run_rows())) state = 0;
   const std::size_t target =
       std::clamp(sequence.reach, sequence.size(), sequence.size() + kPageTokens);
-  if (sequence.lease.length() >= target) return 0;
-  return ceil_div(target, kPageTokens) - sequence.lease.length() / kPageTokens;
+  if (sequence.lease.length() >= target) return state;
+  return state + ceil_div(target, kPageTokens) - sequence.lease.length() / kPageTokens;
 }
 
-double pages_taken(const Sequence& sequence) {
-  return sequence.lease.proportional_pages() + static_cast<double>(pages_wanted(sequence));
+double Scheduler::pages_taken(const Sequence& sequence) const {
+  const std::size_t state = sequence.lease.owns_state() ? tree_->snapshot_policy().pages : 0;
+  return sequence.lease.proportional_pages() + static_cast<double>(state + pages_wanted(sequence));
 }
-
-}  // namespace
 
 Scheduler::Scheduler(PrefixTree& tree, Costs costs, std::size_t max_running)
     : tree_(&tree), costs_(costs), max_running_(max_running) {
@@ -35,6 +38,7 @@ Scheduler::Scheduler(PrefixTree& tree, Costs costs, std::size_t max_running)
 }
 
 void Scheduler::add(Sequence& sequence) {
+  if (tree_->snapshot_policy().pages == 0) sequence.needs_final_state = false;
   std::list<Sequence*> place = {&sequence};
   if (!queue_of_.contains(sequence.call)) {
     std::list<Queue> made(1);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <list>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -15,6 +16,18 @@ namespace kvfork {
 
 // What one sequence does in a step. Its lease already covers these tokens.
 struct Turn {
+  // The positions that a hybrid's recurrent state goes through. Those before `position` are
+  // replayed. Probes can have rows only from the first to the last.
+  struct Scan {
+    std::size_t start = 0;
+    std::size_t end = 0;
+    std::span<const PageId> from;  // Empty at position 0.
+    std::span<const PageId> to;    // Empty if the state stays as it is.
+    bool imports = false;          // If so, `to` is imported, and no rows run.
+  };
+
+  std::size_t replayed() const { return scan ? scan->end - scan->start - tokens : 0; }
+
   Sequence* sequence = nullptr;
   std::size_t position = 0;
   std::size_t tokens = 0;
@@ -23,6 +36,7 @@ struct Turn {
   std::size_t first_probe = 0;
   std::size_t probes = 0;
   std::size_t reads = 0;  // Of those probes.
+  std::optional<Scan> scan;
 };
 
 struct Plan {
@@ -115,6 +129,8 @@ class Scheduler {
 
   void enqueue(Sequence& sequence, bool first);
   void dequeue(Sequence& sequence);
+  std::size_t pages_wanted(const Sequence& sequence) const;
+  double pages_taken(const Sequence& sequence) const;
   std::optional<Shortage> admit(Sequence& sequence);
   void admit_refused(const StepLimits& limits);
   bool admit_by_preempting(Sequence& sequence);

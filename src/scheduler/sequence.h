@@ -1,16 +1,21 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "cache/prefix_tree.h"
 #include "kvfork/types.h"
 
 namespace kvfork {
+
+// A hybrid replays fewer tokens than this rather than keep a snapshot after them.
+inline constexpr std::size_t kLeastTokensToFork = kPageTokens;
 
 // A question about a sequence that leaves nothing in the cache. Generating, scoring and branching
 // differ only in their probes.
@@ -41,6 +46,14 @@ class Sequence {
   // It keeps its place and its pages, but has no turn unless it was preempted. Others may wait for
   // those, so its owner must soon clear this or remove it.
   bool is_blocked = false;
+  std::size_t drafted = 0;  // Of its last tokens, which may be taken back after the step.
+
+  // These four are for hybrids.
+  bool needs_final_state = false;  // It is to be held as a prefix.
+  // Others are likely to go on from these positions, so the states there are kept.
+  std::size_t call_fork = 0;
+  std::size_t own_fork = 0;
+  std::vector<std::size_t> known_states;  // Where its prefix or file has snapshots, ascending.
 
   // Empty while the sequence waits.
   Lease lease;
@@ -49,7 +62,20 @@ class Sequence {
   // For PrefixTree::follow().
   std::uint64_t reader() const { return is_second_pass ? 0 : call; }
   bool takes_pages() const { return reach > 0 || size() > 0; }
-  bool has_work() const { return lease.length() < size() || next_probe < probes.size(); }
+  bool has_work() const {
+    return lease.length() < size() || next_probe < probes.size() || lacks_final_state();
+  }
+  bool lacks_final_state() const { return needs_final_state && lease.state().position() < size(); }
+  // The next probe that has rows, or null.
+  const Probe* next_candidate() const {
+    const auto rest = std::span(probes).subspan(next_probe);
+    const auto found = std::ranges::find_if(rest, [](const Probe& each) { return each.rows > 0; });
+    return found == rest.end() ? nullptr : &*found;
+  }
+  bool may_run_rows() const {
+    return lease.length() < std::max(reach, size()) || needs_final_state ||
+           next_candidate() != nullptr;
+  }
 
  private:
   friend class Scheduler;

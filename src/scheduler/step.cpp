@@ -146,12 +146,15 @@ bool Scheduler::Step::advance(Sequence& sequence, bool is_urgent) {
   // Imports are made before the step's rows are computed, so they cannot build on those.
   if (turn.imports && tree.ends_in_claim(sequence.lease)) return false;
 
-  const std::size_t wanted = turn.imports ? importable(sequence) : computable(sequence, is_urgent);
-  claim(sequence, wanted, turn);
   const double work_before = plan_.work;
   if (turn.imports) {
+    claim(sequence, importable(sequence), turn);
     imports_ += turn.tokens;
+  } else if (tree.snapshot_policy().pages > 0) {
+    scan(sequence, is_urgent, turn);
   } else {
+    const std::size_t lacking = sequence.size() - turn.position;
+    claim(sequence, is_urgent ? lacking : std::min(lacking, affordable_rows(turn.position)), turn);
     charge_rows(turn.position, turn.tokens);
   }
   add_probes(sequence, is_urgent, turn);
@@ -163,9 +166,10 @@ bool Scheduler::Step::advance(Sequence& sequence, bool is_urgent) {
   if (is_urgent) queue.use.generating_work += work;
 
   const bool is_covered = sequence.lease.length() == sequence.size() &&
+                          !sequence.lacks_final_state() &&
                           turn.first_probe + turn.probes == sequence.probes.size();
   // A sequence that found all it needs still has a turn, so that its owner hears of it.
-  if (turn.tokens > 0 || turn.probes > 0 || is_covered) {
+  if (turn.tokens > 0 || turn.probes > 0 || (turn.scan && !turn.scan->to.empty()) || is_covered) {
     sequence.planned_in_ = scheduler_.step_;
     plan_.turns.push_back(turn);
   }
@@ -179,17 +183,14 @@ std::size_t Scheduler::Step::importable(const Sequence& sequence) const {
   return std::min(sequence.importable, end) - position;
 }
 
-std::size_t Scheduler::Step::computable(const Sequence& sequence, bool is_urgent) const {
-  const std::size_t position = sequence.lease.length();
-  const std::size_t lacking = sequence.size() - position;
-  if (is_urgent) return lacking;
+std::size_t Scheduler::Step::affordable_rows(std::size_t position) const {
   const double affordable = (limits_.work - plan_.work) / row_cost(position);
   const double wanted = std::floor(static_cast<double>(rows_) + affordable + 1);
   const auto tile = static_cast<double>(whole_.tile_rows);
   const double rows = std::clamp(std::ceil(wanted / tile) * tile,
                                  static_cast<double>(std::max(limits_.min_rows, rows_ + 1)),
                                  static_cast<double>(limits_.max_rows));
-  return std::min(lacking, static_cast<std::size_t>(rows) - rows_);
+  return static_cast<std::size_t>(rows) - rows_;
 }
 
 // Settles for fewer tokens than it wanted, and preempts only rather than get none.
@@ -214,13 +215,18 @@ bool Scheduler::Step::preempt_younger(const Sequence& sequence) {
 
 // Probes that only read have a budget of their own kind, so those of a step's last rows fit too.
 void Scheduler::Step::add_probes(const Sequence& sequence, bool is_urgent, Turn& turn) {
+  const bool is_hybrid = scheduler_.tree_->snapshot_policy().pages > 0;
   for (std::size_t i = turn.first_probe; i < sequence.probes.size(); ++i, ++turn.probes) {
     const Probe& probe = sequence.probes[i];
     const bool follows_rows = probe.rows == 0 && probe.anchor > turn.position && !turn.imports;
     if (probe.anchor > sequence.lease.length()) return;
+    const std::optional<Turn::Scan>& span = turn.scan;
+    const bool is_reached = span && !span->imports && probe.anchor <= span->end;
+    if (probe.rows > 0 && is_hybrid && !is_reached) return;
+    const bool is_passed = is_reached && probe.anchor >= span->start && probe.anchor < span->end;
     const bool fills_tile = probe.rows == 0 && turn.reads > 0 && reads_ % whole_.tile_rows != 0 &&
                             reads_ < whole_.max_rows;
-    if (!is_urgent && !follows_rows && !fills_tile && !has_room()) return;
+    if (!is_urgent && !follows_rows && !is_passed && !fills_tile && !has_room()) return;
     charge_rows(probe.anchor, probe.rows);
     turn.reads += probe.reads;
     reads_ += probe.reads;

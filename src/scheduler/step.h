@@ -33,13 +33,19 @@ class Scheduler::Step {
 
   bool advance(Sequence& sequence, bool is_urgent);
   std::size_t importable(const Sequence& sequence) const;
-  std::size_t computable(const Sequence& sequence, bool is_urgent) const;
+  std::size_t affordable_rows(std::size_t position) const;
   void claim(Sequence& sequence, std::size_t wanted, Turn& turn);
   bool preempt_younger(const Sequence& sequence);
   void add_probes(const Sequence& sequence, bool is_urgent, Turn& turn);
   double row_cost(std::size_t position) const;
   double read_cost(const Sequence& sequence) const;
   void charge_rows(std::size_t position, std::size_t rows);
+
+  // In scan.cpp.
+  void scan(Sequence& sequence, bool is_urgent, Turn& turn);
+  void advance_state(Sequence& sequence, std::size_t end, Turn& turn);
+  Snapshots::Pin room_for_state(const Sequence& sequence);
+  std::size_t affordable_end(const Sequence& sequence, std::size_t start) const;
 
   Scheduler& scheduler_;
   const StepLimits& whole_;

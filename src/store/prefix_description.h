@@ -11,11 +11,15 @@
 
 namespace kvfork {
 
-inline constexpr std::uint32_t kPrefixFormat = 1;
+inline constexpr std::uint32_t kPrefixFormat = 2;  // The newest.
+
+// The oldest that holds such states.
+inline std::uint32_t format_for(const StateShape& shape) { return shape.is_uniform() ? 1 : 2; }
 
 struct PrefixDescription {
-  PrefixHeader header;  // Without its tokens and annotation, which are tensors of these sizes.
+  PrefixHeader header;  // Without its lists, which are tensors of these sizes.
   std::size_t tokens = 0;
+  std::size_t snapshots = 0;
   std::size_t annotation_bytes = 0;
   std::string stored_as;
 };

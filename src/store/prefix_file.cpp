@@ -71,14 +71,14 @@ void check_replaceable(const fs::path& file) {
                            "prefix file. Choose another name, or delete it first."));
 }
 
-void write_prefix_file(const fs::path& file, const PrefixHeader& header,
-                       const StateReader& states) {
+void write_prefix_file(const fs::path& file, const PrefixHeader& header, const StateReader& states,
+                       const SnapshotReader& snapshots) {
   try {
     PrefixLayout layout(header, "");
     check_replaceable(file);
     StagedFile staged(file);
     remove_litter(staged.folder());
-    layout.write(staged.file(), states);
+    layout.write(staged.file(), states, snapshots);
     check_replaceable(file);  // Another program may have made it meanwhile.
     staged.publish();
   } catch (const FileError& error) {
@@ -142,6 +142,16 @@ void PrefixFile::read(std::size_t first, std::size_t count, TokenStates& out) co
       done += wanted;
     }
   });
+}
+
+bool PrefixFile::read_snapshot(std::size_t position, std::vector<float>& out) const {
+  const std::vector<std::size_t>& positions = header().snapshots;
+  const auto found = std::ranges::lower_bound(positions, position);
+  if (found == positions.end() || *found != position) return false;
+  out.resize(header().provenance.shape.snapshot_floats());
+  reading(path(),
+          [&] { data_->layout.read_snapshot(data_->file, found - positions.begin(), out); });
+  return true;
 }
 
 }  // namespace kvfork

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -50,10 +51,13 @@ struct PrefixHeader {
   bool reproducible = true;
   std::size_t first_hidden = 0;  // Earlier hidden states are zeros.
   std::string annotation;
+  std::vector<std::size_t> snapshots;  // The positions of a hybrid's, ascending.
 };
 
 // Fills `out` with the states of `count` tokens, from position `first` on.
 using StateReader = std::function<void(std::size_t first, std::size_t count, TokenStates& out)>;
+// Fills `out` with the snapshot of that index in the header.
+using SnapshotReader = std::function<void(std::size_t index, std::span<float> out)>;
 
 // Throws if `file` holds anything but a prefix file.
 void check_replaceable(const std::filesystem::path& file);
@@ -61,7 +65,7 @@ void check_replaceable(const std::filesystem::path& file);
 // Streams a prefix to `file`, one block at a time, and replaces a prefix file there atomically and
 // durably. If `states` throws, nothing is left behind.
 void write_prefix_file(const std::filesystem::path& file, const PrefixHeader& header,
-                       const StateReader& states);
+                       const StateReader& states, const SnapshotReader& snapshots = {});
 
 // An open file whose header and tokens have been checked. It stays readable if it is replaced or
 // deleted.
@@ -82,6 +86,8 @@ class PrefixFile {
   // A StateReader that checks the blocks it touches, and that they are finite. Any number of
   // threads may read at once.
   void read(std::size_t first, std::size_t count, TokenStates& out) const;
+  // The same for the snapshot at that position. False if it has none there.
+  bool read_snapshot(std::size_t position, std::vector<float>& out) const;
 
  private:
   struct Data;

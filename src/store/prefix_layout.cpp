@@ -44,6 +44,20 @@ void check_positions(const PrefixHeader& header) {
   if (header.first_hidden > header.tokens.size()) {
     throw FormatError("its hidden states begin past its last token");
   }
+  std::size_t last = 0;
+  for (const std::size_t position : header.snapshots) {
+    if (position <= std::exchange(last, position) || position > header.tokens.size()) {
+      throw FormatError("its snapshots are out of order, or past its last token");
+    }
+  }
+}
+
+// Returns its checksum.
+std::uint32_t check_snapshot(std::size_t position, std::span<const float> floats) {
+  if (!all_finite(floats.data(), Element::kFloat32, floats.size())) {
+    throw FormatError(concat("its snapshot at position ", position, " is not finite"));
+  }
+  return static_cast<std::uint32_t>(hash64(std::as_bytes(floats), position));
 }
 
 // A block's share of one tensor.
@@ -123,7 +137,7 @@ PrefixLayout::PrefixLayout(PrefixHeader header, std::string stored_as)
         concat("its model's name does not fit a header of ", kMaxHeaderBytes, " bytes"));
   }
   check_positions(header_);
-  place_tensors(header_.tokens.size(), header_bytes);
+  place_tensors(header_.tokens.size(), header_.snapshots.size(), header_bytes);
 }
 
 PrefixLayout::PrefixLayout(const File& file) {
@@ -135,11 +149,13 @@ PrefixLayout::PrefixLayout(const File& file) {
 
   header_ = std::move(described.header);
   stored_as_ = std::move(described.stored_as);
-  place_tensors(described.tokens, header_bytes.size());
+  place_tensors(described.tokens, described.snapshots, header_bytes.size());
   header_.tokens.resize(described.tokens);
   header_.annotation.resize(described.annotation_bytes);
   file.read(checksums_at_, bytes_of(block_checksums_));
   file.read(tokens_at_, bytes_of(header_.tokens));
+  file.read(snapshot_index_at_, bytes_of(snapshot_index_));
+  for (const SnapshotEntry& entry : snapshot_index_) header_.snapshots.push_back(entry.position);
   file.read(annotation_at_, bytes_of(header_.annotation));
   if (header_bytes.substr(kChecksumAt, kChecksumDigits) != to_hex(index_checksum(header_bytes))) {
     throw FormatError("its header, tokens and annotation fail their checksum");
@@ -151,7 +167,8 @@ std::size_t PrefixLayout::block_tokens(std::size_t block) const {
   return std::min(kFileBlockTokens, header_.tokens.size() - block * kFileBlockTokens);
 }
 
-void PrefixLayout::write(const File& file, const StateReader& states) {
+void PrefixLayout::write(const File& file, const StateReader& states,
+                         const SnapshotReader& snapshots) {
   const StateShape& shape = header_.provenance.shape;
   TokenStates buffer;
   for (std::size_t block = 0; block < block_checksums_.size(); ++block) {
@@ -171,11 +188,31 @@ void PrefixLayout::write(const File& file, const StateReader& states) {
     }
     block_checksums_[block] = checksum;
   }
+  write_snapshots(file, snapshots);
   const std::string header_bytes = encode_header(index_checksum(encode_header(0)));
   file.write(0, bytes_of(header_bytes));
   file.write(checksums_at_, bytes_of(block_checksums_));
   file.write(tokens_at_, bytes_of(header_.tokens));
+  file.write(snapshot_index_at_, bytes_of(snapshot_index_));
   file.write(annotation_at_, bytes_of(header_.annotation));
+}
+
+void PrefixLayout::write_snapshots(const File& file, const SnapshotReader& snapshots) {
+  std::vector<float> floats(header_.provenance.shape.snapshot_floats());
+  for (std::size_t i = 0; i < snapshot_index_.size(); ++i) {
+    snapshots(i, floats);
+    const std::size_t position = header_.snapshots[i];
+    snapshot_index_[i] = {static_cast<std::uint32_t>(position), check_snapshot(position, floats)};
+    file.write(snapshots_at_ + i * floats.size() * sizeof(float), bytes_of(floats));
+  }
+}
+
+void PrefixLayout::read_snapshot(const File& file, std::size_t index, std::span<float> out) const {
+  file.read(snapshots_at_ + index * out.size_bytes(), std::as_writable_bytes(out));
+  const auto [position, checksum] = snapshot_index_[index];
+  if (check_snapshot(position, out) != checksum) {
+    throw FormatError(concat("its snapshot at position ", position, " fails its checksum"));
+  }
 }
 
 void PrefixLayout::read_block(const File& file, std::size_t block, TokenStates& out,
@@ -192,12 +229,17 @@ void PrefixLayout::read_block(const File& file, std::size_t block, TokenStates& 
   if (!finite) refuse_block(block, count, "are not finite");
 }
 
-void PrefixLayout::place_tensors(std::size_t tokens, std::size_t header_bytes) {
+void PrefixLayout::place_tensors(std::size_t tokens, std::size_t snapshots,
+                                 std::size_t header_bytes) {
+  const StateShape& shape = header_.provenance.shape;
+  snapshot_index_.resize(snapshots);
   block_checksums_.resize(ceil_div(tokens, kFileBlockTokens));
   checksums_at_ = header_bytes;
   tokens_at_ = checksums_at_ + block_checksums_.size() * sizeof(std::uint64_t);
-  states_at_ = tokens_at_ + tokens * sizeof(Token);
-  annotation_at_ = states_at_ + tokens * header_.provenance.shape.token_bytes();
+  snapshot_index_at_ = tokens_at_ + tokens * sizeof(Token);
+  snapshots_at_ = snapshot_index_at_ + snapshots * sizeof(SnapshotEntry);
+  states_at_ = snapshots_at_ + snapshots * shape.snapshot_floats() * sizeof(float);
+  annotation_at_ = states_at_ + tokens * shape.token_bytes();
 }
 
 std::string PrefixLayout::encode_header(std::uint64_t checksum) const {
@@ -210,6 +252,7 @@ std::uint64_t PrefixLayout::index_checksum(std::string header_bytes) const {
   std::uint64_t checksum = hash64(header_bytes);
   checksum = hash64(bytes_of(block_checksums_), checksum);
   checksum = hash64(bytes_of(header_.tokens), checksum);
+  if (!snapshot_index_.empty()) checksum = hash64(bytes_of(snapshot_index_), checksum);
   return hash64(header_.annotation, checksum);
 }
 

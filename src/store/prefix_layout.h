@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,7 @@ class PrefixLayout {
  public:
   // Plans a file. Throws for a prefix past the format's limits.
   PrefixLayout(PrefixHeader header, std::string stored_as);
-  // Reads and checks a file that claims kPrefixFormat.
+  // Reads and checks a file that claims a format up to kPrefixFormat.
   explicit PrefixLayout(const File& file);
 
   const PrefixHeader& header() const { return header_; }
@@ -37,20 +38,30 @@ class PrefixLayout {
   std::uint64_t file_bytes() const { return annotation_at_ + header_.annotation.size(); }
   std::size_t block_tokens(std::size_t block) const;
 
-  void write(const File& file, const StateReader& states);
+  void write(const File& file, const StateReader& states, const SnapshotReader& snapshots);
   // Reads and checks one block, into the tokens of `out` from `at` on.
   void read_block(const File& file, std::size_t block, TokenStates& out, std::size_t at) const;
+  void read_snapshot(const File& file, std::size_t index, std::span<float> out) const;
 
  private:
-  void place_tensors(std::size_t tokens, std::size_t header_bytes);
+  struct SnapshotEntry {
+    std::uint32_t position = 0;
+    std::uint32_t checksum = 0;
+  };
+
+  void write_snapshots(const File& file, const SnapshotReader& snapshots);
+  void place_tensors(std::size_t tokens, std::size_t snapshots, std::size_t header_bytes);
   std::string encode_header(std::uint64_t checksum) const;
   std::uint64_t index_checksum(std::string header_bytes) const;
 
   PrefixHeader header_;
   std::string stored_as_;
   std::vector<std::uint64_t> block_checksums_;
+  std::vector<SnapshotEntry> snapshot_index_;
   std::uint64_t checksums_at_ = 0;
   std::uint64_t tokens_at_ = 0;
+  std::uint64_t snapshot_index_at_ = 0;
+  std::uint64_t snapshots_at_ = 0;
   std::uint64_t states_at_ = 0;
   std::uint64_t annotation_at_ = 0;
 };

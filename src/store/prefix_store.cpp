@@ -136,7 +136,8 @@ struct PrefixStore::Data {
     return std::nullopt;  // The put() that follows a miss gives the warning.
   }
 
-  Kept keep(const fs::path& path, const PrefixHeader& header, const StateReader& states) {
+  Kept keep(const fs::path& path, const PrefixHeader& header, const StateReader& states,
+            const SnapshotReader& snapshots) {
     PrefixLayout layout(header, path.filename());
     if (const std::uint64_t left = room(); layout.file_bytes() > left) {
       warn_once(path, concat("The store cannot keep a prefix of ", header.tokens.size(),
@@ -156,7 +157,7 @@ struct PrefixStore::Data {
     }
     create_private_folder(folder);
     StagedFile staged(path);
-    layout.write(staged.file(), states);
+    layout.write(staged.file(), states, snapshots);
     staged.publish();
     log_change(path);
     forget(path);  // A fault in the new file would be news.
@@ -194,12 +195,13 @@ std::optional<PrefixStore::Match> PrefixStore::find(std::span<const Token> token
   return data_->best_match(tokens);
 }
 
-std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const StateReader& states) {
+std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const StateReader& states,
+                                         const SnapshotReader& snapshots) {
   if (!header.reproducible || !data_->provenance.same_bits(header.provenance)) return std::nullopt;
   const fs::path path = data_->folder / data_->name_of(header.tokens).text;
   Kept kept = Kept::kNot;
   try {
-    kept = data_->keep(path, header, states);
+    kept = data_->keep(path, header, states, snapshots);
     if (kept != Kept::kNot) mark_used(path);
     // After the write, so that one that fails costs no other file. Without a write, only a room
     // that has shrunk can have been passed.

@@ -45,7 +45,8 @@ class PrefixStore {
   // limit. Returns its path, or nothing if it could not be kept. What `states` throws passes on.
   // Tokens that have a file already keep it, with its annotation, and `states` is not called; only
   // an unfinished file is replaced.
-  std::optional<std::filesystem::path> put(const PrefixHeader& header, const StateReader& states);
+  std::optional<std::filesystem::path> put(const PrefixHeader& header, const StateReader& states,
+                                           const SnapshotReader& snapshots = {});
 
   // Deletes the file from find() if it is unfinished, and `newer` now holds all of it.
   void supersede(const Match& match, const std::filesystem::path& newer);

@@ -21,8 +21,10 @@ std::vector<std::string> Provenance::differences(const Provenance& other) const 
   if (tokenizer != other.tokenizer) words.emplace_back("tokenizer");
   if (shape.element != other.shape.element || products != other.products)
     words.emplace_back("dtype");
-  if (shape.layers != other.shape.layers || shape.hidden_size != other.shape.hidden_size)
+  if (shape.layers != other.shape.layers || shape.hidden_size != other.shape.hidden_size ||
+      shape.recurrent != other.shape.recurrent) {
     words.emplace_back("shape");
+  }
   return words;
 }
 

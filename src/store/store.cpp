@@ -55,6 +55,11 @@ void verify_prefix_file(const fs::path& file, const Watcher& watcher) {
     done += states.tokens;
     if (watcher) watcher({done, total});
   }
+  std::vector<float> floats;
+  for (const std::size_t position : opened.header().snapshots) {
+    opened.read_snapshot(position, floats);
+    if (watcher) watcher({total, total});
+  }
 }
 
 std::vector<PrefixFileInfo> list_store(const fs::path& folder) try {

@@ -21,10 +21,11 @@ constexpr std::size_t kCheckDigits = 6;
 
 std::uint64_t hash_maker(const Provenance& made) {
   const StateShape& shape = made.shape;
-  const LayerShape layer = shape.common_layer();
-  const std::array<std::uint64_t, 9> numbers{kPrefixFormat,  made.weights,   made.settings,
-                                             made.tokenizer, made.numerics,  shape.layers.size(),
-                                             layer.kv_heads, layer.head_dim, shape.hidden_size};
+  // The weights and settings tell apart the models that this does not.
+  const LayerShape layer = shape.layers.front();
+  const std::array<std::uint64_t, 9> numbers{format_for(shape), made.weights,   made.settings,
+                                             made.tokenizer,    made.numerics,  shape.layers.size(),
+                                             layer.kv_heads,    layer.head_dim, shape.hidden_size};
   return hash64(std::as_bytes(std::span(numbers)), hash64(made.family, hash64(made.dtype())));
 }
 

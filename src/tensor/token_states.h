@@ -18,6 +18,17 @@ struct LayerShape {
   bool operator==(const LayerShape&) const = default;
 };
 
+// One block's share of a recurrent state: [heads][rows][columns] floats.
+struct StatePart {
+  std::size_t heads = 0;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+
+  std::size_t floats() const { return heads * rows * columns; }
+
+  bool operator==(const StatePart&) const = default;
+};
+
 struct StateShape {
   StateShape() = default;
   // Of layers that are all alike.
@@ -28,13 +39,17 @@ struct StateShape {
   std::vector<LayerShape> layers;  // One for each block that keeps keys and values.
   std::size_t hidden_size = 0;
   Element element = Element::kFloat32;  // Of keys and values. Hidden states are float32.
+  // What sums up all the tokens before a position, in a hybrid. A snapshot is each part in turn.
+  std::vector<StatePart> recurrent;
 
   // The size of one token's keys, and of its values.
   std::size_t key_bytes() const;
   std::size_t token_bytes() const { return 2 * key_bytes() + hidden_size * sizeof(float); }
+  std::size_t snapshot_floats() const;
 
+  // Whether keys and values of one shape are all that the layers keep.
   bool is_uniform() const;
-  // For layouts that have one shape for all layers. Throws an InputError unless is_uniform().
+  // For arrays of keys and values. Throws an InputError unless is_uniform().
   LayerShape common_layer() const;
 
   bool operator==(const StateShape&) const = default;

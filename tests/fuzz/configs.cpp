@@ -11,13 +11,14 @@
 #include "model/blocks/attention.h"
 #include "model/families/families.h"
 #include "model/generation_config.h"
-#include "support/tiny_model.h"
+#include "support/tiny_families.h"
 
 namespace kvfork::fuzz {
 namespace {
 
 namespace fs = std::filesystem;
 using testing::SafetensorsWriter;
+using testing::TinyFamily;
 using testing::TinyModel;
 using testing::write_file;
 
@@ -48,6 +49,11 @@ const Checkpoint& weights_of(const std::string& family) {
         {"gpt2", TinyModel::gpt2()},
         {"gpt_neox", TinyModel::gpt_neox()},
         {"llama", TinyModel::llama()},
+        {"gemma4_text", TinyFamily::gemma4()},
+        {"gpt_oss", TinyFamily::gpt_oss()},
+        {"lfm2", TinyFamily::lfm2()},
+        {"nemotron_h", TinyFamily::nemotron_h()},
+        {"qwen3_5_moe_text", TinyFamily::qwen3_5_moe()},
         {"qwen2", llama_with({{"q_proj.bias", 40}, {"k_proj.bias", 20}, {"v_proj.bias", 20}})},
         {"qwen3", llama_with({{"q_norm.weight", 10}, {"k_norm.weight", 10}})}};
     std::map<std::string, Checkpoint> all;
@@ -65,7 +71,7 @@ void build(const Config& config, Lora* lora) {
   Loader plan(config);
   family.build(plan);
   LoadingBackend backend;
-  Loader loader(config, weights_of(family.name), lora, backend, {});
+  Loader loader(plan, weights_of(family.name), lora, backend, {});
   const Transformer model = family.build(loader);
   for (const auto& block : model.blocks) {
     const auto* attends = dynamic_cast<const AttentionBlock*>(block.get());
@@ -122,7 +128,7 @@ void read_prefix(char kind, std::string_view json) {
 }  // namespace
 
 std::vector<std::string> seeds() {
-  return {
+  std::vector<std::string> all = {
       concat(kModel, R"({"model_type":"gpt2","vocab_size":83,"n_positions":768,"n_embd":36,)",
              R"("n_inner":52,"n_layer":2,"n_head":3,"activation_function":"gelu_new",)",
              R"("layer_norm_epsilon":1e-05,"scale_attn_weights":true,"add_cross_attention":false,)",
@@ -153,6 +159,8 @@ std::vector<std::string> seeds() {
              R"({"peft_type":"PREFIX_TUNING","num_virtual_tokens":3,"num_layers":2,)",
              R"("num_attention_heads":2,"token_dim":20,"num_transformer_submodules":1})"),
       concat(kPromptTuning, R"({"peft_type":"PROMPT_TUNING","num_virtual_tokens":3})")};
+  for (const TinyModel& model : TinyFamily::all()) all.push_back(kModel + model.json());
+  return all;
 }
 
 bool accepts(char kind, std::string_view bytes) {

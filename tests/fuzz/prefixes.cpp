@@ -48,7 +48,9 @@ std::string with_checksums(std::string file) try {
   }
   std::fill_n(&file[kDigitsAt], kDigits, '0');
   std::uint64_t sum = hash64(header);
-  for (const char* name : {"checksums", "token_ids", "annotation"}) sum = hash64(parts[name], sum);
+  for (const char* name : {"checksums", "token_ids"}) sum = hash64(parts[name], sum);
+  if (!parts["snapshot_index"].empty()) sum = hash64(parts["snapshot_index"], sum);
+  sum = hash64(parts["annotation"], sum);
   std::ranges::copy(to_hex(sum), &file[kDigitsAt]);
   return file;
 } catch (const FormatError&) {
@@ -87,7 +89,8 @@ bool accepts_file(const std::string& bytes) {
 }  // namespace
 
 std::vector<std::string> seeds() {
-  std::vector<std::string> files = {testing::read_file(KVFORK_TEST_DATA "/prefix-format-1.kvf")};
+  std::vector<std::string> files = {testing::read_file(KVFORK_TEST_DATA "/prefix-format-1.kvf"),
+                                    testing::read_file(KVFORK_TEST_DATA "/prefix-format-2.kvf")};
   for (const std::size_t length : {1, 32, 65}) {
     PrefixHeader header = testing::made_up_prefix(0, length);
     header.provenance.shape = {1, 1, 1, 1, length == 1 ? Element::kFloat32 : Element::kBFloat16};

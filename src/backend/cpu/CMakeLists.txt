@@ -1,4 +1,5 @@
 kvfork_layer(cpu
-  SOURCES attention.cpp attention_plan.cpp cpu_backend.cpp float_matrix.cpp head.cpp
-          int8_matrix.cpp key_writer.cpp packed_matrix.cpp pages.cpp product.cpp slice.cpp
+  SOURCES attention.cpp attention_plan.cpp cpu_backend.cpp disk_table.cpp float_matrix.cpp head.cpp
+          int8_matrix.cpp key_writer.cpp mixture.cpp packed_matrix.cpp pages.cpp product.cpp
+          scanner.cpp slice.cpp snapshot_layout.cpp
   USES backend kernels)

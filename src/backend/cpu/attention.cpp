@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -45,7 +46,8 @@ class SharedAttention::Task {
         tiling_(group_.count * fan_, owner.context_.attention.attention_rows) {}
 
   std::size_t tiles() const { return tiling_.tiles; }
-  std::size_t segments() const { return group_.segments; }
+  // A task counts them from the first that its window reaches.
+  std::size_t segments() const { return group_.segments(attention_.window); }
 
   void pack_queries() {
     workspace_.queries.reserve(tiles() * query_lines());
@@ -61,6 +63,7 @@ class SharedAttention::Task {
   }
 
   void attend(std::size_t segment, std::size_t tile, Line* out) {
+    segment += group_.first_segment(attention_.window);
     const std::size_t height = tiling_.height(tile);
     std::array<SegmentView, kernels::kMaxAttentionRows> views;
     const AttentionPlan::Row* row = first_row(tile);
@@ -86,6 +89,7 @@ class SharedAttention::Task {
                                       .rows = height,
                                       .head_dim = head_dim_,
                                       .scale = attention_.scale,
+                                      .cap = attention_.cap,
                                       .views = views.data(),
                                       .slice_offset = slice_offset_,
                                       .turn = tile,
@@ -99,8 +103,16 @@ class SharedAttention::Task {
 
   void write(std::size_t tile, Line* total, Rows& out) const {
     for_queries(out, tile, [&](std::size_t lane, std::size_t row, std::size_t offset) {
-      owner_.context_.kernels.conclude(state_at(total), tiling_.height(tile), lane, head_dim_,
-                                       out[row] + offset);
+      const kernels::Kernels& kernels = owner_.context_.kernels;
+      const AttentionState state = state_at(total);
+      if (!attention_.sinks.empty()) {
+        // A sink this far above every score leaves the values no weight at all.
+        constexpr float kOverwhelming = 80;
+        const float lead =
+            std::min(attention_.sinks[offset / head_dim_] - state.peak->lanes[lane], kOverwhelming);
+        state.mass->lanes[lane] += static_cast<float>(std::exp(double{lead}));
+      }
+      kernels.conclude(state, tiling_.height(tile), lane, head_dim_, out[row] + offset);
     });
   }
 
@@ -219,7 +231,7 @@ void SharedAttention::run(const Rows& qkv, const Attention& attention, Rows& out
   }
   out.reshape(qkv.rows(), attention.heads * shape.head_dim);
 
-  if (leaves_threads_idle(shape.kv_heads)) {
+  if (leaves_threads_idle(attention)) {
     run_by_segment(qkv, attention, out);
   } else {
     run_whole(qkv, attention, out);
@@ -231,14 +243,16 @@ std::size_t SharedAttention::state_lines(const Attention& attention) const {
 }
 
 // Whether whole tasks would, if they ran in rounds as long as the longest.
-bool SharedAttention::leaves_threads_idle(std::size_t heads) const {
+bool SharedAttention::leaves_threads_idle(const Attention& attention) const {
+  const std::size_t heads = shape_of(attention).kv_heads;
   const std::size_t threads = context_.pool.size();
-  if (heads % threads == 0 || plan_.segments() == 1) return false;
+  if (heads % threads == 0 || plan_.segments(attention.window) == 1) return false;
   std::size_t work = 0;
   std::size_t longest = 0;
   for (const AttentionPlan::Group& group : plan_.groups()) {
-    work += heads * group.count * group.segments;
-    longest = std::max(longest, group.count * group.segments);
+    const std::size_t task = group.count * group.segments(attention.window);
+    work += heads * task;
+    longest = std::max(longest, task);
   }
   const std::size_t rounds = ceil_div(work, longest * threads);
   return rounds < kRoundsOfTasks && rounds * longest * threads > work + work / kRoundsOfTasks;
@@ -265,7 +279,8 @@ void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention
       ceil_div(plan_.most_rows() * attention.heads / heads, context_.attention.attention_rows);
   const std::size_t most =
       std::max(kWaveBytes / (tasks * tiles * lines * sizeof(Line)), ceil_div(enough, tasks));
-  const std::size_t wave = ceil_div(plan_.segments(), ceil_div(plan_.segments(), most));
+  const std::size_t segments = plan_.segments(attention.window);
+  const std::size_t wave = ceil_div(segments, ceil_div(segments, most));
   // The first segment's state becomes the total. Later ones have their place in the wave.
   Line* const states = partial_states_.reserve(tasks * (1 + wave) * tiles * lines);
   const auto state = [&](std::size_t index, std::size_t segment, std::size_t tile) {
@@ -273,8 +288,8 @@ void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention
     return states + ((index * (1 + wave) + place) * tiles + tile) * lines;
   };
 
-  for (std::size_t first = 0; first < plan_.segments(); first += wave) {
-    const std::size_t count = std::min(wave, plan_.segments() - first);
+  for (std::size_t first = 0; first < segments; first += wave) {
+    const std::size_t count = std::min(wave, segments - first);
     // Runs of segments, so that packing the queries and prefetching still pay.
     const std::size_t run = std::max<std::size_t>(count * tasks / enough, 1);
     const std::size_t runs = ceil_div(count, run);

@@ -36,7 +36,7 @@ class SharedAttention {
   }
   // Of one tile's state: its peaks, its masses and its weighted values.
   std::size_t state_lines(const Attention& attention) const;
-  bool leaves_threads_idle(std::size_t heads) const;
+  bool leaves_threads_idle(const Attention& attention) const;
   void run_whole(const Rows& qkv, const Attention& attention, Rows& out);
   void run_by_segment(const Rows& qkv, const Attention& attention, Rows& out);
 

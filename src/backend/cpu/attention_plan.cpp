@@ -17,7 +17,7 @@ bool share_a_page(const Chunk& a, const Chunk& b) {
 void AttentionPlan::build(const Batch& batch, const Pages& pages, std::size_t max_group_rows) {
   order_rows(batch, pages);
   groups_.clear();
-  segments_ = most_rows_ = 0;
+  most_rows_ = 0;
   for (std::size_t first = 0, end = 1; first < rows_.size(); first = end++) {
     const Chunk& leader = *rows_[first].chunk;
     while (end < rows_.size() &&
@@ -29,6 +29,12 @@ void AttentionPlan::build(const Batch& batch, const Pages& pages, std::size_t ma
   std::ranges::stable_sort(groups_, std::greater(), [&](const Group& group) {
     return group.count * (rows_[group.first + group.count - 1].position + 1);
   });
+}
+
+std::size_t AttentionPlan::segments(std::size_t window) const {
+  std::size_t most = 0;
+  for (const Group& group : groups_) most = std::max(most, group.segments(window));
+  return most;
 }
 
 void AttentionPlan::order_rows(const Batch& batch, const Pages& pages) {
@@ -60,11 +66,11 @@ void AttentionPlan::order_rows(const Batch& batch, const Pages& pages) {
 void AttentionPlan::add_groups(std::size_t first, std::size_t count, std::size_t max_group_rows) {
   for (const std::size_t end = first + count; first < end; first += max_group_rows) {
     Group group{.first = first, .count = std::min(max_group_rows, end - first)};
-    for (std::size_t i = first; i < first + group.count; ++i) {
-      group.segments = std::max(group.segments, rows_[i].position / kernels::kSegmentTokens + 1);
-    }
+    const auto [nearest, furthest] =
+        std::ranges::minmax(std::span(rows_).subspan(first, group.count), {}, &Row::position);
+    group.least_position = nearest.position;
+    group.end_segment = furthest.position / kernels::kSegmentTokens + 1;
     groups_.push_back(group);
-    segments_ = std::max(segments_, group.segments);
     most_rows_ = std::max(most_rows_, group.count);
   }
 }

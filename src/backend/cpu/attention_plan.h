@@ -22,7 +22,15 @@ class AttentionPlan {
   struct Group {
     std::size_t first = 0;  // In rows().
     std::size_t count = 0;
-    std::size_t segments = 0;  // Up to its furthest row.
+    std::size_t least_position = 0;
+    std::size_t end_segment = 0;  // Past its furthest row's.
+
+    // Those that any of its rows sees through this window, which is 0 for none.
+    std::size_t first_segment(std::size_t window) const {
+      const bool sees_all = window == 0 || window > least_position;
+      return sees_all ? 0 : (least_position + 1 - window) / kernels::kSegmentTokens;
+    }
+    std::size_t segments(std::size_t window) const { return end_segment - first_segment(window); }
   };
 
   void build(const Batch& batch, const Pages& pages, std::size_t max_group_rows);
@@ -31,7 +39,7 @@ class AttentionPlan {
   // The most work first, so that the threads end together.
   const std::vector<Group>& groups() const { return groups_; }
   // The most that any group has.
-  std::size_t segments() const { return segments_; }
+  std::size_t segments(std::size_t window) const;
   std::size_t most_rows() const { return most_rows_; }
 
  private:
@@ -42,7 +50,6 @@ class AttentionPlan {
   std::vector<const std::byte*> addresses_;
   std::vector<Row> rows_;
   std::vector<Group> groups_;
-  std::size_t segments_ = 0;
   std::size_t most_rows_ = 0;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <vector>
 
@@ -41,14 +42,21 @@ struct Context {
   }
 };
 
+// In double, so that every C library agrees on the float.
+inline float portable_sigmoid(double x) { return static_cast<float>(1 / (1 + std::exp(-x))); }
+
 struct NormWeights final : Norm {
   std::vector<float> weight;
   std::vector<float> bias;
   float epsilon = 0;
 
   void apply(const kernels::Kernels& kernels, const float* x, float* out) const {
-    kernels.norm(x, weight.size(), weight.data(), bias.empty() ? nullptr : bias.data(), epsilon,
-                 out);
+    apply(kernels, x, 0, weight.size(), out);
+  }
+  // With `count` of the weights, from `first` on.
+  void apply(const kernels::Kernels& kernels, const float* x, std::size_t first, std::size_t count,
+             float* out) const {
+    kernels.norm(x, count, &weight[first], bias.empty() ? nullptr : &bias[first], epsilon, out);
   }
 };
 

@@ -9,9 +9,11 @@
 #include "backend/cpu/context.h"
 #include "backend/cpu/head.h"
 #include "backend/cpu/key_writer.h"
+#include "backend/cpu/mixture.h"
 #include "backend/cpu/packed_matrix.h"
 #include "backend/cpu/pages.h"
 #include "backend/cpu/product.h"
+#include "backend/cpu/scanner.h"
 #include "base/machine.h"
 
 namespace kvfork::cpu {
@@ -28,6 +30,8 @@ constexpr std::size_t kMostStepGrowth = 8;
 const PackedMatrix& own(const Matrix& matrix) { return static_cast<const PackedMatrix&>(matrix); }
 const Rows& own(const Activations& activations) { return static_cast<const Rows&>(activations); }
 Rows& own(Activations& activations) { return static_cast<Rows&>(activations); }
+const NormWeights* own(const Norm* norm) { return static_cast<const NormWeights*>(norm); }
+std::size_t width_of(Columns x) { return x.count > 0 ? x.count : own(x.rows).width(); }
 
 Context make_context(const kernels::Kernels& kernels, const Formats& formats, ThreadPool& pool,
                      Profile& profile) {
@@ -42,15 +46,18 @@ Context make_context(const kernels::Kernels& kernels, const Formats& formats, Th
           .profile = profile};
 }
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public Extensions {
  public:
   CpuBackend(const kernels::Kernels& kernels, const Formats& formats, std::size_t threads,
              Profile& profile)
       : formats_(formats),
         pool_(threads, profile, usable_processors()),
         context_(make_context(kernels, formats, pool_, profile)),
+        exact_context_(make_context(kernels, Formats(), pool_, profile)),
         product_(context_),
-        head_(context_, product_) {}
+        exact_product_(exact_context_),
+        head_(context_, product_),
+        mixture_(context_, product_) {}
 
   std::string device() const override { return "cpu"; }
   std::string isa() const override { return context_.kernels.name; }
@@ -66,11 +73,14 @@ class CpuBackend final : public Backend {
   }
   const Formats& formats() const override { return formats_; }
   bool supports(Feature /*feature*/) const override { return true; }
+  Extensions& extensions() override { return *this; }
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {
-    auto matrix = formats_.weights == WeightFormat::kInt8 && !source.lookup_only
-                      ? pack_int8(source, context_)
-                      : pack_floats(source, formats_.weights, context_);
+    if (source.stays_on_disk) return leave_on_disk(source, pool_);
+    auto matrix =
+        formats_.weights == WeightFormat::kInt8 && !source.is_exact
+            ? pack_int8(source, context_)
+            : pack_floats(source, formats_.weights, source.is_exact ? exact_context_ : context_);
     weight_bytes_ += matrix->bytes();
     return matrix;
   }
@@ -101,6 +111,7 @@ class CpuBackend final : public Backend {
     pages_.emplace(shape, count);
     keys_.emplace(context_, *pages_);
     attention_.emplace(context_, *pages_, *keys_);
+    scanner_.emplace(context_, *pages_);
   }
 
   void discard_pages(std::span<const PageId> pages) override { pages_->discard(pages); }
@@ -119,32 +130,33 @@ class CpuBackend final : public Backend {
     batch_ = &batch;
     keys_->begin(batch);
     attention_->begin(batch);
+    scanner_->begin(batch);
   }
 
   void embed(const Matrix& tokens, const Matrix* positions, Activations& out) override {
-    const Profile::Zone zone(context_.profile, Profile::Part::kProducts);
-    const std::size_t width = own(tokens).inputs();
+    const auto& table = static_cast<const Table&>(tokens);
+    const std::size_t width = table.inputs();
     Rows& rows = own(out);
     rows.reshape(batch_->rows(), width);
-    context_.for_rows(rows.rows(), width, [&](std::size_t first, std::size_t end, std::size_t) {
-      std::vector<float> position(positions != nullptr ? width : 0);
-      for (std::size_t row = first; row < end; ++row) {
-        if (const Token* token = std::get_if<Token>(&batch_->inputs[row])) {
-          own(tokens).copy_column(*token, rows[row]);
-        } else {
-          std::copy_n(std::get<const float*>(batch_->inputs[row]), width, rows[row]);
-        }
-        if (positions == nullptr) continue;
-        own(*positions).copy_column(keys_->position(row), position.data());
-        for (std::size_t i = 0; i < width; ++i) rows[row][i] += position[i];
+    for_each_row(width, [&](std::size_t row) {
+      const Token* token = std::get_if<Token>(&batch_->inputs[row]);
+      if (token == nullptr) {
+        std::copy_n(std::get<const float*>(batch_->inputs[row]), width, rows[row]);
+        return;
       }
+      table.copy_column(*token, rows[row]);
+      if (table.lookup_scale() == 1) return;
+      context_.kernels.combine(Combination::kCopy, rows[row], rows[row], table.lookup_scale(),
+                               width);
     });
+    if (positions != nullptr) add_positions(*positions, out);
   }
 
   void project(const Activations& in, const Norm* norm, const Matrix& matrix,
                Activations& out) override {
     const Profile::Zone zone(context_.profile, Profile::Part::kProducts);
-    product_.run(own(in), static_cast<const NormWeights*>(norm), own(matrix), own(out));
+    Product& product = own(matrix).shape().is_exact ? exact_product_ : product_;
+    product.run(own(in), own(norm), own(matrix), own(out));
   }
 
   void attend(Activations& qkv, const Attention& attention, Activations& out) override {
@@ -154,16 +166,8 @@ class CpuBackend final : public Backend {
   }
 
   void finish(Activations& hidden, const Norm& norm) override {
-    const Profile::Zone zone(context_.profile, Profile::Part::kProducts);
-    Rows& rows = own(hidden);
-    context_.for_rows(
-        rows.rows(), rows.width(), [&](std::size_t first, std::size_t end, std::size_t) {
-          for (std::size_t row = first; row < end; ++row) {
-            static_cast<const NormWeights&>(norm).apply(context_.kernels, rows[row], rows[row]);
-          }
-        });
-    keys_->write_hidden(rows);
-    final_hidden_ = &rows;
+    normalise({hidden}, norm, /*group=*/0);
+    keep_hidden(hidden);
   }
 
   std::vector<Reduced> head(const Matrix& matrix, std::span<const HeadRow> rows) override {
@@ -172,17 +176,100 @@ class CpuBackend final : public Backend {
 
   std::vector<std::size_t> failed_chunks() override { return keys_->failed_chunks(); }
 
+  void normalise(Columns x, const Norm& norm, std::size_t group) override {
+    const std::size_t width = width_of(x);
+    const std::size_t weights = own(&norm)->weight.size();
+    const std::size_t size = group > 0 ? group : weights;
+    for_each_row(width, [&](std::size_t row) {
+      float* const first = own(x.rows)[row] + x.first;
+      for (std::size_t at = 0; at < width; at += size) {
+        own(&norm)->apply(context_.kernels, first + at, at % weights, size, first + at);
+      }
+    });
+  }
+
+  void combine(Combination how, Columns x, Columns y, float factor) override {
+    const std::size_t width = width_of(x);
+    for_each_row(width, [&](std::size_t row) {
+      float* const own_x = own(x.rows)[row] + x.first;
+      const float* const own_y = own(y.rows)[row] + y.first;
+      if (width_of(y) == width) {
+        context_.kernels.combine(how, own_x, own_y, factor, width);
+      } else {
+        float gate = 1;
+        context_.kernels.combine(how, &gate, own_y, factor, 1);
+        context_.kernels.combine(Combination::kCopy, own_x, own_x, gate, width);
+      }
+    });
+  }
+
+  void add_positions(const Matrix& positions, Activations& rows) override {
+    const std::size_t width = own(positions).inputs();
+    positions_.reshape(batch_->rows(), width);
+    for_each_row(width, [&](std::size_t row) {
+      own(positions).copy_column(keys_->position(row), positions_[row]);
+      context_.kernels.combine(Combination::kAdd, own(rows)[row], positions_[row], 1, width);
+    });
+  }
+
+  void keep_hidden(Activations& hidden) override {
+    const Profile::Zone zone(context_.profile, Profile::Part::kProducts);
+    final_hidden_ = &own(hidden);
+    keys_->write_hidden(*final_hidden_);
+  }
+
+  void mix(const Activations& router_logits, const Activations& in, const Norm* norm,
+           const Experts& experts, Activations& out) override {
+    const Profile::Zone zone(context_.profile, Profile::Part::kProducts);
+    mixture_.run(own(router_logits), own(in), own(norm), experts, own(out));
+  }
+
+  void convolve(Columns in, const Convolution& convolution, Activations& out) override {
+    const Profile::Zone zone(context_.profile, Profile::Part::kAttention);
+    scanner_->convolve(own(in.rows), in.first, convolution, own(out));
+  }
+
+  void recur(const Activations& qkv, const Activations& gates, const Recurrence& recurrence,
+             Activations& out) override {
+    const Profile::Zone zone(context_.profile, Profile::Part::kAttention);
+    scanner_->recur(own(qkv), own(gates), recurrence, own(out));
+  }
+
+  std::size_t snapshot_pages() const override { return pages_->snapshot_layout().pages(); }
+
+  void import_snapshot(std::span<const float> floats, std::span<const PageId> pages) override {
+    pages_->import_snapshot(floats, pages);
+  }
+
+  void export_snapshot(std::span<const PageId> pages, std::span<float> floats) const override {
+    pages_->export_snapshot(pages, floats);
+  }
+
  private:
+  // Calls visit(row) for each of the batch's, where one is `width` elements of work.
+  template <typename Visit>
+  void for_each_row(std::size_t width, const Visit& visit) const {
+    const Profile::Zone zone(context_.profile, Profile::Part::kProducts);
+    context_.for_rows(batch_->rows(), width, [&](std::size_t row, std::size_t end, std::size_t) {
+      for (; row < end; ++row) visit(row);
+    });
+  }
+
   Formats formats_;
   ThreadPool pool_;
   Context context_;
+  Context exact_context_;  // In float32.
   std::size_t weight_bytes_ = 0;
 
   Product product_;
+  Product exact_product_;
   Head head_;
+  Mixture mixture_;
+  Rows positions_;
   std::optional<Pages> pages_;
   std::optional<KeyWriter> keys_;
   std::optional<SharedAttention> attention_;
+  std::optional<Scanner> scanner_;
 
   const Batch* batch_ = nullptr;
   const Rows* final_hidden_ = nullptr;

@@ -61,8 +61,7 @@ class FloatMatrix final : public PackedMatrix {
   }
 
   std::unique_ptr<PackedMatrix> select(std::span<const Token> columns) const override {
-    auto selected =
-        std::make_unique<FloatMatrix>(Shape(inputs(), columns.size()), element_, context_);
+    auto selected = std::make_unique<FloatMatrix>(with_outputs(columns.size()), element_, context_);
     selected->copy_columns(*this, columns, element_ == Element::kFloat16 ? 2 : 4);
     return selected;
   }

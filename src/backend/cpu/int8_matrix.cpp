@@ -95,7 +95,7 @@ class Int8Matrix final : public PackedMatrix {
   }
 
   std::unique_ptr<PackedMatrix> select(std::span<const Token> columns) const override {
-    auto selected = std::make_unique<Int8Matrix>(Shape(inputs(), columns.size()), context_);
+    auto selected = std::make_unique<Int8Matrix>(with_outputs(columns.size()), context_);
     selected->copy_columns(*this, columns, 4);
     selected->mean_ = mean_;
     return selected;

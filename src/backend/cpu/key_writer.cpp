@@ -19,8 +19,10 @@ void KeyWriter::begin(const Batch& batch) {
     const Chunk& chunk = batch.chunks[index];
     for (std::size_t i = 0; i < chunk.count; ++i) {
       const std::size_t position = positions_.emplace_back(chunk.position + i);
+      if (chunk.is_replay) continue;
       if (i == 0 || position % kPageTokens == 0) {
         const std::size_t depth = position / kPageTokens;
+        if (!chunk.is_transient()) pages_->use_for_tokens(chunk.pages[depth]);
         const std::size_t queue = chunk.is_transient() ? ~index
                                   : has_copies         ? depth
                                                        : chunk.pages[depth];
@@ -46,7 +48,7 @@ std::size_t KeyWriter::value_offset(const Attention& attention, std::size_t head
   return key_offset(attention, shape_of(attention).kv_heads + head);
 }
 
-void KeyWriter::prepare_angles(const std::vector<float>& frequencies) {
+void KeyWriter::prepare_angles(const std::vector<float>& frequencies, float scale) {
   angles_of_ = &frequencies;
   const std::size_t half = frequencies.size();
   angles_.reshape(batch_->rows(), 2 * half);
@@ -58,8 +60,8 @@ void KeyWriter::prepare_angles(const std::vector<float>& frequencies) {
             // The angle is rounded to float32 as transformers rounds it. Its cosine is then taken
             // in double, so that every C library agrees on the float.
             const double angle = static_cast<float>(positions_[row]) * frequencies[pair];
-            angles_[row][pair] = static_cast<float>(std::cos(angle));
-            angles_[row][half + pair] = static_cast<float>(std::sin(angle));
+            angles_[row][pair] = static_cast<float>(std::cos(angle)) * scale;
+            angles_[row][half + pair] = static_cast<float>(std::sin(angle)) * scale;
           }
         }
       });
@@ -82,6 +84,7 @@ const float* KeyWriter::encode(const float* head, std::size_t row, const Attenti
 
 template <typename Write>
 void KeyWriter::for_stretches(std::size_t parts, std::size_t row_cost, const Write& write_part) {
+  if (queues_.empty()) return;
   const auto run_tasks = [&](std::size_t task, std::size_t end, std::size_t) {
     for (; task < end; ++task) {
       for (const Stretch& stretch : queues_[task / parts]) write_part(task % parts, stretch);
@@ -93,8 +96,9 @@ void KeyWriter::for_stretches(std::size_t parts, std::size_t row_cost, const Wri
 
 void KeyWriter::write(Rows& qkv, const Attention& attention) {
   if (attention.frequencies && attention.frequencies.get() != angles_of_) {
-    prepare_angles(*attention.frequencies);
+    prepare_angles(*attention.frequencies, attention.rope_scale);
   }
+  if (attention.shares_keys) return;
   const LayerShape& shape = shape_of(attention);
   for_stretches(shape.kv_heads, 8 * shape.head_dim, [&](std::size_t head, const Stretch& stretch) {
     write_head(qkv, attention, head, stretch);

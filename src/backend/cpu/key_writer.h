@@ -50,7 +50,7 @@ class KeyWriter {
   const LayerShape& shape_of(const Attention& attention) const {
     return pages_->shape().layers[attention.layer];
   }
-  void prepare_angles(const std::vector<float>& frequencies);
+  void prepare_angles(const std::vector<float>& frequencies, float scale);
   // Calls write_part(part, stretch) for every pair. A task is one part of one queue.
   template <typename Write>
   void for_stretches(std::size_t parts, std::size_t row_cost, const Write& write_part);

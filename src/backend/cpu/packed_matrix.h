@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/context.h"
+#include "backend/cpu/table.h"
 #include "backend/formats.h"
 #include "base/memory.h"
 #include "kvfork/types.h"
@@ -14,23 +15,26 @@ namespace kvfork::cpu {
 
 // Weights in the panels of kernels/layout.h. Each number format says how they and the activations
 // are packed and multiplied. A source is read a few rows at a time, so no second copy of it exists.
-class PackedMatrix : public Matrix {
+class PackedMatrix : public Table {
  public:
   struct Shape {
     explicit Shape(const MatrixSource& source);
-    Shape(std::size_t input_count, std::size_t output_count)
-        : inputs(input_count), outputs(output_count) {}
 
     std::size_t inputs = 0;
-    std::size_t outputs = 0;  // The width of the result: for SwiGLU, that of one part.
-    Output output = Output::kPlain;
+    std::size_t outputs = 0;  // The width of the result: if it is gated, half of the columns.
+    // As in the source.
+    Output output;
+    bool is_exact;
+    bool alternates;
+    float scale;
+    float limit;
+    float lookup_scale;
   };
 
-  Output output() const { return shape_.output; }
-  std::size_t inputs() const { return shape_.inputs; }
+  const Shape& shape() const { return shape_; }
   std::size_t outputs() const { return shape_.outputs; }
   std::size_t bytes() const { return weights_.size(); }
-  std::size_t panels_per_output() const { return output() == Output::kSwiGlu ? 2 : 1; }
+  std::size_t panels_per_output() const { return is_gated(shape_.output) ? 2 : 1; }
   std::size_t panels() const { return ceil_div(outputs(), kernels::kLanes) * panels_per_output(); }
   const float* bias(std::size_t panel) const {
     return bias_.empty() ? nullptr : bias_.data() + panel * kernels::kLanes;
@@ -48,13 +52,13 @@ class PackedMatrix : public Matrix {
   // belongs to each of that row's outputs.
   virtual std::span<const float> common_column() const { return {}; }
 
-  // One output's weights, [inputs]: the embedding of a token or a position.
-  virtual void copy_column(std::size_t column, float* out) const = 0;
-  // Some outputs of a plain matrix without a bias.
+  // Some outputs of a matrix that has neither a gate nor a bias.
   virtual std::unique_ptr<PackedMatrix> select(std::span<const Token> columns) const = 0;
 
  protected:
   PackedMatrix(const Shape& shape, std::size_t panel_bytes);
+
+  Shape with_outputs(std::size_t count) const;
 
   // Takes the bias, and calls pack(part, the outputs of the parts before it) for each part.
   template <typename Pack>

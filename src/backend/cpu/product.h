@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "backend/cpu/context.h"
@@ -29,35 +30,55 @@ struct Tiling {
 // output is one chain in depth order.
 class Product {
  public:
+  // Consecutive rows of a result that have the same matrix.
+  struct Group {
+    const PackedMatrix* matrix = nullptr;
+    std::size_t rows = 0;
+  };
+
   explicit Product(const Context& context);
 
   // out = matrix(norm(in)), with the matrix's bias and output function. `norm` may be null.
   void run(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix, Rows& out);
+  // The same for matrices of one shape. Row i of `out` comes from row sources[i] of `in`, or from
+  // row i if there are no sources.
+  void run(const Rows& in, const NormWeights* norm, std::span<const Group> groups,
+           std::span<const std::size_t> sources, Rows& out);
 
  private:
   struct alignas(64) Workspace {
     Scratch<float> normalised;
     Scratch<kernels::Line> sums;
   };
+  // A group's packed rows: [slabs of the depth][tiles].
+  struct Operand {
+    const PackedMatrix* matrix = nullptr;
+    std::size_t row = 0;   // Its first, in the result.
+    std::size_t line = 0;  // Its first, in lines_.
+    Tiling tiling;
+    std::size_t slab_depth = 0;
+    std::size_t tile_stride = 0;
+  };
   // Tiles that share each pass over the weights, and a range of panels.
   struct Block {
+    const Operand* operand = nullptr;
     std::size_t tile = 0;
     std::size_t tiles = 0;
     std::size_t panel = 0;
     std::size_t panels = 0;
   };
 
-  void pack(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix);
-  void plan(const PackedMatrix& matrix);
-  void multiply(const Block& block, const PackedMatrix& matrix, Workspace& workspace, Rows& out);
-  kernels::Line* operand_tile(std::size_t k, std::size_t tile) const;
+  // Returns the rows of the result.
+  std::size_t lay_out(std::span<const Group> groups, std::size_t depth);
+  void pack(const Operand& operand, std::size_t row, const float* x, std::size_t depth);
+  void plan(const Operand& operand);
+  void multiply(const Block& block, Workspace& workspace, Rows& out);
+  kernels::Line* tile_at(const Operand& operand, std::size_t k, std::size_t tile) const;
 
   Context context_;
-  Tiling tiling_;
-  std::size_t slab_depth_ = 0;
-  std::size_t tile_stride_ = 0;
-  Scratch<kernels::Line> operand_;  // [slabs of the depth][tiles]
-  std::vector<float> row_bias_;     // Each row times the matrix's common column, if it has one.
+  std::vector<Operand> operands_;
+  Scratch<kernels::Line> lines_;
+  std::vector<float> row_bias_;  // Each row times the matrix's common column, if it has one.
   std::vector<Block> blocks_;
   std::vector<Workspace> workspaces_;
 };

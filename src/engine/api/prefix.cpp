@@ -43,7 +43,9 @@ std::optional<std::filesystem::path> Prefix::stored_at() const try {
 }
 
 std::size_t Prefix::nbytes() const {
-  return size() * state_->engine->provenance().shape.token_bytes();
+  const StateShape& shape = state_->engine->provenance().shape;
+  return size() * shape.token_bytes() +
+         state_->snapshots.size() * shape.snapshot_floats() * sizeof(float);
 }
 
 void Prefix::copy_hidden(std::span<float> out, const Watcher& watcher) const try {
@@ -75,7 +77,8 @@ void Prefix::copy_keys_values(std::span<float> out, const Watcher& watcher) cons
 void Prefix::save(const std::filesystem::path& file, const Watcher& watcher) const try {
   check_replaceable(file);  // Borrowing may compute the whole prefix.
   const auto pin = PrefixMaker(state_->engine, {}, watcher).borrow(*this);
-  write_prefix_file(file, header_of(*state_), reader_of(*state_, *pin, watcher));
+  write_prefix_file(file, header_of(*state_, *pin), reader_of(*state_, *pin, watcher),
+                    snapshots_of(*state_, *pin, watcher));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }

@@ -1,6 +1,7 @@
 #include "engine/load/loaded_model.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <new>
 #include <optional>
@@ -78,9 +79,9 @@ std::string resolve_dtype(const std::string& asked, Element weights) {
 }
 
 // About what the checkpoint takes once it is loaded.
-std::size_t weight_bytes(const Checkpoint& checkpoint, Element stored, WeightFormat format) {
-  if (format == WeightFormat::kAsStored) return checkpoint.bytes();
-  return checkpoint.bytes() / size_of(stored) * (format == WeightFormat::kInt8 ? 1 : 2);
+std::size_t weight_bytes(std::size_t bytes, Element stored, WeightFormat format) {
+  if (format == WeightFormat::kAsStored) return bytes;
+  return bytes / size_of(stored) * (format == WeightFormat::kInt8 ? 1 : 2);
 }
 
 // The first of these sets of files that the folder has decides how text becomes ids.
@@ -100,7 +101,7 @@ Config read_generation_config(const fs::path& folder, const Config& config) {
   return is_there(file) ? Config::read(file) : config;
 }
 
-std::vector<Token> end_tokens(const Config& config, const Config& generation,
+std::vector<Token> end_tokens(std::initializer_list<Config> configs,
                               const std::vector<Token>& extra, std::size_t vocab_size) {
   std::vector<Token> tokens;
   const auto add = [&](const std::vector<Token>& ids) {
@@ -109,8 +110,7 @@ std::vector<Token> end_tokens(const Config& config, const Config& generation,
       if (can_occur && std::ranges::count(tokens, id) == 0) tokens.push_back(id);
     }
   };
-  add(read_tokens(config, "eos_token_id", vocab_size));
-  add(read_tokens(generation, "eos_token_id", vocab_size));
+  for (const Config& config : configs) add(read_tokens(config, "eos_token_id", vocab_size));
   add(extra);
   return tokens;
 }
@@ -130,6 +130,20 @@ std::size_t count_pages(std::optional<std::size_t> budget, std::size_t free, std
                              " tokens. Raise memory."));
   }
   return std::max<std::size_t>(std::min(*budget, most) / page_bytes, 1);
+}
+
+// Snapshots add an eighth to the cache, unless a fork would then replay more than this.
+std::size_t snapshot_interval(std::size_t snapshot_pages) {
+  constexpr std::size_t kLongest = 2048;
+  if (snapshot_pages == 0) return 0;
+  return std::min(std::bit_ceil(8 * snapshot_pages * kPageTokens), kLongest);
+}
+
+void check_context(std::optional<std::size_t> asked, const Dimensions& dimensions) {
+  if (!asked || (*asked > 0 && *asked <= dimensions.context_length)) return;
+  throw InputError(concat("context_length is ", *asked, ". For this model, choose from 1 to ",
+                          dimensions.context_length,
+                          ", which is the max_position_embeddings of its config."));
 }
 
 bool is_set(const char* variable) {
@@ -152,11 +166,13 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
   check_options(options);
   const Config config = read_config(folder);
   const Family& family = family_of(config);
-  Loader plan(config);
+  Loader plan(config, options.context_length);
   const Transformer planned = family.build(plan);
+  check_context(options.context_length, planned.dimensions);
   const std::size_t vocab_size = planned.dimensions.vocab_size;
   const Config generation = read_generation_config(folder, config);
-  std::vector<Token> ends = end_tokens(config, generation, options.extra_end_tokens, vocab_size);
+  std::vector<Token> ends =
+      end_tokens({config, plan.config(), generation}, options.extra_end_tokens, vocab_size);
   GenerationRules rules = read_generation_rules(generation, vocab_size);
 
   const Checkpoint checkpoint = Checkpoint::open_folder(folder);
@@ -167,19 +183,23 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
 
   const Formats formats = *formats_of(dtype);
   Features needed = planned.needs.features;
+  needed.merge(Features(plan.features()));
   needed.merge(features_of(formats));
   ChosenDevice chosen =
       choose_device({.device = options.device,
                      .formats = formats,
                      .needed = std::move(needed),
                      .threads = options.threads ? *options.threads : usable_cores(),
-                     .weight_bytes = weight_bytes(checkpoint, weights, formats.weights)},
+                     .weight_bytes = weight_bytes(
+                         plan.names().bytes(checkpoint, /*with_those_left_on_disk=*/false), weights,
+                         formats.weights)},
                     profile);
   backend = std::move(chosen.backend);
   if (!chosen.warning.empty()) warnings.push_back(std::move(chosen.warning));
-  Loader loader(config, checkpoint, lora.get(), *backend, watcher);
+  Loader loader(plan, checkpoint, lora.get(), *backend, watcher);
   transformer = family.build(loader);
-  if (lora) lora->check_all_merged();
+  if (lora)
+    lora->check_all_merged([&](const std::string& name) { return plan.names().is_ignored(name); });
 
   const Dimensions& d = transformer.dimensions;
   StateShape shape = transformer.needs.state;
@@ -200,6 +220,7 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
   page_bytes = backend->page_bytes(provenance.shape);
   page_count = count_pages(options.memory, backend->free_bytes(), chosen.memory, page_bytes);
   backend->open_pages(provenance.shape, page_count);
+  if (!shape.recurrent.empty()) snapshot_pages = backend->extensions().snapshot_pages();
 
   info = {.architecture = family.name,
           .dtype = dtype,
@@ -207,7 +228,8 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
           .isa = backend->isa(),
           .threads = backend->threads(),
           .fingerprint = provenance.fingerprint(),
-          .context_length = d.context_length,
+          .context_length =
+              options.context_length.value_or(plan.short_context().value_or(d.context_length)),
           .vocab_size = d.vocab_size,
           .hidden_size = d.hidden_size,
           .layers = d.layers,
@@ -218,7 +240,10 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
           .weight_bytes = backend->weight_bytes(),
           .memory_budget = options.memory.value_or(page_count * page_bytes),
           .sliding_window = transformer.needs.sliding_window,
-          .numerics = concat(provenance.family, "-", provenance.numerics)};
+          .numerics = concat(provenance.family, "-", provenance.numerics),
+          .longest_context = d.context_length,
+          .snapshot_bytes = snapshot_pages * page_bytes,
+          .snapshot_interval = snapshot_interval(snapshot_pages)};
   if (is_set("KVFORK_PROFILE")) profile.enable();
 }
 

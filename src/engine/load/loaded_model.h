@@ -27,6 +27,7 @@ struct LoadedModel {
   Provenance provenance;
   std::size_t page_bytes = 0;
   std::size_t page_count = 0;
+  std::size_t snapshot_pages = 0;  // That one of a hybrid's takes.
   std::vector<std::string> warnings;
 };
 

@@ -5,6 +5,21 @@
 #include <tuple>
 
 namespace kvfork {
+namespace {
+
+// A hybrid keeps its state where a call's requests part, or the second would replay up to there.
+void mark_fork(std::vector<Request>& requests) {
+  const Request& first = requests.front();
+  std::span<const Token> shared = first.tokens;
+  for (const Request& request : requests) {
+    if (request.prefix != first.prefix || request.prefix_length != first.prefix_length) return;
+    shared = {shared.begin(), std::ranges::mismatch(shared, request.tokens).in1};
+  }
+  if (shared.size() < kLeastTokensToFork) return;
+  for (Request& request : requests) request.call_fork = first.prefix_length + shared.size();
+}
+
+}  // namespace
 
 Call::Call(const Tasks& tasks, Pinning wanted, std::size_t step_rows)
     : pinning(wanted), unfinished(tasks.size()) {
@@ -15,6 +30,7 @@ Call::Call(const Tasks& tasks, Pinning wanted, std::size_t step_rows)
     progress.total += request.progress().total;
     start_order.push_back(&request);
   }
+  if (requests.size() > 1) mark_fork(requests);
 
   // Requests whose own tokens take several steps go last, so that short ones do not wait behind
   // them. Then comes prefix order, so that shared tokens are still cached when the next wants them.

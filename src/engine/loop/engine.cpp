@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "engine/loop/runner.h"
 #include "kvfork/error.h"
 
@@ -14,6 +15,7 @@ Engine::Core::Core(const std::shared_ptr<LoadedModel>& loaded, const ModelOption
       provenance(loaded->provenance),
       page_bytes(loaded->page_bytes),
       page_count(loaded->page_count),
+      takes_input_vectors(!loaded->transformer.needs.reads_token_ids),
       model(loaded),
       loop(std::make_unique<Runner>(loaded, options, loaded->backend->step_shape())) {}
 
@@ -34,6 +36,12 @@ Engine::Engine(const Engine& other, const std::string& partition) : core_(other.
   if (other.store_) store_ = other.store_->partition(partition);
   const auto lock = loop().lock();
   partition_ = core_->partitions.try_emplace(partition, core_->partitions.size() + 1).first->second;
+}
+
+std::size_t Engine::pages_for(std::size_t length) const {
+  const std::size_t interval = info().snapshot_interval;
+  const std::size_t snapshots = interval == 0 ? 0 : ceil_div(length, interval);
+  return ceil_div(length, kPageTokens) + snapshots * (info().snapshot_bytes / page_bytes());
 }
 
 Stats Engine::stats() const {
@@ -58,6 +66,12 @@ void Engine::export_states(std::span<const PageId> pages, std::size_t first, std
     model->backend->export_states(pages[(first + at) / kPageTokens], slot, run, out, at);
     at += run;
   }
+}
+
+void Engine::export_snapshot(std::span<const PageId> pages, std::span<float> out) const {
+  const std::shared_ptr<const LoadedModel> model = core_->model.lock();
+  loop().check_open();
+  model->backend->extensions().export_snapshot(pages, out);
 }
 
 Command Engine::releasing_pin(std::uint64_t id) {

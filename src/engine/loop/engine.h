@@ -30,6 +30,9 @@ class Engine {
   const Provenance& provenance() const { return core_->provenance; }
   std::size_t page_bytes() const { return core_->page_bytes; }
   std::size_t page_count() const { return core_->page_count; }
+  // Those that holding a prefix of that length takes, its snapshots included.
+  std::size_t pages_for(std::size_t length) const;
+  bool takes_input_vectors() const { return core_->takes_input_vectors; }
   StepLoop& loop() const { return core_->loop; }
   bool has_model_of(const Engine& other) const { return core_ == other.core_; }
   std::size_t partition() const { return partition_; }                  // 0 is the model's own.
@@ -42,6 +45,7 @@ class Engine {
   // Reads pinned slots on the calling thread, beside whatever steps are running.
   void export_states(std::span<const PageId> pages, std::size_t first, std::size_t count,
                      TokenStates& out) const;
+  void export_snapshot(std::span<const PageId> pages, std::span<float> out) const;
 
   std::uint64_t new_pin_id() { return ++core_->pins_made; }
   // To be posted. A pin that was never made is ignored.
@@ -61,6 +65,7 @@ class Engine {
     Provenance provenance;
     std::size_t page_bytes;
     std::size_t page_count;
+    bool takes_input_vectors;
     std::weak_ptr<const LoadedModel> model;
     std::atomic<std::uint64_t> pins_made = 0;
     std::atomic<std::int64_t> last_private_id = kNoToken;

@@ -8,6 +8,8 @@ namespace kvfork {
 void PinnedPrefixes::keep(Request& request) {
   const Call& call = *request.owner;
   request.outcome.pinned_pages.assign(request.lease.pages().begin(), request.lease.pages().end());
+  request.lease.hold_state();
+  request.outcome.pinned_snapshots = request.lease.held_snapshots();
   pins_[call.pinning.id] = {.lease = std::move(request.lease),
                             .is_temporary = call.pinning.is_temporary,
                             .call = call.number,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/loop/call.h"
+
 namespace kvfork {
 
 Request::Request(std::shared_ptr<Task> submitted, TaskInput input, Call& in_call)
@@ -11,9 +13,18 @@ Request::Request(std::shared_ptr<Task> submitted, TaskInput input, Call& in_call
       owner(&in_call),
       prefix_pin(std::move(input.prefix_pin)),
       source(std::move(input.source)),
+      snapshot_source(std::move(input.snapshot_source)),
+      true_tokens(std::move(input.true_tokens)),
       head_tokens(std::move(input.head_tokens)),
       prompt_length(size()) {
   logits_per_read = head_tokens.size();
+  needs_final_state = in_call.pinning.id != 0;
+}
+
+RowInput Request::row_input(std::size_t position) const {
+  const bool is_private = tokens[position] < kNoToken;
+  if (is_private && true_tokens && position < true_tokens->size()) return (*true_tokens)[position];
+  return task->row_input(*this, position);
 }
 
 Progress Request::progress() const {
@@ -34,6 +45,8 @@ void Request::release() noexcept {
   tokens = std::vector<Token>();
   prefix_pin = nullptr;
   source = nullptr;
+  snapshot_source = nullptr;
+  true_tokens = nullptr;
   head = nullptr;
 }
 

@@ -16,6 +16,8 @@ struct Call;
 struct Request : Sequence {
   Request(std::shared_ptr<Task> submitted, TaskInput input, Call& in_call);
 
+  // It is kNoToken where an input vector was, which is not kept.
+  RowInput row_input(std::size_t position) const;
   Progress progress() const;
   // Counts the prompt's tokens before `found` as cached, and those before `reached` as seen.
   // Returns how many were newly cached.
@@ -27,6 +29,8 @@ struct Request : Sequence {
   Call* owner;
   std::shared_ptr<const PrefixPin> prefix_pin;
   StateSource source;
+  SnapshotSource snapshot_source;
+  std::shared_ptr<const std::vector<Token>> true_tokens;
   std::vector<Token> head_tokens;
   std::size_t prompt_length;  // With the prefix.
   std::size_t seen = 0;       // The most that has been cached at any time.
@@ -40,7 +44,6 @@ struct Request : Sequence {
 
   // For the Runner.
   std::unique_ptr<const Matrix> head;  // Of head_tokens, from its first turn on.
-  std::size_t drafted = 0;
   std::chrono::steady_clock::time_point blocked_since;
   bool has_restarted = false;  // On an emptied cache, for want of one page.
 };

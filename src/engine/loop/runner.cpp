@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <utility>
+#include <variant>
 
 #include "base/allocation.h"
 #include "base/arithmetic.h"
@@ -32,6 +33,11 @@ std::size_t max_used_once(const LoadedModel& model, const ModelOptions& options)
   return std::max(kLeastBytes, model.info.weight_bytes) / model.page_bytes;
 }
 
+// An expert's weights serve only its share of the rows.
+std::size_t least_rows(const Needs& needs, const StepShape& shape) {
+  return std::min(std::max(kLeastTiles, needs.sparsity) * shape.tile_rows, shape.max_rows);
+}
+
 Request& request_of(Sequence* sequence) { return static_cast<Request&>(*sequence); }
 
 Costs costs_of(const Transformer& transformer) {
@@ -48,12 +54,20 @@ ModelError not_finite(const Chunk& chunk) {
                            ". Check its weights and any prefix or embeddings."));
 }
 
+PrefixError not_replayable(std::size_t position) {
+  return {
+      PrefixError::Kind::kUnusable,
+      concat("Position ", position, " was not made from a token, so a hybrid cannot go on from ",
+             "among such positions. Use the whole prefix, or make a shorter one.")};
+}
+
 OutOfMemory too_large(const Request& request, const PrefixTree& tree, std::size_t page_bytes) {
-  return OutOfMemory(concat(
-      "A row of ", request.size(), " tokens needs up to ",
-      format_bytes((request.size() / kPageTokens + 1) * page_bytes), " of cache. The budget is ",
-      format_bytes(tree.capacity() * page_bytes), ", of which held prefixes take ",
-      format_bytes(tree.leased_pages() * page_bytes), ". Raise memory, or release a prefix."));
+  const std::size_t pages = request.size() / kPageTokens + 1 + tree.snapshot_policy().pages;
+  return OutOfMemory(
+      concat("A row of ", request.size(), " tokens needs up to ", format_bytes(pages * page_bytes),
+             " of cache. The budget is ", format_bytes(tree.capacity() * page_bytes),
+             ", of which held prefixes take ", format_bytes(tree.leased_pages() * page_bytes),
+             ". Raise memory, or release a prefix."));
 }
 
 }  // namespace
@@ -61,10 +75,10 @@ OutOfMemory too_large(const Request& request, const PrefixTree& tree, std::size_
 Runner::Runner(std::shared_ptr<LoadedModel> model, const ModelOptions& options, StepShape shape)
     : model_(std::move(model)),
       limits_{.tile_rows = shape.tile_rows,
-              .min_rows = std::min(kLeastTiles * shape.tile_rows, shape.max_rows),
+              .min_rows = least_rows(model_->transformer.needs, shape),
               .max_rows = shape.max_rows},
       forward_(model_->transformer, *model_->backend),
-      tree_(model_->page_count),
+      tree_(model_->page_count, {model_->snapshot_pages, model_->info.snapshot_interval}),
       scheduler_(tree_, costs_of(model_->transformer), shape.max_sequences),
       calls_(scheduler_),
       max_used_once_(max_used_once(*model_, options)),
@@ -137,6 +151,10 @@ void Runner::draft() {
   const std::vector<Sequence*>& running = scheduler_.running();
   if (running.size() > limits_.tile_rows / 2) return;
   for (Sequence* sequence : running) {
+    // After a wrong guess, a hybrid's state first catches up. It would otherwise fall ever further
+    // behind.
+    const Lease& lease = sequence->lease;
+    if (model_->snapshot_pages > 0 && lease.state().position() < lease.length()) continue;
     Request& request = *drafting_.emplace_back(&request_of(sequence));
     request.drafted = request.task->draft(request, limits_.tile_rows / running.size() - 1);
   }
@@ -145,7 +163,10 @@ void Runner::draft() {
 bool Runner::run(const Plan& plan) {
   batch_.clear();
   if (plan.turns.empty()) return true;
-  if (!import_states(plan) || !select_heads(plan)) return false;
+  if (!import_states(plan) || !import_snapshots(plan) || !check_replays(plan) ||
+      !select_heads(plan)) {
+    return false;
+  }
 
   const std::vector<Request*> owners = build_batch(plan);
   if (batch_.rows() > 0) forward_.run(batch_);
@@ -192,6 +213,40 @@ bool Runner::import_states(const Plan& plan) {
   return true;
 }
 
+bool Runner::import_snapshots(const Plan& plan) {
+  const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
+  std::vector<float> floats;
+  for (const Turn& turn : plan.turns) {
+    if (!turn.scan || !turn.scan->imports) continue;
+    Request& request = request_of(turn.sequence);
+    try {
+      if (!request.snapshot_source(turn.scan->end, floats)) {
+        request.known_states.clear();
+        return false;
+      }
+    } catch (...) {
+      calls_.end(request, current_error());
+      return false;
+    }
+    model_->backend->extensions().import_snapshot(floats, turn.scan->to);
+  }
+  return true;
+}
+
+bool Runner::check_replays(const Plan& plan) {
+  for (const Turn& turn : plan.turns) {
+    Request& request = request_of(turn.sequence);
+    for (std::size_t i = 0; i < turn.replayed(); ++i) {
+      const RowInput input = request.row_input(turn.scan->start + i);
+      const Token* token = std::get_if<Token>(&input);
+      if (token == nullptr || static_cast<std::size_t>(*token) < model_->info.vocab_size) continue;
+      calls_.end(request, std::make_exception_ptr(not_replayable(turn.scan->start + i)));
+      return false;
+    }
+  }
+  return true;
+}
+
 bool Runner::select_heads(const Plan& plan) {
   for (const Turn& turn : plan.turns) {
     Request& request = request_of(turn.sequence);
@@ -210,22 +265,38 @@ std::vector<Request*> Runner::build_batch(const Plan& plan) {
   std::vector<Request*> owners;
   for (const Turn& turn : plan.turns) {
     Request& request = request_of(turn.sequence);
-    if (!turn.imports && turn.tokens > 0) {
-      batch_.chunks.push_back({.row = batch_.rows(),
-                               .position = turn.position,
-                               .count = turn.tokens,
-                               .pages = request.lease.pages(),
-                               .copy = turn.copy});
-      for (std::size_t i = 0; i < turn.tokens; ++i) {
-        batch_.inputs.push_back(request.task->row_input(request, turn.position + i));
-      }
+    const std::size_t first_row = batch_.rows();
+    if (turn.replayed() > 0) {
+      add_rows(request,
+               {.position = turn.scan->start, .count = turn.replayed(), .is_replay = true});
     }
+    if (!turn.imports && turn.tokens > 0) {
+      add_rows(request, {.position = turn.position, .count = turn.tokens, .copy = turn.copy});
+    }
+    const std::size_t first_candidate = batch_.chunks.size();
     for (std::size_t i = 0; i < turn.probes; ++i) {
       request.task->add_probe(request, turn.first_probe + i, batch_);
     }
     owners.resize(batch_.chunks.size(), &request);
+    if (!turn.scan || batch_.rows() == first_row) continue;
+    batch_.scans.push_back({.row = first_row,
+                            .position = turn.scan->start,
+                            .count = turn.scan->end - turn.scan->start,
+                            .first_candidate = first_candidate,
+                            .candidates = batch_.chunks.size() - first_candidate,
+                            .from = turn.scan->from,
+                            .to = turn.scan->to});
   }
   return owners;
+}
+
+void Runner::add_rows(const Request& request, Chunk chunk) {
+  chunk.row = batch_.rows();
+  chunk.pages = request.lease.pages();
+  batch_.chunks.push_back(chunk);
+  for (std::size_t i = 0; i < chunk.count; ++i) {
+    batch_.inputs.push_back(request.row_input(chunk.position + i));
+  }
 }
 
 // Neighbouring turns that have the same head share a product.
@@ -256,8 +327,9 @@ void Runner::fail(const Plan& plan, const std::exception_ptr& error) {
 // The turn's answers are at the front of `answers`.
 void Runner::commit(const Turn& turn, std::span<const Reduced> answers) {
   Request& request = request_of(turn.sequence);
-  const std::size_t reached = turn.position + turn.tokens;
-  stats_.cached_tokens += request.note_turn(turn.imports ? reached : turn.position, reached);
+  const std::size_t reached = turn.replayed() > 0 ? turn.scan->end : turn.position + turn.tokens;
+  const std::size_t computed = turn.imports ? 0 : turn.replayed() + turn.tokens;
+  stats_.cached_tokens += request.note_turn(reached - computed, reached);
   calls_.report(request);
 
   try {

@@ -42,13 +42,16 @@ class Runner {
   void trim_cache() noexcept;
   void park_long_blocked(Clock::time_point now);
   void draft();
-  // These three return false if the step must be rolled back, and have then ended whoever is at
+  // These return false if the step must be rolled back, and have then ended whoever is at
   // fault.
   bool run(const Plan& plan);
   bool import_states(const Plan& plan);
+  bool import_snapshots(const Plan& plan);
+  bool check_replays(const Plan& plan);
   bool select_heads(const Plan& plan);
   // Returns each chunk's request.
   std::vector<Request*> build_batch(const Plan& plan);
+  void add_rows(const Request& request, Chunk chunk);
   void run_heads(const Plan& plan);
   void fail(const Plan& plan, const std::exception_ptr& error);
   void commit(const Turn& turn, std::span<const Reduced> answers);

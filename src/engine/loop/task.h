@@ -22,11 +22,16 @@ class PrefixPin;
 // Fills `out` with the states of `count` positions from `first` on. False means that they are to be
 // computed after all. What it throws fails the task.
 using StateSource = std::function<bool(std::size_t first, std::size_t count, TokenStates& out)>;
+// The same for a hybrid's recurrent state at that position.
+using SnapshotSource = std::function<bool(std::size_t position, std::vector<float>& out)>;
 
 struct TaskInput {
   Sequence sequence;
   std::shared_ptr<const PrefixPin> prefix_pin;
   StateSource source;  // Of the importable positions.
+  SnapshotSource snapshot_source;
+  // What the first positions were made from, where the sequence has private ids. A replay needs it.
+  std::shared_ptr<const std::vector<Token>> true_tokens;
   // Unless it is empty, the task's head rows get the logits of these tokens alone.
   std::vector<Token> head_tokens;
 };
@@ -37,6 +42,7 @@ struct Outcome {
   std::exception_ptr error;
   std::size_t cached_tokens = 0;
   std::vector<PageId> pinned_pages;
+  std::vector<HeldSnapshot> pinned_snapshots;
 };
 
 // What a sequence's probes mean, and where their answers go. As it stands, a task only brings its

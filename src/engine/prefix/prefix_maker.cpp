@@ -41,20 +41,35 @@ void check_provenance(const Provenance& ours, const PrefixFile& file) {
                            "prefix again (on_mismatch=\"recompute\" in Python)."));
 }
 
+std::vector<std::size_t> positions_of(const PrefixPin& pin) {
+  std::vector<std::size_t> positions(pin.snapshots.size());
+  std::ranges::transform(pin.snapshots, positions.begin(), &HeldSnapshot::position);
+  return positions;
+}
+
 }  // namespace
 
-PrefixHeader header_of(const Prefix::State& state) {
+PrefixHeader header_of(const Prefix::State& state, const PrefixPin& pin) {
   return {.provenance = state.engine->provenance(),
           .tokens = state.ids->tokens,
           .reproducible = state.ids->is_reproducible(),
           .first_hidden = state.ids->first_hidden,
-          .annotation = state.annotation};
+          .annotation = state.annotation,
+          .snapshots = positions_of(pin)};
 }
 
 StateReader reader_of(const Prefix::State& state, const PrefixPin& pin, const Watcher& watcher) {
   return [&](std::size_t first, std::size_t count, TokenStates& out) {
     state.engine->export_states(pin.pages, first, count, out);
     if (watcher) watcher({.done = first + count, .total = state.ids->tokens.size()});
+  };
+}
+
+SnapshotReader snapshots_of(const Prefix::State& state, const PrefixPin& pin,
+                            const Watcher& watcher) {
+  return [&](std::size_t index, std::span<float> out) {
+    state.engine->export_snapshot(pin.snapshots[index].pages, out);
+    if (watcher) watcher({.done = state.ids->tokens.size(), .total = state.ids->tokens.size()});
   };
 }
 
@@ -65,7 +80,7 @@ PrefixMaker::PrefixMaker(std::shared_ptr<Engine> engine, std::string annotation,
 PrefixMaker::State PrefixMaker::from_tokens(const Prompt& prompt) {
   const CheckedPrompt checked(*engine_, prompt);
   if (checked.size() == 0) throw InputError("The text is empty. Give it at least one token.");
-  checked.check_fits(checked.size());
+  checked.check_holds(checked.size());
   const auto ids = std::make_shared<const PrefixIds>(checked.ids());
   TaskInput input = checked.task_input(checked.size());
 
@@ -77,7 +92,10 @@ PrefixMaker::State PrefixMaker::from_tokens(const Prompt& prompt) {
   const std::optional<PrefixStore::Match> match = store->find(ids->tokens);
   if (match) {
     input.sequence.importable = match->length;
-    input.source = stored_states(store, ids, match);
+    const std::vector<std::size_t>& stored = match->file->header().snapshots;
+    input.sequence.known_states.assign(stored.begin(),
+                                       std::ranges::upper_bound(stored, match->length));
+    import_from_store(input, store, ids, match);
   }
   return compute_and_store(std::make_shared<Task>(std::move(input)), ids, match);
 }
@@ -115,7 +133,7 @@ PrefixMaker::State PrefixMaker::compute_and_store(std::shared_ptr<Task> task,
   State state;
   try {
     state = state_of(ids, pin, submission.wait_for_one(stopping));
-    if (!cancellation) state->stored_at = put(*state, header_of(*state), match, at_the_end);
+    if (!cancellation) state->stored_at = put(*state, header_of(*state, *pin), match, at_the_end);
   } catch (...) {
     if (!cancellation) throw;
   }
@@ -136,15 +154,15 @@ std::optional<std::filesystem::path> PrefixMaker::put(
     const Prefix::State& state, const PrefixHeader& header,
     const std::optional<PrefixStore::Match>& match, const Watcher& watcher) {
   PrefixStore& store = *engine_->store();
-  std::optional<std::filesystem::path> path =
-      store.put(header, reader_of(state, *state.pin, watcher));
+  std::optional<std::filesystem::path> path = store.put(
+      header, reader_of(state, *state.pin, watcher), snapshots_of(state, *state.pin, watcher));
   if (path && match) store.supersede(*match, *path);
   return path;
 }
 
 void PrefixMaker::put_unfinished(const Prefix::State& state, std::size_t length,
                                  const std::optional<PrefixStore::Match>& match) noexcept try {
-  PrefixHeader part = header_of(state);
+  PrefixHeader part = header_of(state, *state.pin);
   part.tokens.resize(length);
   part.annotation.insert(0, kUnfinishedMark);
   put(state, part, match, {});
@@ -153,12 +171,17 @@ void PrefixMaker::put_unfinished(const Prefix::State& state, std::size_t length,
 
 PrefixMaker::State PrefixMaker::from_embeddings(std::span<const float> embeddings,
                                                 const std::optional<Prefix>& after) {
+  if (!engine_->takes_input_vectors()) {
+    throw InputError(
+        "This model looks each token up again in every layer, so input vectors cannot stand for "
+        "tokens. Make the prefix from text.");
+  }
   const Prompt prompt = {.prefix = after};
   const CheckedPrompt checked(*engine_, prompt);
   const std::size_t width = engine_->info().hidden_size;
   check_embeddings(embeddings, width);
   const std::size_t count = embeddings.size() / width;
-  checked.check_fits(checked.size() + count);
+  checked.check_holds(checked.size() + count);
 
   const Token id = engine_->new_private_id();
   TaskInput input = checked.task_input(checked.size());
@@ -184,7 +207,7 @@ PrefixMaker::State PrefixMaker::from_keys(std::span<const LayerKeysValues> layer
   return import({.tokens = std::move(tokens),
                  .cache_ids = std::vector<Token>(length, engine_->new_private_id()),
                  .first_hidden = length},
-                std::move(source));
+                {.source = std::move(source)});
 }
 
 PrefixMaker::State PrefixMaker::from_adapter(const std::filesystem::path& folder) {
@@ -218,12 +241,23 @@ PrefixMaker::State PrefixMaker::from_file(const std::filesystem::path& file) {
 
   // What the cache already has is not imported, but damage there must still be reported.
   const auto unread = std::make_shared<std::vector<bool>>(header.tokens.size(), true);
-  auto state = import(
-      std::move(ids), [opened, unread](std::size_t first, std::size_t count, TokenStates& out) {
-        opened->read(first, count, out);
-        std::fill_n(unread->begin() + static_cast<std::ptrdiff_t>(first), count, false);
-        return true;
-      });
+  const auto unread_snapshots = std::make_shared<std::vector<std::size_t>>(header.snapshots);
+  TaskInput input;
+  input.source = [opened, unread](std::size_t first, std::size_t count, TokenStates& out) {
+    opened->read(first, count, out);
+    std::fill_n(unread->begin() + static_cast<std::ptrdiff_t>(first), count, false);
+    return true;
+  };
+  input.snapshot_source = [opened, unread_snapshots](std::size_t position,
+                                                     std::vector<float>& out) {
+    std::erase(*unread_snapshots, position);
+    return opened->read_snapshot(position, out);
+  };
+  input.sequence.known_states = header.snapshots;
+  auto state = import(std::move(ids), std::move(input));
+
+  std::vector<float> floats;
+  for (const std::size_t position : *unread_snapshots) opened->read_snapshot(position, floats);
   TokenStates ignored;
   for (std::size_t first = 0; first < unread->size(); first += kFileBlockTokens) {
     if ((*unread)[first]) opened->read(first, 1, ignored);
@@ -241,15 +275,15 @@ std::shared_ptr<const PrefixPin> PrefixMaker::borrow(const Prefix& prefix) {
   return compute(task, prefix.state()->ids, /*is_temporary=*/true)->pin;
 }
 
-PrefixMaker::State PrefixMaker::import(PrefixIds ids, StateSource source) {
+PrefixMaker::State PrefixMaker::import(PrefixIds ids, TaskInput input) {
   const Prompt nothing;
-  CheckedPrompt(*engine_, nothing).check_fits(ids.cache_ids.size());
-  TaskInput input = {.source = std::move(source)};
+  CheckedPrompt(*engine_, nothing).check_holds(ids.cache_ids.size());
+  const auto shared = std::make_shared<const PrefixIds>(std::move(ids));
+  input.true_tokens = {shared, &shared->tokens};
   input.sequence.lease = Lease(engine_->partition());
-  input.sequence.tokens = ids.cache_ids;
+  input.sequence.tokens = shared->cache_ids;
   input.sequence.reach = input.sequence.importable = input.sequence.size();
-  return compute(std::make_shared<Task>(std::move(input)),
-                 std::make_shared<const PrefixIds>(std::move(ids)));
+  return compute(std::make_shared<Task>(std::move(input)), shared);
 }
 
 PrefixMaker::State PrefixMaker::compute(std::shared_ptr<Task> task,
@@ -264,10 +298,12 @@ PrefixMaker::State PrefixMaker::compute(std::shared_ptr<Task> task,
 PrefixMaker::State PrefixMaker::state_of(std::shared_ptr<const PrefixIds> ids,
                                          std::shared_ptr<PrefixPin> pin, Outcome outcome) const {
   pin->pages = std::move(outcome.pinned_pages);
+  pin->snapshots = std::move(outcome.pinned_snapshots);
   return std::make_shared<Prefix::State>(Prefix::State{.engine = engine_,
                                                        .ids = std::move(ids),
                                                        .annotation = annotation_,
                                                        .cached_tokens = outcome.cached_tokens,
+                                                       .snapshots = positions_of(*pin),
                                                        .pin = std::move(pin)});
 }
 

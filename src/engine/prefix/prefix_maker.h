@@ -31,7 +31,8 @@ class PrefixMaker {
   std::shared_ptr<const PrefixPin> borrow(const Prefix& prefix);
 
  private:
-  State import(PrefixIds ids, StateSource source);
+  // `input` has only its sources, and what they hold.
+  State import(PrefixIds ids, TaskInput input);
   // Runs the task, and pins its tokens.
   State compute(std::shared_ptr<Task> task, std::shared_ptr<const PrefixIds> ids,
                 bool is_temporary = false);
@@ -51,8 +52,10 @@ class PrefixMaker {
   const Watcher* watcher_;
 };
 
-PrefixHeader header_of(const Prefix::State& state);
-// Reads a pinned prefix, and runs the watcher as it goes. It refers to all three arguments.
+PrefixHeader header_of(const Prefix::State& state, const PrefixPin& pin);
+// These read a pinned prefix, and run the watcher as they go. They refer to all three arguments.
 StateReader reader_of(const Prefix::State& state, const PrefixPin& pin, const Watcher& watcher);
+SnapshotReader snapshots_of(const Prefix::State& state, const PrefixPin& pin,
+                            const Watcher& watcher);
 
 }  // namespace kvfork

@@ -29,6 +29,7 @@ class PrefixPin {
   std::uint64_t id() const { return id_; }
 
   std::vector<PageId> pages;
+  std::vector<HeldSnapshot> snapshots;
 
  private:
   std::shared_ptr<Engine> engine_;
@@ -52,6 +53,7 @@ struct Prefix::State {
   std::string annotation;
   std::size_t cached_tokens = 0;
   std::optional<std::filesystem::path> stored_at;
+  std::vector<std::size_t> snapshots;  // The positions that had one when it was made.
 
   // Guarded by the loop's mutex. A prefix that is in the store has no pin: it may leave memory.
   std::shared_ptr<const PrefixPin> pin;

@@ -33,6 +33,7 @@ CheckedPrompt::CheckedPrompt(Engine& engine, const Prompt& prompt)
     }
     prefix_ = state.ids;
     pin_ = state.pin;
+    snapshots_ = state.snapshots;
   }
   const std::size_t available = prefix_ ? prefix_->tokens.size() : 0;
   prefix_length_ = prompt.prefix_length.value_or(available);
@@ -63,12 +64,25 @@ std::size_t CheckedPrompt::first_predicting() const {
 }
 
 void CheckedPrompt::check_fits(std::size_t length) const {
+  check_pages(length, ceil_div(length, kPageTokens));
+}
+
+void CheckedPrompt::check_holds(std::size_t length) const {
+  check_pages(length, engine_->pages_for(length));
+}
+
+void CheckedPrompt::check_pages(std::size_t length, std::size_t pages) const {
   if (length > info().context_length) {
-    throw ContextOverflow(concat("The text has ", std::max(length, size()), " tokens",
-                                 prefix_length_ > 0 ? " with its prefix" : "", ", but the model's ",
-                                 "context holds ", info().context_length, ". Shorten it."));
+    const std::size_t longest = info().longest_context;
+    throw ContextOverflow(concat(
+        "The text has ", std::max(length, size()), " tokens",
+        prefix_length_ > 0 ? " with its prefix" : "", ", but the model's ", "context holds ",
+        info().context_length, ". Shorten it",
+        length <= longest ? concat(", or load the model with a context_length of up to ", longest)
+                          : "",
+        "."));
   }
-  if (const std::size_t pages = ceil_div(length, kPageTokens); pages > engine_->page_count()) {
+  if (pages > engine_->page_count()) {
     throw OutOfMemory(concat(
         "A text of ", length, " tokens needs ", format_bytes(pages * engine_->page_bytes()),
         " of cache, but the budget is ", format_bytes(info().memory_budget), ". Raise memory."));
@@ -94,27 +108,43 @@ TaskInput CheckedPrompt::task_input(std::size_t length) const {
   sequence.tokens.assign(tokens_.data(), tokens_.data() + (length - sequence.prefix_length));
   if (!prefix_) return input;
   sequence.prefix = {prefix_, &prefix_->cache_ids};
+  input.true_tokens = {prefix_, &prefix_->tokens};
   input.prefix_pin = pin_;
+  sequence.known_states.assign(snapshots_.begin(),
+                               std::ranges::upper_bound(snapshots_, sequence.prefix_length));
   if (!pin_) {
     sequence.importable = sequence.prefix_length;
-    input.source = stored_states(engine_->store(), prefix_);
+    sequence.own_fork = sequence.prefix_length;  // In case its file has gone.
+    import_from_store(input, engine_->store(), prefix_);
   }
   return input;
 }
 
-StateSource stored_states(std::shared_ptr<PrefixStore> store, std::shared_ptr<const PrefixIds> ids,
-                          std::optional<PrefixStore::Match> match) {
-  return [store = std::move(store), ids = std::move(ids), match = std::move(match)](
-             std::size_t first, std::size_t count, TokenStates& out) mutable {
-    if (!match) match = store->find(ids->tokens);
-    if (!match || first + count > match->length) return false;
+void import_from_store(TaskInput& input, std::shared_ptr<PrefixStore> store,
+                       std::shared_ptr<const PrefixIds> ids,
+                       std::optional<PrefixStore::Match> match) {
+  // Runs read(file), if the file has the tokens up to `end`.
+  const auto with_file = [store = std::move(store), ids = std::move(ids),
+                          found = std::make_shared<decltype(match)>(std::move(match))](
+                             std::size_t end, const auto& read) {
+    if (!*found) *found = store->find(ids->tokens);
+    if (!*found || end > (*found)->length) return false;
     try {
-      match->file->read(first, count, out);
-      return true;
+      return read(*(*found)->file);
     } catch (const PrefixError& error) {
-      store->discard(*match->file, error.what());
+      store->discard(*(*found)->file, error.what());
       return false;
     }
+  };
+  input.source = [with_file](std::size_t first, std::size_t count, TokenStates& out) {
+    return with_file(first + count, [&](const PrefixFile& file) {
+      file.read(first, count, out);
+      return true;
+    });
+  };
+  input.snapshot_source = [with_file](std::size_t position, std::vector<float>& out) {
+    return with_file(position,
+                     [&](const PrefixFile& file) { return file.read_snapshot(position, out); });
   };
 }
 

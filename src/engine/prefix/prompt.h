@@ -29,6 +29,8 @@ class CheckedPrompt {
 
   // Throws unless `length` positions fit the context and the memory budget.
   void check_fits(std::size_t length) const;
+  // The same for a prefix that is to be held.
+  void check_holds(std::size_t length) const;
   // Throws unless the state after `length` positions can predict a token.
   void check_predicts(std::size_t length) const;
 
@@ -36,16 +38,20 @@ class CheckedPrompt {
   TaskInput task_input(std::size_t length) const;
 
  private:
+  void check_pages(std::size_t length, std::size_t pages) const;
+
   Engine* engine_;
   std::span<const Token> tokens_;
   std::shared_ptr<const PrefixIds> prefix_;
   std::size_t prefix_length_ = 0;
   std::shared_ptr<const PrefixPin> pin_;
+  std::span<const std::size_t> snapshots_;  // The prefix's.
 };
 
-// Reads the states of `tokens` from a file of the store. If `match` is empty, the file is looked
-// for when it is first needed. Whatever goes wrong, the states are computed instead.
-StateSource stored_states(std::shared_ptr<PrefixStore> store, std::shared_ptr<const PrefixIds> ids,
-                          std::optional<PrefixStore::Match> match = {});
+// Has a task read its importable states from a file of the store. If `match` is empty, the file is
+// looked for when it is first needed. Whatever goes wrong, the states are computed instead.
+void import_from_store(TaskInput& input, std::shared_ptr<PrefixStore> store,
+                       std::shared_ptr<const PrefixIds> ids,
+                       std::optional<PrefixStore::Match> match = {});
 
 }  // namespace kvfork

@@ -27,6 +27,7 @@ class AttentionKernel {
     AttentionKernel kernel(tile);
     kernel.find_runs();
     kernel.score();
+    if (tile.cap > 0) kernel.cap_scores();
     kernel.find_peaks();
     kernel.weigh(out);
     kernel.report(out);
@@ -147,6 +148,20 @@ class AttentionKernel {
                    .resume = false,
                    .piece_sums = kPagePanels * tile_.rows},
                   run->lookahead, run->rows, kPagePanels);
+    }
+  }
+
+  // They stay unscaled.
+  [[gnu::noinline]] void cap_scores() {
+    const float cap = tile_.cap / tile_.scale;
+    const float inverse = tile_.scale / tile_.cap;
+    for (std::size_t row = 0; row < tile_.rows; ++row) {
+      const SegmentView& view = tile_.views[row];
+      const std::size_t end = end_page(view) * kPageTokens;
+      for (std::size_t at = first_page(view) * kPageTokens; at < end; at += V::kWidth) {
+        float* const scores = scores_[at / kLanes * tile_.rows + row].lanes + at % kLanes;
+        V::store(scores, V::tanh(V::load(scores) * inverse) * cap);
+      }
     }
   }
 

@@ -1,4 +1,4 @@
-// A block of a product with packed weights: packing, the sweep of tiles, and the epilogues.
+// A block of a product with packed weights: packing, and the sweep of tiles.
 #pragma once
 
 #include <cstddef>
@@ -39,24 +39,8 @@ class ProductKernels {
 
   static void multiply_int8(const ProductBlock& block) { multiply<Int8Weights<Isa>>(block); }
 
-  static void finish(const FinishBlock& block) {
-    switch (block.epilogue) {
-      case Epilogue::kStore:
-        return finish_as<Epilogue::kStore>(block);
-      case Epilogue::kAdd:
-        return finish_as<Epilogue::kAdd>(block);
-      case Epilogue::kGeluTanh:
-        return finish_as<Epilogue::kGeluTanh>(block);
-      case Epilogue::kGeluErf:
-        return finish_as<Epilogue::kGeluErf>(block);
-      case Epilogue::kSwiGlu:
-        return finish_as<Epilogue::kSwiGlu>(block);
-    }
-  }
-
  private:
   using V = Simd<Isa>;
-  using Floats = typename V::Floats;
 
   // A lone tile waits for memory, and is served best from a short way down its own panels.
   static std::size_t stream_ahead_bytes(std::size_t panels) {
@@ -99,54 +83,6 @@ class ProductKernels {
                      .sums_rows = block.rows,
                      .resume = block.resume},
                     {.first_panel = ahead + tile * share, .step_bytes = ahead_step}, rows, panels);
-      }
-    }
-  }
-
-  // x * sigmoid(y)
-  static Floats gate(Floats x, Floats y) { return x / (V::exp(-V::max(y, V::splat(-88))) + 1.0F); }
-
-  static Floats gelu_tanh(Floats x) {
-    constexpr float kTwiceRootTwoOverPi = 1.5957691216F;
-    return gate(x, Isa::fma(x * x * 0.044715F, x, x) * kTwiceRootTwoOverPi);
-  }
-
-  // With erfc from Abramowitz and Stegun 7.1.26, which is within 1.5e-7.
-  static Floats gelu_erf(Floats x) {
-    const Floats z = V::max(x, -x) * 0.70710678F;
-    const Floats t = 1.0F / Isa::fma(z, V::splat(0.3275911F), V::splat(1));
-    Floats p = Isa::fma(t, V::splat(1.061405429F), V::splat(-1.453152027F));
-    p = Isa::fma(t, p, V::splat(1.421413741F));
-    p = Isa::fma(t, p, V::splat(-0.284496736F));
-    p = Isa::fma(t, p, V::splat(0.254829592F));
-    const Floats tail = p * t * V::exp(-z * z) * 0.5F;
-    return x * (x < 0.0F ? tail : 1.0F - tail);
-  }
-
-  template <Epilogue kEpilogue>
-  static void finish_as(const FinishBlock& arguments) {
-    const FinishBlock block = arguments;  // The stores below cannot alias a copy.
-    constexpr std::size_t kInputs = kEpilogue == Epilogue::kSwiGlu ? 2 : 1;
-    const std::size_t columns = block.panels / kInputs * kLanes;
-    for (std::size_t row = 0; row < block.rows; ++row) {
-      float* out = block.out + row * block.out_stride;
-      // Adding minus zero changes no bit.
-      const Floats row_bias = V::splat(block.row_bias != nullptr ? block.row_bias[row] : -0.0F);
-      for (std::size_t column = 0; column < columns; column += V::kWidth) {
-        const auto input = [&](std::size_t which) {
-          const std::size_t panel = column / kLanes * kInputs + which;
-          const std::size_t lane = column % kLanes;
-          const Floats sum = V::load(block.sums[panel * block.rows + row].lanes + lane);
-          return block.bias != nullptr ? sum + V::load(block.bias + panel * kLanes + lane) : sum;
-        };
-        __builtin_prefetch(out + 2 * block.out_stride + column, 1);
-        Floats x = input(0);
-        if constexpr (kEpilogue == Epilogue::kStore) x += row_bias;
-        if constexpr (kEpilogue == Epilogue::kAdd) x += V::load(out + column);
-        if constexpr (kEpilogue == Epilogue::kGeluTanh) x = gelu_tanh(x);
-        if constexpr (kEpilogue == Epilogue::kGeluErf) x = gelu_erf(x);
-        if constexpr (kEpilogue == Epilogue::kSwiGlu) x = gate(x, x) * input(1);
-        V::store(out + column, x);
       }
     }
   }

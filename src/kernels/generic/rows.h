@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "kernels/generic/simd.h"
+#include "tensor/operations.h"
 
 namespace kvfork::kernels {
 
@@ -72,6 +73,26 @@ struct RowKernels {
     return V::sum(count, [&](std::size_t i, Floats sum) {
       return Isa::fma(V::load(x, i, count), V::load(y, i, count), sum);
     });
+  }
+
+  static void combine(Combination how, float* x, const float* y, float factor, std::size_t count) {
+    const auto each = [=](auto function) {
+      for (std::size_t i = 0; i < count; i += V::kWidth) {
+        V::store(x, i, count, function(V::load(x, i, count), V::load(y, i, count) * factor));
+      }
+    };
+    switch (how) {
+      case Combination::kCopy:
+        return each([](Floats, Floats b) { return b; });
+      case Combination::kAdd:
+        return each([](Floats a, Floats b) { return a + b; });
+      case Combination::kMultiply:
+        return each([](Floats a, Floats b) { return a * b; });
+      case Combination::kSigmoidGate:
+        return each([](Floats a, Floats b) { return V::gate(a, b); });
+      case Combination::kSiluGate:
+        return each([](Floats a, Floats b) { return a * V::gate(b, b); });
+    }
   }
 };
 

@@ -119,6 +119,16 @@ struct Simd {
     return x < -87.0F ? Floats{} : p * from_bits(bits(shifted) << 23);
   }
 
+  // x * sigmoid(y)
+  static Floats gate(Floats x, Floats y) { return x / (exp(-max(y, splat(-88))) + 1.0F); }
+
+  // Within about 1e-7, and a NaN stays one.
+  static Floats tanh(Floats x) {
+    const Floats small = exp(max(x, -x) * -2.0F);
+    const Floats size = (1.0F - small) / (1.0F + small);
+    return x < 0.0F ? -size : size;
+  }
+
   // Replaces each x <= 0 by 2^(x * scale), within about 3 ulp, given floor = -127 / scale. That is
   // exactly 1 at 0 and exactly 0 from the floor down, and a NaN stays one. The vectors go through
   // each step together, as one chain alone is too long for the processor to look past.

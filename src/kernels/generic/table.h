@@ -12,9 +12,11 @@
 
 #include "kernels/generic/attention.h"
 #include "kernels/generic/attention_state.h"
+#include "kernels/generic/epilogues.h"
 #include "kernels/generic/formats.h"
 #include "kernels/generic/product.h"
 #include "kernels/generic/quantise.h"
+#include "kernels/generic/recurrence.h"
 #include "kernels/generic/rows.h"
 #include "kernels/generic/store.h"
 #include "kernels/kernels.h"
@@ -67,7 +69,7 @@ consteval Kernels make_kernels(const char* name, const char* family) {
               make_float_kernels<Isa, Float32Arithmetic<Isa>>(family, &Product::multiply_float32),
           .bfloat16 = make_bfloat16_kernels<Isa>(family),
           .int8 = make_int8_kernels<Isa>(),
-          .finish = &Product::finish,
+          .finish = &Epilogues<Isa>::finish,
           .merge = &merge_attention<Isa>,
           .conclude = &conclude_attention<Isa>,
           .norm = &Rows::norm,
@@ -75,7 +77,10 @@ consteval Kernels make_kernels(const char* name, const char* family) {
           .exp_sum = &Rows::exp_sum,
           .max = &Rows::max,
           .in_range = &Rows::in_range,
-          .dot = &Rows::dot};
+          .dot = &Rows::dot,
+          .combine = &Rows::combine,
+          .convolve = &convolve<Isa>,
+          .scan = &scan<Isa>};
 }
 
 }  // namespace kvfork::kernels

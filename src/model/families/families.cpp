@@ -2,10 +2,12 @@
 
 #include <array>
 #include <string>
+#include <string_view>
 
 #include "base/text.h"
 #include "formats/json.h"
 #include "kvfork/error.h"
+#include "model/multimodal.h"
 
 namespace kvfork {
 namespace {
@@ -24,6 +26,8 @@ void refuse_general_settings(const Config& config) {
   for (const char* key : {"attribute_map", "configuration_files", "is_encoder_decoder",
                           "kv_sharing_modes", "per_layer_config"}) {
     if (!config.is_enabled(key)) continue;
+    if (std::string_view(key) == "per_layer_config" && config.text("model_type") == "gemma4_text")
+      continue;
     throw ModelError(concat(config.origin(), " sets ", key, ", which kvfork does not implement. ",
                             "Choose another model, or run this one in transformers."));
   }
@@ -31,19 +35,37 @@ void refuse_general_settings(const Config& config) {
 
 }  // namespace
 
-const Family& family_of(const Config& config) {
+const Family& family_of(const Config& file) {
+  const Config config = text_part(file).value_or(file);
   static constexpr auto kFamilies = std::to_array<Family>({
+      {"gemma2", build_gemma2},
+      {"gemma3_text", build_gemma3},
+      {"gemma4_text", build_gemma4},
       {"gpt2", build_gpt2},
       {"gpt_neox", build_gpt_neox},
+      {"gpt_oss", build_gpt_oss},
+      {"granite", build_granite},
+      {"granitemoehybrid", build_granite_hybrid},
+      {"lfm2", build_lfm2},
       {"llama", build_llama},
       {"mistral", build_mistral},
+      {"nemotron_h", build_nemotron_h},
+      {"olmo2", build_olmo2},
+      {"olmo3", build_olmo3},
+      {"opt", build_opt},
+      {"phi3", build_phi3},
       {"qwen2", build_qwen2},
       {"qwen3", build_qwen3},
+      {"qwen3_5_text", build_qwen3_5},
+      {"qwen3_5_moe_text", build_qwen3_5_moe},
+      {"qwen3_moe", build_qwen3_moe},
+      {"smollm3", build_smollm3},
   });
   const std::string type = config.text("model_type");
   std::string names;
   for (const Family& family : kFamilies) {
     if (type == family.name) {
+      refuse_general_settings(file);
       refuse_general_settings(config);
       return family;
     }

@@ -54,9 +54,9 @@ Transformer build_gpt_neox(Loader& loader) {
   loader.settings().note("parallel_residual", is_parallel ? 1 : 0);
   const Output activation = read_gelu(loader, "hidden_act", "gelu");
   const double epsilon = loader.epsilon("layer_norm_eps", 1e-5);
-  const auto rope = read_rope(loader, d.head_dim, {"rotary_emb_base", "rotary_pct", 0.25});
+  const Rope rope = read_rope(loader, d.head_dim, {"rotary_emb_base", "rotary_pct", 0.25});
   const std::vector<std::size_t> order = qkv_order(d);
-  loader.names().add_alias("lm_head.weight", "embed_out.weight");
+  loader.names().add_spelling("lm_head", "embed_out");
   loader.names().ignore(".attention.bias");  // The causal mask.
   loader.names().ignore(".attention.masked_bias");
 
@@ -70,7 +70,7 @@ Transformer build_gpt_neox(Loader& loader) {
     block.norm = loader.layer_norm(at + "input_layernorm", width, epsilon);
     block.qkv = loader.linear({{at + "attention.query_key_value", 3 * width, bias, order}}, width,
                               Output::kPlain);
-    block.attention.frequencies = rope;
+    block.rotate_by(rope);
     block.out = loader.linear({{at + "attention.dense", width, bias}}, width, Output::kResidual);
 
     MlpBlock mlp;

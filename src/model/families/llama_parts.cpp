@@ -1,104 +1,132 @@
 #include "model/families/llama_parts.h"
 
+#include <utility>
+
 #include "base/text.h"
 #include "formats/json.h"
 #include "model/blocks/embedding.h"
 #include "model/blocks/final_norm.h"
-#include "model/blocks/rope.h"
 
 namespace kvfork {
-namespace {
 
-Dimensions read_dimensions(const Loader& loader, const LlamaParts::Defaults& defaults) {
+LlamaParts::LlamaParts(Loader& loader, std::string_view defaults, Layout names)
+    : layout(std::move(names)), loader_(&loader) {
+  loader.use_defaults(defaults);
   const Config& config = loader.config();
   const std::size_t hidden = config.size("hidden_size");
   const std::size_t heads = config.size("num_attention_heads");
-  const std::size_t kv_heads =
-      config.is_null("num_key_value_heads") ? heads : defaults.kv_heads.value_or(heads);
-  const Dimensions dimensions = {
-      .vocab_size = config.size("vocab_size"),
-      .context_length = config.size("max_position_embeddings", defaults.context_length),
-      .hidden_size = hidden,
-      .mlp_size = config.size("intermediate_size"),
-      .layers = config.size("num_hidden_layers"),
-      .heads = heads,
-      .kv_heads = config.size("num_key_value_heads", kv_heads),
-      .head_dim = config.size("head_dim", defaults.head_dim.value_or(hidden / heads))};
+  dimensions = {.vocab_size = config.size("vocab_size"),
+                .context_length = config.size("max_position_embeddings"),
+                .hidden_size = hidden,
+                .mlp_size = config.size("intermediate_size"),
+                .layers = config.size("num_hidden_layers"),
+                .heads = heads,
+                .kv_heads = config.size("num_key_value_heads", heads),
+                .head_dim = config.size("head_dim", hidden / heads)};
   check_dimensions(dimensions, config);
-  return dimensions;
-}
-
-std::string path(std::size_t layer, const std::string& module) {
-  return concat("model.layers.", layer, ".", module);
-}
-
-}  // namespace
-
-LlamaParts::LlamaParts(Loader& loader, const Defaults& defaults)
-    : loader_(&loader),
-      dimensions_(read_dimensions(loader, defaults)),
-      frequencies_(read_rope(loader, dimensions_.head_dim)),
-      epsilon_(loader.epsilon("rms_norm_eps", 1e-6)) {
-  const std::string activation = loader.config().text("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish") {
-    loader.refuse("the activation " + excerpt(activation) + " in hidden_act", "silu");
+  epsilon = loader.epsilon(layout.epsilon_key, 1e-6);
+  if (layout.activation_key != nullptr) {
+    require_activation(loader, layout.activation_key, layout.activation);
   }
 }
 
-Transformer LlamaParts::stack(const std::function<void(Transformer&, std::size_t)>& add_layer) {
+Transformer LlamaParts::stack(const AddLayer& add_layer, VocabularyScales scales) {
+  check_dimensions(dimensions, loader_->config());
   const Vocabulary vocabulary =
-      loader_->vocabulary(dimensions_, "model.embed_tokens", /*tied_by_default=*/false);
-  Transformer model{dimensions_, vocabulary.head};
+      loader_->vocabulary(dimensions, layout.embeddings, /*tied_by_default=*/false, scales);
+  Transformer model{dimensions, vocabulary.head};
   model.add(EmbeddingBlock(vocabulary.embeddings));
-  for (std::size_t layer = 0; layer < dimensions_.layers; ++layer) add_layer(model, layer);
-  model.add(FinalNormBlock(loader_->rms_norm("model.norm", dimensions_.hidden_size, epsilon_)));
+  for (std::size_t layer = 0; layer < dimensions.layers; ++layer) add_layer(model, layer);
+  if (model.needs.state.layers.empty()) {
+    loader_->refuse("a model without attention", "those with at least one such layer");
+  }
+  model.add(FinalNormBlock(
+      loader_->rms_norm(layout.final_norm, dimensions.hidden_size, epsilon, layout.norm_offset)));
   return model;
 }
 
-AttentionBlock LlamaParts::attention(std::size_t layer, bool qkv_bias, bool out_bias) {
-  const std::size_t width = dimensions_.hidden_size;
-  const std::size_t queries = dimensions_.heads * dimensions_.head_dim;
-  const std::size_t keys = dimensions_.kv_heads * dimensions_.head_dim;
-  AttentionBlock block(dimensions_);
-  block.norm = loader_->rms_norm(path(layer, "input_layernorm"), width, epsilon_);
-  block.qkv = loader_->linear({{path(layer, "self_attn.q_proj"), queries, qkv_bias},
-                               {path(layer, "self_attn.k_proj"), keys, qkv_bias},
-                               {path(layer, "self_attn.v_proj"), keys, qkv_bias}},
-                              width, Output::kPlain);
-  block.attention.frequencies = frequencies_;
-  block.out = loader_->linear({{path(layer, "self_attn.o_proj"), width, out_bias}}, queries,
-                              Output::kResidual);
+Rope LlamaParts::rope(const RopeKeys& keys) const {
+  return read_rope(*loader_, dimensions.head_dim, keys);
+}
+
+AttentionBlock LlamaParts::attention(std::size_t layer, const Rope& rope, bool qkv_bias,
+                                     bool out_bias) {
+  const std::size_t queries = dimensions.heads * dimensions.head_dim;
+  const std::size_t keys = dimensions.kv_heads * dimensions.head_dim;
+  const std::size_t first = layout.qkv.size() == 1 ? queries + 2 * keys : queries;
+  std::vector<Module> modules;
+  modules.reserve(layout.qkv.size());
+  for (const char* name : layout.qkv) {
+    modules.push_back({path(layer, name), modules.empty() ? first : keys, qkv_bias});
+  }
+  return attention(layer, rope, modules, out_bias);
+}
+
+AttentionBlock LlamaParts::attention(std::size_t layer, const Rope& rope,
+                                     const std::vector<Module>& qkv, bool out_bias) {
+  AttentionBlock block(dimensions);
+  block.norm = norm(layer, layout.attention_norm);
+  block.qkv = loader_->linear(qkv, dimensions.hidden_size, Output::kPlain);
+  block.rotate_by(rope);
+  block.out = branch_end({path(layer, layout.attention_out), dimensions.hidden_size, out_bias},
+                         block.query_width(), layout.norm_after_attention);
+  block.out_norm = norm(layer, layout.norm_after_attention);
   return block;
+}
+
+void LlamaParts::norm_heads(AttentionBlock& block, std::size_t layer, const char* query,
+                            const char* key) {
+  block.attention.query_norm = norm(layer, query, block.shape.head_dim);
+  block.attention.key_norm = norm(layer, key, block.shape.head_dim);
 }
 
 MlpBlock LlamaParts::mlp(std::size_t layer, bool bias) {
-  const std::size_t width = dimensions_.hidden_size;
-  const std::size_t inner = dimensions_.mlp_size;
+  const std::size_t inner = dimensions.mlp_size;
+  const std::size_t outputs = (is_gated(layout.activation) ? 2 : 1) * inner / layout.up.size();
+  std::vector<Module> modules;
+  modules.reserve(layout.up.size());
+  for (const char* name : layout.up) modules.push_back({path(layer, name), outputs, bias});
   MlpBlock block;
-  block.norm = loader_->rms_norm(path(layer, "post_attention_layernorm"), width, epsilon_);
-  block.up = loader_->linear(
-      {{path(layer, "mlp.gate_proj"), inner, bias}, {path(layer, "mlp.up_proj"), inner, bias}},
-      width, Output::kSwiGlu);
-  block.down =
-      loader_->linear({{path(layer, "mlp.down_proj"), width, bias}}, inner, Output::kResidual);
+  block.norm = norm(layer, layout.mlp_norm);
+  block.up = loader_->linear(modules, dimensions.hidden_size, layout.activation);
+  block.down = branch_end({path(layer, layout.down), dimensions.hidden_size, bias}, inner,
+                          layout.norm_after_mlp);
+  block.out_norm = norm(layer, layout.norm_after_mlp);
   return block;
 }
 
-std::unique_ptr<const Norm> LlamaParts::head_norm(std::size_t layer, const std::string& name) {
-  return loader_->rms_norm(path(layer, "self_attn." + name), dimensions_.head_dim, epsilon_);
+Linear LlamaParts::branch_end(const Module& module, std::size_t inputs, const char* norm_after) {
+  if (norm_after != nullptr) loader_->need(Feature::kRowOperations);
+  return loader_->linear({module}, inputs,
+                         norm_after != nullptr ? Output::kPlain : Output::kResidual, branch_scale);
 }
 
-std::size_t LlamaParts::window(std::size_t layer, bool slides) {
-  const Config& config = loader_->config();
-  if (const auto types = config.texts("layer_types"); !types.empty()) {
-    const std::string type = types.size() == dimensions_.layers ? types[layer] : "";
-    slides = type == "sliding_attention";
-    if (!slides && type != "full_attention") {
-      loader_->refuse("these layer_types", "full_attention or sliding_attention for each layer");
-    }
+std::unique_ptr<const Norm> LlamaParts::norm(std::size_t layer, const char* module,
+                                             std::size_t width) {
+  if (module == nullptr) return nullptr;
+  return loader_->rms_norm(path(layer, module), width > 0 ? width : dimensions.hidden_size, epsilon,
+                           layout.norm_offset);
+}
+
+std::string LlamaParts::path(std::size_t layer, const std::string& module) {
+  return concat("model.layers.", layer, ".", module);
+}
+
+bool LlamaParts::is_of_type(std::size_t layer, const std::string& special, bool by_default) const {
+  const std::vector<std::string> types = loader_->config().texts("layer_types");
+  if (types.empty()) return by_default;
+  if (types.size() != dimensions.layers) loader_->refuse("these layer_types", "one for each layer");
+  const std::string& type = types[layer];
+  if (type != special && type != "full_attention") {
+    loader_->refuse(excerpt(type) + " in layer_types", "full_attention and " + special);
   }
+  return type == special;
+}
+
+std::size_t LlamaParts::window(bool is_sliding) {
+  const Config& config = loader_->config();
   const std::size_t size =
-      slides && !config.is_null("sliding_window") ? config.size("sliding_window", 4096) : 0;
+      is_sliding && config.has("sliding_window") ? config.size("sliding_window") : 0;
   loader_->settings().note("window", static_cast<double>(size));
   return size;
 }
@@ -106,7 +134,8 @@ std::size_t LlamaParts::window(std::size_t layer, bool slides) {
 std::size_t LlamaParts::qwen_window(std::size_t layer) {
   const Config& config = loader_->config();
   if (!config.flag("use_sliding_window", false)) return 0;
-  return window(layer, static_cast<double>(layer) >= config.number("max_window_layers", 28));
+  return window(
+      slides(layer, static_cast<double>(layer) >= config.number("max_window_layers", 28)));
 }
 
 }  // namespace kvfork

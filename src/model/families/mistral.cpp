@@ -7,10 +7,12 @@
 namespace kvfork {
 
 Transformer build_mistral(Loader& loader) {
-  LlamaParts parts(loader, {.context_length = 131'072, .kv_heads = 8});
+  LlamaParts parts(loader, R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
+      "sliding_window": 4096})");
+  const Rope rope = parts.rope();
   return parts.stack([&](Transformer& model, std::size_t layer) {
-    AttentionBlock block = parts.attention(layer, /*qkv_bias=*/false, /*out_bias=*/false);
-    block.attention.window = parts.window(layer, /*slides=*/true);
+    AttentionBlock block = parts.attention(layer, rope, /*qkv_bias=*/false, /*out_bias=*/false);
+    block.attention.window = parts.window(parts.slides(layer, /*by_default=*/true));
     model.add(std::move(block));
     model.add(parts.mlp(layer, /*bias=*/false));
   });

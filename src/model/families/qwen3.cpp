@@ -7,12 +7,13 @@
 namespace kvfork {
 
 Transformer build_qwen3(Loader& loader) {
-  LlamaParts parts(loader, {.context_length = 32'768, .kv_heads = 32, .head_dim = 128});
+  LlamaParts parts(loader, R"({"max_position_embeddings": 32768, "num_key_value_heads": 32,
+      "head_dim": 128, "sliding_window": 4096})");
+  const Rope rope = parts.rope();
   const bool bias = loader.config().flag("attention_bias", false);
   return parts.stack([&](Transformer& model, std::size_t layer) {
-    AttentionBlock block = parts.attention(layer, bias, bias);
-    block.attention.query_norm = parts.head_norm(layer, "q_norm");
-    block.attention.key_norm = parts.head_norm(layer, "k_norm");
+    AttentionBlock block = parts.attention(layer, rope, bias, bias);
+    parts.norm_heads(block, layer);
     block.attention.window = parts.qwen_window(layer);
     model.add(std::move(block));
     model.add(parts.mlp(layer, /*bias=*/false));

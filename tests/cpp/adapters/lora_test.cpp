@@ -143,7 +143,6 @@ TEST_F(LoraTest, RefusesEveryOtherOptionByName) {
       {"trainable_token_indices", "[0]"},
       {"layer_replication", "[[0, 2]]"},
       {"alora_invocation_tokens", "[7]"},
-      {"target_parameters", R"(["mlp.experts"])"},
       {"init_lora_weights", R"("pissa_niter_4")"},
       {"init_lora_weights", "3"},
       {"newer_option", "true"},

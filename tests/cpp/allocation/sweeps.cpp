@@ -15,7 +15,7 @@
 
 #include "allocation/refusals.h"
 #include "kvfork/kvfork.h"
-#include "support/tiny_model.h"
+#include "support/tiny_families.h"
 
 namespace kvfork::testing {
 namespace {
@@ -102,7 +102,11 @@ class Sweep : public ::testing::TestWithParam<Refusal::Kind> {
       if (options.store) std::filesystem::remove_all(*options.store);
       Model model(model_folder, options);
       const Prefix document = model.prefix({random_tokens(35, 1)});
-      const std::vector<float> keys_values = keys_values_of(document, model.info());
+      const auto states = [&] {
+        return model.info().snapshot_bytes > 0 ? hidden_of(document, model.info())
+                                               : keys_values_of(document, model.info());
+      };
+      const std::vector<float> states_before = states();
       const std::size_t held = model.stats().held_kv_bytes;
       const Work work = workload(model, document);
       if (!granted) expected = findings_of(work);
@@ -110,7 +114,7 @@ class Sweep : public ::testing::TestWithParam<Refusal::Kind> {
 
       EXPECT_EQ(model.stats().held_kv_bytes, held);
       EXPECT_EQ(findings_of(work), expected);
-      EXPECT_EQ(keys_values_of(document, model.info()), keys_values);
+      EXPECT_EQ(states(), states_before);
       EXPECT_THAT(model.take_warnings(), ::testing::IsEmpty());
       document.release();
       model.clear_cache();
@@ -229,6 +233,22 @@ TEST_P(Sweep, StoringSavingAndLoadingAPrefix) {
   ModelOptions options = with_pages(8);
   options.store = folder / "store";
   sweep(workload, options);
+}
+
+TEST_P(Sweep, AHybridsForksDraftsAndCandidates) {
+  TinyFamily::lfm2().write(model_folder);
+  const Workload workload = [](Model& model, const Prefix& document) -> Work {
+    std::vector<GenerationRequest> requests = {continuing({{3, 3, 3}, document}, 5),
+                                               continuing({{4}, document, 33}, 2)};
+    requests[0].sampling.allow = {3};
+    const Prompt longer = {{5, 6}, document};
+    return [&model, requests, longer](Findings& findings) {
+      for (const Generation& output : model.generate(requests)) findings.add(output);
+      findings.add(model.branch(longer, 1).logprobs());
+      findings.add(model.prefix(longer), model);
+    };
+  };
+  sweep(workload, with_pages(8));
 }
 
 INSTANTIATE_TEST_SUITE_P(Allocations, Sweep,

@@ -58,8 +58,7 @@ Attended attend(std::size_t threads) {
   const auto qkv = backend->make_activations();
   const auto out = backend->make_activations();
   backend->begin(batch);
-  backend->embed(*backend->pack({.parts = {tensor_of(inputs)}, .lookup_only = true}), nullptr,
-                 *qkv);
+  backend->embed(*backend->pack({.parts = {tensor_of(inputs)}, .is_exact = true}), nullptr, *qkv);
   profile.take_most_tasks();
   backend->attend(*qkv, {.heads = kHeads, .scale = 0.5F}, *out);
   result.tasks = profile.take_most_tasks();

@@ -86,7 +86,7 @@ TEST_P(Attend, ALongPromptInOneStep) {
 
 // Their partial results outgrow a GPU's scratch memory, which follows the card's size.
 TEST_P(Attend, MoreQueriesThanAreTakenAtOnce) {
-  AttentionRig forest(target(), {40, 1, kMaxHeadDim, false, false, {2}}, dice);
+  AttentionRig forest(target(), {40, 1, kCommonHeadDim, false, false, {2}}, dice);
   const Sequence& text = forest.start(31);
   for (int round = 0; round < (target().is_card() ? 80 : 1); ++round) {
     for (const std::size_t count : {20, 1, 30, 2}) forest.branch(text, 31, count);

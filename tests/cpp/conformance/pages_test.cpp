@@ -34,7 +34,7 @@ class Pages : public TargetTest {
 
 TEST_P(Pages, AnImportChangesItsOwnSlotsAlone) {
   for (const StateShape& shape :
-       {odd_shape(), {1, 1, 2, 1}, {2, 3, 64, 8}, {1, 2, kMaxHeadDim, 129}}) {
+       {odd_shape(), {1, 1, 2, 1}, {2, 3, 64, 8}, {1, 2, kCommonHeadDim, 129}}) {
     Rig rig(target(), shape, 3);
     std::vector<States> pages = {fill(rig, 0), fill(rig, 1), fill(rig, 2)};
     for (int round = 0; round < 6; ++round) {

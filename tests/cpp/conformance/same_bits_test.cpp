@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <numeric>
 #include <span>
 #include <string>
@@ -15,7 +16,7 @@
 #include "conformance/harness/target.h"
 #include "kvfork/kvfork.h"
 #include "sampler/scores.h"
-#include "support/tiny_model.h"
+#include "support/tiny_families.h"
 
 namespace kvfork::testing {
 namespace {
@@ -34,55 +35,72 @@ Effort effort_for(const Target& target) {
 
 class SameBits : public TargetTest {
  protected:
-  SameBits() {
-    TinyModel::gpt2().write(models_ / "gpt2");
-    TinyModel::gpt_neox().write(models_ / "gpt_neox");
-    TinyModel::llama().write(models_ / "llama");
-    TinyModel::mistral().write(models_ / "mistral");
+  using Folders = std::vector<std::filesystem::path>;
+
+  Folders write(const std::vector<TinyModel>& models) {
+    Folders all;
+    for (const TinyModel& model : models) {
+      model.write(all.emplace_back(models_ / std::to_string(++written_)));
+    }
+    return all;
+  }
+  Folders folders() {
+    return write(
+        {TinyModel::gpt2(), TinyModel::llama(), TinyModel::mistral(), TinyModel::gpt_neox()});
   }
 
-  std::array<std::filesystem::path, 4> folders() const {
-    return {models_ / "gpt2", models_ / "llama", models_ / "mistral", models_ / "gpt_neox"};
+  // Each target draws other forests. With --gtest_shuffle and --gtest_repeat, so does each
+  // repetition.
+  void expect_every_row_as_alone(const Folders& models, const Effort& effort) {
+    const std::string name = target().name();
+    std::uint32_t seed = std::accumulate(name.begin(), name.end(), 0U) * 3;
+    if (GTEST_FLAG_GET(shuffle)) seed += 10'000 * ::testing::UnitTest::GetInstance()->random_seed();
+
+    std::uint64_t drafted = 0;
+    std::uint64_t accepted = 0;
+    for (const std::filesystem::path& folder : models) {
+      SCOPED_TRACE(concat(folder.filename().string(), ", seed ", ++seed));
+      Model plain(folder, target().options(1));
+      ASSERT_TRUE(target().isa.empty() || plain.info().isa == target().isa);
+      dice = Dice(seed);
+      const Forest forest(dice, plain.info(), effort.forest);
+      std::vector<Bits> expected(forest.rows.size());
+      std::ranges::transform(forest.rows, expected.begin(),
+                             [&](const Row& row) { return run_alone(plain, forest, row); });
+      for (int round = 0; round < effort.schedules; ++round) {
+        const Stats stats = Schedule(forest, expected, dice).run(folder, target(), plain);
+        drafted += stats.drafted_tokens;
+        accepted += stats.accepted_tokens;
+      }
+    }
+    EXPECT_GT(accepted, 0U);
+    EXPECT_GT(drafted, accepted);
   }
 
  private:
   TempFolder models_;
+  int written_ = 0;
 };
 
-// Each target draws other forests. With --gtest_shuffle and --gtest_repeat, so does each
-// repetition.
 TEST_P(SameBits, EveryRowEqualsThatRowAlone) {
-  const std::string name = target().name();
-  std::uint32_t seed = std::accumulate(name.begin(), name.end(), 0U) * 3;
-  if (GTEST_FLAG_GET(shuffle)) seed += 10'000 * ::testing::UnitTest::GetInstance()->random_seed();
+  expect_every_row_as_alone(folders(), effort_for(target()));
+}
 
-  const Effort effort = effort_for(target());
-  std::uint64_t drafted = 0;
-  std::uint64_t accepted = 0;
-  for (const std::filesystem::path& folder : folders()) {
-    SCOPED_TRACE(concat(folder.filename().string(), ", seed ", ++seed));
-    Model plain(folder, target().options(1));
-    ASSERT_TRUE(target().isa.empty() || plain.info().isa == target().isa);
-    dice = Dice(seed);
-    const Forest forest(dice, plain.info().hidden_size, effort.forest);
-    std::vector<Bits> expected(forest.rows.size());
-    std::ranges::transform(forest.rows, expected.begin(),
-                           [&](const Row& row) { return run_alone(plain, forest, row); });
-    for (int round = 0; round < effort.schedules; ++round) {
-      const Stats stats = Schedule(forest, expected, dice).run(folder, target(), plain);
-      drafted += stats.drafted_tokens;
-      accepted += stats.accepted_tokens;
-    }
-  }
-  EXPECT_GT(accepted, 0U);
-  EXPECT_GT(drafted, accepted);
+TEST_P(SameBits, SoItDoesWithExpertsBorrowedKeysAndEachKindOfHybrid) {
+  if (target().device != "cpu") GTEST_SKIP() << "Only the processor has these blocks.";
+  Effort effort = effort_for(target());
+  effort.schedules = effort.schedules / 2 + 1;
+  expect_every_row_as_alone(write(TinyFamily::all()), effort);
 }
 
 // The output runs across the end of a page that is also the end of a segment.
 TEST_P(SameBits, ATokenIsAsLikelyGeneratedAsScoredOrTried) {
   constexpr std::size_t kOutput = 12;
   std::size_t length = 0;
-  for (const std::filesystem::path& folder : folders()) {
+  Folders models = folders();
+  if (target().device == "cpu")
+    std::ranges::copy(write(TinyFamily::all()), std::back_inserter(models));
+  for (const std::filesystem::path& folder : models) {
     SCOPED_TRACE(folder.filename().string());
     length = length == 250 ? 507 : 250;
     Model model(folder, target().options());

@@ -43,7 +43,7 @@ TEST_P(Weights, ANonFiniteOneIsRefusedByItsTensorsName) {
   for (const Element element : kElements) {
     for (const float fault : {Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity()}) {
       for (MatrixSource source : std::vector<MatrixSource>{
-               {}, {.transposed = true}, {.lookup_only = true}, {.is_head = true}}) {
+               {}, {.transposed = true}, {.is_exact = true}, {.is_head = true}}) {
         Table table = random_table(dice, kSide, kSide);
         if (!source.is_head) source.parts.push_back(tensor_of(table, element, false, "q_proj"));
         const std::size_t at =
@@ -123,10 +123,9 @@ class Embed : public TargetTest {
     const std::array positions = {30, 31, 32, 33, 0, 1, 69};
 
     Rig rig(target(), kWidth);
-    const Matrix& token_table = rig.pack(
-        {.parts = {tensor_of(tokens, element)}, .lookup_only = !is_tied, .is_head = is_tied});
-    const Matrix& place_table =
-        rig.pack({.parts = {tensor_of(places, element)}, .lookup_only = true});
+    const Matrix& token_table =
+        rig.pack({.parts = {tensor_of(tokens, element)}, .is_exact = !is_tied, .is_head = is_tied});
+    const Matrix& place_table = rig.pack({.parts = {tensor_of(places, element)}, .is_exact = true});
     Activations& x = rig.activations();
     const Rig::Outcome outcome = rig.step(batch, [&] {
       rig->embed(token_table, has_positions ? &place_table : nullptr, x);

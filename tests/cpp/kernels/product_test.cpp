@@ -181,6 +181,7 @@ class Finish : public PathTest {
   static constexpr std::size_t kRows = 5;
   static constexpr std::size_t kPanels = 14;
   static constexpr std::size_t kStride = kPanels * kLanes + 3;
+  static constexpr float kLimit = 3;
 
   struct Expected {
     double value;
@@ -189,8 +190,8 @@ class Finish : public PathTest {
 
   // `reference` takes the biased sum, the next panel's (for a gate), and the output's old value.
   template <typename Reference>
-  void expect_epilogue(Epilogue epilogue, Reference reference) {
-    const std::size_t inputs = epilogue == Epilogue::kSwiGlu ? 2 : 1;
+  void expect_epilogue(Output epilogue, Reference reference) {
+    const std::size_t inputs = is_gated(epilogue) ? 2 : 1;
     // The last two ranges are far past where an exponential overflows.
     for (const float range : {0.01F, 1.0F, 6.0F, 200.0F, 1e15F}) {
       for (const bool biased : {false, true}) {
@@ -204,6 +205,7 @@ class Finish : public PathTest {
                        .panels = kPanels,
                        .bias = biased ? bias.data() : nullptr,
                        .epilogue = epilogue,
+                       .limit = kLimit,
                        .out = out.data(),
                        .out_stride = kStride});
 
@@ -228,7 +230,7 @@ class Finish : public PathTest {
 };
 
 TEST_P(Finish, StoresExactly) {
-  expect_epilogue(Epilogue::kStore, [](float x, float, float) { return Expected{x, 0}; });
+  expect_epilogue(Output::kPlain, [](float x, float, float) { return Expected{x, 0}; });
 }
 
 TEST_P(Finish, EachRowGetsItsOwnBias) {
@@ -245,25 +247,54 @@ TEST_P(Finish, EachRowGetsItsOwnBias) {
 }
 
 TEST_P(Finish, AddsExactly) {
-  expect_epilogue(Epilogue::kAdd, [](float x, float, float old) { return Expected{x + old, 0}; });
+  expect_epilogue(Output::kResidual,
+                  [](float x, float, float old) { return Expected{x + old, 0}; });
 }
 
 TEST_P(Finish, GeluTanhMatchesTheReference) {
-  expect_epilogue(Epilogue::kGeluTanh, [](double x, double, double) {
+  expect_epilogue(Output::kGeluTanh, [](double x, double, double) {
     const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
     return Expected{x * (1 + std::tanh(inner)) / 2, kFactorError * std::abs(x)};
   });
 }
 
 TEST_P(Finish, GeluErfMatchesTheReference) {
-  expect_epilogue(Epilogue::kGeluErf, [](double x, double, double) {
+  expect_epilogue(Output::kGeluErf, [](double x, double, double) {
     return Expected{x * std::erfc(-x / std::numbers::sqrt2) / 2, kFactorError * std::abs(x)};
   });
 }
 
 TEST_P(Finish, SwiGluMatchesTheReference) {
-  expect_epilogue(Epilogue::kSwiGlu, [](double gate, double up, double) {
+  expect_epilogue(Output::kSwiGlu, [](double gate, double up, double) {
     return Expected{gate * sigmoid(gate) * up, kFactorError * std::abs(gate * up)};
+  });
+}
+
+TEST_P(Finish, RelusAreExact) {
+  expect_epilogue(Output::kRelu,
+                  [](float x, float, float) { return Expected{std::max(x, 0.0F), 0}; });
+  expect_epilogue(Output::kReluSquared,
+                  [](float x, float, float) { return Expected{x > 0 ? x * x : 0, 0}; });
+}
+
+TEST_P(Finish, ACapMatchesTheReference) {
+  expect_epilogue(Output::kCapped, [](double x, double, double) {
+    return Expected{kLimit * std::tanh(x / kLimit), kFactorError * kLimit};
+  });
+}
+
+TEST_P(Finish, GeGluMatchesTheReference) {
+  expect_epilogue(Output::kGeGlu, [](double x, double up, double) {
+    const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+    return Expected{x * (1 + std::tanh(inner)) / 2 * up, kFactorError * std::abs(x * up)};
+  });
+}
+
+TEST_P(Finish, AClampedSwiGluMatchesTheReference) {
+  expect_epilogue(Output::kClampedSwiGlu, [](double gate, double up, double) {
+    gate = std::min<double>(gate, kLimit);
+    const double product = gate * (std::clamp<double>(up, -kLimit, kLimit) + 1);
+    return Expected{product * sigmoid(1.702 * gate), kFactorError * std::abs(product)};
   });
 }
 

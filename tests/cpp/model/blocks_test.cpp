@@ -40,6 +40,15 @@ TEST(Blocks, OfDifferentShapesNeedThatFeature) {
   EXPECT_THROW(model.needs.state.common_layer(), InputError);
 }
 
+TEST(Blocks, OfAHybridKeepKeysInSomeLayersAndAStateInTheRest) {
+  const Needs needs = needs_of(R"({"model_type": "qwen3_5", "text_config": {"vocab_size": 9,
+      "hidden_size": 1024, "intermediate_size": 3584, "num_hidden_layers": 24,
+      "num_attention_heads": 8, "num_key_value_heads": 2, "linear_num_value_heads": 16}})");
+  EXPECT_EQ(needs.state.layers, std::vector(6, LayerShape{2, 256}));
+  EXPECT_EQ(needs.state.snapshot_floats(), 18 * (16 * 128 * 128 + 3 * 6144));
+  EXPECT_EQ(*needs.features.begin(), Feature::kRecurrence);  // A device names the first it lacks.
+}
+
 TEST(SettingsHash, OnlyTheOrderWithinANameCounts) {
   const auto hash_of = [](std::initializer_list<std::pair<const char*, double>> notes) {
     SettingsHash settings;

@@ -128,9 +128,9 @@ TEST_F(PrefixFiles, ForeignNewerAndMissingFilesAreToldApart) {
   }
   fs::remove(path);
   std::string bytes = bytes_of(made_up_prefix(0, 3));
-  bytes.replace(bytes.find(R"("version":"1")"), 13, R"("version":"2")");
+  bytes.replace(bytes.find(R"("version":"1")"), 13, R"("version":"3")");
   EXPECT_EQ(fault_of(bytes).kind, Kind::kNewer);
-  EXPECT_THAT(fault_of(bytes).message, AllOf(HasSubstr("version 2"), HasSubstr("Upgrade")));
+  EXPECT_THAT(fault_of(bytes).message, AllOf(HasSubstr("version 3"), HasSubstr("Upgrade")));
   EXPECT_EQ(Fault([&] { inspect_prefix_file(folder / "typo"); }).kind, Kind::kIo);
   EXPECT_EQ(Fault([&] { inspect_prefix_file(folder.path()); }).kind, Kind::kIo);
 }

@@ -168,7 +168,7 @@ TEST_F(Store, ADamagedOrNewerFileIsAMissWithOneWarningAndIsRebuilt) {
   const fs::path path = test.put(first);
   const std::string whole = read_file(path);
   std::string newer = whole;
-  newer.replace(newer.find(R"("version":"1")"), 13, R"("version":"2")");
+  newer.replace(newer.find(R"("version":"1")"), 13, R"("version":"3")");
   for (const auto& [bytes, fault] :
        {std::pair(whole.substr(0, whole.size() / 2), "damaged"), std::pair(std::string(), "empty"),
         std::pair(newer, "newer")}) {

@@ -125,13 +125,17 @@ class TinyModel {
     return model;
   }
 
+  std::string json() const {
+    std::string text;
+    for (const auto& [key, value] : config) {
+      text += concat(text.empty() ? "{" : ", ", "\"", key, "\": ", value);
+    }
+    return text + "}";
+  }
+
   void write(const std::filesystem::path& folder) const {
     std::filesystem::create_directories(folder);
-    std::string json;
-    for (const auto& [key, value] : config) {
-      json += concat(json.empty() ? "{" : ", ", "\"", key, "\": ", value);
-    }
-    write_file(folder / "config.json", json + "}");
+    write_file(folder / "config.json", json());
     SafetensorsWriter writer;
     for (const auto& [name, tensor] : tensors) writer.add(name, tensor.shape, tensor.values);
     writer.write(folder / "model.safetensors");
@@ -140,7 +144,7 @@ class TinyModel {
   std::map<std::string, std::string> config;  // The values are JSON.
   std::map<std::string, Tensor> tensors;
 
- private:
+ protected:
   static constexpr std::size_t kLayers = 2;
 
   explicit TinyModel(const std::string& type) {
@@ -202,6 +206,7 @@ class TinyModel {
     }
   }
 
+ private:
   std::mt19937 random_{1};
 };
 
@@ -222,7 +227,7 @@ inline std::vector<Token> joined(std::vector<Token> first, const std::vector<Tok
 // What one page of the cache takes of the memory budget. The model must hold nothing.
 inline std::size_t page_bytes(Model& model) {
   const Prefix one_token = model.prefix({.tokens = {1}});
-  return model.stats().held_kv_bytes;
+  return model.stats().held_kv_bytes - model.info().snapshot_bytes;
 }
 
 inline std::vector<float> hidden_of(const Prefix& prefix, const ModelInfo& info) {

@@ -209,7 +209,7 @@ template <typename T, typename Use>
 auto with_block_of(const RecordLayout& layout, const Use& use) {
   if (layout.head_dim <= 64) return use(Block<T, 64>());
   if (layout.head_dim <= 128) return use(Block<T, 128>());
-  return use(Block<T, kMaxHeadDim>());
+  return use(Block<T, kCommonHeadDim>());
 }
 
 template <typename Use>

@@ -56,7 +56,7 @@ struct Caller {
 
   Bits read_states(const Row& row) const {
     const Prefix prefix = model->prefix(prompt(row));
-    Bits bits = bits_of(keys_values_of(prefix, model->info()));
+    Bits bits = forest->has_arrays ? bits_of(keys_values_of(prefix, model->info())) : Bits();
     if (forest->roots[row.root].form != Root::Form::kImported) {
       append(bits, hidden_of(prefix, model->info()));
     }

@@ -49,18 +49,29 @@ class Forest {
     std::size_t new_tokens = 0;  // The most that one row generates.
   };
 
-  Forest(Dice& dice, std::size_t width, Size size)
-      : dice_(&dice), new_tokens_(size.new_tokens), text_(draw_tokens(TinyModel::kContextLength)) {
+  Forest(Dice& dice, const ModelInfo& info, Size size)
+      : is_hybrid(info.snapshot_bytes > 0),
+        has_arrays(!is_hybrid && info.architecture != "gemma4_text"),
+        dice_(&dice),
+        new_tokens_(size.new_tokens),
+        text_(draw_tokens(TinyModel::kContextLength)) {
     // Rows on the first two run past the ends of attention's segments.
     const std::array lengths = {dice.between(490, 515), dice.between(230, 260), dice.between(1, 99),
                                 kPageTokens * dice.between(1, 2), dice.between(1, 40)};
     const std::size_t first_form = dice.between(0, 4);
     for (const std::size_t length : lengths) {
-      add_root(static_cast<Root::Form>((first_form + roots.size()) % 5), length, width);
+      auto form = static_cast<Root::Form>((first_form + roots.size()) % 5);
+      if (form == Root::Form::kImported && !has_arrays) form = Root::Form::kInPrompt;
+      if (form == Root::Form::kEmbedded && info.architecture == "gemma4_text") {
+        form = Root::Form::kHeld;
+      }
+      add_root(form, length, info.hidden_size);
     }
     while (rows.size() < size.rows) add_row(rows.size() < 4 ? rows.size() / 2 : dice.between(2, 4));
   }
 
+  bool is_hybrid;
+  bool has_arrays;  // Whether keys and values can be copied in and out.
   std::vector<Root> roots;
   std::vector<Row> rows;
 
@@ -88,6 +99,10 @@ class Forest {
     const Root& root = roots[index];
     Row row = {.root = index, .root_length = root.size};
     if (dice.one_in(3)) row.root_length -= dice.between(0, std::min<std::size_t>(root.size, 45));
+    // A hybrid cannot go on from among input vectors.
+    if (is_hybrid && row.root_length < root.size) {
+      row.root_length = std::min(row.root_length, root.tokens.size());
+    }
     const bool root_predicts = row.root_length > 0 && root.form != Root::Form::kImported;
     const std::size_t count = root_predicts && dice.one_in(6) ? 0 : dice.between(1, 45);
     row.tokens = leave_text(row.root_length, count, dice.between(0, count));

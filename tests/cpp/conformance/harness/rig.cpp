@@ -53,7 +53,7 @@ const Matrix& Rig::pack(const MatrixSource& source) {
 }
 
 const Matrix& Rig::lookup(const Table& rows) {
-  return pack({.parts = {tensor_of(rows)}, .lookup_only = true});
+  return pack({.parts = {tensor_of(rows)}, .is_exact = true});
 }
 
 Activations& Rig::activations() { return *activations_.emplace_back(backend_->make_activations()); }

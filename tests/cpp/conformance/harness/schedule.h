@@ -38,8 +38,7 @@ class Schedule {
     Dice& dice = *dice_;
     ModelOptions options = target.options(dice.between(1, 7));
     if (dice.one_in(3)) options.store = files_ / "store";
-    if (!dice.one_in(4))
-      options.memory = least_pages(options.store.has_value()) * page_bytes(plain);
+    if (!dice.one_in(4)) options.memory = least_bytes(options.store.has_value(), plain);
     Model model(folder, options);
     Caller caller = {&model, forest_};
     for (std::size_t i = 0; i < forest_->roots.size(); ++i) {
@@ -75,22 +74,30 @@ class Schedule {
 
  private:
   // Room for what is held, and for any one row beside it.
-  std::size_t least_pages(bool has_store) const {
+  std::size_t least_bytes(bool has_store, Model& plain) const {
+    const std::size_t page = page_bytes(plain);
+    const ModelInfo& info = plain.info();
+    const auto snapshots = [&](std::size_t length) {
+      return forest_->is_hybrid
+                 ? ceil_div(length, info.snapshot_interval) * info.snapshot_bytes / page
+                 : 0;
+    };
     const auto is_held = [&](const Root& root) {
       return root.form == Root::Form::kHeld ? !has_store : root.form != Root::Form::kInPrompt;
     };
     std::size_t held = 0;
     std::size_t own = 0;
     for (const Root& root : forest_->roots) {
-      const std::size_t pages = ceil_div(root.size, kPageTokens);
+      const std::size_t pages = ceil_div(root.size, kPageTokens) + snapshots(root.size);
       held += is_held(root) ? pages : 0;
-      own = std::max(own, is_held(root) ? 1 : pages + 1);
+      own = std::max(own, (is_held(root) ? 1 : pages + 1) + snapshots(1));
     }
     for (const Row& row : forest_->rows) {
       const std::size_t shared = is_held(forest_->roots[row.root]) ? row.root_length : 0;
-      own = std::max(own, ceil_div(row.reach(), kPageTokens) - shared / kPageTokens);
+      const std::size_t states = snapshots(row.job == Row::Job::kReadStates ? row.reach() : 1);
+      own = std::max(own, ceil_div(row.reach(), kPageTokens) - shared / kPageTokens + states);
     }
-    return held + own;
+    return (held + own) * page;
   }
 
   std::optional<Prefix> bring(const Root& root, Model& model, Model& plain) const {

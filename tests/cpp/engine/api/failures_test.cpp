@@ -83,7 +83,7 @@ TEST_F(Failures, RefusesModelsThatItCannotRun) {
     EXPECT_THAT([&] { load(); }, ThrowsMessage<ModelError>(HasSubstr(cause)));
   };
   expect_refusal("model_type", R"("bert")", "bert");
-  expect_refusal("rope_scaling", R"({"rope_type": "dynamic", "factor": 2.0})", "dynamic");
+  expect_refusal("rope_scaling", R"({"rope_type": "axial", "factor": 2.0})", "axial");
   expect_refusal("intermediate_size", "64", "model.layers.0.mlp.gate_proj.weight");
   expect_refusal("num_hidden_layers", "3", "model.layers.2.");
   expect_refusal("num_key_value_heads", "3", "heads");
