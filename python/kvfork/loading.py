@@ -26,6 +26,7 @@ def load(
     device: str = "auto",
     threads: int | None = None,
     memory: int | str | None = None,
+    context_length: int | None = None,
     store: bool | str | os.PathLike[str] | Store | None = None,
     store_limit: int | str = "20GB",
     adapter: str | os.PathLike[str] | None = None,
@@ -39,6 +40,7 @@ def load(
         device: "cpu", "cuda" or "cuda:1". "auto" takes the first GPU that can run the model.
         threads: By default, the physical cores that this process may use.
         memory: The budget for cached keys, values and hidden states, in bytes or such as "4GB".
+        context_length: A cap on a row's tokens. Above its default, Phi changes to its long RoPE.
         store: A folder where `read` and `prefix` keep their work; True for the user's cache folder.
         store_limit: The cap on that folder's bytes.
         adapter: The folder or id of a PEFT LoRA, which is merged into the weights.
@@ -54,6 +56,8 @@ def load(
         "store": None if kept_in is None else kept_in.folder,
         "store_limit": as_bytes("store_limit", store_limit),
     }
+    if context_length is not None:
+        options["context_length"] = as_count("context_length", context_length, least=1)
     folder, name = hub.find_model(model, revision, progress)
     if adapter is not None:
         options["adapter"] = hub.find_adapter(adapter, progress)

@@ -61,6 +61,7 @@ class Prefix(AbstractContextManager["Prefix"]):
 
     def past_key_values(self) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
         """A copy of each layer's keys and values, [1, kv_heads, tokens, head_dim]."""
+        self._engine.refuse_if_hybrid("exported", "use save and load_prefix")
         with self._engine.working(False, "Copying"):
             layers = self._native.keys_values(self._engine.info)
         return [(keys[None], values[None]) for keys, values in layers]

@@ -116,6 +116,10 @@ class ModelInfo:
     memory_budget: int
     numerics: str = ""
     """Models that agree in this, the fingerprint and the dtype give the same bits."""
+    snapshot_bytes: int = 0
+    """What one copy of a hybrid's recurrent state takes. Other models have none."""
+    snapshot_interval: int = 0
+    """The most tokens that a fork of a hybrid computes again."""
 
 
 @dataclass(frozen=True, slots=True)

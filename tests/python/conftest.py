@@ -31,6 +31,11 @@ def llama_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def hybrid_folder(tmp_path_factory):
+    return tiny_models.write_hybrid(tmp_path_factory.mktemp("models") / "tiny-hybrid")
+
+
+@pytest.fixture(scope="session")
 def sentencepiece_folder(tmp_path_factory):
     """A tokenizer like Mistral's, which puts a space before the start of a text alone."""
     folder = tiny_models.write_llama(tmp_path_factory.mktemp("sentencepiece"), tokenizer=False)

@@ -11,7 +11,6 @@ from kvfork._prefix.prompts import Prompt
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._runtime.engine import Engine
 from kvfork._text.spans import Span
-from kvfork.errors import ContextOverflow
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def _try_likeliest(
     if count == 0:
         return engine.native.branch(prompt.native(), []), Candidates()
     if len(prompt) == engine.info.context_length:
-        raise ContextOverflow(
+        raise engine.overflow(
             f"position {len(prompt) - start - 1}, option 0: the candidate would end at token "
             f"{len(prompt) + 1}, but the model's context holds {len(prompt)}; shorten the text"
         )

@@ -10,7 +10,7 @@ from kvfork._prefix.context import after_seam
 from kvfork._runtime.engine import Engine
 from kvfork._text.seam import Seam
 from kvfork._text.tokenizer import Tokenizer
-from kvfork.errors import ContextOverflow, InputError
+from kvfork.errors import InputError
 
 # How many tokens before a string candidate are tokenised again with it.
 _NEAR_TOKENS = 8
@@ -108,7 +108,7 @@ class CandidateReader:
                 f"{_native.MAX_CANDIDATE_TOKENS}; score a longer one, with the text as its context"
             )
         if anchor + len(ids) > self._context_length:
-            raise ContextOverflow(
+            raise self._engine.overflow(
                 f"the candidate would end at token {anchor + len(ids)}, but the model's context "
                 f"holds {self._context_length}; shorten it or the text"
             )

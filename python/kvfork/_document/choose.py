@@ -13,7 +13,7 @@ from kvfork._report.progress import Progress
 from kvfork._scoring.overlaps import Overlap, overlaps_of
 from kvfork._scoring.requests import TokenScores, requests_for, score_rows
 from kvfork._text.pieces import joined
-from kvfork.errors import ContextOverflow, Error, InputError
+from kvfork.errors import Error, InputError
 from kvfork.results import Choice
 
 
@@ -38,7 +38,7 @@ def choose(questions: Questions, options: object, progress: Progress) -> Choice 
         for number, answer in enumerate(answers):
             length = len(answer.whole()) + (number in ends)
             if length > engine.info.context_length + 1:
-                raise ContextOverflow(
+                raise engine.overflow(
                     f"the document, the question and option {number} have {length} tokens, but "
                     f"the model's context holds {engine.info.context_length}; shorten them"
                 )
@@ -82,9 +82,10 @@ def _gap_before_answers(layout: Layout) -> str:
     """The whitespace that the layout writes between the end of a question and its answer."""
     answer = [_native.NO_TOKEN]
     answered = layout.tail(["?", answer, "?"])
-    _, before_answer = without_last_whitespace(joined(answered[: answered.index(answer)]))
-    _, after_question = without_last_whitespace(joined(layout.tail(["?"])))
-    return before_answer[len(after_question) :]
+    as_history, before_answer = without_last_whitespace(joined(answered[: answered.index(answer)]))
+    as_asked, after_question = without_last_whitespace(joined(layout.tail(["?"])))
+    # Some templates put an empty thought before a new answer alone, which follows it directly.
+    return before_answer[len(after_question) :] if as_asked == as_history else ""
 
 
 def _chosen(

@@ -14,7 +14,7 @@ from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
 from kvfork._text.names import is_name
 from kvfork._text.pieces import joined
-from kvfork.errors import ContextOverflow, InputError
+from kvfork.errors import InputError
 
 
 def refuse_if_name(text: object) -> None:
@@ -58,7 +58,7 @@ def read(engine: Engine, source: DocumentSource, progress: Progress) -> HeldPref
     shortest = layout.tail(["a" if engine.tokenizer.available else [0]])
     question = engine.tokenizer.encode(joined(shortest), at_start=False)
     if length + len(question) > limit:
-        raise ContextOverflow(
+        raise engine.overflow(
             f"the document has {length} tokens as it is laid out, and the shortest question needs "
             f"{len(question)} more, but the model's context holds {limit}; shorten it"
         )

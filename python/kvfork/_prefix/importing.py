@@ -17,6 +17,12 @@ from kvfork.errors import InputError, PrefixError
 def import_cache(
     engine: Engine, past_key_values: Any, token_ids: object, attention_mask: object
 ) -> list[HeldPrefix]:
+    engine.refuse_if_hybrid("imported", "make the prefix from its text")
+    if engine.info.architecture.startswith("gemma4"):  # The checks below assume one shape.
+        raise InputError(
+            "keys and values cannot be imported: Gemma 4's differ in shape from layer to layer; "
+            "make the prefix from its text"
+        )
     cache = ForeignCache(past_key_values, engine.info)
     rows = Rows([None] * cache.rows, single=cache.rows == 1)
     if token_ids is not None:

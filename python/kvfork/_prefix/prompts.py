@@ -132,7 +132,7 @@ class PromptText:
         """For a call that can truncate, and so has a better way out to offer than the engine."""
         prompt, context_length = self.encode_to_run(), self.engine.info.context_length
         if len(prompt) > context_length:
-            raise ContextOverflow(
+            raise self.engine.overflow(
                 f"the text has {len(prompt)} tokens{' with its prefix' if self.prefix else ''}, "
                 f"but the model's context holds {context_length}; shorten it, or drop its oldest "
                 'tokens with truncate="left"'

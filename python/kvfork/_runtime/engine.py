@@ -11,10 +11,10 @@ from kvfork._report.progress import Progress, ProgressBar
 from kvfork._report.warnings import warn_caller
 from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.chat import ChatTemplate
-from kvfork._text.oversized import refuse_oversized
+from kvfork._text.oversized import oversized_length
 from kvfork._text.pieces import Piece
 from kvfork._text.tokenizer import Tokenizer
-from kvfork.errors import StoreWarning
+from kvfork.errors import ContextOverflow, InputError, StoreWarning
 from kvfork.results import ModelInfo
 
 
@@ -36,7 +36,24 @@ class Engine:
         return ModelInfo(**values)
 
     def refuse_oversized(self, *pieces: Piece) -> None:
-        refuse_oversized(self.tokenizer, pieces, self.info.context_length)
+        limit = self.info.context_length
+        if characters := oversized_length(self.tokenizer, pieces, limit):
+            raise self.overflow(
+                f"the text has {characters:,} characters, which make more tokens than the "
+                f"{limit} that the model's context holds; shorten it"
+            )
+
+    def overflow(self, message: str) -> ContextOverflow:
+        if (longest := self.info.longest_context) > self.info.context_length:
+            message += f". Or load the model with a context_length of up to {longest}"
+        return ContextOverflow(message)
+
+    def refuse_if_hybrid(self, action: str, way_out: str) -> None:
+        if self.info.snapshot_bytes:
+            raise InputError(
+                f"keys and values cannot be {action}: {self.info.architecture} is a hybrid, and "
+                f"they lack its recurrent state; {way_out}"
+            )
 
     @contextmanager
     def working(self, progress: Progress, label: str) -> Iterator[ProgressBar]:

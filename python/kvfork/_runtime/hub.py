@@ -11,7 +11,7 @@ from kvfork._input.arguments import as_path, as_string, refuse
 from kvfork._report.progress import Progress
 from kvfork._report.warnings import warn_caller
 from kvfork._runtime.snapshot import Snapshot
-from kvfork._text.files import read_json
+from kvfork._text.files import PROCESSOR_TEMPLATE, read_json
 from kvfork.errors import InputError, ModelError
 
 _REPOSITORY_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
@@ -105,6 +105,8 @@ def _gather_model(files: Snapshot) -> None:
     _native.check_config(files.folder)
     files.get("generation_config.json")
     _gather_tokenizer(files)
+    if "text_config" in read_json(files.folder / "config.json"):
+        files.get(PROCESSOR_TEMPLATE)
     if _SETTINGS in files.unknown or {"tokenizer.json", "vocab.json"} <= files.unknown:
         raise _Missing(f"{name} has been downloaded without its tokenizer. Load it again.")
     if files.get(_ADAPTER_CONFIG):

@@ -12,7 +12,7 @@ from kvfork._input.rows import Rows
 from kvfork._prefix.context import Continuation
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
-from kvfork.errors import ContextOverflow, Error, InputError
+from kvfork.errors import Error, InputError
 
 # What a request takes until the call ends.
 _WINDOW_BYTES = 1000
@@ -70,14 +70,14 @@ def requests_for(
     length = len(ids) + after_last  # The last of these is only predicted, so takes no position.
     if windows is None:
         if prompt.kept + length - 1 > limit:
-            raise ContextOverflow(
+            raise engine.overflow(
                 f"the text has {len(prompt)} tokens with all that comes before it, but the model's "
                 f"context holds {limit}; shorten it, or score it in parts with window="
             )
         windows = Windows(length + 1, length + 1)
     elif prompt.kept + windows.size > limit:
         after = f" after a prefix of {prompt.kept} tokens" if prompt.kept else ""
-        raise ContextOverflow(
+        raise engine.overflow(
             f"window is {windows.size}{after}, but the model's context holds {limit}; lower it"
         )
     else:

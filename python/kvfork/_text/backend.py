@@ -16,10 +16,11 @@ T = TypeVar("T")
 
 _FILES = ("tokenizer.json", "vocab.json", "merges.txt")
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-_QWEN_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+_QWEN_WORDS = {
+    kind: rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{letters}]+|\p{{N}}"
+    rf"| ?[^\s{letters}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    for kind, letters in [("Qwen2Tokenizer", r"\p{L}"), ("Qwen3_5Tokenizer", r"\p{L}\p{M}")]
+}
 # By the type of a step, the settings under which it leaves the start of a text alone.
 _START_UNTOUCHED: dict[str, dict[str, Any]] = {
     "ByteLevel": {"add_prefix_space": False},
@@ -124,9 +125,9 @@ def _apply_class(backend: Backend, files: TokenizerFiles) -> None:
     steps: Any = splitter if isinstance(splitter, pre_tokenizers.Sequence) else [splitter]
     byte_level = [step for step in steps if isinstance(step, pre_tokenizers.ByteLevel)]
     add_space = files.settings.get("add_prefix_space")
-    if kind == "Qwen2Tokenizer" and byte_level:
+    if kind in _QWEN_WORDS and byte_level:
         backend.normalizer = normalizers.NFC()
-        words = pre_tokenizers.Split(Regex(_QWEN_WORDS), "isolated")
+        words = pre_tokenizers.Split(Regex(_QWEN_WORDS[kind]), "isolated")
         as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=bool(add_space), use_regex=False)
         backend.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
     elif kind in ("GPT2Tokenizer", "GPTNeoXTokenizer"):

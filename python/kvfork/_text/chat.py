@@ -18,6 +18,9 @@ Message: TypeAlias = Mapping[str, Any]
 _TRACER = "\ud801"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
+# In gpt-oss's format, a reply names its channel first, and only this one holds the answer.
+_OPEN_REPLY, _ANSWER_CHANNEL = "<|start|>assistant", "<|channel|>final<|message|>"
+_MEDIA = re.compile(r"image|audio|video")
 _ROLES = ("system", "user", "assistant")
 
 
@@ -58,10 +61,14 @@ class ChatTemplate:
         variables |= self._named_tokens
         variables |= _escaped(self._tokenizer.markers, "template_args", arguments)
         variables["messages"] = messages
-        rendered = render(self._source(arguments), variables)
+        rendered = render(source := self._source(arguments), variables)
+        if arguments.get("enable_thinking") is not False:
+            return rendered
         # Some templates have no switch, and open a thought whatever they are told.
-        if arguments.get("enable_thinking") is False and _OPEN_THOUGHT.search(rendered[-64:]):
+        if _OPEN_THOUGHT.search(rendered[-64:]):
             return f"{rendered.rstrip()}\n\n</think>\n\n"
+        if rendered.endswith(_OPEN_REPLY) and _ANSWER_CHANNEL in source:
+            return rendered + _ANSWER_CHANNEL
         return rendered
 
     def arguments(self, template_args: object, *, continues: bool = False) -> dict[str, Any]:
@@ -160,7 +167,9 @@ def with_thinking(arguments: dict[str, Any], thinking: bool | None) -> dict[str,
     """The caller's own `enable_thinking` wins. None leaves it to the template."""
     if thinking is None:
         return arguments
-    return {"enable_thinking": as_flag("thinking", thinking)} | arguments
+    arguments = {"enable_thinking": as_flag("thinking", thinking)} | arguments
+    # Granite 3's templates have another name for it.
+    return {"thinking": True} | arguments if arguments["enable_thinking"] else arguments
 
 
 def _escaped(spellings: Spellings, name: str, value: Any) -> Any:
@@ -193,7 +202,8 @@ def _as_message(name: str, given: object) -> Message:
     message = {key: value for key, value in given.items() if value is not None}
     if reasoning := [message[key] for key in _REASONING_KEYS if key in message]:
         message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
-    content = message.get("content")
+    if isinstance(content := message.get("content"), list):
+        message["content"] = content = [_without_media(name, part) for part in content]
     in_parts = isinstance(content, list) and all(map(_is_text_part, content))
     is_data = isinstance(content, Mapping) and message["role"] not in _ROLES  # A tool's result.
     if not (
@@ -204,6 +214,19 @@ def _as_message(name: str, given: object) -> Message:
     ):
         refuse(f"the content of {name}", content, 'a string, or {"type": "text"} parts')
     return message
+
+
+def _without_media(name: str, part: object) -> object:
+    """Templates know an image by a part's type, or by a key, even one whose value is None."""
+    if not isinstance(part, Mapping):
+        return part
+    given = {key: value for key, value in part.items() if value is not None}
+    if media := _MEDIA.search(str([given.get("type"), *given])):
+        raise InputError(
+            f"the content of {name} has a part that is {media[0]} data, but only text is "
+            "supported; leave it out"
+        )
+    return given
 
 
 def _is_text_part(part: object) -> bool:

@@ -8,21 +8,37 @@ from typing import Any, NoReturn
 from kvfork._input.limits import MAX_SETTINGS_BYTES
 from kvfork.errors import ModelError
 
+PROCESSOR_TEMPLATE = "chat_template.json"
+"""Where some multimodal checkpoints keep their only template."""
+
 _END_OF_TEXT = "<|endoftext|>"
 _GPT2_TOKENS = dict.fromkeys(["bos_token", "eos_token", "unk_token"], _END_OF_TEXT)
 _LLAMA_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+_QWEN_TOKENS = dict.fromkeys(["eos_token", "pad_token", "unk_token"], _END_OF_TEXT)
 # What transformers' classes name when the settings do not.
 _DEFAULT_TOKENS = {
     "CodeLlamaTokenizer": _LLAMA_TOKENS,
+    "GemmaTokenizer": {f"{x}_token": f"<{x}>" for x in ("bos", "eos", "mask", "pad", "unk")},
     "GPT2Tokenizer": _GPT2_TOKENS,
     "GPTNeoXTokenizer": _GPT2_TOKENS | {"pad_token": "<|padding|>"},
     "LlamaTokenizer": _LLAMA_TOKENS,
-    "Qwen2Tokenizer": dict.fromkeys(["eos_token", "pad_token", "unk_token"], _END_OF_TEXT),
+    "Qwen2Tokenizer": _QWEN_TOKENS,
+    "Qwen3_5Tokenizer": _QWEN_TOKENS,
 }
 _FAMILY_CLASSES = {
-    "gpt2": "GPT2Tokenizer",
+    **dict.fromkeys(["gemma2", "gemma3", "gemma3_text"], "GemmaTokenizer"),
+    **dict.fromkeys(["gpt2", "opt"], "GPT2Tokenizer"),
     "gpt_neox": "GPTNeoXTokenizer",
-    "qwen3": "Qwen2Tokenizer",
+    **dict.fromkeys(["qwen3", "qwen3_moe"], "Qwen2Tokenizer"),
+    "qwen3_5_text": "Qwen3_5Tokenizer",
+}
+# These families get their class whatever their files declare.
+_FORCED_CLASSES = {
+    **dict.fromkeys(
+        ["granite", "granitemoehybrid", "mistral", "olmo2", "olmo3", "phi3"], "TokenizersBackend"
+    ),
+    "qwen2": "Qwen2Tokenizer",
+    **dict.fromkeys(["qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text"], "Qwen3_5Tokenizer"),
 }
 
 
@@ -42,6 +58,9 @@ class TokenizerFiles:
                 settings |= read_json(folder / "special_tokens_map.json")
             self.settings |= settings
             own = _chat_templates(folder, settings.get("chat_template"))
+            if not own and "text_config" in config:
+                processor = read_json(folder / PROCESSOR_TEMPLATE)
+                own = _chat_templates(folder, processor.get("chat_template"))
             self.chat_templates = own or self.chat_templates
 
     @property
@@ -51,12 +70,19 @@ class TokenizerFiles:
 
     @property
     def tokenizer_class(self) -> str:
-        """The one that `AutoTokenizer` picks. It overrules what two families' files declare."""
+        """The one that `AutoTokenizer` picks."""
         family = str(self.config.get("model_type"))
-        if family in ("mistral", "qwen2"):
-            return "Qwen2Tokenizer" if family == "qwen2" else "TokenizersBackend"
+        if family in _FORCED_CLASSES:
+            return _FORCED_CLASSES[family]
         declared = self.settings.get("tokenizer_class") or self.config.get("tokenizer_class")
         return str(declared or _FAMILY_CLASSES.get(family)).removesuffix("Fast")
+
+    @property
+    def bos_token_id(self) -> object:
+        """What config.json says. A multimodal checkpoint says it of its text part."""
+        text = self.config.get("text_config")
+        inner = text.get("bos_token_id") if isinstance(text, dict) else None
+        return self.config.get("bos_token_id") if inner is None else inner
 
     def named_tokens(self) -> dict[str, str]:
         """Such as {"bos_token": "<s>", "eot_token": "<|end|>"}."""

@@ -6,22 +6,17 @@ from collections.abc import Iterator, Sequence
 from kvfork._input.limits import MAX_COUNTED_CHARACTERS
 from kvfork._text.pieces import Piece
 from kvfork._text.tokenizer import Tokenizer
-from kvfork.errors import ContextOverflow
 
 _CHUNK_CHARACTERS = 1 << 15
 _TOKENS_PER_CUT = 16  # More than cutting a text adds to its count.
 
 
-def refuse_oversized(tokenizer: Tokenizer, pieces: Sequence[Piece], context_length: int) -> None:
-    """Lets through what may fit, and what is short enough to be refused with its exact count."""
+def oversized_length(tokenizer: Tokenizer, pieces: Sequence[Piece], context_length: int) -> int:
+    """In characters. 0 if it may fit, or is short enough to be refused with its exact count."""
     characters = _characters(pieces)
     if characters <= MAX_COUNTED_CHARACTERS:
-        return
-    if _enough_for(tokenizer, pieces, context_length + 1) is not None:
-        raise ContextOverflow(
-            f"the text has {characters:,} characters, which make more tokens than the "
-            f"{context_length} that the model's context holds; shorten it"
-        )
+        return 0
+    return characters if _enough_for(tokenizer, pieces, context_length + 1) else 0
 
 
 def last_part(

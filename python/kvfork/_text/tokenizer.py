@@ -188,9 +188,8 @@ class Tokenizer:
     ) -> int | None:
         """For a tokenizer that adds no BOS: the token that parts documents, and opens no turn."""
         templates = files.template_text
-        in_config = files.config.get("bos_token_id")
         ends = [self.special_id(Special("<|endoftext|>")), self.named_ids.get("eos_token")]
-        for token in [self.named_ids.get("bos_token"), in_config, *ends]:
+        for token in [self.named_ids.get("bos_token"), files.bos_token_id, *ends]:
             if isinstance(token, int):
                 spelling = added[token].content if token in added else "<s>"
                 in_turns = spelling in templates or spelling.startswith("<|im_")

@@ -58,6 +58,7 @@ def in_flags(message: str, flags: Iterable[str] = ()) -> str:
     message = re.sub(r"\b([Rr]aise) memory\b", r"\1 --memory", message)
     message = message.replace("bos=True", "--bos").replace("bos=False", "--no-bos")
     message = message.replace("context_separator=", "--context-separator ")
+    message = message.replace("a context_length", "a --context-length")
     for name in flags:
         # A name without an underscore may also be a plain word, except as the message's subject.
         pattern = rf"\b{name}\b" if "_" in name else rf"^{name}(?= (is|must) )"

@@ -1,5 +1,6 @@
 """One owner's documents: their entries in the catalogue, and their share of the memory."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,20 @@ class Quota:
     pinned_tokens: int
     owners: int
     """How many have such a quota."""
+    snapshot_tokens: int
+    """Each snapshot of a hybrid's state takes the room of this many."""
+    snapshot_interval: int
+
+    def for_snapshots(self, tokens: int) -> int:
+        interval = self.snapshot_interval
+        return math.ceil(tokens / interval) * self.snapshot_tokens if interval else 0
+
+    def taken_by(self, tokens: int) -> int:
+        return tokens + -tokens % _PAGE_TOKENS + self.for_snapshots(tokens)
+
+    def describe(self, tokens: int) -> str:
+        more = self.for_snapshots(tokens)
+        return f"{tokens:,} tokens" + f" (and snapshots as large as {more:,})" * bool(more)
 
 
 class Documents:
@@ -73,8 +88,8 @@ class Documents:
             progress(done, total)
 
         # Its tokens are not known yet. Each takes at least a byte of the source.
-        most_tokens = min(entry.nbytes, self._model.context_length)
-        with self._pins.borrowing(_in_pages(most_tokens), waiting), ExitStack() as on_failure:
+        most = self._quota.taken_by(min(entry.nbytes, self._model.context_length))
+        with self._pins.borrowing(most, waiting), ExitStack() as on_failure:
             on_failure.callback(self._catalogue.erase_copies, source)
             document = on_failure.enter_context(self._read(source, report))
             self._check_pin(document, "text")
@@ -85,7 +100,7 @@ class Documents:
                 self._check_memory(entry, entry.tokens)
                 entry = self._catalogue.add(entry, source, _file_of(document))
                 if self._model.store is None:
-                    self._pinned[entry.id] = entry.digest, _in_pages(entry.tokens)
+                    self._pinned[entry.id] = entry.digest, self._quota.taken_by(entry.tokens)
                 on_failure.pop_all()
                 cached_tokens = prefix.cached_tokens
                 if not self._hold(entry.id, document):
@@ -98,7 +113,7 @@ class Documents:
         entry = self.entry(id)
         with ExitStack() as pin:
             if (document := self._held.get(id)) is None:
-                pin.enter_context(self._pins.borrowing(_in_pages(entry.tokens), waiting))
+                pin.enter_context(self._pins.borrowing(self._quota.taken_by(entry.tokens), waiting))
                 document = self._held.get(id) or self._read_again(entry, progress)
                 if self._held.get(id) is document:
                     pin.close()
@@ -172,22 +187,23 @@ class Documents:
         # Documents that differ only by name share their memory.
         by_digest = dict(self._pinned.copy().values())
         held = sum(by_digest.values()) - by_digest.get(new.digest, 0)
-        if held + tokens > self._quota.pinned_tokens:
+        if held + tokens + self._quota.for_snapshots(tokens) > self._quota.pinned_tokens:
             raise _out_of_memory(
-                f"text has {tokens:,} tokens and the other documents take {held:,}, but memory "
-                f"holds {self._quota.pinned_tokens:,} for them; delete one, or give the server a "
-                "--store or more --memory",
+                f"text has {self._quota.describe(tokens)} and the other documents take {held:,}, "
+                f"but memory holds {self._quota.pinned_tokens:,} for them; delete one, or give the "
+                "server a --store or more --memory",
                 "text",
             )
 
     def _check_pin(self, document: kvfork.Document, param: str) -> None:
         tokens, quota = len(document.prefix), self._quota
         is_pinned = self._model.store is not None and document.prefix.stored_at is None
-        if is_pinned and tokens > quota.pinned_tokens and quota.owners > 1:
+        fits = tokens + quota.for_snapshots(tokens) <= quota.pinned_tokens
+        if is_pinned and not fits and quota.owners > 1:
             raise _out_of_memory(
-                f"the store has no room for the document's {tokens:,} tokens, and memory holds "
-                f"{quota.pinned_tokens:,} for each owner; give the server more --store-limit, disk "
-                "or --memory",
+                f"the store has no room for the document's {quota.describe(tokens)}, and memory "
+                f"holds {quota.pinned_tokens:,} for each owner; give the server more "
+                "--store-limit, disk or --memory",
                 param,
             )
 
@@ -195,10 +211,6 @@ class Documents:
         self._held.pop(id, None)  # Another process may have deleted it.
         message = f"there is no document {id[:50]!r}; GET /v1/documents lists them"
         return Refusal(message, "document_id", status=404, code="document_not_found")
-
-
-def _in_pages(tokens: int) -> int:
-    return tokens + -tokens % _PAGE_TOKENS
 
 
 def _file_of(document: kvfork.Document) -> str | None:

@@ -90,7 +90,8 @@ def _in_fields(message: str, body: BaseModel, renamed: Mapping[str, str]) -> str
     # After "the", a keyword is a plain word.
     message = re.sub(r"(?<!the )\b\w+", lambda word: renamed.get(word[0], word[0]), message)
     message = re.sub(r'(\w+)=("\w+"|True)', lambda m: f'"{m[1]}": {m[2].lower()}', message)
-    return re.sub(r"(\w+)=$", r'"\1"', message)
+    message = message.replace("a context_length", "a --context-length")
+    return re.sub(r"(\w+)=(?=$|\. )", r'"\1"', message)
 
 
 def of_invalid_body(faults: Sequence[Mapping[str, Any]]) -> Refusal:

@@ -1,6 +1,7 @@
 """What belongs to one owner, whichever of their API keys a request has."""
 
 import asyncio
+import math
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -57,14 +58,26 @@ class Tenant:
 def make_tenants(
     model: kvfork.Model, catalogue: Catalogue, access: Access, limits: Limits
 ) -> dict[str, Tenant]:
-    # A vector, as a token's prefix would be written to the store.
-    with model.prefix(embeddings=[[1.0] * model.info().hidden_size], progress=False) as probe:
-        tokens = model.info().memory_budget // probe.nbytes
+    info, token_bytes, names = model.info(), _prefix_bytes(model, 1), access.tenant_names
+    if info.snapshot_bytes:  # Both prefixes have one.
+        token_bytes = _prefix_bytes(model, 2) - token_bytes
     model.clear_cache()
-    names = access.tenant_names
     # Documents may pin half of the memory, so that requests can still run.
-    quota = Quota(limits.documents, tokens // (2 * len(names)), len(names))
+    tokens = info.memory_budget // token_bytes // (2 * len(names))
+    snapshot = math.ceil(info.snapshot_bytes / token_bytes)
+    quota = Quota(limits.documents, tokens, len(names), snapshot, info.snapshot_interval)
     return {name: Tenant(model, catalogue, name, limits, quota) for name in names}
+
+
+def _prefix_bytes(model: kvfork.Model, length: int) -> int:
+    try:  # Vectors, as a prefix of tokens is written to the store.
+        probe = model.prefix(embeddings=[[1.0] * model.info().hidden_size] * length, progress=False)
+    except kvfork.InputError:  # Gemma 4's layers look up each token's id.
+        probe = model.prefix([0] * length, progress=False)
+    with probe:
+        if file := probe.stored_at:
+            file.unlink(missing_ok=True)
+        return probe.nbytes
 
 
 def settle_owners(store: kvfork.Store, catalogue: Catalogue, access: Access) -> list[str]:

@@ -81,3 +81,9 @@ def test_info_describes_a_model_on_request(run, llama, llama_folder):
     (described,) = run("info", "--json", "--model", llama_folder).column("model")
     assert described["fingerprint"] == llama.info().fingerprint
     assert described["fingerprint"] in run("info", "--model", llama_folder).out
+
+
+def test_info_shows_snapshots_only_of_a_hybrid(run, llama_folder, hybrid_folder):
+    assert "snapshot" not in run("info", "--model", llama_folder).out.split("tiny-llama")[1]
+    shown = run("info", "--model", hybrid_folder, "--context-length", 99).out
+    assert all(line in shown for line in ("context length  99", "snapshot size", "snapshot every"))

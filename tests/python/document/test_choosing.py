@@ -77,3 +77,13 @@ def test_a_bad_question_can_carry_its_error_while_the_others_run(gpt2):
     bad, good = document.choose([" ", QUESTION], OPTIONS, errors="return")
     assert (bad.best, bad.index, type(bad.error)) == (None, None, kvfork.InputError)
     assert good == document.choose(QUESTION, OPTIONS)
+
+
+def test_an_option_follows_an_empty_thought_that_earlier_answers_lack(tmp_path):
+    (tiny_models.write_llama(tmp_path) / "chat_template.jinja").write_text(
+        "{% for m in messages %}[{{ m.role }}]\n{{ m.content }}{% endfor %}[assistant]\n<|eom_id|>"
+    )
+    with kvfork.load(tmp_path) as model:
+        document = model.read("Owls hunt.")
+        as_ids = [model.tokenize(option, bos=False) for option in OPTIONS]
+        assert document.choose("Why?", OPTIONS).logprobs == document.choose("Why?", as_ids).logprobs

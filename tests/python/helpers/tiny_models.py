@@ -207,6 +207,54 @@ def write_llama(folder, *, seed=0, dtype="float32", tokenizer=True, **config):
     return folder
 
 
+def write_hybrid(folder, **config):
+    """A multimodal Qwen3.5 with the Llama's tokenizer: a DeltaNet layer, then attention."""
+    llama = json.loads((write_llama(folder) / "config.json").read_text())
+    del llama["architectures"], llama["rope_scaling"], llama["rope_theta"]
+    text = llama | {
+        "model_type": "qwen3_5_text",
+        "layer_types": ["linear_attention", "full_attention"],
+        "rope_parameters": {"rope_theta": 1e4, "partial_rotary_factor": 0.25},
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 1,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "linear_conv_kernel_dim": 4,
+    }
+    modules = {
+        "embed_tokens": (llama["vocab_size"], 64),
+        "norm": (64,),
+        "layers.0.linear_attn.in_proj_qkv": (384, 64),
+        "layers.0.linear_attn.in_proj_z": (128, 64),
+        "layers.0.linear_attn.in_proj_a": (1, 64),
+        "layers.0.linear_attn.in_proj_b": (1, 64),
+        "layers.0.linear_attn.conv1d": (384, 1, 4),
+        "layers.0.linear_attn.norm": (128,),
+        "layers.0.linear_attn.out_proj": (64, 128),
+        "layers.1.self_attn.q_proj": (256, 64),
+        "layers.1.self_attn.k_proj": (64, 64),
+        "layers.1.self_attn.v_proj": (64, 64),
+        "layers.1.self_attn.o_proj": (64, 128),
+        "layers.1.self_attn.q_norm": (32,),
+        "layers.1.self_attn.k_norm": (32,),
+    }
+    for layer in range(2):
+        for name, shape in {
+            "input_layernorm": (64,),
+            "post_attention_layernorm": (64,),
+            "mlp.gate_proj": (128, 64),
+            "mlp.up_proj": (128, 64),
+            "mlp.down_proj": (64, 128),
+        }.items():
+            modules[f"layers.{layer}.{name}"] = shape
+    shapes = {f"{module}.weight": shape for module, shape in modules.items()}
+    shapes |= {f"layers.0.linear_attn.{name}": (1,) for name in ("A_log", "dt_bias")}
+    shapes = {f"model.language_model.{name}": shape for name, shape in shapes.items()}
+    outer = {"model_type": "qwen3_5", "tie_word_embeddings": True, "dtype": "float32"}
+    _write_model(folder, outer | {"text_config": text | config}, _random_tensors(shapes, seed=0))
+    return folder
+
+
 def write_learned_prefix(folder, peft_type, embeddings, **config):
     """A PEFT adapter of type PROMPT_TUNING or PREFIX_TUNING, with one row a virtual token."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -151,7 +151,7 @@ def flip(data, at):
         (lambda data: flip(data, len(data) // 2), {"damaged"}),
         (lambda data: flip(data, len(data) - 9), {"damaged"}),
         (lambda data: (2**60).to_bytes(8, "little") + data[8:], {"damaged"}),
-        (lambda data: data.replace(b'"version":"1"', b'"version":"2"', 1), {"newer"}),
+        (lambda data: data.replace(b'"version":"1"', b'"version":"3"', 1), {"newer"}),
         (lambda _: safetensors.numpy.save({"weights": np.ones(3)}), {"foreign"}),
         (lambda _: DOC.encode(), {"foreign"}),
     ],

@@ -227,7 +227,7 @@ def test_a_lora_of_another_base_is_not_put_on_the_weights_beside_it(
     [
         ("model_type", "mamba", "mamba"),
         ("quantization_config", {"bits": 4}, "quantization_config"),
-        ("rope_scaling", {"rope_type": "dynamic"}, "dynamic"),
+        ("rope_scaling", {"rope_type": "axial"}, "axial"),
     ],
 )
 def test_a_model_that_cannot_run_is_refused_from_its_config_alone(hub, load, key, value, named):
@@ -235,6 +235,17 @@ def test_a_model_that_cannot_run_is_refused_from_its_config_alone(hub, load, key
     files["config.json"] = json.dumps(json.loads(files["config.json"]) | {key: value}).encode()
     assert named in load("test/llama")
     assert hub.fetched == {"config.json"}
+
+
+def test_a_multimodal_checkpoint_comes_with_its_processors_template(hub, load, hybrid_folder):
+    files = files_of(hybrid_folder)
+    settings = json.loads(files["tokenizer_config.json"])
+    template = {"chat_template": settings.pop("chat_template")}
+    files["chat_template.json"] = json.dumps(template).encode()
+    files["tokenizer_config.json"] = json.dumps(settings).encode()
+    hub.repositories["test/hybrid"] = files | {"preprocessor_config.json": b"{}"}
+    assert load("test/hybrid")[2:] == [True, True]
+    assert hub.fetched == set(files)
 
 
 def test_a_learned_prefix_comes_by_id_and_is_no_model(hub, load, in_new_process, tmp_path):

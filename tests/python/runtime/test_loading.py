@@ -4,7 +4,7 @@ import json
 
 import pytest
 import tiny_models
-from support import BRIEF, run_python
+from support import BRIEF, DOC, run_python
 
 import kvfork
 
@@ -41,6 +41,8 @@ def test_sizes_are_bytes_or_strings(llama_folder, memory, size):
         ({"memory": 100}, "memory"),
         ({"store_limit": -1}, "store_limit is -1"),
         ({"threads": 0}, "threads is 0"),
+        ({"context_length": 0}, "context_length is 0"),
+        ({"context_length": 4097}, "4,?096"),
         ({"dtype": "float8"}, "float8.*bfloat16"),
         ({"device": "abacus"}, "abacus.*cpu"),
         ({"revision": "main"}, "is a folder"),
@@ -50,6 +52,15 @@ def test_sizes_are_bytes_or_strings(llama_folder, memory, size):
 def test_a_bad_option_is_named(llama_folder, options, message):
     with pytest.raises(kvfork.Error, match=message):
         kvfork.load(llama_folder, **options)
+
+
+def test_an_overflow_says_when_a_longer_context_can_be_had(llama_folder, gpt2):
+    with kvfork.load(llama_folder, context_length=64) as model:
+        for call in (model.read, model.generate, model.score):
+            with pytest.raises(kvfork.ContextOverflow, match="holds 64.*context_length .* 4096"):
+                call(DOC)
+    with pytest.raises(kvfork.ContextOverflow, match="holds 1024; shorten it$"):
+        gpt2.read(DOC * 2)
 
 
 def test_a_mistyped_folder_is_not_taken_for_an_id(llama_folder):
@@ -64,7 +75,7 @@ def test_a_mistyped_folder_is_not_taken_for_an_id(llama_folder):
     ("config", "message"),
     [
         ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "(?i)mamba.*llama"),
-        ({"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
+        ({"rope_scaling": {"rope_type": "axial", "factor": 2.0}}, "axial"),
         ({"intermediate_size": 96}, "96"),
     ],
 )

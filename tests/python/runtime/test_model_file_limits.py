@@ -79,7 +79,7 @@ def test_the_caps_leave_room_for_a_model_that_claims_the_longest_context(folder)
         ("hidden_size", 2**16, "implies"),
         ("intermediate_size", 2**31 - 1, "the limit is 524288"),
         ("vocab_size", 2**31 - 1, "the limit is 4194304"),
-        ("head_dim", 2**30, "at most 256"),
+        ("head_dim", 2**30, "at most 512"),
         ("max_position_embeddings", 2**31, "from 1 to 2147483647"),
         ("rms_norm_eps", -1e-5, "from 0 to 1, but is -1e-05"),
         ("rope_theta", 1e-300, "from 1e-09 to 1e+15"),

@@ -102,7 +102,7 @@ def test_an_unused_weight_is_named(tmp_path, name):
         ("kv_sharing_modes", ["none", "reuse"]),
         ("per_layer_config", {"1": {"rms_norm_eps": 0.5}}),
         ("rope_scaling", {"full_attention": {"rope_type": "default", "rope_theta": 100}}),
-        ("rope_scaling", {"rope_type": "yarn", "factor": 2}),
+        ("rope_scaling", {"rope_type": "axial", "factor": 2}),
         ("transformers_weights", "other.safetensors"),
         ("transformers_weights", "model.safetensors.index.json"),
     ],

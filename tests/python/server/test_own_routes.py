@@ -10,6 +10,7 @@ import tiny_models
 from serving import serving
 from support import BRIEF, DOC, QUESTION
 
+import kvfork
 from kvfork.server.limits import Limits
 
 QUESTIONS = [QUESTION, "Why?"]
@@ -147,6 +148,34 @@ def test_documents_cannot_crowd_out_requests(llama_folder):
         path = server.read("Owls hunt.")
         assert "limit is 2" in server.refusal("/v1/documents", text="Say yes.")["message"]
         assert server.read("Owls hunt.") == path
+
+
+def test_a_hybrids_documents_count_their_states(hybrid_folder):
+    with serving(hybrid_folder, memory="2MB") as server:
+        info = server.model.info()
+        for number in range(info.memory_budget // 2 // info.snapshot_bytes + 1):
+            reply = server.http.post("/v1/documents", json={"text": f"Owl {number}"})
+            if not reply.is_success:
+                break
+        assert (number > 0, reply.status_code) == (True, 413)
+        assert "and snapshots as large as" in reply.text
+        assert server.post("/v1/completions", prompt=DOC)["choices"]
+
+
+def test_a_model_that_takes_no_vectors_is_served(llama_folder, tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise kvfork.InputError("this model needs token ids")
+
+    monkeypatch.setattr("kvfork._prefix.make.from_embeddings", refuse)
+    with serving(llama_folder, store=tmp_path) as server:
+        assert server.model.store.list() == []
+        assert server.post(server.read("Owls hunt.") + "/ask", questions="Why?", **BRIEF)["data"]
+
+
+def test_an_overflow_names_the_servers_flag(llama_folder):
+    with serving(llama_folder, context_length=64) as server:
+        message = server.refusal("/v1/score", texts=DOC)["message"]
+        assert 'with "window". Or load the model with a --context-length of up to 4096' in message
 
 
 def test_metrics_follow_the_work(llama_folder):

@@ -69,7 +69,7 @@ def as_format(schema):
         ("/v1/chat/completions", {"messages": CHAT * 2049}, "messages", "2048"),
         ("/v1/completions", {"regex": "("}, "regex", "regex"),
         ("/v1/chat/completions", {"tools": [{"type": "function"}]}, "tools", "not an option"),
-        ("/v1/chat/completions", {"messages": PICTURE}, "messages[0].content", "only text"),
+        ("/v1/chat/completions", {"messages": PICTURE}, "messages[0].content", "image_url.* only"),
         ("/v1/chat/completions", {"messages": [{"role": "user"}]}, "messages", "needs content"),
         ("/v1/chat/completions", {"messages": CHAT * 400}, "messages", r"\d+ tokens.*4096"),
         ("/v1/chat/completions", {"top_logprobs": 2}, "top_logprobs", "needs logprobs"),

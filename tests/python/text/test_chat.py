@@ -105,7 +105,10 @@ def test_a_template_that_fails_says_why(tmp_path, template, error, message):
         ("Name a fruit.", "messages is .* must be a list such as"),
         ([{"content": "Hi"}], 'message 0 .* "role"'),
         ([{"role": "user"}], "content of message 0 is None"),
-        ([{"role": "user", "content": [{"type": "image"}]}], "content of message 0"),
+        ([{"role": "user", "content": [{"type": "image"}]}], "message 0 has a part that is image"),
+        ([{"role": "user", "content": [{"type": "input_audio"}]}], "is audio data, but only text"),
+        ([{"role": "user", "content": [{"text": "Hi", "video": "owl.mp4"}]}], "is video data"),
+        ([{"role": "user", "content": [{"type": "file"}]}], "content of message 0 is"),
         ([FRUIT, []], "Row 1: a conversation"),
     ],
 )
@@ -189,3 +192,31 @@ def test_a_rendered_chat_has_the_chats_tokens(llama):
         tokens = llama.tokenize(text, bos=False, special_tokens=True)
         assert tokens == llama.tokenize_chat(messages, **options)
     assert text.endswith("Hi")
+
+
+def test_a_text_part_with_no_image_is_not_taken_for_one(tmp_path):
+    template = "{% for p in messages[0].content %}{{ '?' if 'image' in p else p.text }}{% endfor %}"
+    parts = [{"type": "text", "text": "one", "image": None}]
+    with load_with_template(tmp_path, template) as model:
+        assert model.render_chat([{"role": "user", "content": parts}]) == "one"
+
+
+def test_without_thinking_a_reply_starts_in_the_answers_channel(tmp_path):
+    final = "<|channel|>final<|message|>"
+    template = (
+        "{% for m in messages %}<|start|>{{ m.role }}"
+        f"{{{{ '{final}' if m.role == 'assistant' else '<|message|>' }}}}{{{{ m.content }}}}<|end|>"
+        "{% endfor %}<|start|>assistant"
+    )
+    with load_with_template(tmp_path, template) as model:
+        as_published = model.render_chat(FRUIT)
+        assert as_published.endswith("<|start|>assistant")
+        assert model.render_chat(FRUIT, thinking=False) == as_published + final
+        assert model.detokenize(model.read("Owls hunt.").tokenize("Why?")).endswith(final)
+
+
+def test_thinking_reaches_a_template_that_calls_it_so(tmp_path):
+    with load_with_template(tmp_path, "{{ 'Ponder' if thinking else 'Say' }}") as model:
+        assert model.render_chat(FRUIT, thinking=True) == "Ponder"
+        overruled = {"enable_thinking": False}
+        assert model.render_chat(FRUIT, thinking=True, template_args=overruled) == "Say"

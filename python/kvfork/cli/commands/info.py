@@ -11,8 +11,9 @@ from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.options.model import ModelOptions, model_options
 
 _LABELS = {"isa": "code path", "supported_isas": "code paths", "weight_bytes": "weights"}
+_LABELS |= {"snapshot_bytes": "snapshot size", "snapshot_interval": "snapshot every"}
 _OPENINGS = {"gpus": "", "unusable_devices": "not used: "}
-_SIZES = ("weight_bytes", "memory_budget")
+_SIZES = ("weight_bytes", "memory_budget", "snapshot_bytes")
 
 
 @click.command(cls=FileCommand)
@@ -34,7 +35,7 @@ def info(*, as_json: bool, loader: ModelOptions) -> None:
     _show(system)
     if described:
         terminal.show()
-        _show(described)
+        _show({name: value for name, value in described.items() if value != 0})
 
 
 def _show(facts: dict[str, Any]) -> None:

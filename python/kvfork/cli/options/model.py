@@ -22,6 +22,7 @@ class ModelOptions:
     device: str
     threads: int | None
     memory: str | None
+    context_length: int | None
 
     def load(self, **store: Any) -> kvfork.Model:
         with blaming_flags([*asdict(self), *store]):
@@ -62,4 +63,5 @@ def model_options(default: str = DEFAULT_MODEL) -> Decorator:
         ),
         count_option("--threads", help="By default, one for each core."),
         click.option("--memory", metavar="SIZE", help="The budget for the cache, as in 4GB."),
+        count_option("--context-length", help="The most tokens in a row. By default, the model's."),
     )

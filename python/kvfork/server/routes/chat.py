@@ -4,7 +4,8 @@ import json
 from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
+from pydantic_core import PydanticCustomError
 
 import kvfork
 from kvfork.server.errors import Refusal, blaming
@@ -63,6 +64,16 @@ class Message(Body):
     name: str | None = None
     tool_calls: Annotated[list[ToolCall], Field(fail_fast=True)] | None = None
     tool_call_id: str | None = None
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _name_other_parts(cls, content: object) -> object:
+        for part in content if isinstance(content, list) else ():
+            kind = part.get("type") if isinstance(part, dict) else None
+            if isinstance(kind, str) and kind != "text":
+                message = "it has a part of type {kind}, but only text is supported; leave it out"
+                raise PydanticCustomError("part", message, {"kind": json.dumps(kind[:30])})
+        return content
 
     def for_template(self) -> dict[str, Any]:
         if "content" not in self.model_fields_set and self.role != "assistant":
