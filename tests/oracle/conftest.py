@@ -10,6 +10,7 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 REAL_MODELS = {
     "gpt2": "openai-community/gpt2",
+    "granite": "ibm-granite/granite-4.0-350m",
     "pythia": "EleutherAI/pythia-160m",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from small_models import attention_for
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import kvfork
 
@@ -30,7 +31,8 @@ class Twins:
 
 
 def load_theirs(source):
-    return AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
+    attention = attention_for(AutoConfig.from_pretrained(source))
+    return AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32, **attention).eval()
 
 
 def logits(model, ids, last, **inputs):

@@ -78,12 +78,72 @@ def test_each_spelling_of_rope_means_the_same(tmp_path, fields):
         ("small-gpt2", ["activation_function", "layer_norm_epsilon", "n_inner"]),
         ("qwen3", ["head_dim", "layer_types"]),
         ("qwen2-sliding", ["layer_types"]),
+        ("gemma2", ["layer_types", "attn_logit_softcapping", "query_pre_attn_scalar"]),
+        ("gemma3", ["layer_types", "rope_parameters", "tie_word_embeddings"]),
+        ("gemma4-e2b", ["per_layer_config", "rope_parameters"]),
+        ("gpt-oss", ["layer_types", "rope_parameters", "swiglu_limit", "attention_bias"]),
+        ("granite3", ["attention_multiplier", "logits_scaling"]),
+        ("olmo3", ["layer_types", "rope_parameters", "rms_norm_eps"]),
+        ("smollm3", ["no_rope_layers", "layer_types", "rope_parameters", "tie_word_embeddings"]),
+        ("nemotron-3", ["norm_topk_prob", "routed_scaling_factor", "time_step_limit"]),
     ],
 )
 def test_missing_settings_take_transformers_defaults(tmp_path, name, missing):
     small_models.build(name).save_pretrained(tmp_path)
     edit_config(tmp_path, without=missing)
     assert_folder_matches(tmp_path)
+
+
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 512}
+FACTORS = {"short_factor": [1.0, 1.1, 1.3, 1.5, 2.0, 3.0], "long_factor": [9.0] * 6}
+
+
+@pytest.mark.parametrize(
+    ("name", "without", "fields"),
+    [
+        (
+            "gemma3",
+            ["rope_parameters", "layer_types"],
+            {
+                "rope_theta": 2e5,
+                "rope_local_base_freq": 300.0,
+                "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+                "sliding_window_pattern": 2,
+            },
+        ),
+        ("olmo3", ["rope_parameters"], {"rope_theta": 1e4, "rope_scaling": YARN}),
+        ("gpt-oss", ["rope_parameters"], {"rope_theta": 9e4, "rope_scaling": YARN}),
+        ("qwen2", ["rope_parameters"], {"rope_scaling": {"type": "dynamic", "factor": 2.0}}),
+        ("qwen2", ["rope_parameters"], {"rope_scaling": YARN | {"mscale": 2, "mscale_all_dim": 1}}),
+        (
+            "phi4-mini",
+            ["rope_parameters"],
+            {"partial_rotary_factor": 0.75, "rope_scaling": {"type": "su"} | FACTORS},
+        ),
+        ("granite4", [], {"layer_types": ["attention"] * 3, "position_embedding_type": "nope"}),
+        (
+            "lfm2",
+            ["layer_types", "intermediate_size"],
+            {"full_attn_idxs": [1], "block_ff_dim": 176},
+        ),
+        ("nemotron-h", ["layers_block_type"], {"hybrid_override_pattern": "M-*M"}),
+        ("nemotron-h", [], {"time_step_limit": [0.0, float("inf")]}),
+    ],
+)
+def test_a_config_as_transformers_4_wrote_it(tmp_path, name, without, fields):
+    small_models.build(name).save_pretrained(tmp_path)
+    edit_config(tmp_path, without=without, **fields)
+    assert_folder_matches(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["qwen3-moe", "qwen3.5-moe", "nemotron-3"])
+def test_experts_may_be_stacked_or_come_one_by_one(tmp_path, name):
+    original = small_models.build(name)
+    for as_published in (True, False):
+        original.save_pretrained(tmp_path, save_original_format=as_published)
+        names = load_file(tmp_path / "model.safetensors")
+        assert any(".experts.0." in each for each in names) == as_published
+        assert_folder_matches(tmp_path, original)
 
 
 def test_qwen_ignores_a_window_that_is_switched_off(tmp_path):

@@ -1,8 +1,16 @@
 """Each architecture, as a small random model."""
 
+import numpy as np
 import pytest
 import small_models
-from reference import assert_close, assert_greedy_matches, assert_mistake_shows, greedy, logits
+from reference import (
+    assert_close,
+    assert_greedy_matches,
+    assert_mistake_shows,
+    greedy,
+    logits,
+    logprobs_along,
+)
 from small_models import LLAMA3_ROPE
 from texts import random_ids
 
@@ -30,7 +38,9 @@ def test_rows_after_a_shared_prefix_match_the_joined_texts(twins, name):
 
 
 @pytest.mark.parametrize("isa", kvfork.system_info().supported_isas)
-@pytest.mark.parametrize("name", ["small-gpt2", "llama3.2", "qwen3-sliding"])
+@pytest.mark.parametrize(
+    "name", ["small-gpt2", "llama3.2", "qwen3-sliding", "gemma2", "qwen3.5-moe"]
+)
 def test_every_code_path_matches(twins, name, isa, monkeypatch):
     pair, prompt = twins(name), random_ids(300)
     monkeypatch.setenv("KVFORK_ISA", isa)
@@ -57,7 +67,15 @@ def test_llama_3_2_matches_where_a_wrong_rope_would_not(twins, wrong_rope):
 
 @pytest.mark.parametrize("error", [-1, 1])
 @pytest.mark.parametrize(
-    "name", ["mistral-window-24", "mistral-window-300", "qwen2-sliding", "qwen3-sliding"]
+    "name",
+    [
+        "mistral-window-24",
+        "mistral-window-300",
+        "qwen2-sliding",
+        "qwen3-sliding",
+        "gemma3",
+        "gpt-oss",
+    ],
 )
 def test_a_window_matches_where_one_off_by_one_would_not(twins, name, error):
     pair, prompt = twins(name), random_ids(700)
@@ -67,7 +85,53 @@ def test_a_window_matches_where_one_off_by_one_would_not(twins, name, error):
     assert_mistake_shows(result, small_models.build(name, sliding_window=window), prompt)
 
 
-@pytest.mark.parametrize("name", ["gpt2-options", "llama3.2"])
+def test_longrope_has_the_short_table_unless_a_longer_context_is_asked_for(twins):
+    pair, prompt = twins("phi4-mini"), random_ids(1500)
+    assert pair.ours.context_length == 1024
+    with pytest.raises(kvfork.ContextOverflow, match="context_length"):
+        greedy(pair.ours, prompt)
+    with kvfork.load(pair.source, context_length=2000) as longer:
+        assert longer.context_length == 2000
+        assert longer.info().fingerprint != pair.ours.info().fingerprint
+        assert_greedy_matches(greedy(longer, prompt), pair.theirs, prompt)
+    with pytest.raises(kvfork.InputError, match="4096"):
+        kvfork.load(pair.source, context_length=4097)
+
+
+@pytest.mark.parametrize("name", small_models.BEYOND_LLAMA)
+def test_a_reloaded_text_is_asked_scored_and_branched_as_in_transformers(twins, name, tmp_path):
+    pair, text, more = twins(name), random_ids(300), random_ids(20, seed=1)
+    pair.ours.read(text).save(tmp_path / "text.kvf")
+    with kvfork.load(pair.source) as model:
+        # With two tokens to choose from, the answer repeats itself, and is drafted.
+        answer = model.load_document(tmp_path / "text.kvf").ask(
+            more, max_new_tokens=30, allow=[7, 8]
+        )
+        assert (answer.cached_tokens, model.stats().drafted_tokens > 0) == (300, True)
+        whole = text + more + answer.token_ids
+        expected = logprobs_along(pair.theirs, whole[:1], whole[1:])[range(349), whole[1:]]
+        assert_close(answer.logprobs, expected[-30:])
+        assert_close(model.score(whole).logprobs[1:], expected)
+
+        candidates = {0: [[5]], 150: [[6], [7, 8, 9, 10, 11]], 299: [[12, 13]]}
+        branches = model.branch(text, candidates)
+        for (position, option), ours in zip(branches.index, branches.next_logits(), strict=True):
+            tried = text[: position + 1] + candidates[position][option]
+            assert_close(ours, logits(pair.theirs, tried, 1)[0])
+
+
+@pytest.mark.parametrize("name", small_models.BEYOND_LLAMA)
+def test_the_narrow_dtypes_stay_near_float32(twins, name):
+    pair, ids = twins(name), random_ids(200)
+    exact = np.array(pair.ours.score(ids).logprobs[1:])
+    for dtype, share in [("bfloat16", 0.05), ("int8", 0.15)]:
+        with kvfork.load(pair.source, dtype=dtype) as model:
+            errors = np.abs(model.score(ids).logprobs[1:] - exact)
+        # A wrong weight is off by the whole spread. So is a token whose experts nearly tie.
+        assert 0 < np.median(errors) < share * exact.std()
+
+
+@pytest.mark.parametrize("name", ["gpt2-options", "llama3.2", "gemma2", "granite3"])
 def test_the_whole_distribution_matches(twins, name):
     pair, prompt = twins(name), random_ids(40)
     result = pair.ours.generate(prompt, max_new_tokens=1, top_logprobs=small_models.VOCAB)

@@ -1,5 +1,7 @@
 """Whatever in a model's folder changes transformers' result is honoured, or refused by name."""
 
+import json
+
 import peft
 import pytest
 import small_models
@@ -115,3 +117,53 @@ def test_a_lora_weight_that_peft_would_drop_is_refused(twins, tmp_path, key, val
     assert differ(peft.PeftModel.from_pretrained(load_theirs(pair.source), tmp_path), whole)
     with pytest.raises(kvfork.ModelError, match=rf"layers\.\d\.self_attn\.._proj, which {key}"):
         kvfork.load(pair.source, adapter=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("gemma3", "use_bidirectional_attention", True),
+        ("gemma3", "hidden_activation", "relu"),
+        ("gemma4-a4b", "use_bidirectional_attention", "all"),
+        ("gemma4-a4b", "per_layer_config", {"1": {"sliding_window": 9}}),
+        ("gemma4-a4b", "per_layer_config", {"first": {"head_dim": 32}}),
+        ("gpt-oss", "quantization_config", {"quant_method": "mxfp4"}),
+        ("gpt-oss", "swiglu_alpha", 1.0),
+        ("granite4", "layer_types", ["attention", "mamba", "attention"]),
+        ("granite4", "num_local_experts", 4),
+        ("nemotron-h", "mamba_hidden_act", "gelu"),
+        ("opt", "layer_norm_elementwise_affine", False),
+        ("qwen3.5", "layer_types", ["linear_attention", "full_attention", "conv"]),
+        ("qwen3.5", "linear_num_value_heads", 5),
+        ("qwen3-moe", "num_experts_per_tok", 7),
+    ],
+)
+def test_an_option_that_is_not_implemented_is_named_from_the_config_alone(
+    tmp_path, name, key, value
+):
+    small_models.build(name).config.save_pretrained(tmp_path)
+    edit_config(tmp_path, **{key: value})
+    with pytest.raises(kvfork.ModelError, match=key):
+        kvfork.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("qwen3-moe", ("num_experts", "num_local_experts")),
+        ("gpt-oss", ("num_experts", "num_local_experts")),
+        ("nemotron-h", ("n_groups", "mamba_n_groups")),
+        ("nemotron-h", ("time_step_limit", "mamba_dt_limit")),
+    ],
+)
+def test_two_spellings_of_a_key_give_one_fingerprint(tmp_path, name, keys):
+    small_models.build(name).save_pretrained(tmp_path)
+    path = tmp_path / "config.json"
+    config = json.loads(path.read_text())
+    value, *_ = [config.pop(key) for key in keys if key in config]
+    fingerprints = set()
+    for key in keys:
+        path.write_text(json.dumps(config | {key: value}))
+        with kvfork.load(tmp_path) as ours:
+            fingerprints.add(ours.info().fingerprint)
+    assert len(fingerprints) == 1

@@ -12,7 +12,7 @@ from reference import (
     load_theirs,
     logprobs_along,
 )
-from small_models import randomise
+from small_models import BEYOND_LLAMA, randomise
 from texts import random_ids
 
 import kvfork
@@ -32,6 +32,11 @@ PATTERNS = {
     "alpha_pattern": {r"layers\.[02]\.mlp\.down_proj": 3, "^model.layers.0.self_attn.v_proj": 20},
 }
 CONV1D = {"fan_in_fan_out": True}
+# Stacked experts are no linear modules, and PEFT refuses Mamba's out_proj.
+EVERY_LINEAR_OF_A_LAYER = (
+    r".*\.layers\.\d+\.(.*_attn\..*proj.*|conv\..*proj"
+    r"|mixer\.(in|[qkvo])_proj|shared_mlp.*linear|fc[12])"
+)
 LORAS = {
     "llama-default": ("llama3.2", {}),
     "llama-all-linear": ("llama3.2", {"target_modules": "all-linear"}),
@@ -40,6 +45,16 @@ LORAS = {
     "llama-rslora-patterns": ("llama3.2", PATTERNS | {"use_rslora": True}),
     "llama-one-layer": ("llama3.2", {"layers_to_transform": [1]}),
     "qwen3": ("qwen3", {"target_modules": "all-linear"}),
+    **{name: (name, {"target_modules": EVERY_LINEAR_OF_A_LAYER}) for name in BEYOND_LLAMA},
+    "experts-all-linear": ("qwen3-moe", {"target_modules": "all-linear"}),
+    **{
+        f"experts-{name}-{len(parameters)}": (
+            name,
+            {"target_modules": [], "target_parameters": parameters},
+        )
+        for name in ("gpt-oss", "qwen3.5-moe")
+        for parameters in (["experts.gate_up_proj"], ["experts.gate_up_proj", "experts.down_proj"])
+    },
     "neox": ("neox", {"target_modules": "all-linear"}),
     "gpt2-default": ("small-gpt2", CONV1D),
     # attn.c_proj is square, so only the numbers can show a missing transpose.
@@ -118,7 +133,8 @@ def test_a_merged_lora_matches(twins, case, tmp_path):
     name, options = LORAS[case]
     pair = twins(name)
     config = peft.LoraConfig(task_type="CAUSAL_LM", r=4, lora_alpha=6, **options)
-    theirs = save_adapter(pair, config, tmp_path, scale=0.08)
+    # Granite's multipliers damp an adapter.
+    theirs = save_adapter(pair, config, tmp_path, scale=0.2 if "granite" in name else 0.08)
 
     with kvfork.load(pair.source, dtype="float32", adapter=tmp_path) as model:
         results = greedy(model, PROMPTS)

@@ -19,12 +19,12 @@ import kvfork
 PROMPTS = ["The old ferry", "Snow is cold, and", "def area(radius):\n    ", "Ça coûte 1234 €. 東京"]
 
 
-@pytest.mark.parametrize("name", ["gpt2", "smollm2"])
+@pytest.mark.parametrize("name", ["gpt2", "smollm2", "granite"])
 def test_strings_continue_as_in_transformers(twins, name):
     pair = twins(name)
     for prompt, result in zip(PROMPTS, greedy(pair.ours, PROMPTS, new_tokens=24), strict=True):
         assert_greedy_matches(result, pair.theirs, pair.tokenizer(prompt).input_ids)
-        assert result.text == pair.tokenizer.decode(result.token_ids, skip_special_tokens=True)
+        assert result.text == pair.tokenizer.decode(result.token_ids)
 
 
 def test_pythia_continues_strings_as_transformers_does(twins):
@@ -70,8 +70,9 @@ def test_a_string_after_a_string_prefix_is_the_joined_string(twins, ending):
         assert_greedy_matches(result, pair.theirs, pair.tokenizer(text + prompt).input_ids)
 
 
-def test_a_chat_ends_where_transformers_ends_it(twins):
-    pair = twins("smollm2")
+@pytest.mark.parametrize("name", ["smollm2", "granite"])
+def test_a_chat_ends_where_transformers_ends_it(twins, name):
+    pair = twins(name)
     messages = [{"role": "user", "content": "What is the capital of France?"}]
     ids = pair.tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     result = pair.ours.chat(messages, max_new_tokens=100)

@@ -10,13 +10,19 @@ import tiny_sentencepiece as tiny
 from huggingface_hub import hf_hub_download
 from peft import LoraConfig, get_peft_model
 from tiny_sentencepiece import END, HI, MARKERS, USER
+from tokenizers import Tokenizer as Backend
+from tokenizers import models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 import kvfork
+from kvfork._text.files import TokenizerFiles
+from kvfork._text.tokenizer import Tokenizer
 
 BITS = ["the", " the", " note", "book", " tea", "Owls", " ", "  ", "\n", "\n\n", "\t", ",", "'s"]
 BITS += ["1", "1874", "é", "e\u0301", "東京", "🙂", "<", "|>", "kvfork"]
 TOOLS = [{"type": "function", "function": {"name": "weigh"}}]
+FAMILIES = ["granite", "granitemoehybrid", "olmo2", "olmo3", "opt", "phi3", "qwen3_moe"]
+FAMILIES += ["qwen3_5", "qwen3_5_moe", "qwen3_5_text", "qwen3_5_moe_text"]
 LLAMA = {"tokenizer_class": "LlamaTokenizer"}
 SENTENCEPIECE = {
     "prepend": {"spaces": "prepend"},
@@ -106,6 +112,35 @@ def test_neox_drops_the_start_token_of_its_file(tmp_path):
     tiny_models.edit_json(tmp_path / "tokenizer_config.json", tokenizer_class="GPTNeoXTokenizer")
     with kvfork.load(tmp_path) as model:
         assert model.tokenize("the") == AutoTokenizer.from_pretrained(tmp_path)("the").input_ids
+
+
+@pytest.mark.parametrize("declared", [None, "GPT2Tokenizer", "Qwen2Tokenizer"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_familys_tokenizer_class(tmp_path, family, declared):
+    """The classes differ in NFC, in an opening space and in whether a mark is part of a word."""
+    backend = Backend(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True, use_regex=False)
+    text, alphabet = "cafe\u0301 हिन्दी", pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(special_tokens=["<|endoftext|>"], initial_alphabet=alphabet)
+    backend.train_from_iterator(text.split(), trainer)
+    backend.pre_tokenizer.use_regex = True  # Only now, so that some merges reach across marks.
+    backend.save(str(tmp_path / "tokenizer.json"))
+    config = {"model_type": family}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": declared}))
+    ours = Tokenizer(TokenizerFiles([tmp_path], config))
+    theirs = AutoTokenizer.from_pretrained(tmp_path)
+    assert ours.encode([text], at_start=True) == theirs(text).input_ids
+    assert ours.named_ids.get("eos_token") == theirs.eos_token_id
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gemma3", "gemma3_text"])
+def test_gemmas_tokens_need_no_naming(tmp_path, family):
+    Backend(models.BPE({"a": 0}, [])).save(str(tmp_path / "tokenizer.json"))
+    config = {"model_type": family}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    expected = AutoTokenizer.from_pretrained(tmp_path).special_tokens_map
+    assert TokenizerFiles([tmp_path], config).named_tokens() == expected
 
 
 def test_random_seams(pair):
