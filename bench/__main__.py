@@ -33,6 +33,7 @@ OTHER_PARTS = {
     "avx2": [speed.avx2_part],
     "draft": [drafting.draft_part],
     "long": [speed.long_part],
+    "families": [speed.families_part],
     "threads": [threads_part],
     "cores": [cores_part],
     "accuracy": [accuracy.accuracy_part],

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import kvfork
-from bench.random_model import random_llama
+from bench.random_model import random_model
 from bench.shapes import GPT2, Shape
 from bench.workloads import Branching, Generating
 
@@ -47,7 +47,7 @@ class Harness:
 
 def model_source(shape: Shape, models_folder: Path) -> str:
     """A model id or a folder, ready to load."""
-    return "openai-community/gpt2" if shape == GPT2 else str(random_llama(shape, models_folder))
+    return "openai-community/gpt2" if shape == GPT2 else str(random_model(shape, models_folder))
 
 
 def timed(model: kvfork.Model, work: Callable[[], object]) -> float:

@@ -1,11 +1,12 @@
 """The limit: the time that a machine's ceilings allow for a piece of work.
 
-Each step takes the greater of its multiply-adds (weights and attention) over the peak rate for
-their number format, and its bytes (weights, and each distinct key and value once) over the memory
-rate. In int8, only the weights and their products are int8: attention stays in bfloat16.
+Each step takes the greater of its multiply-adds (weights, attention and recurrence) over the peak
+rate for their number format, and its bytes (weights, and each distinct key, value and recurrent
+state once) over the memory rate. In int8, only the weights and their products are int8: attention
+stays in bfloat16. A recurrence is always float32.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
 from bench.shapes import Shape
@@ -25,13 +26,41 @@ class Ceilings:
 
 
 @dataclass(frozen=True)
+class Span:
+    """Positions that a row computes. Its first `shared` are those of a text common to all rows."""
+
+    start: int
+    stop: int
+    shared: int = 0
+
+
+@dataclass(frozen=True)
 class Step:
     """Tokens that can go through the model together."""
 
-    tokens: int
-    logit_rows: int  # Those that also go through the output head.
-    attended: int  # The positions that each token sees, summed over the tokens.
-    distinct_keys: int  # The positions that any token sees.
+    spans: Sequence[Span]
+    logit_rows: int  # The tokens that also go through the output head.
+
+    @property
+    def tokens(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+    def attended(self, window: int) -> int:
+        """The positions that each token sees, summed over the tokens."""
+        return sum(_seen(span.stop, window) - _seen(span.start, window) for span in self.spans)
+
+    def distinct_keys(self, window: int) -> int:
+        """The positions that any token sees."""
+        firsts = [max(0, span.start + 1 - window) for span in self.spans]
+        common = max(0, max(span.shared for span in self.spans) - min(firsts))
+        own = (s.stop - max(s.shared, first) for s, first in zip(self.spans, firsts, strict=True))
+        return common + sum(own)
+
+    @property
+    def distinct_states(self) -> int:
+        """Those that the rows start from. A text starts from none."""
+        forks = {span.start for span in self.spans if 0 < span.start == span.shared}
+        return len(forks) + sum(span.start > span.shared for span in self.spans)
 
 
 def limit_seconds(steps: Iterable[Step], shape: Shape, dtype: str, ceilings: Ceilings) -> float:
@@ -41,11 +70,31 @@ def limit_seconds(steps: Iterable[Step], shape: Shape, dtype: str, ceilings: Cei
 def _step_seconds(step: Step, shape: Shape, dtype: str, ceilings: Ceilings) -> float:
     kv_dtype = "bfloat16" if dtype == "int8" else dtype
 
-    products = step.tokens * shape.layer_weights + step.logit_rows * shape.head_weights
-    attention = step.attended * shape.layers * 2 * shape.heads * shape.head_dim
-    computing = 2 * (products / getattr(ceilings, dtype) + attention / getattr(ceilings, kv_dtype))
+    attended = keys = 0
+    everything = max(span.stop for span in step.spans)
+    for layers, window in (shape.full_layers, everything), (shape.sliding_layers, shape.window):
+        attended += layers * step.attended(window)
+        keys += layers * step.distinct_keys(window)
 
-    weights = shape.layer_weights + (shape.head_weights if step.logit_rows else 0)
-    cache = step.distinct_keys * shape.keys_and_values
-    reading = (weights * ELEMENT_BYTES[dtype] + cache * ELEMENT_BYTES[kv_dtype]) / ceilings.memory
-    return max(computing, reading)
+    products = step.tokens * shape.layer_weights(shape.chosen)
+    products += step.logit_rows * shape.head_weights
+    attention = attended * 2 * shape.heads * shape.head_dim
+    recurrence = step.tokens * 3 * shape.state  # A key reads it, then it is updated, then a query.
+    computing = 2 * (
+        products / getattr(ceilings, dtype)
+        + attention / getattr(ceilings, kv_dtype)
+        + recurrence / ceilings.float32
+    )
+
+    # The experts that the tokens can be expected to touch, if each chooses at random.
+    touched = shape.experts * (1 - (1 - shape.chosen / shape.experts) ** step.tokens)
+    weights = shape.layer_weights(touched) + (shape.head_weights if step.logit_rows else 0)
+    cache = keys * 2 * shape.kv_width * ELEMENT_BYTES[kv_dtype]
+    cache += step.distinct_states * shape.state * ELEMENT_BYTES["float32"]
+    return max(computing, (weights * ELEMENT_BYTES[dtype] + cache) / ceilings.memory)
+
+
+def _seen(tokens: int, window: int) -> int:
+    """The positions that each of a text's first tokens sees, summed."""
+    growing = min(tokens, window)
+    return growing * (growing + 1) // 2 + (tokens - growing) * window

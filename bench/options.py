@@ -14,7 +14,7 @@ models = click.option(
     "--models",
     default="build/bench-models",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where the random models are kept: 3 GB, and 6.4 GB more for `memory`.",
+    help="Where the random models are kept: 3 GB, 6.4 GB for `memory`, and 6.2 GB for the peers.",
 )
 threads = click.option("--threads", type=click.IntRange(1, 4096), help="[default: all cores]")
 page = click.option(
@@ -28,6 +28,6 @@ peers = click.option(
     "folder",
     default="build/peers",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="The peers' environments, converted models (8 GB), logs and results.json.",
+    help="The peers' environments, converted models (14 GB), logs and results.json.",
 )
 smoke = click.option("--smoke", is_flag=True, help="Only check that everything runs, on tiny work.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bench.limit import Step
+from bench.limit import Span, Step
 
 DOCUMENT_TOKENS = 5000
 LONG_TOKENS = 50_000
@@ -14,7 +14,7 @@ class Reading:
     tokens: int
 
     def steps(self) -> Iterator[Step]:
-        yield Step(self.tokens, 0, _triangle(self.tokens), self.tokens)
+        yield Step([Span(0, self.tokens)], 0)
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,12 @@ class Generating:
 
     def steps(self) -> Iterator[Step]:
         prefix, prompts = self.prefix_tokens, self.prompt_tokens
-        attended = sum(prefix * length + _triangle(length) for length in prompts)
-        yield Step(sum(prompts), len(prompts), attended, prefix + sum(prompts))
+        yield Step([Span(prefix, prefix + length, prefix) for length in prompts], len(prompts))
 
         rows = list(zip(prompts, self.new_tokens, strict=True))
         for generated in range(1, max(self.new_tokens)):
-            own = [length + generated for length, wanted in rows if generated < wanted]
-            yield Step(len(own), len(own), prefix * len(own) + sum(own), prefix + sum(own))
+            ends = [prefix + length + generated for length, wanted in rows if generated < wanted]
+            yield Step([Span(end - 1, end, prefix) for end in ends], len(ends))
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,10 @@ class Branching:
     candidates: int
 
     def steps(self) -> Iterator[Step]:
+        text = Span(0, self.positions, self.positions)
+        candidates = [Span(at, at + 1, at) for at in range(1, self.positions + 1)] * self.candidates
         # The text's own logits give the candidates' probabilities.
-        tokens = self.positions * (1 + self.candidates)
-        text = _triangle(self.positions)
-        yield Step(tokens, tokens, text + self.candidates * (text + self.positions), tokens)
+        yield Step([text, *candidates], self.positions + len(candidates))
 
 
 def ask(questions: int) -> Generating:
@@ -62,8 +61,3 @@ BATCH = Generating(
     new_tokens=[16 + 29 * i % 49 for i in range(32)],
 )
 BRANCH = Branching(positions=256, candidates=16)
-
-
-def _triangle(tokens: int) -> int:
-    """The positions that a run of tokens sees within itself."""
-    return tokens * (tokens + 1) // 2

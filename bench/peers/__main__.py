@@ -32,6 +32,8 @@ def jobs_for(
 
     for group in groups(run.smoke):
         for dtype, round_, engine in product(group.dtypes, range(harness.repeats), engines):
+            if engine not in group.engines:
+                continue
             leaves_out = ENGINES[engine].leaves_out
             names = [name for name in group.measured.works if not {name, dtype} & {*leaves_out}]
             # An engine runs all that it can of the group, or none: the parts need each other.

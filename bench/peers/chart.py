@@ -1,5 +1,7 @@
 """A run as an SVG bar chart: each engine's share of the limit, row by row."""
 
+from itertools import groupby
+
 from bench.peers.engines import ENGINES, OURS
 from bench.peers.results import Row, Run
 
@@ -14,16 +16,18 @@ text { font: 12px system-ui, sans-serif; fill: #1f2328 }
 }"""
 _TITLE = "Share of the hardware's limit (longer is faster), and seconds"
 
-_ROWS_A_PANEL = 4
+_ROWS_A_PANEL, _PANELS_ACROSS = 4, 3
 _PANEL_WIDTH, _LABEL_WIDTH, _FULL_BAR = 300, 70, 170
 _MARGIN, _TOP, _BAR_PITCH, _ROW_PITCH = 14, 68, 15, 76
 
 
 def svg(run: Run) -> str:
-    rows = run.rows()
-    panels = [rows[start : start + _ROWS_A_PANEL] for start in range(0, len(rows), _ROWS_A_PANEL)]
-    width = 2 * _MARGIN + _PANEL_WIDTH * max(len(panels), 2)
-    bottom = _TOP + _ROWS_A_PANEL * _ROW_PITCH - 10
+    panels = []
+    for _, group in groupby(run.rows(), lambda row: row.part.split()[:-1]):  # By the model's name.
+        rows = list(group)
+        panels += [rows[at : at + _ROWS_A_PANEL] for at in range(0, len(rows), _ROWS_A_PANEL)]
+    width = 2 * _MARGIN + _PANEL_WIDTH * min(max(len(panels), 2), _PANELS_ACROSS)
+    top = bottom = _TOP
     shapes = [
         f"<title>{_TITLE}</title><style>{_STYLE}</style>",
         '<rect class="paper" width="100%" height="100%" rx="6"/>',
@@ -33,20 +37,25 @@ def svg(run: Run) -> str:
         x = _MARGIN + 140 * index
         shapes += [_bar(x, 36, 12, name), _text(x + 18, 46, engine.title)]
     for index, panel in enumerate(panels):
-        left = _MARGIN + _PANEL_WIDTH * index
+        left = _MARGIN + _PANEL_WIDTH * (index % _PANELS_ACROSS)
+        if left == _MARGIN:
+            top = bottom + 40 if index else _TOP
+            bottom = top + _ROW_PITCH * max(map(len, panels[index : index + _PANELS_ACROSS])) - 10
         for share in (0, 0.5, 1):
             x = left + _LABEL_WIDTH + share * _FULL_BAR
-            shapes.append(f'<line x1="{x}" x2="{x}" y1="{_TOP - 4}" y2="{bottom}"/>')
+            shapes.append(f'<line x1="{x}" x2="{x}" y1="{top - 4}" y2="{bottom}"/>')
             shapes.append(_text(x, bottom + 14, f"{share:.0%}", 'text-anchor="middle"'))
         for place, row in enumerate(panel):
-            shapes += _row(row, left, _TOP + _ROW_PITCH * place)
+            shapes += _row(row, left, top + _ROW_PITCH * place)
     shapes.append(_text(_MARGIN, bottom + 38, f"Measured on {run.machine.processor}."))
     size = f'width="{width}" height="{bottom + 50}" viewBox="0 0 {width} {bottom + 50}"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"])
 
 
 def _row(row: Row, left: int, top: int) -> list[str]:
-    shapes = [_text(left, top + 10, row.part, 'class="strong"'), _text(left, top + 25, row.dtype)]
+    *model, part = row.part.split()
+    shapes = [_text(left, top + 10, part, 'class="strong"')]
+    shapes += [_text(left, top + 25 + 15 * i, line) for i, line in enumerate([*model, row.dtype])]
     for place, engine in enumerate(engine for engine in ENGINES if engine in row.results):
         seconds = row.results[engine].seconds
         x, y = left + _LABEL_WIDTH, top + _BAR_PITCH * place

@@ -3,6 +3,7 @@
 Model conversions. Each runs in a peer's environment, and so imports what it needs itself.
 """
 
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -17,11 +18,16 @@ def to_gguf(source: str, target: str, file_type: str, llama_cpp: str) -> None:
 
     config = AutoConfig.from_pretrained(source)
     converter_class = get_model_class(config.architectures[0])
+    converter_class.no_mtp = True  # Or Qwen3.5's would insist on layers for drafting.
     with tempfile.TemporaryDirectory(dir=Path(target).parent) as resaved, torch.inference_mode():
         if config.model_type == "gpt2":  # The converter rejects the stock file's mask tensors.
             AutoModelForCausalLM.from_pretrained(source).save_pretrained(resaved)
             source = resaved
         converter = converter_class(Path(source), gguf.LlamaFileType[file_type], Path(target))
+        if config.model_type == "gemma3_text":  # It keeps an embedding for each token listed here.
+            listed = {"model": {"vocab": [""] * config.vocab_size}, "added_tokens": []}
+            Path(resaved, "tokenizer.json").write_text(json.dumps(listed))
+            converter.dir_model = Path(resaved)
 
         def leave_out_the_tokenizer() -> None:
             converter.gguf_writer.add_tokenizer_model("none")

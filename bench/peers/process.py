@@ -15,7 +15,7 @@ from bench.peers.results import Result
 def perform(engine: str, job: Job, peers: Installation) -> Iterator[Result]:
     """Also prints each result to stderr as it comes."""
     name = f"{engine}-{job.device}-{next(iter(job.measured.tasks))}-{job.dtype}.log"
-    log = peers.folder / "logs" / name
+    log = peers.folder / "logs" / name.replace(" ", "-")
     log.parent.mkdir(parents=True, exist_ok=True)
     reading, writing = os.pipe()
     command = [peers.python(engine), "-m", "bench.peers.worker", str(writing)]

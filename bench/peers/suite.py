@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from bench import workloads
 from bench.harness import random_texts
+from bench.peers.engines import ENGINES, OURS
 from bench.peers.job import Branch, Generate, Read, Task
-from bench.shapes import GPT2, LLAMA_1B, LLAMA_SLICE, Shape
+from bench.shapes import FAMILIES, GPT2, LLAMA_1B, LLAMA_SLICE, Shape, cut
 from bench.workloads import Branching, Generating, Reading
 
 Work = Reading | Generating | Branching
@@ -32,6 +33,7 @@ class Group:
     dtypes: tuple[str, ...]
     measured: Parts
     probe: Parts
+    engines: tuple[str, ...] = tuple(ENGINES)
 
 
 def groups(smoke: bool) -> list[Group]:
@@ -53,7 +55,18 @@ def groups(smoke: bool) -> list[Group]:
         Group(("bfloat16", "int8"), document, slice_of_document),
         Group(("float32", "bfloat16"), batch, slice_of_batch),
         Group(("float32", "bfloat16"), branch, slice_of_branch),
+        *(_family(shape, document.works, smoke) for shape in FAMILIES),
     ]
+
+
+def _family(shape: Shape, works: dict[str, Work], smoke: bool) -> Group:
+    """The names of its parts begin with the model's."""
+    named = {f"{shape.name} {part}": works[part] for part in ("read", "ask1", "ask16")}
+    if smoke:
+        shape = probe = cut(shape, "tiny", hidden=64, mlp=64, vocab=512, window=shape.window // 16)
+    else:  # The settings concern attention and the cache, so the rest can be small.
+        probe = cut(shape, "slice", mlp=512, vocab=LLAMA_SLICE.vocab)
+    return Group(("bfloat16",), Parts(shape, named), Parts(probe, named), (OURS, "llama.cpp"))
 
 
 def _lengths(work: Work) -> list[int]:

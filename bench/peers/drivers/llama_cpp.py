@@ -1,5 +1,6 @@
 """llama.cpp through its C API. Sequence 0 holds the shared text, and rows copy its cells."""
 
+import ctypes
 from collections.abc import Iterable
 
 import llama_cpp as api
@@ -21,26 +22,32 @@ class Driver(BaseDriver):
     @staticmethod
     def settings(job: Job) -> list[Setting]:
         found = [{"flash_attn": flash, "kv_unified": True} for flash in (True, False)]
-        if job.measured.document or job.measured.of_kind(Branch):
-            return found
-        # Unrelated rows need no shared cache, in which they would attend to each other's cells.
-        return [found[0]] + [setting | {"kv_unified": False} for setting in found]
+        apart = [setting | {"kv_unified": False} for setting in found]
+        if not job.measured.document and not job.measured.of_kind(Branch):
+            # Unrelated rows need no shared cache, in which they would attend to each other's cells.
+            return [found[0], *apart]
+        model = _load(job.probe)
+        slides, hybrid = api.llama_model_n_swa(model) > 0, api.llama_model_is_hybrid(model)
+        api.llama_model_free(model)
+        # Where few layers keep all their keys, each row can afford a copy of the document.
+        if slides:
+            return [setting | {"swa_full": False} for setting in found + apart]
+        return found + apart if hybrid else found
 
     def __init__(self, job: Job, trial: Trial, setting: Setting) -> None:
         super().__init__(job, trial, setting)
-        api.llama_backend_init()
         options = api.llama_context_default_params()
         options.n_threads = options.n_threads_batch = job.threads
         options.flash_attn_type = int(setting["flash_attn"])
         options.kv_unified = setting["kv_unified"]
+        options.swa_full = setting.get("swa_full", options.swa_full)
         options.n_seq_max, options.n_ctx = _sequences_and_cells(trial, setting["kv_unified"])
         options.n_batch = _BATCH_TOKENS
 
-        defaults = api.llama_model_default_params()
-        self._model = api.llama_model_load_from_file(trial.model.encode(), defaults)
-        self._context = self._model and api.llama_init_from_model(self._model, options)
+        self._model = _load(trial)
+        self._context = api.llama_init_from_model(self._model, options)
         if not self._context:
-            raise RuntimeError(f"llama.cpp could not load {trial.model}.")
+            raise RuntimeError(f"llama.cpp could not make a context for {trial.model}.")
         self._memory = api.llama_get_memory(self._context)
         self._vocab = api.llama_vocab_n_tokens(api.llama_model_get_vocab(self._model))
         self._batch = api.llama_batch_init(_BATCH_TOKENS, 0, 1)
@@ -48,6 +55,8 @@ class Driver(BaseDriver):
 
     def read(self, document: Tokens) -> None:
         self._decode([(token, position, 0, False) for position, token in enumerate(document)])
+        if self.setting["kv_unified"] and api.llama_model_n_swa(self._model):
+            self._compact_windows()
         self._held = api.llama_memory_seq_pos_max(self._memory, 0) + 1
         if self._held != len(document):
             raise RuntimeError(f"The cache holds {self._held} tokens, not {len(document)}.")
@@ -112,9 +121,26 @@ class Driver(BaseDriver):
                 picked += np.ctypeslib.as_array(logits, (rows, self._vocab)).argmax(1).tolist()
         return picked
 
+    def _compact_windows(self) -> None:
+        """A shared cache has room for every row's window, so the document's old cells stay in it,
+        and attention passes over them. A checkpoint, as its server makes, leaves them out."""
+        which = 0, api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+        saved = (ctypes.c_uint8 * api.llama_state_seq_get_size_ext(self._context, *which))()
+        for copy in api.llama_state_seq_get_data_ext, api.llama_state_seq_set_data_ext:
+            if not copy(self._context, saved, len(saved), *which):
+                raise RuntimeError("llama.cpp could not restore its sliding windows.")
+
     def _forget(self, sequences: Iterable[int]) -> None:
         for sequence in sequences:
             api.llama_memory_seq_rm(self._memory, sequence, -1, -1)
+
+
+def _load(trial: Trial) -> api.llama_model_p:
+    api.llama_backend_init()
+    model = api.llama_model_load_from_file(trial.model.encode(), api.llama_model_default_params())
+    if not model:
+        raise RuntimeError(f"llama.cpp could not load {trial.model}.")
+    return model
 
 
 def _sequences_and_cells(trial: Trial, unified: bool) -> tuple[int, int]:
@@ -127,4 +153,4 @@ def _sequences_and_cells(trial: Trial, unified: bool) -> tuple[int, int]:
     sequences = 1 + max(map(len, lengths))
     if unified:
         return sequences, len(trial.document) + max(map(sum, lengths))
-    return sequences, sequences * max(map(max, lengths))
+    return sequences, sequences * (len(trial.document) + max(map(max, lengths)))

@@ -5,17 +5,21 @@ import signal
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
+import pytest
+
+import kvfork
 from bench import page
 from bench.limit import Ceilings
 from bench.machine import Machine
 from bench.peers import chart, table
 from bench.peers.__main__ import jobs_for, with_settings
 from bench.peers.drivers.base import BaseDriver
-from bench.peers.engines import Installation
+from bench.peers.engines import ENGINES, Installation
 from bench.peers.job import Generate, Job, Trial
 from bench.peers.results import Result, Run
 from bench.peers.suite import groups
 from bench.peers.worker import choose, plan_of, probe_each
+from bench.random_model import random_model
 
 MACHINE = Machine("Zen 5", "avx512", 2, Ceilings(462e9, 906e9, 1849e9, 44e9), busy=False)
 
@@ -33,7 +37,7 @@ class FragileDriver(BaseDriver):
 
 
 def test_peers_get_the_full_workloads_with_no_id_twice():
-    document, batch, branch = (group.measured.tasks() for group in groups(smoke=False))
+    document, batch, branch, *_ = (group.measured.tasks() for group in groups(smoke=False))
     ids = document.pop("read").document
     assert len(ids) == 5000
     assert [task.new_tokens for task in document.values()] == [[32], [32] * 16, [32] * 64]
@@ -94,6 +98,35 @@ def test_engines_take_turns_and_only_the_first_round_probes(tmp_path):
     ((engine, job),) = batch_jobs()
     assert plan_of(with_settings(job, engine, run).settings) == [({"a": 1}, ["batch"])]
     assert "| **7.00** |  |  | 14.00 |" in table.markdown(run)
+
+
+def test_a_run_that_lacks_the_families_resumes_with_them_alone():
+    run = Run(MACHINE, smoke=False)
+    harness = SimpleNamespace(repeats=1, threads=2, model_source=lambda shape: shape.name)
+    peers = SimpleNamespace(model=lambda engine, source, dtype: source)
+    for engine, job in list(jobs_for(run, ENGINES, harness, peers)):
+        if job.measured.model in ("llama-1b", "gpt2"):
+            run.results += [
+                Result(engine, "1", p, job.dtype, 1, [], {}, []) for p in job.probe.tasks
+            ]
+    left = [(e, list(job.measured.tasks)) for e, job in jobs_for(run, ENGINES, harness, peers)]
+    assert left == [
+        (engine, [f"{model} read", f"{model} ask1", f"{model} ask16"])
+        for model in ("gemma3", "qwen3.5", "moe")
+        for engine in ("kvfork", "llama.cpp")
+    ]
+
+
+@pytest.mark.parametrize("group", groups(smoke=True)[3:], ids=lambda g: g.measured.shape.name)
+def test_the_first_tokens_of_a_family_depend_on_the_document(group, tmp_path):
+    """Or an engine that lost the document would still agree with the others."""
+    read, _, ask = group.measured.tasks().values()
+    with kvfork.load(random_model(group.measured.shape, tmp_path)) as model:
+        asked = [
+            model.generate([document + prompt for prompt in ask.prompts], max_new_tokens=1)
+            for document in (read.document, [])
+        ]
+    assert [row.token_ids for row in asked[0]] != [row.token_ids for row in asked[1]]
 
 
 def test_each_processor_keeps_a_table_of_its_own(tmp_path):
