@@ -184,7 +184,7 @@ std::string json_string(std::string_view text) {
 }
 
 std::string excerpt(std::string_view text) {
-  constexpr std::size_t kMaxBytes = 160;
+  constexpr std::size_t kMaxBytes = 128;
   return json_string(text.substr(0, kMaxBytes)) + (text.size() > kMaxBytes ? "..." : "");
 }
 
