@@ -31,9 +31,9 @@ find_package(Threads REQUIRED)
 include(cmake/Json.cmake)
 include(cmake/Layers.cmake)
 
-foreach(layer base tensor formats kernels sampler backend backend/cpu adapters model model/blocks
-              model/families cache scheduler decode store engine/load engine/loop engine/prefix
-              engine/jobs engine/api)
+foreach(layer base tensor formats gguf kernels sampler backend backend/cpu adapters model
+              model/blocks model/families cache scheduler decode store engine/load engine/loop
+              engine/prefix engine/jobs engine/api)
   add_subdirectory(src/${layer})
 endforeach()
 if(KVFORK_CUDA)

@@ -9,7 +9,7 @@ using Path = std::filesystem::path;
 template <std::size_t kRank>
 using Floats = nb::ndarray<const float, nb::ndim<kRank>, nb::c_contig, nb::device::cpu>;
 
-void make_model(Model* self, const Path& folder, std::string dtype, std::string device,
+void make_model(Model* self, const Path& path, std::string dtype, std::string device,
                 std::optional<std::size_t> threads, std::optional<std::size_t> memory,
                 std::optional<Path> store, std::uint64_t store_limit, std::optional<Path> adapter,
                 std::optional<std::string> name, std::vector<Token> extra_end_tokens,
@@ -24,7 +24,7 @@ void make_model(Model* self, const Path& folder, std::string dtype, std::string 
                                 .name = std::move(name),
                                 .extra_end_tokens = std::move(extra_end_tokens),
                                 .context_length = context_length};
-  blocking(report, [&](const Watcher& watcher) { new (self) Model(folder, options, watcher); });
+  blocking(report, [&](const Watcher& watcher) { new (self) Model(path, options, watcher); });
 }
 
 Prefix prefix(Model& model, const Prompt& prompt, const std::string& annotation,
@@ -92,6 +92,7 @@ void bind_records(nb::module_& module) {
   nb::class_<ModelInfo>(module, "ModelInfo")
       .def_ro("architecture", &ModelInfo::architecture)
       .def_ro("dtype", &ModelInfo::dtype)
+      .def_ro("weights", &ModelInfo::weights)
       .def_ro("device", &ModelInfo::device)
       .def_ro("isa", &ModelInfo::isa)
       .def_ro("numerics", &ModelInfo::numerics)
@@ -127,9 +128,10 @@ void bind_model(nb::module_& module) {
   bind_records(module);
   const ModelOptions defaults;
   const auto no_gil = nb::call_guard<ReleasedGil>();
-  module.def("check_config", &check_config, "folder"_a, no_gil);
+  module.def("check_config", &check_config, "path"_a, no_gil);
+  module.def("gguf_tokenizer", &gguf_tokenizer, "file"_a, no_gil);
   nb::class_<Model>(module, "Model")
-      .def("__init__", make_model, "folder"_a, nb::kw_only(), "dtype"_a = defaults.dtype,
+      .def("__init__", make_model, "path"_a, nb::kw_only(), "dtype"_a = defaults.dtype,
            "device"_a = defaults.device, "threads"_a = nb::none(), "memory"_a = nb::none(),
            "store"_a = nb::none(), "store_limit"_a = defaults.store_limit, "adapter"_a = nb::none(),
            "name"_a = nb::none(), "extra_end_tokens"_a = defaults.extra_end_tokens,

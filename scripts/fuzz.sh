@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: fuzz.sh [SECONDS] [weights] [configs] [prefixes]
+# Usage: fuzz.sh [SECONDS] [weights] [configs] [gguf] [prefixes]
 # Runs libFuzzer on each parser in turn, for 600 seconds unless told otherwise. Corpora, logs and
 # findings stay in build/fuzz/, and `build/fuzz/fuzz_NAME FINDING` replays one.
 set -euo pipefail
@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 seconds=${1:-600}
 parsers=("${@:2}")
-[[ ${#parsers[@]} -gt 0 ]] || parsers=(weights configs prefixes)
+[[ ${#parsers[@]} -gt 0 ]] || parsers=(weights configs gguf prefixes)
 if [[ ! $seconds =~ ^[1-9][0-9]*$ ]]; then # To libFuzzer, 0 means for ever.
   echo "fuzz.sh: the time is '$seconds'. Give a whole number of seconds, from 1 up." >&2
   exit 2

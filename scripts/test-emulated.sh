@@ -52,8 +52,8 @@ max Conformance/SameBits.EveryRow*/neonbf16_bfloat16
 cortex-a76 Conformance/SameBits.EveryRow*/neondot_int8
 cortex-a53 Conformance/SameBits.EveryRow*/neon_float32
 max Dispatch.*:Kernels/*/neonbf16:Conformance/SameBits.AToken*/neonbf16_*:*/Families.Every*/neonbf16_*
-cortex-a76 Dispatch.*:Kernels/*/neondot:Conformance/SameBits.AToken*/neondot_*:*/Families.Every*/neondot_*
-cortex-a53 Dispatch.*:Kernels/*/neon:Conformance/SameBits.AToken*/neon_*:*/Families.Every*/neon_*
+cortex-a76 Dispatch.*:Kernels/*/neondot:Conformance/SameBits.AToken*/neondot_*:*/Families.Every*/neondot_*:*/Quantised.*/neondot_int8
+cortex-a53 Dispatch.*:Kernels/*/neon:Conformance/SameBits.AToken*/neon_*:*/Families.Every*/neon_*:*/Quantised.*/neon_int8
 Haswell Dispatch.*:Kernels/*/avx2:Conformance/SameBits.AToken*/avx2_*:*/Families.Every*/avx2_*
 Nehalem Dispatch.*:Kernels/*/scalar:Conformance/SameBits.AToken*/scalar_*:*/Families.Every*/scalar_*
 RUNS

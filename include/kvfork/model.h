@@ -19,6 +19,7 @@ namespace kvfork {
 
 struct ModelOptions {
   // "float32", "bfloat16", "int8", or "auto", which follows the checkpoint and never quantises.
+  // On quantised weights it chooses only the arithmetic, and "auto" rounds activations to 8 bits.
   std::string dtype = "auto";
   // "cpu", "cuda", "cuda:1", or "auto": the first GPU that can run the model, or else "cpu".
   std::string device = "auto";
@@ -32,7 +33,7 @@ struct ModelOptions {
   std::uint64_t store_limit = 20'000'000'000;
   // The folder of a PEFT LoRA adapter, merged at load. Unset: one in the model's own folder.
   std::optional<std::filesystem::path> adapter;
-  // What saved prefixes call this model. Unset: its folder's name.
+  // What saved prefixes call this model. Unset: the name of its folder or file.
   std::optional<std::string> name;
   // End tokens beside those of the model's configs, such as its tokenizer's. Ids outside the
   // vocabulary are left out.
@@ -71,6 +72,8 @@ struct ModelInfo {
   // those that are always kept. Both are 0 in other models.
   std::size_t snapshot_bytes = 0;
   std::size_t snapshot_interval = 0;
+  // How the matrices are kept, the commonest format first, as in "Q4_K, Q6_K".
+  std::string weights;
 };
 
 struct Stats {
@@ -87,8 +90,9 @@ struct Stats {
 // row's results depend on that row alone, to the bit.
 class Model {
  public:
-  // Loads a folder as transformers' save_pretrained writes it. The watcher counts bytes.
-  explicit Model(const std::filesystem::path& folder, const ModelOptions& options = {},
+  // Loads a folder as transformers' save_pretrained writes it, or a GGUF file. The watcher counts
+  // bytes.
+  explicit Model(const std::filesystem::path& path, const ModelOptions& options = {},
                  const Watcher& watcher = {});
   Model(Model&&) noexcept;
   Model& operator=(Model&&) noexcept;
@@ -156,8 +160,12 @@ class Model {
   std::shared_ptr<State> state_;
 };
 
-// Throws what loading would throw for the folder's config.json, and needs no other file.
-void check_config(const std::filesystem::path& folder);
+// Throws what loading would throw for a GGUF file's header, or for a folder's config.json, and
+// needs no other file.
+void check_config(const std::filesystem::path& path);
+// The keys of a GGUF file under "tokenizer.", without that start, and its "architecture": a JSON
+// object, for a library that turns text into ids.
+std::string gguf_tokenizer(const std::filesystem::path& file);
 
 // The code paths that this processor can run, the fastest first.
 std::vector<std::string> supported_isas();

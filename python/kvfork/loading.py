@@ -11,7 +11,7 @@ from kvfork._runtime import hub
 from kvfork._runtime.engine import Engine, pass_on_warnings
 from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.chat import ChatTemplate
-from kvfork._text.files import TokenizerFiles, read_json
+from kvfork._text.files import TokenizerFiles
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import DeviceWarning
 from kvfork.model import Model
@@ -33,10 +33,13 @@ def load(
     revision: str | None = None,
     progress: Progress = None,
 ) -> Model:
-    """Loads a Hugging Face id, or a folder as `save_pretrained` writes it.
+    """Loads a Hugging Face id, a folder as `save_pretrained` writes it, or a GGUF file.
+
+    An id with a tag, as in "unsloth/Qwen3-4B-GGUF:Q4_K_M", names one GGUF file of a repository.
 
     Args:
-        dtype: "float32", "bfloat16" or "int8". "auto" follows the checkpoint.
+        dtype: "float32", "bfloat16" or "int8". "auto" follows the checkpoint. Quantised weights
+            stay as they are, and then "auto" rounds activations to 8 bits.
         device: "cpu", "cuda" or "cuda:1". "auto" takes the first GPU that can run the model.
         threads: By default, the physical cores that this process may use.
         memory: The budget for cached keys, values and hidden states, in bytes or such as "4GB".
@@ -58,24 +61,21 @@ def load(
     }
     if context_length is not None:
         options["context_length"] = as_count("context_length", context_length, least=1)
-    folder, name = hub.find_model(model, revision, progress)
+    path, name = hub.find_model(model, revision, progress)
     if adapter is not None:
         options["adapter"] = hub.find_adapter(adapter, progress)
-    _native.check_config(folder)
-    folders = [folder, options["adapter"]] if "adapter" in options else [folder]
-    files = TokenizerFiles(folders, read_json(folder / "config.json"))
+    _native.check_config(path)
+    files = TokenizerFiles(path, options.get("adapter"))
     tokenizer = Tokenizer(files)
     # A fine-tune often names its end token in the tokenizer alone.
     if "eos_token" in tokenizer.named_ids:
         options["extra_end_tokens"] = [tokenizer.named_ids["eos_token"]]
     with ProgressBar(progress, "Loading", "B") as bar:
-        native = _native.Model(folder, name=name, watcher=bar.update, **options)
+        native = _native.Model(path, name=name, watcher=bar.update, **options)
     pass_on_warnings(native, DeviceWarning)
     template, info = ChatTemplate(files, tokenizer), native.info
     vocabulary, limit = Vocabulary(tokenizer, info), options["store_limit"]
-    return Model(
-        Engine(name, native, info, tokenizer, template, vocabulary, limit, folder), kept_in
-    )
+    return Model(Engine(name, native, info, tokenizer, template, vocabulary, limit, path), kept_in)
 
 
 def _as_store(store: bool | str | os.PathLike[str] | Store | None) -> Store | None:

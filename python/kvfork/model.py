@@ -435,7 +435,7 @@ class Model(AbstractContextManager["Model"]):
 
     @property
     def folder(self) -> Path:
-        """Where its files are. For a Hugging Face id, that is in the download cache."""
+        """Where its files are, or its GGUF file. For an id, that is in the download cache."""
         return self._engine.folder
 
     @property

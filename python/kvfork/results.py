@@ -120,6 +120,8 @@ class ModelInfo:
     """What one copy of a hybrid's recurrent state takes. Other models have none."""
     snapshot_interval: int = 0
     """The most tokens that a fork of a hybrid computes again."""
+    weights: str = ""
+    """How its matrices are kept, the commonest format first, as in "Q4_K, Q6_K"."""
 
 
 @dataclass(frozen=True, slots=True)

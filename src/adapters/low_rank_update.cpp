@@ -44,7 +44,7 @@ class MergedTensor final : public TensorSource {
 
   void read_rows(std::size_t first, std::size_t count, void* out) const override {
     const std::size_t width = columns();
-    std::vector<std::byte> stored(std::min(count, kPassRows) * width * size_of(weight_->element()));
+    std::vector<std::byte> stored(std::min(count, kPassRows) * weight_->row_bytes());
     for (std::size_t done = 0; done < count; done += kPassRows) {
       const std::size_t height = std::min(kPassRows, count - done);
       float* merged = static_cast<float*>(out) + done * width;

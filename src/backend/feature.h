@@ -13,6 +13,7 @@ enum class Feature : std::uint8_t {
   kRecurrence,
   kExperts,
   kInt8,  // As weights and as arithmetic.
+  kQuantised,
   kPartialRope,
   kScaledRope,
   kMixedLayers,
@@ -35,6 +36,8 @@ constexpr std::string_view name_of(Feature feature) {
       return "mixtures of experts";
     case Feature::kInt8:
       return "the dtype int8";
+    case Feature::kQuantised:
+      return "quantised weights";
     case Feature::kPartialRope:
       return "RoPE on part of a head";
     case Feature::kScaledRope:

@@ -13,6 +13,12 @@ std::optional<Formats> formats_of(std::string_view dtype) {
   return std::nullopt;
 }
 
+Formats formats_of_quantised(std::string_view dtype) {
+  Formats formats = formats_of(dtype == "auto" ? "int8" : dtype).value();
+  formats.weights = WeightFormat::kAsStored;
+  return formats;
+}
+
 Element stored_element(const MatrixSource& source, WeightFormat format) {
   if (format == WeightFormat::kBFloat16 && !source.is_exact) return Element::kBFloat16;
   const Element first = source.parts.front()->element();

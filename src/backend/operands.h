@@ -111,8 +111,14 @@ struct Convolution {
 // In Mamba-2, delta = step * value. Under the delta rule it is sigmoid(beta) * (value - S'key),
 // with the S that has decayed.
 struct Recurrence {
-  std::size_t part = 0;       // Of the recurrent state.
-  std::size_t key_heads = 0;  // Runs of neighbouring heads share a query and a key.
+  // Whose query and key one of `heads` takes.
+  std::size_t key_head_of(std::size_t head, std::size_t heads) const {
+    return key_heads_take_turns ? head % key_heads : head / (heads / key_heads);
+  }
+
+  std::size_t part = 0;  // Of the recurrent state.
+  std::size_t key_heads = 0;
+  bool key_heads_take_turns = false;
   // The first column of each, in the input and then in the gates.
   std::size_t queries = 0;
   std::size_t keys = 0;

@@ -7,9 +7,9 @@
 
 #include "base/text.h"
 #include "formats/config.h"
-#include "formats/file_tensor.h"
 #include "formats/folder.h"
 #include "formats/json.h"
+#include "formats/mxfp4_tensor.h"
 #include "kvfork/error.h"
 
 namespace kvfork {
@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Tensors = std::map<std::string, std::shared_ptr<const FileTensor>>;
+using Stored = std::vector<std::shared_ptr<const FileTensor>>;
 
 constexpr std::string_view kSingleName = "model.safetensors";
 constexpr std::string_view kIndexName = "model.safetensors.index.json";
@@ -35,7 +35,7 @@ bool stays_in_folder(const std::string& name) {
          std::ranges::count(path, fs::path("..")) == 0;
 }
 
-Tensors open_shards(const fs::path& folder) {
+Stored open_shards(const fs::path& folder) {
   const Config index = Config::read(folder / kIndexName);
   const std::optional<Config> weight_map = index.section("weight_map");
   std::map<std::string, std::set<std::string>> listed;  // The tensors of each shard.
@@ -47,7 +47,7 @@ Tensors open_shards(const fs::path& folder) {
   }
   if (listed.empty()) refuse_index(index, "lists no tensors");
 
-  Tensors tensors;
+  Stored tensors;
   for (auto& [shard, names] : listed) {
     if (!stays_in_folder(shard)) {
       refuse_index(index, concat("names the shard ", excerpt(shard), ", outside its folder"));
@@ -60,7 +60,7 @@ Tensors open_shards(const fs::path& folder) {
         refuse_index(index, concat("does not put ", excerpt(tensor->name()), " in ", excerpt(shard),
                                    ", which holds it"));
       }
-      tensors.emplace(tensor->name(), tensor);
+      tensors.push_back(tensor);
     }
     if (!names.empty()) {
       refuse_index(index, concat("puts ", excerpt(*names.begin()), " in ", excerpt(shard),
@@ -83,7 +83,7 @@ std::string advise_on(const std::vector<std::string>& names) {
     return "Its weights are PyTorch pickles, which can run code and are not read. Load them in "
            "transformers and call save_pretrained, which writes safetensors.";
   }
-  if (has("", ".gguf")) return "GGUF is not read: use the model's original repository.";
+  if (has("", ".gguf")) return "It holds GGUF: give that file itself.";
   if (has("", ".safetensors")) return concat("Rename its weight file to ", kSingleName, ".");
   return "Give a folder that save_pretrained wrote, or download the model again.";
 }
@@ -99,13 +99,33 @@ std::string advise_on(const std::vector<std::string>& names) {
                           kIndexName, ". ", advise_on(names)));
 }
 
+Checkpoint::Tensors by_name(const Stored& stored) {
+  std::map<std::string, std::shared_ptr<const FileTensor>> files;
+  for (const auto& tensor : stored) files.emplace(tensor->name(), tensor);
+  Checkpoint::Tensors tensors(files.begin(), files.end());
+  for (const auto& [name, blocks] : files) {
+    if (!name.ends_with("_blocks")) continue;
+    const std::string whole = name.substr(0, name.rfind('_'));
+    const auto scales = files.find(whole + "_scales");
+    if (scales == files.end() || files.contains(whole)) continue;
+    if (auto joined = join_mxfp4(whole, blocks, scales->second)) {
+      tensors.erase(name);
+      tensors.erase(scales->first);
+      tensors[whole] = std::move(joined);
+    }
+  }
+  return tensors;
+}
+
 }  // namespace
 
 struct Checkpoint::Data {
   fs::path path;
+  Stored stored;
   Tensors tensors;
+  bool is_gguf = false;
 
-  const std::shared_ptr<const FileTensor>& at(const std::string& name) const {
+  const std::shared_ptr<const TensorSource>& at(const std::string& name) const {
     if (const auto found = tensors.find(name); found != tensors.end()) return found->second;
     throw ModelError(concat(path.string(), " has no tensor ", excerpt(name),
                             ". Check that the weights and the config belong together."));
@@ -118,13 +138,18 @@ Checkpoint Checkpoint::open_folder(const fs::path& folder) {
   // Where a folder has both, transformers takes the single file too.
   if (status_of(folder / kSingleName)) return open_file(folder / kSingleName);
   if (!status_of(folder / kIndexName)) refuse_folder(folder);
-  return Checkpoint(std::make_shared<Data>(Data{folder, open_shards(folder)}));
+  const Stored stored = open_shards(folder);
+  return Checkpoint(std::make_shared<Data>(Data{folder, stored, by_name(stored)}));
 }
 
 Checkpoint Checkpoint::open_file(const fs::path& file) {
-  Tensors tensors;
-  for (const auto& tensor : FileTensor::open_all(file)) tensors.emplace(tensor->name(), tensor);
-  return Checkpoint(std::make_shared<Data>(Data{file, std::move(tensors)}));
+  const Stored stored = FileTensor::open_all(file);
+  return Checkpoint(std::make_shared<Data>(Data{file, stored, by_name(stored)}));
+}
+
+Checkpoint Checkpoint::of_gguf(const fs::path& file, Stored stored, Tensors named) {
+  return Checkpoint(
+      std::make_shared<Data>(Data{file, std::move(stored), std::move(named), /*is_gguf=*/true}));
 }
 
 std::vector<std::string> Checkpoint::names() const {
@@ -134,33 +159,41 @@ std::vector<std::string> Checkpoint::names() const {
   return all;
 }
 
+bool Checkpoint::is_gguf() const { return data_->is_gguf; }
+
 bool Checkpoint::has(const std::string& name) const { return data_->tensors.contains(name); }
 
 std::size_t Checkpoint::bytes() const {
   std::size_t sum = 0;
-  for (const auto& [name, tensor] : data_->tensors) sum += tensor->bytes();
+  for (const auto& tensor : data_->stored) sum += tensor->bytes();
   return sum;
 }
 
 std::shared_ptr<const TensorSource> Checkpoint::tensor(const std::string& name) const {
-  const std::shared_ptr<const FileTensor>& found = data_->at(name);
+  const std::shared_ptr<const TensorSource>& found = data_->at(name);
   found->element();  // Refuses other dtypes now, not at the first read.
   return found;
 }
 
+bool Checkpoint::has_outputs_as_rows(const std::string& name) const {
+  return data_->is_gguf || is_quantised(tensor(name)->element());
+}
+
 bool Checkpoint::equal(const std::string& first, const std::string& second) const {
-  return data_->at(first)->equals(*data_->at(second));
+  const auto* one = dynamic_cast<const FileTensor*>(data_->at(first).get());
+  const auto* other = dynamic_cast<const FileTensor*>(data_->at(second).get());
+  return first == second || (one != nullptr && other != nullptr && one->equals(*other));
 }
 
 std::uint64_t Checkpoint::digest() const {
   std::uint64_t sum = 0;
-  for (const auto& [name, tensor] : data_->tensors) sum += tensor->tally().digest;
+  for (const auto& tensor : data_->stored) sum += tensor->tally().digest;
   return sum;
 }
 
 std::size_t Checkpoint::bytes_read() const {
   std::size_t sum = 0;
-  for (const auto& [name, tensor] : data_->tensors) sum += tensor->tally().bytes;
+  for (const auto& tensor : data_->stored) sum += tensor->tally().bytes;
   return sum;
 }
 

@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "formats/file_tensor.h"
 #include "tensor/tensor_source.h"
 
 namespace kvfork {
@@ -15,18 +17,25 @@ namespace kvfork {
 // read only on request. Every fault is a ModelError.
 class Checkpoint {
  public:
+  using Tensors = std::map<std::string, std::shared_ptr<const TensorSource>>;
+
   // model.safetensors, or the shards that model.safetensors.index.json lists.
   static Checkpoint open_folder(const std::filesystem::path& folder);
   static Checkpoint open_file(const std::filesystem::path& file);
+  // `named` are what the model sees of `stored`.
+  static Checkpoint of_gguf(const std::filesystem::path& file,
+                            std::vector<std::shared_ptr<const FileTensor>> stored, Tensors named);
 
+  bool is_gguf() const;
   std::vector<std::string> names() const;
   bool has(const std::string& name) const;
   // The bytes of all its tensors.
   std::size_t bytes() const;
 
-  // Throws if the tensor is missing, or is not float32, float16 or bfloat16. The result keeps its
-  // file open.
+  // Throws if the tensor is missing, or is not of an Element. The result keeps its file open.
   std::shared_ptr<const TensorSource> tensor(const std::string& name) const;
+  // Whether it is [outputs, inputs] even where transformers' module has it the other way round.
+  bool has_outputs_as_rows(const std::string& name) const;
 
   // Whether two tensors have the same type, shape and bytes. It leaves the digest alone.
   bool equal(const std::string& first, const std::string& second) const;

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "base/text.h"
-#include "formats/json.h"
 #include "formats/model_file.h"
 
 namespace kvfork {
@@ -132,7 +131,7 @@ Config Config::read(const std::filesystem::path& file) {
 }
 
 Config Config::parse(std::string_view json, std::string origin) {
-  auto object = std::make_shared<const Json>(reading_model_file(origin, [&] {
+  Json object = reading_model_file(origin, [&] {
     if (json.starts_with("\xFF\xFE") || json.starts_with("\xFE\xFF")) {
       throw ModelError(concat(origin, " is in UTF-16. Save it as UTF-8."));
     }
@@ -141,8 +140,13 @@ Config Config::parse(std::string_view json, std::string origin) {
       throw FormatError(concat("it holds ", root.describe(), ", not an object of settings"));
     }
     return root;
-  }));
-  return Config(std::make_shared<const Data>(Data{std::move(object), std::move(origin), ""}));
+  });
+  return of(std::move(object), std::move(origin));
+}
+
+Config Config::of(Json object, std::string origin) {
+  return Config(std::make_shared<const Data>(
+      Data{std::make_shared<const Json>(std::move(object)), std::move(origin), ""}));
 }
 
 Config Config::with_defaults(const Config& defaults) const {

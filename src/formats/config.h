@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/json.h"
+
 namespace kvfork {
 
 // A JSON object of settings, such as config.json. A null counts as absent. Every getter throws a
@@ -27,6 +29,7 @@ class Config {
   static Config read(const std::filesystem::path& file);
   // `origin` names the text in messages.
   static Config parse(std::string_view json, std::string origin);
+  static Config of(Json object, std::string origin);
 
   // Keys that are absent here are taken from `defaults`. A null hides a default, unless that is a
   // section. Defaults are not among the keys().

@@ -43,20 +43,25 @@ std::vector<std::shared_ptr<const FileTensor>> FileTensor::open_all(
     std::vector<std::shared_ptr<const FileTensor>> tensors;
     tensors.reserve(header.tensors.size());
     for (TensorEntry& entry : header.tensors) {
-      tensors.push_back(std::make_shared<const FileTensor>(origin, std::move(entry)));
+      const std::optional<Element> element = element_of(entry.dtype);
+      tensors.push_back(std::make_shared<const FileTensor>(origin, std::move(entry), element));
     }
     return tensors;
   });
 }
 
-FileTensor::FileTensor(std::shared_ptr<const Origin> origin, TensorEntry entry)
-    : origin_(std::move(origin)), entry_(std::move(entry)), seed_(hash_identity(entry_)) {}
+FileTensor::FileTensor(std::shared_ptr<const Origin> origin, TensorEntry entry,
+                       std::optional<Element> element)
+    : origin_(std::move(origin)),
+      entry_(std::move(entry)),
+      element_(element),
+      seed_(hash_identity(entry_)) {}
 
 Element FileTensor::element() const {
-  if (const std::optional<Element> known = element_of(entry_.dtype)) return *known;
+  if (element_) return *element_;
   throw ModelError(concat("The tensor ", excerpt(name()), " in ", path().string(),
                           " has the dtype ", excerpt(entry_.dtype),
-                          ". Use an unquantised checkpoint in float32, float16 or bfloat16."));
+                          ". Use a checkpoint in float32, float16 or bfloat16, or a GGUF file."));
 }
 
 void FileTensor::read_rows(std::size_t first, std::size_t count, void* out) const {
@@ -64,7 +69,11 @@ void FileTensor::read_rows(std::size_t first, std::size_t count, void* out) cons
     throw ModelError(concat("Cannot read ", count, " rows from row ", first, " of ",
                             excerpt(name()), ", whose shape is ", format_shape(shape()), "."));
   }
-  const std::size_t row_bytes = columns() * size_of(element());
+  read_runs(first, count, row_bytes(), out);
+}
+
+void FileTensor::read_runs(std::size_t first, std::size_t count, std::size_t row_bytes,
+                           void* out) const {
   if (row_bytes == 0) return;
   const std::size_t piece_rows = std::max<std::size_t>(kPieceBytes / row_bytes, 1);
   const std::span<std::byte> all(static_cast<std::byte*>(out), count * row_bytes);

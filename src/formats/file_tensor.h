@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -33,15 +34,19 @@ class FileTensor final : public TensorSource {
   // Every tensor of a safetensors file, whatever its dtype.
   static std::vector<std::shared_ptr<const FileTensor>> open_all(const std::filesystem::path& file);
 
-  FileTensor(std::shared_ptr<const Origin> origin, TensorEntry entry);
+  FileTensor(std::shared_ptr<const Origin> origin, TensorEntry entry,
+             std::optional<Element> element);
 
   const std::string& name() const override { return entry_.name; }
   // Throws for a dtype that is not an Element.
   Element element() const override;
   const std::vector<std::size_t>& shape() const override { return entry_.shape; }
   void read_rows(std::size_t first, std::size_t count, void* out) const override;
+  // The same in any dtype, where all of a tensor's reads take `row_bytes` for a row.
+  void read_runs(std::size_t first, std::size_t count, std::size_t row_bytes, void* out) const;
 
   const std::filesystem::path& path() const { return origin_->path; }
+  const std::string& dtype() const { return entry_.dtype; }
   std::size_t bytes() const { return entry_.bytes; }
   Tally tally() const;
   // Compares dtypes, shapes and bytes, and tallies nothing.
@@ -54,6 +59,7 @@ class FileTensor final : public TensorSource {
 
   std::shared_ptr<const Origin> origin_;
   TensorEntry entry_;
+  std::optional<Element> element_;
   std::uint64_t seed_;  // Stands for the name, dtype and shape in every row's hash.
 
   mutable std::mutex mutex_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -177,6 +178,26 @@ std::string Json::describe() const {
   if (const auto* text = as<std::string>()) return excerpt(*text);
   if (as<Array>() != nullptr) return "a list";
   return as<Object>() != nullptr ? "an object" : "null";
+}
+
+std::string Json::text() const {  // NOLINT(misc-no-recursion): the depth is bounded.
+  if (const auto* string = as<std::string>()) return json_string(*string);
+  if (const auto* integer = as<std::int64_t>()) return std::to_string(*integer);
+  if (const auto* number = as<double>()) {
+    if (std::isfinite(*number)) return nlohmann::json(*number).dump();
+    return std::isnan(*number) ? "NaN" : *number > 0 ? "Infinity" : "-Infinity";
+  }
+  const auto* list = as<Array>();
+  const auto* members = as<Object>();
+  if (list == nullptr && members == nullptr) return describe();
+  std::string all(1, list != nullptr ? '[' : '{');
+  for (std::size_t i = 0; i < (list != nullptr ? list->size() : members->size()); ++i) {
+    if (i > 0) all += ',';
+    if (members != nullptr) all += json_string((*members)[i].key) + ':';
+    all += (list != nullptr ? (*list)[i] : (*members)[i].value).text();
+  }
+  all += list != nullptr ? ']' : '}';
+  return all;
 }
 
 std::string json_string(std::string_view text) {

@@ -37,6 +37,8 @@ struct Json {
 
   // For messages: a short value as it is written, and a list or an object by its kind.
   std::string describe() const;
+  // All of it, as Python's json reads it.
+  std::string text() const;
 
   // A whole number that does not fit 64 signed bits is a double.
   std::variant<std::nullptr_t, bool, std::int64_t, double, std::string, Array, Object> value;

@@ -149,6 +149,15 @@ struct FloatKernels {
   void (*attend)(const AttentionTile& tile, const AttentionState& out);
 };
 
+// Products of a file's own quantised weights, and activations that are rounded to 8 bits in groups
+// of kGroupWeights. Every depth is whole groups, and a block starts at a span.
+struct QuantisedKernels {
+  RowBlocking blocking;
+  // A non-finite activation makes its group's scale NaN.
+  void (*pack_row)(const float* row, std::size_t depth, Line* out, std::size_t rows);
+  void (*multiply)(const ProductBlock& block, const Quantisation& format);
+};
+
 // Products of 8-bit integers. Both sides are first rotated along the depth, which leaves the
 // product as it is and spreads outliers over their neighbours. No scale spans rows. Attention is in
 // bfloat16.
@@ -167,6 +176,7 @@ struct Int8Kernels {
   void (*unrotate)(float* x);
   // The block starts at a group, and its depth is padded.
   void (*multiply)(const ProductBlock& block);
+  QuantisedKernels quantised;  // They take the same instructions.
 };
 
 struct Kernels {
@@ -174,6 +184,8 @@ struct Kernels {
   FloatKernels float32;
   FloatKernels bfloat16;
   Int8Kernels int8;
+  // A float32 operand times quantised weights, with the bits that it has with their float32s.
+  void (*multiply_widened)(const ProductBlock& block, const Quantisation& format);
 
   void (*finish)(const FinishBlock& block);
   // Folds the state of the next segment into `total`.

@@ -13,6 +13,11 @@
 // from), then [depth / line_depth][rows] Lines. Such a Line is 64 integers or, on a path that
 // splits their signs off, 32 magnitudes and then a byte for each that is all ones if it was
 // negative.
+//
+// A quantised panel is a span for every kSpanWeights of the depth, the last one short. A span is a
+// header, then a group for every kGroupWeights. The header has a Span's bytes as [n / 4][kLanes][4]
+// and its halves as [n][kLanes], padded to whole Lines. A group of b-bit codes is b Lines, in which
+// a column owns a word, as in int8. Its operand has a Line for each group of each row.
 #pragma once
 
 #include <cstddef>
@@ -20,6 +25,7 @@
 #include "base/arithmetic.h"
 #include "base/page.h"
 #include "tensor/element.h"
+#include "tensor/quantised.h"
 
 namespace kvfork::kernels {
 
@@ -35,6 +41,7 @@ using kvfork::kMaxHeadDim;
 
 inline constexpr std::size_t kRotationWidth = 64;
 inline constexpr std::size_t kGroupDepth = 256;
+static_assert(kGroupDepth % kSpanWeights == 0, "Products are cut at multiples of kGroupDepth.");
 
 // One cache line: kLanes floats, or twice as many bfloat16s.
 struct alignas(64) Line {
@@ -56,6 +63,34 @@ constexpr std::size_t int8_row_lines(std::size_t depth, std::size_t line_depth) 
 }
 constexpr std::size_t int8_panel_lines(std::size_t depth) {
   return round_up(depth, kRotationWidth) / 4 + ceil_div(depth, kGroupDepth);
+}
+
+// The quads of depths in a quantised group.
+inline constexpr std::size_t kGroupSteps = kGroupWeights / 4;
+
+// Each byte of a step's codes is the union of (a Line's byte >> shift & mask), over a group's
+// Lines.
+struct CodePiece {
+  unsigned shift = 0;
+  unsigned mask = 0;
+};
+
+// The first steps have the low bits of a Line each. The rest follow one another in the top bits.
+constexpr CodePiece code_piece(unsigned bits, unsigned step, unsigned line) {
+  if (step < bits) return {0, step == line ? (1U << bits) - 1 : 0};
+  const unsigned spare = 8 - bits;
+  const unsigned earlier = (step - bits) * bits;
+  const unsigned mask = ((1U << spare) - 1) << line * spare >> earlier & ((1U << bits) - 1);
+  return mask == 0 ? CodePiece() : CodePiece{bits + earlier - line * spare, mask};
+}
+
+[[gnu::always_inline]] constexpr std::size_t span_header_lines(const Quantisation& format) {
+  return ((format.bytes + 2 * format.halves) * kLanes + sizeof(Line) - 1) / sizeof(Line);
+}
+
+constexpr std::size_t quantised_panel_lines(const Quantisation& format, std::size_t depth) {
+  return ceil_div(depth, kSpanWeights) * span_header_lines(format) +
+         depth / kGroupWeights * format.code_bits;
 }
 
 constexpr std::size_t slice_key_bytes(Element type, std::size_t head_dim) {

@@ -1,6 +1,5 @@
 #include "model/loader.h"
 
-#include <numeric>
 #include <utility>
 
 #include "base/text.h"
@@ -10,16 +9,6 @@
 #include "tensor/row_reader.h"
 
 namespace kvfork {
-namespace {
-
-std::shared_ptr<const TensorSource> some_rows(std::shared_ptr<const TensorSource> tensor,
-                                              std::size_t first, std::size_t count) {
-  std::vector<std::size_t> order(count);
-  std::iota(order.begin(), order.end(), first);
-  return reordered_rows(std::move(tensor), order);
-}
-
-}  // namespace
 
 Loader::Loader(const Config& file, std::optional<std::size_t> context_length)
     : file_(file), config_(text_part(file).value_or(file)), context_length_(context_length) {
@@ -58,11 +47,17 @@ std::shared_ptr<const TensorSource> Loader::tensor(const std::string& name,
                                                    const std::vector<std::size_t>& shape) const {
   auto found = checkpoint_->tensor(names_.stored_name(*checkpoint_, name));
   if (found->shape() != shape) {
-    throw ModelError(concat("The tensor ", found->name(), " has the shape ",
-                            format_shape(found->shape()), ", but ", config_.origin(), " implies ",
-                            format_shape(shape), ". Use the config that came with these weights."));
+    throw ModelError(
+        concat("The tensor ", found->name(), " has the shape ", format_shape(found->shape()),
+               ", but ", config_.origin(), " implies ", format_shape(shape),
+               checkpoint_->is_gguf() ? ". Download the file again, or choose another."
+                                      : ". Use the config that came with these weights."));
   }
   return found;
+}
+
+bool Loader::has_outputs_as_rows(const std::string& name) const {
+  return checkpoint_->has_outputs_as_rows(names_.stored_name(*checkpoint_, name));
 }
 
 std::vector<float> Loader::floats(const std::string& name, const std::vector<std::size_t>& shape) {
@@ -95,6 +90,7 @@ Linear Loader::pack(std::span<const Module> modules, std::size_t inputs, MatrixS
     const Role role = source.is_head ? Role::kOther : Role::kLinearWeight;
     if (expect_if_dry(module.name + ".weight", role)) continue;
 
+    source.transposed = source.transposed && !has_outputs_as_rows(module.name + ".weight");
     auto weight =
         tensor(module.name + ".weight", source.transposed ? std::vector{inputs, module.outputs}
                                                           : std::vector{module.outputs, inputs});
@@ -132,22 +128,45 @@ Linear Loader::router(const Module& module, std::size_t inputs) {
 std::vector<std::unique_ptr<const Matrix>> Loader::stacked(const Module& module, std::size_t count,
                                                            std::size_t inputs,
                                                            MatrixSource source) {
-  const std::vector<float> biases =
-      module.bias ? floats(module.name + "_bias", {count, module.outputs}) : std::vector<float>();
-  std::vector<std::unique_ptr<const Matrix>> matrices;
-  if (expect_if_dry(module.name, Role::kLinearWeight)) return matrices;
-  const std::size_t rows = source.transposed ? inputs : module.outputs;
-  const auto all = tensor(module.name, {count, rows, source.transposed ? module.outputs : inputs});
-  const std::optional<StackedUpdate> update = stacked_update(module, count, inputs);
-  for (std::size_t i = 0; i < count; ++i) {
-    auto weight = some_rows(all, i * rows, rows);
-    if (update) {
-      weight = with_low_rank_update(weight, update->slice(i, 0, module.outputs), source.transposed);
+  std::vector<Module> stacks = {module};
+  if (is_gated(source.output) && (is_dry() || !has(module.name))) {
+    const std::string start = module.name.substr(0, module.name.rfind("gate_up_proj"));
+    if (!is_dry()) stacks.clear();
+    for (const char* half : {"gate_proj", "up_proj"}) {
+      stacks.push_back({start + half, module.outputs / 2, module.bias});
     }
-    source.parts = {weight};
-    if (module.bias) {
-      const auto own = std::span(biases).subspan(i * module.outputs, module.outputs);
-      source.bias.assign(own.begin(), own.end());
+  }
+  std::vector<std::vector<float>> biases;
+  for (const Module& stack : stacks) {
+    biases.push_back(stack.bias ? floats(stack.name + "_bias", {count, stack.outputs})
+                                : std::vector<float>());
+    expect_if_dry(stack.name, Role::kLinearWeight);
+  }
+  std::vector<std::unique_ptr<const Matrix>> matrices;
+  if (is_dry()) return matrices;
+
+  const std::optional<StackedUpdate> update = stacked_update(module, count, inputs);
+  if (stacks.size() > 1 && std::exchange(source.alternates, false) && update) {
+    refuse("an adapter on these experts", "that in safetensors");
+  }
+  source.transposed = source.transposed && !has_outputs_as_rows(stacks.front().name);
+  for (std::size_t i = 0; i < count; ++i) {
+    source.parts.clear();
+    source.bias.clear();
+    for (std::size_t part = 0; part < stacks.size(); ++part) {
+      const std::size_t outputs = stacks[part].outputs;
+      const std::size_t rows = source.transposed ? inputs : outputs;
+      auto weight =
+          some_rows(tensor(stacks[part].name, {count, rows, source.transposed ? outputs : inputs}),
+                    i * rows, rows);
+      if (update) {
+        weight = with_low_rank_update(weight, update->slice(i, part * outputs, outputs),
+                                      source.transposed);
+      }
+      source.parts.push_back(std::move(weight));
+      if (!module.bias) continue;
+      const auto own = std::span(biases[part]).subspan(i * outputs, outputs);
+      source.bias.insert(source.bias.end(), own.begin(), own.end());
     }
     matrices.push_back(hand_over(source));
   }

@@ -90,7 +90,8 @@ class Loader {
   Linear conv1d(const Module& module, std::size_t inputs, Output output);
   // One that is multiplied in float32 whatever the dtype.
   Linear router(const Module& module, std::size_t inputs);
-  // `count` matrices from one tensor, which `module` names. Their biases are in NAME_bias.
+  // `count` matrices from one tensor, which `module` names. Their biases are in NAME_bias. A
+  // gate_up_proj may be stored as a gate_proj and an up_proj.
   std::vector<std::unique_ptr<const Matrix>> stacked(const Module& module, std::size_t count,
                                                      std::size_t inputs, MatrixSource source);
   std::optional<StackedUpdate> stacked_update(const Module& module, std::size_t count,
@@ -126,6 +127,7 @@ class Loader {
   bool expect_if_dry(const std::string& name, Role role = Role::kOther);
   std::shared_ptr<const TensorSource> tensor(const std::string& name,
                                              const std::vector<std::size_t>& shape) const;
+  bool has_outputs_as_rows(const std::string& name) const;
   Linear pack(std::span<const Module> modules, std::size_t inputs, MatrixSource source);
   std::unique_ptr<const Matrix> hand_over(const MatrixSource& source);
 

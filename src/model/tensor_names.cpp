@@ -1,6 +1,7 @@
 #include "model/tensor_names.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "base/text.h"
@@ -48,6 +49,10 @@ void TensorNames::check_uses_all(const Checkpoint& checkpoint, const Config& con
   const std::size_t shown = std::min(unused.size(), kMaxNamesShown);
   for (std::size_t i = 0; i < shown; ++i) listed += (i == 0 ? "" : ", ") + excerpt(unused[i]);
   if (shown < unused.size()) listed += concat(" and ", unused.size() - shown, " more");
+  if (checkpoint.is_gguf()) {
+    throw ModelError(concat(config.origin(), " has ", listed, ", for which its architecture has ",
+                            "no place. Choose another conversion of the model, or the original."));
+  }
   throw ModelError(concat("The checkpoint has ", listed, ", for which ", config.origin(),
                           " has no place. Use the config that came with these weights. To do "
                           "without them, load the model in transformers' AutoModelForCausalLM and "
@@ -66,6 +71,21 @@ Element TensorNames::linear_element(const Checkpoint& checkpoint) const {
       ->first;
 }
 
+std::vector<Element> TensorNames::matrix_elements(const Checkpoint& checkpoint) const {
+  std::map<Element, std::size_t> counts;
+  std::vector<Element> elements;
+  for (const auto& [name, role] : expected_) {
+    const std::string stored = stored_name(checkpoint, name);
+    if (!checkpoint.has(stored)) continue;
+    const auto tensor = checkpoint.tensor(stored);
+    if (tensor->rows() == 1) continue;
+    if (!counts.contains(tensor->element())) elements.push_back(tensor->element());
+    counts[tensor->element()] += tensor->rows() * tensor->columns();
+  }
+  std::ranges::stable_sort(elements, std::greater(), [&](Element each) { return counts[each]; });
+  return elements;
+}
+
 std::size_t TensorNames::bytes(const Checkpoint& checkpoint, bool with_those_left_on_disk) const {
   std::size_t sum = 0;
   for (const auto& [name, role] : expected_) {
@@ -73,7 +93,7 @@ std::size_t TensorNames::bytes(const Checkpoint& checkpoint, bool with_those_lef
     if (!checkpoint.has(stored) || (role == Role::kLeftOnDisk && !with_those_left_on_disk))
       continue;
     const auto tensor = checkpoint.tensor(stored);
-    sum += tensor->rows() * tensor->columns() * size_of(tensor->element());
+    sum += tensor->rows() * tensor->row_bytes();
   }
   return sum;
 }

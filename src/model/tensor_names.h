@@ -36,6 +36,8 @@ class TensorNames {
   void check_uses_all(const Checkpoint& checkpoint, const Config& config) const;
   // That of most weights of the layers' linear modules. Norms and embeddings are often kept wider.
   Element linear_element(const Checkpoint& checkpoint) const;
+  // Those of the expected matrices, the one of most weights first.
+  std::vector<Element> matrix_elements(const Checkpoint& checkpoint) const;
   // Of the expected tensors, as they are stored.
   std::size_t bytes(const Checkpoint& checkpoint, bool with_those_left_on_disk) const;
 

@@ -1,7 +1,10 @@
 #include "tensor/element.h"
 
+#include <algorithm>
 #include <cstring>
 #include <stdexcept>
+
+#include "tensor/quantised.h"
 
 namespace kvfork {
 namespace {
@@ -27,7 +30,14 @@ bool no_exponent_is_full(const void* data, std::size_t count, Bits exponent) {
 
 }  // namespace
 
+std::size_t bytes_of(Element element, std::size_t count) {
+  if (!is_quantised(element)) return count * size_of(element);
+  const Quantisation& format = quantisation_of(element);
+  return count / format.block_weights * format.block_bytes;
+}
+
 std::string_view name_of(Element element) {
+  if (is_quantised(element)) return quantisation_of(element).name;
   if (element == Element::kFloat32) return "float32";
   return element == Element::kFloat16 ? "float16" : "bfloat16";
 }
@@ -35,9 +45,17 @@ std::string_view name_of(Element element) {
 void convert(const void* from, Element from_type, void* to, Element to_type, std::size_t count) {
   using Half = std::uint16_t;
   if (from_type == to_type) {
-    if (count > 0) std::memcpy(to, from, count * size_of(to_type));  // It takes no null pointers.
-  } else if (to_type == Element::kFloat16) {
-    throw std::logic_error("nothing converts to float16");
+    if (count > 0) std::memcpy(to, from, bytes_of(to_type, count));  // It takes no null pointers.
+  } else if (to_type != Element::kFloat32 &&
+             (to_type != Element::kBFloat16 || is_quantised(from_type))) {
+    throw std::logic_error("there is no such conversion");
+  } else if (is_quantised(from_type)) {
+    for (std::size_t first = 0; first < count; first += kSpanWeights) {
+      const std::size_t size = std::min(kSpanWeights, count - first);
+      const auto* blocks = static_cast<const std::byte*>(from) + bytes_of(from_type, first);
+      dequantise(from_type, decode_span(from_type, blocks, size), size,
+                 static_cast<float*>(to) + first);
+    }
   } else if (from_type == Element::kFloat32) {
     transform<float, Half>(from, to, count, [](float x) { return to_bfloat16(x); });
   } else if (from_type == Element::kBFloat16) {
@@ -50,6 +68,9 @@ void convert(const void* from, Element from_type, void* to, Element to_type, std
 }
 
 bool all_finite(const void* data, Element type, std::size_t count) {
+  if (is_quantised(type)) {
+    return has_finite_weights(type, static_cast<const std::byte*>(data), count);
+  }
   if (type == Element::kFloat32) return no_exponent_is_full<std::uint32_t>(data, count, 0x7F800000);
   return no_exponent_is_full<std::uint16_t>(data, count,
                                             type == Element::kFloat16 ? 0x7C00 : 0x7F80);

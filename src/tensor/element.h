@@ -8,11 +8,34 @@
 
 namespace kvfork {
 
-enum class Element : std::uint8_t { kFloat32, kFloat16, kBFloat16 };
+// NOLINTBEGIN(readability-identifier-naming): GGUF's own names.
+enum class Element : std::uint8_t {
+  kFloat32,
+  kFloat16,
+  kBFloat16,
+  // The rest are for weights alone, and come in blocks (tensor/quantised.h).
+  kQ4_0,
+  kQ4_1,
+  kQ5_0,
+  kQ5_1,
+  kQ8_0,
+  kQ4_K,
+  kQ5_K,
+  kQ6_K,
+  kIQ4_NL,
+  kIQ4_XS,
+  kMXFP4,
+};
+// NOLINTEND(readability-identifier-naming)
 
+constexpr bool is_quantised(Element element) { return element > Element::kBFloat16; }
+
+// Of a float.
 constexpr std::size_t size_of(Element element) { return element == Element::kFloat32 ? 4 : 2; }
+// Of any `count` elements that are whole blocks.
+std::size_t bytes_of(Element element, std::size_t count);
 
-// "float32", "float16" or "bfloat16".
+// Such as "float16" or "Q4_K".
 std::string_view name_of(Element element);
 
 // Rounds to nearest even. A NaN stays a NaN.
@@ -38,7 +61,7 @@ constexpr float from_float16(std::uint16_t bits) {
   return std::bit_cast<float>(sign | ((rest << 13) + (exponent_shift << 23)));
 }
 
-// Converts `count` elements. Nothing converts to float16 but float16 itself.
+// Converts `count` elements. Floats convert to float32 and bfloat16, and blocks to float32.
 void convert(const void* from, Element from_type, void* to, Element to_type, std::size_t count);
 
 bool all_finite(const void* data, Element type, std::size_t count);

@@ -11,7 +11,7 @@ namespace kvfork {
 
 const std::byte* RowReader::read(std::size_t first, std::size_t count) {
   const std::size_t elements = count * tensor_->columns();
-  stored_.resize(elements * size_of(tensor_->element()));
+  stored_.resize(count * tensor_->row_bytes());
   tensor_->read_rows(first, count, stored_.data());
   const std::byte* rows = stored_.data();
   if (tensor_->element() != element_) {

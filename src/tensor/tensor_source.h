@@ -22,6 +22,7 @@ class TensorSource {
   virtual void read_rows(std::size_t first, std::size_t count, void* out) const = 0;
 
   std::size_t columns() const { return shape().empty() ? 1 : shape().back(); }
+  std::size_t row_bytes() const { return bytes_of(element(), columns()); }
   std::size_t rows() const {
     std::size_t count = 1;
     for (std::size_t i = 0; i + 1 < shape().size(); ++i) count *= shape()[i];

@@ -30,4 +30,5 @@ endfunction()
 
 kvfork_fuzzer(weights)
 kvfork_fuzzer(configs adapters model blocks families)
+kvfork_fuzzer(gguf gguf adapters model blocks families)
 kvfork_fuzzer(prefixes store)

@@ -25,7 +25,7 @@ void read_tensors(const Checkpoint& checkpoint) {
     require(checkpoint.equal(name, name), "a tensor equals itself");
     std::shared_ptr<const TensorSource> tensor;
     if (!returns<ModelError>([&] { tensor = checkpoint.tensor(name); })) continue;
-    bytes += tensor->rows() * tensor->columns() * size_of(tensor->element());
+    bytes += tensor->rows() * tensor->row_bytes();
     try {
       read_floats(*tensor);
     } catch (const ModelError& error) {
@@ -83,6 +83,10 @@ std::vector<std::string> seeds() {
             .add("b", {2}, {1, 2}, Element::kBFloat16)
             .add_bytes("h", "F16", {1, 2}, "half")
             .add_bytes("mask", "BOOL", {3}, "011")
+            .bytes(),
+        SafetensorsWriter()
+            .add_bytes("e_blocks", "U8", {1, 1, 16}, "sixteen bytes...")
+            .add_bytes("e_scales", "U8", {1, 1}, "x")
             .bytes(),
         testing::read_file(KVFORK_TEST_DATA "/prefix-format-1.kvf")}) {
     all.push_back(kFile + file);

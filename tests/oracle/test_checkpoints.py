@@ -9,6 +9,7 @@ from reference import assert_greedy_matches, greedy, load_theirs
 from safetensors.torch import load_file, save_file
 from small_models import LLAMA3_ROPE
 from texts import random_ids
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import kvfork
 
@@ -144,6 +145,27 @@ def test_experts_may_be_stacked_or_come_one_by_one(tmp_path, name):
         names = load_file(tmp_path / "model.safetensors")
         assert any(".experts.0." in each for each in names) == as_published
         assert_folder_matches(tmp_path, original)
+
+
+def test_gpt_oss_keeps_its_mxfp4_experts(tmp_path):
+    model = small_models.build("gpt-oss", intermediate_size=160)
+    model.save_pretrained(tmp_path)
+    tensors, generator = load_file(tmp_path / "model.safetensors"), torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        if name.endswith("_proj"):
+            experts, inputs, outputs = tensors.pop(name).shape
+            shape, options = (
+                (experts, outputs, inputs // 32),
+                {"dtype": torch.uint8, "generator": generator},
+            )
+            blocks = tensors[f"{name}_blocks"] = torch.randint(0, 256, (*shape, 16), **options)
+            scales = tensors[f"{name}_scales"] = torch.randint(120, 123, shape, **options)
+            parameter.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+    save_file(tensors, tmp_path / "model.safetensors")
+    edit_config(tmp_path, quantization_config={"quant_method": "mxfp4"})
+    with kvfork.load(tmp_path, dtype="float32") as ours:
+        assert ours.info().weights == "MXFP4, float32"
+        assert_greedy_matches(greedy(ours, PROMPT), model, PROMPT)
 
 
 def test_qwen_ignores_a_window_that_is_switched_off(tmp_path):

@@ -127,7 +127,7 @@ def test_a_lora_weight_that_peft_would_drop_is_refused(twins, tmp_path, key, val
         ("gemma4-a4b", "use_bidirectional_attention", "all"),
         ("gemma4-a4b", "per_layer_config", {"1": {"sliding_window": 9}}),
         ("gemma4-a4b", "per_layer_config", {"first": {"head_dim": 32}}),
-        ("gpt-oss", "quantization_config", {"quant_method": "mxfp4"}),
+        ("gpt-oss", "quantization_config", {"quant_method": "awq"}),
         ("gpt-oss", "swiglu_alpha", 1.0),
         ("granite4", "layer_types", ["attention", "mamba", "attention"]),
         ("granite4", "num_local_experts", 4),

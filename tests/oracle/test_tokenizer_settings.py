@@ -128,7 +128,7 @@ def test_a_familys_tokenizer_class(tmp_path, family, declared):
     config = {"model_type": family}
     (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": declared}))
-    ours = Tokenizer(TokenizerFiles([tmp_path], config))
+    ours = Tokenizer(TokenizerFiles(tmp_path))
     theirs = AutoTokenizer.from_pretrained(tmp_path)
     assert ours.encode([text], at_start=True) == theirs(text).input_ids
     assert ours.named_ids.get("eos_token") == theirs.eos_token_id
@@ -140,7 +140,7 @@ def test_gemmas_tokens_need_no_naming(tmp_path, family):
     config = {"model_type": family}
     (tmp_path / "config.json").write_text(json.dumps(config))
     expected = AutoTokenizer.from_pretrained(tmp_path).special_tokens_map
-    assert TokenizerFiles([tmp_path], config).named_tokens() == expected
+    assert TokenizerFiles(tmp_path).named_tokens() == expected
 
 
 def test_random_seams(pair):

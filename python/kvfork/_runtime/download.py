@@ -39,6 +39,14 @@ class _Download(Snapshot):
         names = self._listed or ["additional_chat_templates/tool_use.jinja"]
         self.named_templates = sorted(filter(_NAMED_TEMPLATE.fullmatch, names))
 
+    def gguf_files(self) -> list[str]:
+        if not self._listed:
+            raise ModelError(
+                f"{constants.ENDPOINT} does not list the files of {self.name}, so its tags are "
+                f"unknown. Check its spelling, or give a file's name: {self.name}:FILE.gguf."
+            )
+        return [file for file in self._listed if file.endswith(".gguf")]
+
     def get(self, file: str) -> bool:
         if not self._listed and not self._has_begun:
             # A 404 tells of a file only once the mirror is known to have the commit.

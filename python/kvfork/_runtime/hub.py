@@ -1,4 +1,4 @@
-"""Finds the folder of a model or adapter: where the caller says, in the Hub's cache, or online."""
+"""Finds a model or adapter: where the caller says, in the Hub's cache, or online."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from kvfork import _native
 from kvfork._input.arguments import as_path, as_string, refuse
 from kvfork._report.progress import Progress
 from kvfork._report.warnings import warn_caller
+from kvfork._runtime import gguf_tags
 from kvfork._runtime.snapshot import Snapshot
 from kvfork._text.files import PROCESSOR_TEMPLATE, read_json
 from kvfork.errors import InputError, ModelError
@@ -33,37 +34,69 @@ class _Missing(ModelError):
 
 
 def find_model(source: object, revision: str | None, progress: Progress) -> tuple[Path, str]:
-    """The folder, and what to call the model."""
-    if folder := _local_folder("model", source):
+    """The folder or the GGUF file, and what to call the model."""
+    path = as_path("model", source)
+    # os.path, unlike Path, answers no for a name that is too long or may not be looked at.
+    if os.path.exists(path):  # noqa: PTH110
         if revision is not None:
-            raise InputError(
-                f"revision is for a Hugging Face id, but {folder} is a folder; drop it"
-            )
-        return folder, folder.resolve().name
+            kind = "folder" if path.is_dir() else "file"
+            raise InputError(f"revision is for a Hugging Face id, but {path} is a {kind}; drop it")
+        return path, (path.resolve() if path.is_dir() else path).name
+    name, has_tag, tag = str(source).partition(":")
+    if not has_tag and name.lower().endswith(".gguf"):
+        raise ModelError(f"There is no file {path}. Give a GGUF file, or an id with its tag.")
+    _require_id(name if isinstance(source, str) else None, path)
     revision = "main" if revision is None else as_string("revision", revision)
     if not _INNER_PATH.fullmatch(revision):
         refuse("revision", revision, "a branch, a tag or a commit")
-    return _find(str(source), revision, _gather_model, progress), str(source)
+    if has_tag or name.lower().endswith("gguf"):
+        return _find_gguf(name, tag or gguf_tags.DEFAULT_TAG, revision, progress), str(source)
+    return _find(name, revision, _gather_model, progress), name
 
 
 def find_adapter(source: object, progress: Progress) -> Path:
-    return _local_folder("adapter", source) or _find(str(source), "main", _gather_adapter, progress)
-
-
-def _local_folder(what: str, source: object) -> Path | None:
-    """None if `source` is to be taken for a Hugging Face id."""
-    path = as_path(what, source)
-    # os.path, unlike Path, answers no for a name that is too long or may not be looked at.
+    path = as_path("adapter", source)
     if os.path.isdir(path):  # noqa: PTH112
         return path
     if os.path.exists(path):  # noqa: PTH110
-        raise ModelError(f"{path} is a file. Give the {what}'s folder, or its Hugging Face id.")
-    if not isinstance(source, str) or not _REPOSITORY_ID.fullmatch(source):
+        raise ModelError(f"{path} is a file. Give the adapter's folder, or its Hugging Face id.")
+    _require_id(source, path)
+    return _find(str(source), "main", _gather_adapter, progress)
+
+
+def _require_id(name: object, path: Path) -> None:
+    if not isinstance(name, str) or not _REPOSITORY_ID.fullmatch(name):
         raise ModelError(
             f"There is no folder {path}. Give the folder that save_pretrained wrote, or a Hugging "
             'Face id of the form "owner/name".'
         )
-    return None
+
+
+def _find_gguf(name: str, tag: str, revision: str, progress: Progress) -> Path:
+    def gather(files: Snapshot) -> None:
+        for part in gguf_tags.parts_of(_choose_gguf(files, tag)):
+            _require(files, part, "Choose another tag")
+
+    folder = _find(name, revision, gather, progress)
+    return folder / _choose_gguf(Snapshot(name, folder.name), tag)
+
+
+def _choose_gguf(files: Snapshot, tag: str) -> str:
+    if tag.endswith(".gguf") and _INNER_PATH.fullmatch(tag):
+        return tag
+    models = gguf_tags.models_by_tag([*filter(_INNER_PATH.fullmatch, files.gguf_files())])
+    found = models.get(gguf_tags.usual_spelling(tag), [])
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise _Missing(
+            f"{files.name} has several files with the tag {tag}. Give one of them in its place: "
+            f"{', '.join(found)}."
+        )
+    way_out = (
+        f"Its tags are {', '.join(models)}" if models else "It has no GGUF model: drop the tag"
+    )
+    raise _Missing(f"{files.name} has no GGUF file with the tag {tag}. {way_out}.")
 
 
 def _find(name: str, revision: str, gather: Callable[[Snapshot], None], progress: Progress) -> Path:
@@ -95,8 +128,9 @@ def _find(name: str, revision: str, gather: Callable[[Snapshot], None], progress
 def _gather_model(files: Snapshot) -> None:
     name = files.name
     unreadable = _Missing(
-        f"{name} has no config.json with {_WEIGHTS}, and PyTorch pickles, GGUF and ONNX are not "
-        "read. Use the original model, or load this one in transformers and call save_pretrained."
+        f"{name} has no config.json with {_WEIGHTS}, and PyTorch pickles and ONNX are not read. "
+        "Use the original model, or load this one in transformers and call save_pretrained. For "
+        f"GGUF, add a tag, as in {name}:{gguf_tags.DEFAULT_TAG}."
     )
     if not files.get("config.json"):
         if files.get(_ADAPTER_CONFIG):

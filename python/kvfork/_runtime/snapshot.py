@@ -22,6 +22,10 @@ class Snapshot:
         self.unknown: set[str] = set()
         """Files that were asked for and are not here, though the commit may have them."""
 
+    def gguf_files(self) -> list[str]:
+        """Those that are known to be there."""
+        return [str(file.relative_to(self.folder)) for file in self.folder.glob("**/*.gguf")]
+
     def holds(self, file: str) -> bool:
         return os.path.isfile(self.folder / file)  # noqa: PTH113 (Path's own may raise)
 

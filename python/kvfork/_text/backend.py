@@ -10,6 +10,7 @@ from tokenizers import Tokenizer as Backend
 
 from kvfork._input.limits import MAX_TOKENIZER_BYTES
 from kvfork._text.files import TokenizerFiles, check_file, read_json
+from kvfork._text.gguf import word_pattern
 from kvfork.errors import ModelError
 
 T = TypeVar("T")
@@ -17,9 +18,8 @@ T = TypeVar("T")
 _FILES = ("tokenizer.json", "vocab.json", "merges.txt")
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _QWEN_WORDS = {
-    kind: rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{letters}]+|\p{{N}}"
-    rf"| ?[^\s{letters}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    for kind, letters in [("Qwen2Tokenizer", r"\p{L}"), ("Qwen3_5Tokenizer", r"\p{L}\p{M}")]
+    "Qwen2Tokenizer": word_pattern(r"\p{L}", r"\p{N}"),
+    "Qwen3_5Tokenizer": word_pattern(r"\p{L}\p{M}", r"\p{N}"),
 }
 # By the type of a step, the settings under which it leaves the start of a text alone.
 _START_UNTOUCHED: dict[str, dict[str, Any]] = {
@@ -31,18 +31,23 @@ _START_UNTOUCHED: dict[str, dict[str, Any]] = {
 
 
 def open_backend(files: TokenizerFiles) -> Backend | None:
-    """The tokenizer of the last folder that has one, or None."""
+    """The tokenizer of the last folder that has one, or else the GGUF file's, or None."""
     having = [folder for folder in files.folders if any((folder / f).exists() for f in _FILES)]
-    if not having:
-        return None
     try:
-        return _build(having[-1], files)
+        if having:
+            return _settled(_build(having[-1], files))
+        if files.gguf is None or not files.gguf.is_present:
+            return None
+        backend = files.gguf.build()
+        make_special(backend, [*files.named_tokens().values()])
+        return _settled(backend)
     except BaseException as error:
         is_bad_file = isinstance(error, Exception) or _is_backend_failure(error)
         if isinstance(error, ModelError) or not is_bad_file:
             raise
+        place = having[-1] if having else files.model
         raise ModelError(
-            f"Cannot read the tokenizer in {having[-1]}: {error}. Download or save it again."
+            f"Cannot read the tokenizer in {place}: {error}. Download or save it again."
         ) from error
 
 
@@ -94,6 +99,10 @@ def _build(folder: Path, files: TokenizerFiles) -> Backend:
         backend.post_processor = processors.TemplateProcessing(
             [f"{bos}:0", "$A"], special_tokens=[(bos, backend.token_to_id(bos))]
         )
+    return backend
+
+
+def _settled(backend: Backend) -> Backend:
     # Left over from training, these would cut long texts in silence.
     backend.no_truncation()
     backend.no_padding()

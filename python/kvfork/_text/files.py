@@ -1,11 +1,11 @@
 """Reads the tokenizer's settings and the chat templates of a model folder, as transformers does."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from kvfork._input.limits import MAX_SETTINGS_BYTES
+from kvfork._text.gguf import GgufTokenizer
 from kvfork.errors import ModelError
 
 PROCESSOR_TEMPLATE = "chat_template.json"
@@ -43,16 +43,17 @@ _FORCED_CLASSES = {
 
 
 class TokenizerFiles:
-    """What a later folder says, such as an adapter's, wins over the model's own."""
+    """What an adapter's folder says wins over the model's own folder or GGUF file."""
 
-    def __init__(self, folders: Sequence[Path], config: dict[str, Any]) -> None:
-        """`config` is the model's config.json."""
-        self.folders = folders
-        self.config = config
-        self.settings: dict[str, Any] = {}
-        self.chat_templates: dict[str, str] = {}
+    def __init__(self, model: Path, adapter: Path | None = None) -> None:
+        self.model = model
+        self.gguf = gguf = None if model.is_dir() else GgufTokenizer(model)
+        self.folders = [folder for folder in (None if gguf else model, adapter) if folder]
+        self.config = config = {} if gguf else read_json(model / "config.json")
+        self.settings: dict[str, Any] = gguf.named_tokens() if gguf else {}
+        self.chat_templates = gguf.chat_templates() if gguf else {}
         """By name. The one for a plain chat is "default"."""
-        for folder in folders:
+        for folder in self.folders:
             settings = read_json(folder / "tokenizer_config.json")
             if "added_tokens_decoder" not in settings:
                 settings |= read_json(folder / "special_tokens_map.json")

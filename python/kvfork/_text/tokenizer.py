@@ -79,6 +79,8 @@ class Tokenizer:
             raise InputError(
                 "this model's folder has no tokenizer.json (or vocab.json and merges.txt), so it "
                 "cannot work on strings; pass token ids, or save its tokenizer there"
+                if self.files.gguf is None
+                else "this GGUF file has no tokenizer, so it cannot work on strings; pass token ids"
             )
         return self._backend
 

@@ -42,7 +42,7 @@ class OutputPath(click.Path):
 
 
 class ModelName(click.types.StringParamType):
-    """A model or an adapter, which may be a folder of files that are read."""
+    """A model or an adapter, which may be a file or a folder of files that are read."""
 
 
 class FileCommand(click.Command):
@@ -91,6 +91,9 @@ def _inputs(parameter: click.Parameter, value: Any) -> Iterator[tuple[str, Path]
     elif isinstance(parameter.type, ModelName) and value and os.path.isdir(value):  # noqa: PTH112
         for pattern in _MODEL_FILES:
             yield from ((str(file), file) for file in Path(value).glob(pattern))
+    elif isinstance(parameter.type, ModelName) and value and os.path.isfile(value):  # noqa: PTH113
+        parts = Path(value).parent.glob("*-of-?????.gguf")
+        yield from ((str(file), file) for file in [*parts, Path(value)])
 
 
 def _identity(file: Path | TextIO | None) -> Hashable:

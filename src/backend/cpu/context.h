@@ -17,7 +17,6 @@ namespace kvfork::cpu {
 
 struct Context {
   const kernels::Kernels& kernels;
-  const kernels::FloatKernels& products;  // Of matrices that are not quantised.
   const kernels::FloatKernels& attention;
   const kernels::RowBlocking& blocking;  // Of the layers' products.
   ThreadPool& pool;

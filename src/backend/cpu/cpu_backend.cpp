@@ -33,17 +33,10 @@ Rows& own(Activations& activations) { return static_cast<Rows&>(activations); }
 const NormWeights* own(const Norm* norm) { return static_cast<const NormWeights*>(norm); }
 std::size_t width_of(Columns x) { return x.count > 0 ? x.count : own(x.rows).width(); }
 
-Context make_context(const kernels::Kernels& kernels, const Formats& formats, ThreadPool& pool,
-                     Profile& profile) {
-  const kernels::FloatKernels& products =
-      formats.arithmetic == Arithmetic::kFloat32 ? kernels.float32 : kernels.bfloat16;
-  return {.kernels = kernels,
-          .products = products,
-          .attention = formats.state == Element::kFloat32 ? kernels.float32 : kernels.bfloat16,
-          .blocking =
-              formats.weights == WeightFormat::kInt8 ? kernels.int8.blocking : products.blocking,
-          .pool = pool,
-          .profile = profile};
+const kernels::RowBlocking& blocking_of(const kernels::Kernels& kernels, const Formats& formats) {
+  if (formats.weights == WeightFormat::kInt8) return kernels.int8.blocking;
+  if (formats.arithmetic == Arithmetic::kInt8) return kernels.int8.quantised.blocking;
+  return (formats.arithmetic == Arithmetic::kFloat32 ? kernels.float32 : kernels.bfloat16).blocking;
 }
 
 class CpuBackend final : public Backend, public Extensions {
@@ -52,10 +45,13 @@ class CpuBackend final : public Backend, public Extensions {
              Profile& profile)
       : formats_(formats),
         pool_(threads, profile, usable_processors()),
-        context_(make_context(kernels, formats, pool_, profile)),
-        exact_context_(make_context(kernels, Formats(), pool_, profile)),
+        context_{
+            .kernels = kernels,
+            .attention = formats.state == Element::kFloat32 ? kernels.float32 : kernels.bfloat16,
+            .blocking = blocking_of(kernels, formats),
+            .pool = pool_,
+            .profile = profile},
         product_(context_),
-        exact_product_(exact_context_),
         head_(context_, product_),
         mixture_(context_, product_) {}
 
@@ -77,10 +73,15 @@ class CpuBackend final : public Backend, public Extensions {
 
   std::unique_ptr<const Matrix> pack(const MatrixSource& source) override {
     if (source.stays_on_disk) return leave_on_disk(source, pool_);
-    auto matrix =
-        formats_.weights == WeightFormat::kInt8 && !source.is_exact
-            ? pack_int8(source, context_)
-            : pack_floats(source, formats_.weights, source.is_exact ? exact_context_ : context_);
+    const Arithmetic arithmetic = source.is_exact ? Arithmetic::kFloat32 : formats_.arithmetic;
+    std::unique_ptr<PackedMatrix> matrix;
+    if (std::ranges::any_of(source.parts, is_quantised, &TensorSource::element)) {
+      matrix = pack_quantised(source, arithmetic, context_);
+    } else if (formats_.weights == WeightFormat::kInt8 && !source.is_exact) {
+      matrix = pack_int8(source, context_);
+    } else {
+      matrix = pack_floats(source, formats_.weights, arithmetic, context_);
+    }
     weight_bytes_ += matrix->bytes();
     return matrix;
   }
@@ -155,8 +156,7 @@ class CpuBackend final : public Backend, public Extensions {
   void project(const Activations& in, const Norm* norm, const Matrix& matrix,
                Activations& out) override {
     const Profile::Zone zone(context_.profile, Profile::Part::kProducts);
-    Product& product = own(matrix).shape().is_exact ? exact_product_ : product_;
-    product.run(own(in), own(norm), own(matrix), own(out));
+    product_.run(own(in), own(norm), own(matrix), own(out));
   }
 
   void attend(Activations& qkv, const Attention& attention, Activations& out) override {
@@ -258,11 +258,9 @@ class CpuBackend final : public Backend, public Extensions {
   Formats formats_;
   ThreadPool pool_;
   Context context_;
-  Context exact_context_;  // In float32.
   std::size_t weight_bytes_ = 0;
 
   Product product_;
-  Product exact_product_;
   Head head_;
   Mixture mixture_;
   Rows positions_;

@@ -40,7 +40,7 @@ class DiskTable final : public Table {
   }
 
  private:
-  std::size_t row_bytes() const { return inputs() * size_of(tensor_->element()); }
+  std::size_t row_bytes() const { return tensor_->row_bytes(); }
   std::uint64_t hash_of(const std::byte* row) const { return hash64(std::span(row, row_bytes())); }
 
   std::shared_ptr<const TensorSource> tensor_;

@@ -14,40 +14,43 @@ using kernels::kLanes;
 using kernels::kOperandDepthStep;
 using kernels::panel_index;
 
-class FloatMatrix final : public PackedMatrix {
+class FloatMatrix final : public UniformMatrix {
  public:
-  FloatMatrix(const Shape& shape, Element element, const Context& context)
-      : PackedMatrix(shape, round_up(shape.inputs, kOperandDepthStep) * kLanes * size_of(element)),
+  FloatMatrix(const Shape& shape, Element element, const kernels::FloatKernels& products)
+      : UniformMatrix(shape, round_up(shape.inputs, kOperandDepthStep) * kLanes * size_of(element)),
         element_(element),
-        context_(context) {}
+        products_(&products) {}
 
-  void fill(const MatrixSource& source) {
+  void fill(const MatrixSource& source, ThreadPool& pool) {
     take_parts(source, [&](const TensorSource& part, std::size_t earlier) {
       const std::size_t run = task_rows(part);
-      context_.pool.run(ceil_div(part.rows(), run), [&](std::size_t task, std::size_t /*thread*/) {
+      pool.run(ceil_div(part.rows(), run), [&](std::size_t task, std::size_t /*thread*/) {
         pack_rows(part, source.transposed, earlier, task * run,
                   std::min(part.rows(), (task + 1) * run));
       });
     });
   }
 
+  const kernels::RowBlocking& blocking() const override { return products_->blocking; }
+
   std::size_t operand_lines(std::size_t depth) const override {
-    return round_up(depth, kOperandDepthStep) / context_.products.line_depth;
+    return round_up(depth, kOperandDepthStep) / products_->line_depth;
   }
 
   void pack_row(const float* row, std::size_t depth, kernels::Line* out,
                 std::size_t rows) const override {
-    context_.products.pack_row(row, depth, out, rows);
+    products_->pack_row(row, depth, out, rows);
   }
 
   const std::byte* at(std::size_t panel, std::size_t input) const override {
     return first_word(panel * kLanes, 0) + input * kLanes * size_of(element_);
   }
 
-  void multiply(kernels::ProductBlock block) const override {
+  void multiply(kernels::ProductBlock block, std::size_t panel, std::size_t input) const override {
+    block.weights = at(panel, input);
     block.depth = round_up(block.depth, 2);
     block.panel_bytes = panel_bytes();
-    context_.products.multiply(block, element_);
+    products_->multiply(block, element_);
   }
 
   void copy_column(std::size_t column, float* out) const override {
@@ -61,7 +64,8 @@ class FloatMatrix final : public PackedMatrix {
   }
 
   std::unique_ptr<PackedMatrix> select(std::span<const Token> columns) const override {
-    auto selected = std::make_unique<FloatMatrix>(with_outputs(columns.size()), element_, context_);
+    auto selected =
+        std::make_unique<FloatMatrix>(with_outputs(columns.size()), element_, *products_);
     selected->copy_columns(*this, columns, element_ == Element::kFloat16 ? 2 : 4);
     return selected;
   }
@@ -107,7 +111,7 @@ class FloatMatrix final : public PackedMatrix {
       const std::size_t end = std::min(words, begin + kLines);
       for (std::size_t row = 0; row < count; ++row) {
         const std::byte* from = rows + row * row_bytes;
-        std::byte* to = first_word(place(earlier, first + row), kWordBytes);
+        std::byte* to = first_word(shape().place(earlier + first + row), kWordBytes);
         for (std::size_t word = begin; word < end; ++word) {
           std::memcpy(to + word * kLanes * kWordBytes, from + word * kWordBytes, kWordBytes);
         }
@@ -125,7 +129,7 @@ class FloatMatrix final : public PackedMatrix {
     const auto* from = reinterpret_cast<const Stored*>(rows);
     auto* to = reinterpret_cast<Stored*>(first_word(0, 0));
     for (std::size_t output = 0; output < width; ++output) {
-      const std::size_t column = place(earlier, output);
+      const std::size_t column = shape().place(earlier + output);
       for (std::size_t k = 0; k < count; ++k) {
         to[panel_index(element_, depth(), first + k, column)] = from[k * width + output];
       }
@@ -133,16 +137,19 @@ class FloatMatrix final : public PackedMatrix {
   }
 
   Element element_;
-  Context context_;
+  const kernels::FloatKernels* products_;
 };
 
 }  // namespace
 
 std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, WeightFormat format,
-                                          const Context& context) {
-  auto matrix = std::make_unique<FloatMatrix>(PackedMatrix::Shape(source),
-                                              stored_element(source, format), context);
-  matrix->fill(source);
+                                          Arithmetic arithmetic, const Context& context) {
+  const Element element = stored_element(source, format);
+  const bool rounds = arithmetic != Arithmetic::kFloat32 && element == Element::kBFloat16;
+  auto matrix =
+      std::make_unique<FloatMatrix>(PackedMatrix::Shape(source), element,
+                                    rounds ? context.kernels.bfloat16 : context.kernels.float32);
+  matrix->fill(source, context.pool);
   return matrix;
 }
 

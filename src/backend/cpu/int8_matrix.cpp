@@ -29,10 +29,10 @@ std::vector<float> common_part(const TensorSource& embeddings) {
   return mean;
 }
 
-class Int8Matrix final : public PackedMatrix {
+class Int8Matrix final : public UniformMatrix {
  public:
   Int8Matrix(const Shape& shape, const Context& context)
-      : PackedMatrix(shape, kernels::int8_panel_lines(shape.inputs) * sizeof(Line)),
+      : UniformMatrix(shape, kernels::int8_panel_lines(shape.inputs) * sizeof(Line)),
         context_(context),
         offsets_(context.kernels.int8.weight_offset * 0x01010101U) {}
 
@@ -54,6 +54,8 @@ class Int8Matrix final : public PackedMatrix {
     });
   }
 
+  const kernels::RowBlocking& blocking() const override { return context_.kernels.int8.blocking; }
+
   std::size_t operand_lines(std::size_t depth) const override {
     return kernels::int8_row_lines(depth, context_.kernels.int8.line_depth);
   }
@@ -66,7 +68,8 @@ class Int8Matrix final : public PackedMatrix {
     return group_of(panel * kLanes, input);
   }
 
-  void multiply(kernels::ProductBlock block) const override {
+  void multiply(kernels::ProductBlock block, std::size_t panel, std::size_t input) const override {
+    block.weights = at(panel, input);
     block.depth = round_up(block.depth, kRotationWidth);
     block.panel_bytes = panel_bytes();
     context_.kernels.int8.multiply(block);
@@ -138,7 +141,7 @@ class Int8Matrix final : public PackedMatrix {
             for (std::size_t k = 0; k < depth; ++k) centred[k] = values[k] - mean_[input + k];
             values = centred.data();
           }
-          put_group(place(earlier, first + row), input, values, depth);
+          put_group(shape().place(earlier + first + row), input, values, depth);
         }
       }
     }
@@ -153,7 +156,7 @@ class Int8Matrix final : public PackedMatrix {
     std::array<float, kGroupDepth> values;
     for (std::size_t output = 0; output < width; ++output) {
       for (std::size_t k = 0; k < count; ++k) values[k] = rows[k * width + output];
-      put_group(place(earlier, output), first, values.data(), count);
+      put_group(shape().place(earlier + output), first, values.data(), count);
     }
   }
 

@@ -16,7 +16,6 @@ std::size_t task_rows(const TensorSource& tensor) {
 
 PackedMatrix::Shape::Shape(const MatrixSource& source)
     : output(source.output),
-      is_exact(source.is_exact),
       alternates(source.alternates),
       scale(source.scale),
       limit(source.limit),
@@ -28,11 +27,15 @@ PackedMatrix::Shape::Shape(const MatrixSource& source)
   if (is_gated(output)) outputs /= 2;
 }
 
-PackedMatrix::PackedMatrix(const Shape& shape, std::size_t panel_bytes)
-    : Table(shape.inputs, shape.lookup_scale),
-      shape_(shape),
-      panel_bytes_(panel_bytes),
-      weights_(panels() * panel_bytes) {}
+std::size_t PackedMatrix::Shape::place(std::size_t index) const {
+  if (!is_gated(output)) return index;
+  const bool is_up = alternates ? index % 2 == 1 : index >= outputs;
+  const std::size_t pair = alternates ? index / 2 : index - (is_up ? outputs : 0);
+  return (pair / kLanes * 2 + (is_up ? 1 : 0)) * kLanes + pair % kLanes;
+}
+
+PackedMatrix::PackedMatrix(const Shape& shape)
+    : Table(shape.inputs, shape.lookup_scale), shape_(shape) {}
 
 PackedMatrix::Shape PackedMatrix::with_outputs(std::size_t count) const {
   Shape narrower = shape_;
@@ -40,16 +43,8 @@ PackedMatrix::Shape PackedMatrix::with_outputs(std::size_t count) const {
   return narrower;
 }
 
-std::size_t PackedMatrix::place(std::size_t earlier, std::size_t output) const {
-  const std::size_t column = earlier + output;
-  if (!is_gated(shape_.output)) return column;
-  const bool is_up = shape_.alternates ? column % 2 == 1 : column >= outputs();
-  const std::size_t pair = shape_.alternates ? column / 2 : column - (is_up ? outputs() : 0);
-  return (pair / kLanes * 2 + (is_up ? 1 : 0)) * kLanes + pair % kLanes;
-}
-
-void PackedMatrix::copy_columns(const PackedMatrix& whole, std::span<const Token> columns,
-                                std::size_t word_bytes) {
+void UniformMatrix::copy_columns(const UniformMatrix& whole, std::span<const Token> columns,
+                                 std::size_t word_bytes) {
   for (std::size_t column = 0; column < columns.size(); ++column) {
     const std::byte* from = whole.first_word(columns[column], word_bytes);
     std::byte* to = first_word(column, word_bytes);

@@ -20,11 +20,15 @@ class PackedMatrix : public Table {
   struct Shape {
     explicit Shape(const MatrixSource& source);
 
+    std::size_t panels_per_output() const { return is_gated(output) ? 2 : 1; }
+    std::size_t panels() const { return ceil_div(outputs, kernels::kLanes) * panels_per_output(); }
+    // The column that takes one of the outputs of all the parts.
+    std::size_t place(std::size_t index) const;
+
     std::size_t inputs = 0;
     std::size_t outputs = 0;  // The width of the result: if it is gated, half of the columns.
     // As in the source.
     Output output;
-    bool is_exact;
     bool alternates;
     float scale;
     float limit;
@@ -33,21 +37,23 @@ class PackedMatrix : public Table {
 
   const Shape& shape() const { return shape_; }
   std::size_t outputs() const { return shape_.outputs; }
-  std::size_t bytes() const { return weights_.size(); }
-  std::size_t panels_per_output() const { return is_gated(shape_.output) ? 2 : 1; }
-  std::size_t panels() const { return ceil_div(outputs(), kernels::kLanes) * panels_per_output(); }
+  std::size_t panels_per_output() const { return shape_.panels_per_output(); }
+  std::size_t panels() const { return shape_.panels(); }
   const float* bias(std::size_t panel) const {
     return bias_.empty() ? nullptr : bias_.data() + panel * kernels::kLanes;
   }
 
+  virtual std::size_t bytes() const = 0;
+  virtual const kernels::RowBlocking& blocking() const = 0;
   // The Lines that this many inputs take in one row of an operand.
   virtual std::size_t operand_lines(std::size_t depth) const = 0;
   virtual void pack_row(const float* row, std::size_t depth, kernels::Line* out,
                         std::size_t rows) const = 0;
   // The weights of a panel from an input on, which is a multiple of kGroupDepth.
   virtual const std::byte* at(std::size_t panel, std::size_t input) const = 0;
-  // Pads the block's depth, fills in its panel_bytes, and multiplies.
-  virtual void multiply(kernels::ProductBlock block) const = 0;
+  // Gives the block its weights from there on, pads its depth, and multiplies.
+  virtual void multiply(kernels::ProductBlock block, std::size_t panel,
+                        std::size_t input) const = 0;
   // What was taken out of every column of a head, [inputs]; or nothing. Its product with a row
   // belongs to each of that row's outputs.
   virtual std::span<const float> common_column() const { return {}; }
@@ -56,7 +62,7 @@ class PackedMatrix : public Table {
   virtual std::unique_ptr<PackedMatrix> select(std::span<const Token> columns) const = 0;
 
  protected:
-  PackedMatrix(const Shape& shape, std::size_t panel_bytes);
+  explicit PackedMatrix(const Shape& shape);
 
   Shape with_outputs(std::size_t count) const;
 
@@ -69,13 +75,25 @@ class PackedMatrix : public Table {
       pack(*part, earlier);
       const std::size_t width = source.transposed ? part->columns() : part->rows();
       for (std::size_t column = 0; column < width && !bias_.empty(); ++column) {
-        bias_[place(earlier, column)] = source.bias[earlier + column];
+        bias_[shape_.place(earlier + column)] = source.bias[earlier + column];
       }
       earlier += width;
     }
   }
-  // The column of a part's output.
-  std::size_t place(std::size_t earlier, std::size_t output) const;
+
+ private:
+  Shape shape_;
+  std::vector<float> bias_;  // In the panels' order.
+};
+
+// One whose panels all have one format.
+class UniformMatrix : public PackedMatrix {
+ public:
+  std::size_t bytes() const override { return weights_.size(); }
+
+ protected:
+  UniformMatrix(const Shape& shape, std::size_t panel_bytes)
+      : PackedMatrix(shape), panel_bytes_(panel_bytes), weights_(panels() * panel_bytes) {}
 
   // A panel is a stack of lines, in each of which a column owns one word. This is its first.
   std::byte* first_word(std::size_t column, std::size_t word_bytes) const {
@@ -83,14 +101,12 @@ class PackedMatrix : public Table {
            column % kernels::kLanes * word_bytes;
   }
   std::size_t panel_bytes() const { return panel_bytes_; }
-  void copy_columns(const PackedMatrix& whole, std::span<const Token> columns,
+  void copy_columns(const UniformMatrix& whole, std::span<const Token> columns,
                     std::size_t word_bytes);
 
  private:
-  Shape shape_;
   std::size_t panel_bytes_;
   Memory weights_;
-  std::vector<float> bias_;  // In the panels' order.
 };
 
 // Rows of a source to read at once, which stay in the second-level cache; and rows a task, which
@@ -100,7 +116,10 @@ std::size_t task_rows(const TensorSource& tensor);
 
 // In float32, float16 or bfloat16: never wider than the checkpoint has them.
 std::unique_ptr<PackedMatrix> pack_floats(const MatrixSource& source, WeightFormat format,
-                                          const Context& context);
+                                          Arithmetic arithmetic, const Context& context);
 std::unique_ptr<PackedMatrix> pack_int8(const MatrixSource& source, const Context& context);
+// For a source with a quantised part, whose weights stay as they are. It is not transposed.
+std::unique_ptr<PackedMatrix> pack_quantised(const MatrixSource& source, Arithmetic arithmetic,
+                                             const Context& context);
 
 }  // namespace kvfork::cpu

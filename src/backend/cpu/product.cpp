@@ -65,7 +65,7 @@ std::size_t Product::lay_out(std::span<const Group> groups, std::size_t depth) {
   std::size_t rows = 0;
   std::size_t lines = 0;
   for (const auto& [matrix, group_rows] : groups) {
-    const Tiling tiling(group_rows, context_.blocking.tile_rows);
+    const Tiling tiling(group_rows, matrix->blocking().tile_rows);
     // A lone tile uses each weight once, and streams best down whole panels.
     const std::size_t slabs =
         tiling.tiles == 1 ? 1 : ceil_div(matrix->operand_lines(depth), kSlabLines);
@@ -98,7 +98,8 @@ void Product::plan(const Operand& operand) {
   const PackedMatrix& matrix = *operand.matrix;
   const Tiling& tiling = operand.tiling;
   const std::size_t threads = context_.pool.size();
-  const std::size_t block_rows = context_.in_whole_tiles(context_.blocking.block_rows);
+  const kernels::RowBlocking& blocking = matrix.blocking();
+  const std::size_t block_rows = round_up(blocking.block_rows, blocking.streaming_rows);
   const std::size_t row_blocks = ceil_div(tiling.tiles, block_rows / tiling.tile_rows);
   const std::size_t block_tiles = ceil_div(tiling.tiles, row_blocks);
   const std::size_t all = operands_.size() * matrix.panels() * ceil_div(tiling.tiles, block_tiles);
@@ -106,8 +107,7 @@ void Product::plan(const Operand& operand) {
   // Whole strips, unless that would leave threads idle.
   std::size_t grain = tiling.tiles == 1 ? kStripPanels : kStripPanels / 2;
   while (grain > matrix.panels_per_output() && all / grain < 2 * threads) grain /= 2;
-  const std::size_t widest =
-      kBlockPanels * context_.blocking.block_rows / (block_tiles * tiling.tile_rows);
+  const std::size_t widest = kBlockPanels * blocking.block_rows / (block_tiles * tiling.tile_rows);
   const std::size_t width =
       round_up(std::min(widest, ceil_div(all, kTasksPerThread * threads)), grain);
 
@@ -137,12 +137,12 @@ void Product::multiply(const Block& block, Workspace& workspace, Rows& out) {
                      .tile_rows = tiling.tile_rows,
                      .tile_stride = operand.tile_stride,
                      .depth = std::min(operand.slab_depth, matrix.inputs() - k),
-                     .weights = matrix.at(block.panel, k),
                      .panels = block.panels,
                      .sums = sums,
                      .resume = k > 0,
                      .next = is_last ? following.operand->matrix->at(following.panel, 0)
-                                     : matrix.at(block.panel, k + operand.slab_depth)});
+                                     : matrix.at(block.panel, k + operand.slab_depth)},
+                    block.panel, k);
   }
   const std::size_t row = operand.row + skipped;
   context_.kernels.finish({.sums = sums,

@@ -93,7 +93,6 @@ void Scanner::convolve_row(const Rows& in, std::size_t first, const Convolution&
 
 void Scanner::recur(const Rows& qkv, const Rows& gates, const Recurrence& recurrence, Rows& out) {
   const Part& part = pages_->snapshot_layout().parts()[recurrence.part];
-  const std::size_t fan = part.heads / recurrence.key_heads;
   out.reshape(qkv.rows(), part.heads * part.columns);
   kernels::Gates* const opened = gates_.reserve(qkv.rows() * part.heads);
   constexpr std::size_t kGateCost = 256;  // In elements of plain work.
@@ -108,7 +107,7 @@ void Scanner::recur(const Rows& qkv, const Rows& gates, const Recurrence& recurr
   for_strips(part, cost, [&](const Scan& scan, const Strip& strip, std::size_t thread) {
     const float* state = source(scan, strip);
     const auto take = [&](std::size_t row, std::size_t tokens, float* to) {
-      const std::size_t key = strip.head / fan * part.rows;
+      const std::size_t key = recurrence.key_head_of(strip.head, part.heads) * part.rows;
       const std::size_t value = strip.head * part.columns + strip.column;
       context_.kernels.scan({.from = state,
                              .to = to,
@@ -146,11 +145,11 @@ void Scanner::recur(const Rows& qkv, const Rows& gates, const Recurrence& recurr
 void Scanner::open_gates(const float* qkv, const float* gates, const Recurrence& recurrence,
                          kernels::Gates* out) const {
   const Part& part = pages_->snapshot_layout().parts()[recurrence.part];
-  const std::size_t fan = part.heads / recurrence.key_heads;
   float overlap = 0;
   for (std::size_t head = 0; head < part.heads; ++head) {
-    if (head % fan == 0) {
-      const float* const own = qkv + head / fan * part.rows;
+    const std::size_t key_head = recurrence.key_head_of(head, part.heads);
+    if (head == 0 || key_head != recurrence.key_head_of(head - 1, part.heads)) {
+      const float* const own = qkv + key_head * part.rows;
       overlap = context_.kernels.dot(own + recurrence.keys, own + recurrence.queries, part.rows);
     }
     // In double, so that every C library agrees on the floats.

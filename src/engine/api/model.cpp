@@ -46,10 +46,10 @@ struct Model::State {
   std::shared_ptr<State> whole;  // Set in a view, which keeps the model open.
 };
 
-Model::Model(const std::filesystem::path& folder, const ModelOptions& options,
+Model::Model(const std::filesystem::path& path, const ModelOptions& options,
              const Watcher& watcher) try
     : state_(std::make_shared<State>(std::make_shared<Engine>(
-          std::make_shared<LoadedModel>(folder, options, watcher), options))) {
+          std::make_shared<LoadedModel>(path, options, watcher), options))) {
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }

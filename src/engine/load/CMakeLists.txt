@@ -1,1 +1,2 @@
-kvfork_layer(load SOURCES devices.cpp gpus.cpp loaded_model.cpp USES cpu families store)
+kvfork_layer(load SOURCES devices.cpp gpus.cpp loaded_model.cpp model_files.cpp
+             USES cpu families gguf store)

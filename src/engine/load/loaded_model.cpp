@@ -9,14 +9,12 @@
 #include <string_view>
 #include <utility>
 
-#include "adapters/peft_folder.h"
 #include "base/allocation.h"
 #include "base/hash.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "engine/load/devices.h"
-#include "formats/json.h"
-#include "formats/model_file.h"
+#include "engine/load/model_files.h"
 #include "kvfork/error.h"
 #include "model/families/families.h"
 #include "model/generation_config.h"
@@ -27,12 +25,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxThreads = 1024;
-constexpr std::size_t kMaxTokenizerBytes = 256'000'000;
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
 
 void check_options(const ModelOptions& options) {
   if (options.dtype != "auto" && !formats_of(options.dtype)) {
@@ -46,59 +38,37 @@ void check_options(const ModelOptions& options) {
   }
 }
 
-Config read_config(const fs::path& folder) {
-  if (!is_there(folder / "config.json")) {
-    throw ModelError(concat("There is no config.json in ", folder.string(),
-                            ". Give a folder as transformers' save_pretrained writes it."));
-  }
-  Config config = Config::read(folder / "config.json");
-  const std::string single = "model.safetensors";
-  const std::string named = config.text("transformers_weights", single);
-  if (named != single && (named != single + ".index.json" || is_there(folder / single))) {
-    throw ModelError(concat(config.origin(), " sets transformers_weights to ", excerpt(named),
-                            ", but only the usual names are read. Load the model in transformers "
-                            "and call save_pretrained."));
-  }
-  return config;
-}
-
-std::unique_ptr<Lora> open_lora(const fs::path& folder, const std::optional<fs::path>& adapter) {
-  if (adapter) return std::make_unique<Lora>(*adapter);
-  try {
-    return peft::has_config(folder) ? std::make_unique<Lora>(folder) : nullptr;
-  } catch (const ModelError& error) {
-    throw ModelError(concat(error.what(), " An adapter in a model's folder is applied to it: to ",
-                            "load the model alone, move adapter_config.json elsewhere."));
-  }
-}
-
 // float16 runs as float32, widened in registers: rounding it to bfloat16 would lose three bits.
 std::string resolve_dtype(const std::string& asked, Element weights) {
   if (asked != "auto") return asked;
   return weights == Element::kBFloat16 ? "bfloat16" : "float32";
 }
 
+void refuse_rounding_again(const fs::path& path, const std::string& dtype, bool has_adapter) {
+  if (dtype == "int8") {
+    throw InputError(concat("dtype is \"int8\", but the weights of ", path.string(), " are ",
+                            "quantised already, and are never rounded again. Leave dtype as auto, ",
+                            "which multiplies in 8 bits."));
+  }
+  if (has_adapter) {
+    throw InputError(concat("adapter cannot be merged into the quantised weights of ",
+                            path.string(),
+                            " without rounding them again. Use it with the original model, or ",
+                            "merge it there and quantise the result."));
+  }
+}
+
+std::string names_of(const std::vector<Element>& elements) {
+  std::string names;
+  for (const Element element : elements)
+    names += concat(names.empty() ? "" : ", ", name_of(element));
+  return names;
+}
+
 // About what the checkpoint takes once it is loaded.
 std::size_t weight_bytes(std::size_t bytes, Element stored, WeightFormat format) {
   if (format == WeightFormat::kAsStored) return bytes;
   return bytes / size_of(stored) * (format == WeightFormat::kInt8 ? 1 : 2);
-}
-
-// The first of these sets of files that the folder has decides how text becomes ids.
-std::uint64_t tokenizer_hash(const fs::path& folder) {
-  const auto contents = [&](const char* name) {
-    std::error_code ignored;
-    const bool is_empty = !is_there(folder / name) || fs::is_empty(folder / name, ignored);
-    return is_empty ? std::string() : read_model_file(folder / name, kMaxTokenizerBytes);
-  };
-  if (is_there(folder / "tokenizer.json")) return hash64(contents("tokenizer.json"));
-  return hash64(contents("merges.txt"), hash64(contents("vocab.json")));
-}
-
-// Older models have these settings in config.json.
-Config read_generation_config(const fs::path& folder, const Config& config) {
-  const fs::path file = folder / "generation_config.json";
-  return is_there(file) ? Config::read(file) : config;
 }
 
 std::vector<Token> end_tokens(std::initializer_list<Config> configs,
@@ -153,38 +123,43 @@ bool is_set(const char* variable) {
 
 }  // namespace
 
-void check_config(const fs::path& folder) try {
-  const Config config = read_config(folder);
+void check_config(const fs::path& path) try {
+  const Config config = ModelFiles(path).config();
   Loader plan(config);
   family_of(config).build(plan);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
-LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
+LoadedModel::LoadedModel(const fs::path& path, const ModelOptions& options,
                          const Watcher& watcher) {
   check_options(options);
-  const Config config = read_config(folder);
+  const ModelFiles files(path);
+  const Config& config = files.config();
   const Family& family = family_of(config);
   Loader plan(config, options.context_length);
   const Transformer planned = family.build(plan);
   check_context(options.context_length, planned.dimensions);
   const std::size_t vocab_size = planned.dimensions.vocab_size;
-  const Config generation = read_generation_config(folder, config);
+  const Config generation = files.generation_config();
   std::vector<Token> ends =
       end_tokens({config, plan.config(), generation}, options.extra_end_tokens, vocab_size);
   GenerationRules rules = read_generation_rules(generation, vocab_size);
 
-  const Checkpoint checkpoint = Checkpoint::open_folder(folder);
+  const Checkpoint checkpoint = files.checkpoint();
   plan.names().check_uses_all(checkpoint, config);
   const Element weights = plan.names().linear_element(checkpoint);
-  const std::string dtype = resolve_dtype(options.dtype, weights);
-  const std::unique_ptr<Lora> lora = open_lora(folder, options.adapter);
+  const std::vector<Element> elements = plan.names().matrix_elements(checkpoint);
+  const bool has_blocks = std::ranges::any_of(elements, is_quantised);
+  const std::string dtype = has_blocks ? options.dtype : resolve_dtype(options.dtype, weights);
+  const std::unique_ptr<Lora> lora = files.lora(options.adapter);
+  if (has_blocks) refuse_rounding_again(path, dtype, lora != nullptr);
 
-  const Formats formats = *formats_of(dtype);
+  const Formats formats = has_blocks ? formats_of_quantised(dtype) : *formats_of(dtype);
   Features needed = planned.needs.features;
   needed.merge(Features(plan.features()));
   needed.merge(features_of(formats));
+  if (has_blocks) needed.insert(Feature::kQuantised);
   ChosenDevice chosen =
       choose_device({.device = options.device,
                      .formats = formats,
@@ -206,12 +181,11 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
   shape.hidden_size = d.hidden_size;
   shape.element = formats.state;
   provenance = {
-      .model = options.name.value_or(
-          (fs::absolute(folder) / "").lexically_normal().parent_path().filename()),
+      .model = options.name.value_or(files.name()),
       .shape = shape,
       .weights = lora ? hash64(to_hex(lora->digest()), checkpoint.digest()) : checkpoint.digest(),
       .settings = hash64(family.name, loader.settings().value()),
-      .tokenizer = tokenizer_hash(folder),
+      .tokenizer = files.tokenizer_hash(),
       .isa = backend->isa(),
       .family = backend->family(),
       .numerics = backend->numerics(),
@@ -243,7 +217,8 @@ LoadedModel::LoadedModel(const fs::path& folder, const ModelOptions& options,
           .numerics = concat(provenance.family, "-", provenance.numerics),
           .longest_context = d.context_length,
           .snapshot_bytes = snapshot_pages * page_bytes,
-          .snapshot_interval = snapshot_interval(snapshot_pages)};
+          .snapshot_interval = snapshot_interval(snapshot_pages),
+          .weights = formats.weights == WeightFormat::kAsStored ? names_of(elements) : dtype};
   if (is_set("KVFORK_PROFILE")) profile.enable();
 }
 

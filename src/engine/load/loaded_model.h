@@ -16,7 +16,7 @@ namespace kvfork {
 
 // A model's weights on their device, with room for its cache.
 struct LoadedModel {
-  LoadedModel(const std::filesystem::path& folder, const ModelOptions& options,
+  LoadedModel(const std::filesystem::path& path, const ModelOptions& options,
               const Watcher& watcher);
 
   Profile profile;

@@ -30,6 +30,9 @@ struct Simd {
   static Floats from_integers(Words x) {
     return __builtin_convertvector(__builtin_bit_cast(Integers, x), Floats);
   }
+  static Floats from_top_byte(Words x) {
+    return __builtin_convertvector(__builtin_bit_cast(Integers, x) >> 24, Floats);
+  }
   static Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
   static Words lane_numbers() {
@@ -67,6 +70,10 @@ struct Simd {
 
   static float sum_lanes(Floats x) {
     return fold(x, [](Floats a, Floats b) { return a + b; });
+  }
+  static std::uint32_t sum_words(Words x) {
+    const auto add = [](Floats a, Floats b) { return from_bits(bits(a) + bits(b)); };
+    return __builtin_bit_cast(std::uint32_t, fold(from_bits(x), add));
   }
   // A sum that crosses lanes runs as kLanes chains, so its bits are the same at any kWidth.
   struct Chains {

@@ -6,6 +6,8 @@
 //   fma, broadcast, load_float16
 //   to_pairs, dot_pairs       only if it multiplies pairs of bfloat16
 //   dot_quads, store_low_bytes, kMaxInt8Rows, kInt8WeightOffset, kSplitsSigns
+//   look_up, kHasUnsignedWeights                   for quantised weights
+//   multiply_bytes, add_halves, sum_halves         only if it has no dot product of bytes
 //   high_halves               only if masking the odd elements of pairs needs care
 //   Unit                      only if a matrix unit takes the place of dot_pairs and dot_quads
 #pragma once
@@ -16,6 +18,7 @@
 #include "kernels/generic/formats.h"
 #include "kernels/generic/product.h"
 #include "kernels/generic/quantise.h"
+#include "kernels/generic/quantised_product.h"
 #include "kernels/generic/recurrence.h"
 #include "kernels/generic/rows.h"
 #include "kernels/generic/store.h"
@@ -50,6 +53,13 @@ consteval FloatKernels make_bfloat16_kernels(const char* family) {
 }
 
 template <typename Isa>
+consteval QuantisedKernels make_quantised_kernels() {
+  RowBlocking blocking = {kLanes, kLanes, 128};
+  if constexpr (!HasMatrixUnit<Isa>) blocking = make_blocking<Float32Weights<Isa>>();
+  return {blocking, &QuantisedProduct<Isa>::pack_row, &QuantisedProduct<Isa>::multiply};
+}
+
+template <typename Isa>
 consteval Int8Kernels make_int8_kernels() {
   return {.blocking = make_blocking<Int8Weights<Isa>>(),
           .weight_offset = Isa::kInt8WeightOffset,
@@ -57,7 +67,8 @@ consteval Int8Kernels make_int8_kernels() {
           .quantise = &Quantiser<Isa>::quantise,
           .pack_row = &Quantiser<Isa>::pack_row,
           .unrotate = &Quantiser<Isa>::unrotate,
-          .multiply = &ProductKernels<Isa>::multiply_int8};
+          .multiply = &ProductKernels<Isa>::multiply_int8,
+          .quantised = make_quantised_kernels<Isa>()};
 }
 
 template <typename Isa>
@@ -69,6 +80,7 @@ consteval Kernels make_kernels(const char* name, const char* family) {
               make_float_kernels<Isa, Float32Arithmetic<Isa>>(family, &Product::multiply_float32),
           .bfloat16 = make_bfloat16_kernels<Isa>(family),
           .int8 = make_int8_kernels<Isa>(),
+          .multiply_widened = &QuantisedProduct<Isa>::multiply_widened,
           .finish = &Epilogues<Isa>::finish,
           .merge = &merge_attention<Isa>,
           .conclude = &conclude_attention<Isa>,

@@ -63,6 +63,11 @@ struct Amx : Avx512Base<Amx> {
   static Floats to_pairs(Floats first, Floats second) {
     return __builtin_bit_cast(Floats, _mm512_cvtne2ps_pbh(second, first));
   }
+  // For a lone row of quantised weights.
+  static Floats dot_quads(Floats x, Floats w, Floats sum) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(w), "v"(x));
+    return sum;
+  }
 };
 
 }  // namespace

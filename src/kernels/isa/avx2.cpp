@@ -25,6 +25,21 @@ struct Avx2 : Avx2Base<Avx2> {
         : "x"(magnitudes), "x"(signs), "m"(*w), "x"(_mm256_set1_epi16(1)));
     return sum;
   }
+
+  // In assembly, because GCC 12 reorders the intrinsics until the sums spill.
+  static Floats multiply_bytes(Floats w, Floats x) {
+    Floats pairs;
+    asm volatile("vpmaddubsw %2, %1, %0" : "=x"(pairs) : "x"(w), "x"(x));
+    return pairs;
+  }
+  static Floats add_halves(Floats sum, Floats pairs) {
+    asm volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(pairs));
+    return sum;
+  }
+  static Floats sum_halves(Floats sum, std::int16_t factor) {
+    return __builtin_bit_cast(
+        Floats, _mm256_madd_epi16(__builtin_bit_cast(__m256i, sum), _mm256_set1_epi16(factor)));
+  }
 };
 
 }  // namespace

@@ -36,6 +36,15 @@ struct Avx2Base {  // NOLINT(bugprone-crtp-constructor-accessibility): it is nev
         _mm_packs_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1));
     _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packs_epi16(halves, halves));
   }
+
+  static constexpr bool kHasUnsignedWeights = true;
+
+  static Words look_up(const std::uint8_t* table, Words codes) {
+    const __m256i entries =
+        _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+    return __builtin_bit_cast(Words,
+                              _mm256_shuffle_epi8(entries, __builtin_bit_cast(__m256i, codes)));
+  }
 };
 
 }  // namespace kvfork::kernels

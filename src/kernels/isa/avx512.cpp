@@ -17,6 +17,21 @@ struct Avx512 : Avx512Base<Avx512> {
     const auto quads = __builtin_bit_cast(Words, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
     return __builtin_bit_cast(Floats, __builtin_bit_cast(Words, sum) + quads);
   }
+
+  // In assembly, because GCC 12 reorders the intrinsics until the sums spill.
+  static Floats multiply_bytes(Floats w, Floats x) {
+    Floats pairs;
+    asm volatile("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(w), "v"(x));
+    return pairs;
+  }
+  static Floats add_halves(Floats sum, Floats pairs) {
+    asm volatile("vpaddw %1, %0, %0" : "+v"(sum) : "v"(pairs));
+    return sum;
+  }
+  static Floats sum_halves(Floats sum, std::int16_t factor) {
+    return __builtin_bit_cast(
+        Floats, _mm512_madd_epi16(__builtin_bit_cast(__m512i, sum), _mm512_set1_epi16(factor)));
+  }
 };
 
 }  // namespace

@@ -34,6 +34,13 @@ struct Avx512Base {  // NOLINT(bugprone-crtp-constructor-accessibility): it is n
   }
 
   static constexpr bool kSplitsSigns = false;
+  static constexpr bool kHasUnsignedWeights = true;
+
+  static Words look_up(const std::uint8_t* table, Words codes) {
+    const __m512i entries = _mm512_maskz_broadcast_i32x4(
+        0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+    return __builtin_bit_cast(Words, _mm512_shuffle_epi8(entries, integers(codes)));
+  }
 };
 
 }  // namespace kvfork::kernels

@@ -33,13 +33,18 @@ struct NeonBase {
   static constexpr std::size_t kMaxInt8Rows = 5;
   static constexpr std::uint8_t kInt8WeightOffset = 0;
   static constexpr bool kSplitsSigns = false;
+  static constexpr bool kHasUnsignedWeights = false;
+
+  static Words look_up(const std::uint8_t* table, Words codes) {
+    return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(codes)));
+  }
 
   // In assembly, because GCC 12 copies every accumulator around the intrinsics.
   static Floats dot_quads(Floats x, Floats w, Floats sum) {
 #ifdef __ARM_FEATURE_DOTPROD
     asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(w), "w"(x));
 #else
-    // Neither side holds -128, so the sum of two products fits in 16 bits.
+    // No activation is -128, so the sum of two products fits in 16 bits.
     Floats low;
     Floats high;
     asm("smull %1.8h, %3.8b, %4.8b\n"

@@ -24,6 +24,14 @@ struct Scalar {
   static constexpr std::size_t kMaxInt8Rows = 2;
   static constexpr std::uint8_t kInt8WeightOffset = 0;
   static constexpr bool kSplitsSigns = false;
+  static constexpr bool kHasUnsignedWeights = false;
+
+  static Words look_up(const std::uint8_t* table, Words codes) {
+    std::uint8_t bytes[sizeof codes];
+    __builtin_memcpy(bytes, &codes, sizeof codes);
+    for (std::uint8_t& byte : bytes) byte = table[byte];
+    return __builtin_bit_cast(Words, bytes);
+  }
 
   static Floats dot_quads(Floats x, Floats w, Floats sum) {
     using Integers = std::int32_t __attribute__((vector_size(16)));

@@ -17,6 +17,8 @@ DeltaNetBlock::DeltaNetBlock(Loader& loader, const std::string& module, std::siz
                       {module + ".in_proj_b", heads.shape.heads},
                       {module + ".in_proj_a", heads.shape.heads}},
                      width, Output::kPlain);
+  heads.key_heads_take_turns = loader.config().flag("key_heads_take_turns", false);  // In GGUF.
+  if (heads.key_heads_take_turns) loader.settings().note("key_heads_take_turns", 1);
   heads.keys = heads.key_width();
   heads.values = 2 * heads.key_width();
   heads.betas = convolution.channels + heads.value_width();

@@ -120,6 +120,21 @@ double stretch_like_longrope(Loader& loader, const Config& rope, const Waves& wa
   return factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(trained));
 }
 
+// That is all that GGUF keeps of Llama 3's stretch, and of the pairs that Gemma 4 leaves alone.
+void divide_each(Loader& loader, const std::vector<double>& divisors,
+                 std::vector<float>& frequencies) {
+  if (divisors.size() != frequencies.size() ||
+      std::ranges::any_of(divisors, [](double each) { return each < kRopeRange.lowest; })) {
+    loader.refuse("those rope_freqs",
+                  concat("a list of ", frequencies.size(), " positive numbers"));
+  }
+  for (std::size_t i = 0; i < divisors.size(); ++i) {
+    loader.settings().note("divisor", divisors[i]);
+    frequencies[i] =
+        is_in_range(divisors[i]) ? frequencies[i] / static_cast<float>(divisors[i]) : 0;
+  }
+}
+
 // How many numbers of a head rotate.
 std::size_t read_width(Loader& loader, const Config& rope, std::size_t head_dim,
                        const RopeKeys& keys) {
@@ -211,6 +226,7 @@ Rope read_rope(Loader& loader, std::size_t head_dim, const RopeKeys& keys) {
         concat("the RoPE type ", excerpt(type), " in ", section_key(config), ".rope_type"),
         "default, linear, dynamic, llama3, yarn, longrope and proportional");
   }
+  if (rope.has("rope_freqs")) divide_each(loader, rope.numbers("rope_freqs"), frequencies);
   if (std::ranges::any_of(frequencies, [](float each) { return std::isnan(each); })) {
     loader.refuse("a rope_theta of 1", "YaRN with any other");
   }

@@ -12,12 +12,21 @@
 namespace kvfork {
 namespace {
 
+// gpt-oss's MXFP4 shows in its tensors.
+void refuse_quantisation(const Config& config) {
+  if (!config.is_enabled("quantization_config")) return;
+  const std::string method = config.section("quantization_config")->text("quant_method", "");
+  if (method == "mxfp4" && config.text("model_type") == "gpt_oss") return;
+  throw ModelError(
+      concat(config.origin(), " has a quantization_config",
+             method.empty() ? "" : " for " + excerpt(method), ", whose weights kvfork ",
+             "does not read. Use a GGUF file of the model, such as its Q4_K_M, or the ",
+             "model that it was made from."));
+}
+
 // transformers reads these whatever the family.
 void refuse_general_settings(const Config& config) {
-  if (config.is_enabled("quantization_config")) {
-    throw ModelError(concat(config.origin(), " has a quantization_config. kvfork reads weights in ",
-                            "float32, float16 or bfloat16: use the model that it was made from."));
-  }
+  refuse_quantisation(config);
   if (!config.flag("is_causal", true)) {
     throw ModelError(concat(config.origin(),
                             " sets is_causal to false, so that a token sees those ",

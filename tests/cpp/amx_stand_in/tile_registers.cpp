@@ -23,8 +23,8 @@ class TileRegisters {
   static void configure(const UnitConfig& config) {
     require(config.palette == 1);
     for (std::size_t i = 0; i < 16; ++i) {
-      require(config.rows[i] <= kLanes && config.row_bytes[i] == (i < 8 ? sizeof(Line) : 0));
-      require((config.rows[i] > 0) == (i < 8));
+      require(config.rows[i] <= kLanes && config.row_bytes[i] <= sizeof(Line));
+      require((config.rows[i] > 0) == (i < 8) && (config.row_bytes[i] > 0) == (i < 8));
     }
     shapes = config;
     __builtin_memset(static_cast<void*>(registers), 0xFF, sizeof registers);  // Nothing survives.
@@ -36,7 +36,12 @@ class TileRegisters {
   }
   template <std::size_t kTo>
   static void load(const void* from) {
-    __builtin_memcpy(registers[kTo], from, shapes.rows[kTo] * sizeof(Line));
+    zero<kTo>();
+    for (std::size_t row = 0; row < shapes.rows[kTo]; ++row) {
+      __builtin_memcpy(&registers[kTo][row],
+                       static_cast<const std::byte*>(from) + row * sizeof(Line),
+                       shapes.row_bytes[kTo]);
+    }
   }
   template <std::size_t kTo>
   static void load_once(const void* from) {
@@ -67,7 +72,9 @@ class TileRegisters {
   [[gnu::noinline]] static void multiply(std::size_t sums, std::size_t operand, std::size_t weights,
                                          AddRow add) {
     require(sums != operand && operand != weights && weights != sums);
-    require(shapes.rows[sums] == shapes.rows[operand] && shapes.rows[weights] == kLanes);
+    require(shapes.rows[sums] == shapes.rows[operand]);
+    require(shapes.row_bytes[operand] == 4 * shapes.rows[weights]);
+    require(shapes.row_bytes[sums] == sizeof(Line) && shapes.row_bytes[weights] == sizeof(Line));
     for (std::size_t row = 0; row < shapes.rows[sums]; ++row) {
       add(registers[sums][row], registers[operand][row], registers[weights]);
     }
@@ -108,6 +115,30 @@ struct AmxStandIn {
   static constexpr std::size_t kPrefetchBytes = 8192;
   static constexpr std::uint8_t kInt8WeightOffset = 0;
   static constexpr bool kSplitsSigns = false;
+  static constexpr bool kHasUnsignedWeights = true;
+
+  static Words look_up(const std::uint8_t* table, Words codes) {
+    std::uint8_t bytes[sizeof codes];
+    __builtin_memcpy(bytes, &codes, sizeof codes);
+    for (std::uint8_t& byte : bytes) byte = table[byte];
+    return __builtin_bit_cast(Words, bytes);
+  }
+  static Floats load_float16(const std::byte* from) {
+    std::uint16_t halves[kLanes];
+    __builtin_memcpy(halves, from, sizeof halves);
+    Floats x;
+    for (std::size_t lane = 0; lane < kLanes; ++lane) x[lane] = from_float16(halves[lane]);
+    return x;
+  }
+  // VPDPBUSD
+  static Floats dot_quads(Floats x, Floats w, Floats sum) {
+    auto total = __builtin_bit_cast(Integers, sum);
+    for (int shift = 0; shift < 32; shift += 8) {
+      total += (__builtin_bit_cast(Integers, __builtin_bit_cast(Words, x) << shift) >> 24) *
+               __builtin_bit_cast(Integers, __builtin_bit_cast(Words, w) << shift >> 24);
+    }
+    return __builtin_bit_cast(Floats, total);
+  }
 
   static Floats fma(Floats a, Floats b, Floats c) { return fused(a, b, c); }
   static Floats broadcast(const float* x) { return *x - Floats{}; }

@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "conformance/harness/result_bits.h"
 #include "conformance/harness/target.h"
+#include "support/gguf_writer.h"
 #include "support/tiny_families.h"
 
 namespace kvfork::testing {
@@ -30,6 +31,13 @@ const Pins kPinsOfOtherBlocks = {
     {{"bfdot-3", "int8"}, "4e05848be43e5da2"},      {{"scalar-3", "float32"}, "65fa7b847ad24683"},
     {{"scalar-3", "bfloat16"}, "160d814a588bb86d"}, {{"scalar-3", "int8"}, "b3e80428f2cb4bb4"},
 };
+const Pins kPinsOfQuantisedWeights = {
+    {{"fma-3", "float32"}, "e298d4cd10629db9"},     {{"fma-3", "bfloat16"}, "3b38c680a61faefb"},
+    {{"fma-3", "int8"}, "a46f37c82da687ae"},        {{"amx-3", "bfloat16"}, "0f30136a11306c12"},
+    {{"amx-3", "int8"}, "48dc4265d969df7f"},        {{"bfdot-3", "bfloat16"}, "7d07692aebfbb0ff"},
+    {{"bfdot-3", "int8"}, "b7904e6549374eec"},      {{"scalar-3", "float32"}, "022f1f74d0aa6823"},
+    {{"scalar-3", "bfloat16"}, "acdf08574e638f6c"}, {{"scalar-3", "int8"}, "7d89f03fb944fe9f"},
+};
 
 class Families : public TargetTest {
  protected:
@@ -48,11 +56,12 @@ class Families : public TargetTest {
     return path;
   }
 
-  void expect_pinned(const std::vector<std::filesystem::path>& models, const Pins& pins) const {
+  void expect_pinned(const std::vector<std::filesystem::path>& models, const Pins& pins,
+                     const Target& on = target()) const {
     Bits bits;
     std::string numerics;
     for (const std::filesystem::path& path : models) {
-      Model model(path, target().options());
+      Model model(path, on.options());
       numerics = model.info().numerics;
       append(bits, hidden_of(model.prefix(text), model.info()));
       append(bits, std::span(model.score({{.prompt = text}})[0].logprobs).subspan(1));
@@ -80,6 +89,11 @@ TEST_P(Families, EveryPathHasThemWithExpertsAndRecurrentStatesToo) {
     tiny.write(models.emplace_back(folder / std::to_string(dice.seed())));
   }
   expect_pinned(models, kPinsOfOtherBlocks);
+}
+
+TEST_P(Families, EveryPathHasThemWithQuantisedWeightsToo) {
+  write_file(folder / "model", GgufWriter::llama().bytes());
+  expect_pinned({folder / "model"}, kPinsOfQuantisedWeights, target().for_quantised());
 }
 
 TEST_P(Families, AFileAnswersForPlainTokensOnEveryPathOfItsFamilyAndNoOther) {

@@ -16,6 +16,7 @@
 #include "conformance/harness/target.h"
 #include "kvfork/kvfork.h"
 #include "sampler/scores.h"
+#include "support/gguf_writer.h"
 #include "support/tiny_families.h"
 
 namespace kvfork::testing {
@@ -51,8 +52,9 @@ class SameBits : public TargetTest {
 
   // Each target draws other forests. With --gtest_shuffle and --gtest_repeat, so does each
   // repetition.
-  void expect_every_row_as_alone(const Folders& models, const Effort& effort) {
-    const std::string name = target().name();
+  void expect_every_row_as_alone(const Folders& models, const Effort& effort,
+                                 const Target& on = target()) {
+    const std::string name = on.name();
     std::uint32_t seed = std::accumulate(name.begin(), name.end(), 0U) * 3;
     if (GTEST_FLAG_GET(shuffle)) seed += 10'000 * ::testing::UnitTest::GetInstance()->random_seed();
 
@@ -60,15 +62,15 @@ class SameBits : public TargetTest {
     std::uint64_t accepted = 0;
     for (const std::filesystem::path& folder : models) {
       SCOPED_TRACE(concat(folder.filename().string(), ", seed ", ++seed));
-      Model plain(folder, target().options(1));
-      ASSERT_TRUE(target().isa.empty() || plain.info().isa == target().isa);
+      Model plain(folder, on.options(1));
+      ASSERT_TRUE(on.isa.empty() || plain.info().isa == on.isa);
       dice = Dice(seed);
       const Forest forest(dice, plain.info(), effort.forest);
       std::vector<Bits> expected(forest.rows.size());
       std::ranges::transform(forest.rows, expected.begin(),
                              [&](const Row& row) { return run_alone(plain, forest, row); });
       for (int round = 0; round < effort.schedules; ++round) {
-        const Stats stats = Schedule(forest, expected, dice).run(folder, target(), plain);
+        const Stats stats = Schedule(forest, expected, dice).run(folder, on, plain);
         drafted += stats.drafted_tokens;
         accepted += stats.accepted_tokens;
       }
@@ -91,6 +93,14 @@ TEST_P(SameBits, SoItDoesWithExpertsBorrowedKeysAndEachKindOfHybrid) {
   Effort effort = effort_for(target());
   effort.schedules = effort.schedules / 2 + 1;
   expect_every_row_as_alone(write(TinyFamily::all()), effort);
+}
+
+TEST_P(SameBits, SoItDoesWithQuantisedWeights) {
+  if (target().device != "cpu") GTEST_SKIP() << "Only the processor has these formats.";
+  const TempFolder folder;
+  write_file(folder / "model", GgufWriter::llama().bytes());
+  expect_every_row_as_alone({folder / "model"}, {{.rows = 16, .new_tokens = 100}, 2},
+                            target().for_quantised());
 }
 
 // The output runs across the end of a page that is also the end of a segment.

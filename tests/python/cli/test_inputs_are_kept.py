@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import tiny_gguf
 
 from kvfork.cli.failures import CommandError
 
@@ -45,6 +46,16 @@ def test_a_models_file_cannot_be_the_output(generate, gpt2_folder, mine):
     assert "also an input" in outcome.err
     assert config.read_bytes() == (gpt2_folder / "config.json").read_bytes()
     generate("rows.txt", "-m", "model", "-o", "model/out.jsonl")
+
+
+def test_nor_can_any_part_of_a_gguf_file(generate, mine):
+    first = tiny_gguf.write(Path("model"), parts=2)
+    for part in Path("model").glob("*.gguf"):
+        Path("link.jsonl").unlink(missing_ok=True)
+        Path("link.jsonl").symlink_to(part)
+        outcome = generate("rows.txt", "-m", first, "-o", "link.jsonl", "--overwrite", status=2)
+        assert "also an input" in outcome.err
+    generate("rows.txt", "-m", first, "-o", "model/out.jsonl")
 
 
 def test_two_outputs_cannot_be_one_file(on_gpt2, mine):

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 import safetensors.numpy
+import tiny_gguf
 import tiny_models
 from support import BRIEF, bits, run_python
 from test_model_folder_rules import write_lora
@@ -327,3 +328,30 @@ def test_a_full_disk_is_named_and_the_next_load_goes_on(in_new_process, load):
 def test_a_revision_cannot_name_a_path(revision):
     with pytest.raises(kvfork.InputError, match="a branch, a tag or a commit"):
         kvfork.load("test/llama", revision=revision)
+
+
+def test_a_tag_fetches_its_own_files_alone_and_a_wrong_one_lists_the_others(hub, load, tmp_path):
+    whole = tiny_gguf.write(tmp_path / "whole")
+    tiny_gguf.write(tmp_path / "split", ["Q8_0"], parts=2)
+    parts = {
+        f"Q8_0/{part.name.replace('tiny', 'tiny-Q8_0')}": part.read_bytes()
+        for part in (tmp_path / "split").glob("*.gguf")
+    }
+    others = ["tiny-UD-Q4_K_M", "tiny-Q4_K_S", "mmproj-F16", "tiny-BF16", "a.Q6_K", "b.Q6_K"]
+    others += ["tiny-q4_k_m-00001-of-00002", "tiny-UD-Q8_K_XL"]
+    files = {"tiny-q4_k_m.gguf": whole.read_bytes(), "config.json": b"{}"} | parts
+    hub.repositories["test/tiny-GGUF"] = files | {f"{name}.gguf": b"large" for name in others}
+
+    with kvfork.load(whole) as model:
+        expected = [bits(model.generate([1, 2, 3], **BRIEF)), True]
+    assert load("test/tiny-GGUF:Q4_K_M") == ["test/tiny-GGUF:Q4_K_M", *expected, True]
+    assert hub.fetched == {"tiny-q4_k_m.gguf"}
+    assert load("test/tiny-GGUF:q8_0")[2:] == [True, True]
+    assert hub.fetched == {"tiny-q4_k_m.gguf", *parts}
+    assert "Its tags are Q8_0, Q6_K, BF16, Q4_K_S, UD-Q4_K_M, Q8_K_XL, Q4_K_M." in load(
+        "test/tiny-GGUF:F16"
+    )
+    assert "in its place: a.Q6_K.gguf, b.Q6_K.gguf" in load("test/tiny-GGUF:Q6_K")
+    hub.repositories.clear()
+    for name in ("test/tiny-GGUF", "test/tiny-GGUF:tiny-q4_k_m.gguf"):
+        assert load(name) == [name, *expected, False]

@@ -10,7 +10,12 @@ from kvfork.cli import terminal
 from kvfork.cli.file_roles import FileCommand
 from kvfork.cli.options.model import ModelOptions, model_options
 
-_LABELS = {"isa": "code path", "supported_isas": "code paths", "weight_bytes": "weights"}
+_LABELS = {
+    "isa": "code path",
+    "supported_isas": "code paths",
+    "weight_bytes": "weights",
+    "weights": "weight formats",
+}
 _LABELS |= {"snapshot_bytes": "snapshot size", "snapshot_interval": "snapshot every"}
 _OPENINGS = {"gpus": "", "unusable_devices": "not used: "}
 _SIZES = ("weight_bytes", "memory_budget", "snapshot_bytes")

@@ -40,7 +40,7 @@ def model_options(default: str = DEFAULT_MODEL) -> Decorator:
             default=default,
             show_default=bool(default),
             metavar="MODEL",
-            help="A Hugging Face id, or a folder.",
+            help="A Hugging Face id, a folder, a GGUF file, or ID:TAG for a repository's GGUF.",
         ),
         click.option("--revision", metavar="NAME", help="A branch, tag or commit of the model."),
         click.option(

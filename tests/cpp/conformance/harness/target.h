@@ -20,12 +20,19 @@ struct Target {
   std::string dtype;
   // A GPU played by the host is thousands of times slower, so the heaviest cases shrink.
   bool is_stand_in = false;
+  bool has_quantised_weights = false;
 
   // "avx2_float32", "cuda0_bfloat16"
   std::string name() const;
   // It takes large shapes to fill a real GPU, and so to reach all of its code.
   bool is_card() const { return device != "cpu" && !is_stand_in; }
-  Formats formats() const { return *formats_of(dtype); }
+  // There, int8's arithmetic goes by the name "auto".
+  Target for_quantised() const {
+    return {device, isa, dtype == "int8" ? "auto" : dtype, is_stand_in, true};
+  }
+  Formats formats() const {
+    return has_quantised_weights ? formats_of_quantised(dtype) : *formats_of(dtype);
+  }
   ModelOptions options(std::size_t threads = 2) const;
 };
 
