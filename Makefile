@@ -21,7 +21,7 @@ options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
 ON_EVERY_CORE := --numprocesses $(JOBS) --dist worksteal
 
 .PHONY: help demo test test-sanitized test-cuda test-cluster test-emulated test-installs oracle fuzz
-.PHONY: check-all bench prepare-bench-cuda bench-peers lint lint-each format clean
+.PHONY: test-gguf check-all bench prepare-bench-cuda bench-peers bench-gguf lint lint-each format clean
 .PHONY: build build-examples build-bench build-all build-sanitized
 .NOTPARALLEL:
 
@@ -63,12 +63,15 @@ test-installs: build .venv/.has-test ## Install a wheel, an sdist, a git URL and
 	$(BIN)/pytest tests/installs
 	scripts/check-layers.sh
 
-fuzz: .venv/.has-build ## Fuzz the parsers of weights, configs and prefix files; SECONDS=600 each
+fuzz: .venv/.has-build ## Fuzz the parsers of weights, configs, GGUF and prefix files; SECONDS=600 each
 	scripts/fuzz.sh $(SECONDS)
 
 oracle: build-examples .venv-oracle/.has-oracle ## Compare with transformers and PEFT; run the manual's examples
 	@# torch's threads spin while they wait, and would take the other workers' cores.
 	OMP_NUM_THREADS=1 .venv-oracle/bin/python -m pytest $(ON_EVERY_CORE) tests/oracle
+
+test-gguf: build .venv-oracle/.has-oracle build/peers/llama.cpp.installed ## Test on files that llama.cpp's tools make
+	PYTHONPATH=tests/oracle .venv-oracle/bin/python -m pytest tests/gguf
 
 ifeq ($(DEVICE),cuda)
 bench:
@@ -85,6 +88,9 @@ prepare-bench-cuda: .venv/.created ## Fetch all that `make bench DEVICE=cuda` ne
 bench-peers: build-bench $(PEERS:%=build/peers/%.installed) ## Time other engines beside kvfork
 	$(BIN)/python -m bench.peers --tools $(BUILD)/bench \
 	  --page docs/performance.md $(FLAGS)
+
+bench-gguf: build-bench build/peers/llama.cpp.installed build/peers/transformers.installed ## Measure a 3B GGUF file's memory and loading
+	$(BIN)/python -m bench.peers.gguf --tools $(BUILD)/bench --page docs/performance.md $(FLAGS)
 
 lint: build-all .venv/.has-lint .venv/.has-server ## Check format, style, layers and types
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)

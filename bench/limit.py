@@ -2,8 +2,8 @@
 
 Each step takes the greater of its multiply-adds (weights, attention and recurrence) over the peak
 rate for their number format, and its bytes (weights, and each distinct key, value and recurrent
-state once) over the memory rate. In int8, only the weights and their products are int8: attention
-stays in bfloat16. A recurrence is always float32.
+state once) over the memory rate. In int8 and Q4_K_M, only the weights and their products are
+integers: attention stays in bfloat16. A recurrence is always float32.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,6 +20,7 @@ class Ceilings:
     bfloat16: float
     int8: float
     memory: float  # Bytes a second.
+    narrow: float = 0  # 8-bit activations times weights of up to 6 bits.
 
     def highest(self, other: "Ceilings") -> "Ceilings":
         return Ceilings(*map(max, astuple(self), astuple(other)))
@@ -68,7 +69,8 @@ def limit_seconds(steps: Iterable[Step], shape: Shape, dtype: str, ceilings: Cei
 
 
 def _step_seconds(step: Step, shape: Shape, dtype: str, ceilings: Ceilings) -> float:
-    kv_dtype = "bfloat16" if dtype == "int8" else dtype
+    kv_dtype = dtype if dtype == "float32" else "bfloat16"
+    rate = ceilings.narrow if dtype == "Q4_K_M" else getattr(ceilings, dtype)
 
     attended = keys = 0
     everything = max(span.stop for span in step.spans)
@@ -81,17 +83,26 @@ def _step_seconds(step: Step, shape: Shape, dtype: str, ceilings: Ceilings) -> f
     attention = attended * 2 * shape.heads * shape.head_dim
     recurrence = step.tokens * 3 * shape.state  # A key reads it, then it is updated, then a query.
     computing = 2 * (
-        products / getattr(ceilings, dtype)
-        + attention / getattr(ceilings, kv_dtype)
-        + recurrence / ceilings.float32
+        products / rate + attention / getattr(ceilings, kv_dtype) + recurrence / ceilings.float32
     )
 
     # The experts that the tokens can be expected to touch, if each chooses at random.
     touched = shape.experts * (1 - (1 - shape.chosen / shape.experts) ** step.tokens)
-    weights = shape.layer_weights(touched) + (shape.head_weights if step.logit_rows else 0)
+    head = shape.head_weights if step.logit_rows else 0
+    weights = _weight_bytes(shape, dtype, shape.layer_weights(touched), head)
     cache = keys * 2 * shape.kv_width * ELEMENT_BYTES[kv_dtype]
     cache += step.distinct_states * shape.state * ELEMENT_BYTES["float32"]
-    return max(computing, (weights * ELEMENT_BYTES[dtype] + cache) / ceilings.memory)
+    return max(computing, (weights + cache) / ceilings.memory)
+
+
+def _weight_bytes(shape: Shape, dtype: str, in_layers: float, in_head: int) -> float:
+    if dtype != "Q4_K_M":
+        return (in_layers + in_head) * ELEMENT_BYTES[dtype]
+    # llama.cpp gives Q6_K to the head, and to the values and the MLP's end in these layers.
+    count, eighth = shape.layers, shape.layers // 8
+    wider = sum(i < eighth or i >= 7 * count // 8 or (i - eighth) % 3 == 2 for i in range(count))
+    in_q6_k = wider * shape.hidden * (shape.kv_width + shape.mlp)
+    return ((in_layers - in_q6_k) * 144 + (in_q6_k + in_head) * 210) / 256
 
 
 def _seen(tokens: int, window: int) -> int:

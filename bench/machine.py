@@ -42,7 +42,13 @@ def ceilings_of(instructions: Sequence[Mapping[str, Any]], memory: float) -> Cei
         return max(each["rate"] for each in instructions if each["format"] in formats)
 
     # float32's instructions multiply the narrower formats too, and may be the faster.
-    return Ceilings(best("float32"), best("float32", "bfloat16"), best("float32", "int8"), memory)
+    return Ceilings(
+        best("float32"),
+        best("float32", "bfloat16"),
+        best("float32", "int8"),
+        memory,
+        best("float32", "int8", "narrow"),
+    )
 
 
 def _processor() -> str:

@@ -127,7 +127,9 @@ def machine_lines(machine: Machine) -> list[str]:
     lines = [
         f"{machine.processor}, {machine.threads} threads, code path {machine.isa}.",
         f"Ceilings: {rates.float32 / 1e9:,.0f} G op/s in float32, {rates.bfloat16 / 1e9:,.0f} in"
-        f" bfloat16, {rates.int8 / 1e9:,.0f} in int8, and {rates.memory / 1e9:.1f} GB/s.",
+        f" bfloat16, {rates.int8 / 1e9:,.0f} in int8,"
+        f" {rates.narrow / 1e9:,.0f} with weights of up to 6 bits, and"
+        f" {rates.memory / 1e9:.1f} GB/s.",
     ]
     if machine.busy:
         lines.append("**Other programs were using the cores, so these figures are unreliable.**")

@@ -58,6 +58,13 @@ std::vector<Instruction> instructions() {
       {"vpmaddubsw512", "int8", 12 * 64,
        KVFORK_AVX("vpmaddubsw %%zmm14, %%zmm15, %%zmm13\nvpmaddwd %%zmm12, %%zmm13, %%zmm13\n"
                   "vpaddd %%zmm13, %%zmm\\i, %%zmm\\i")});
+  // Weights of up to six bits can be summed for a while in 16-bit lanes.
+  add(has.avx2,
+      {"vpaddw256", "narrow", 12 * 32,
+       KVFORK_AVX("vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpaddw %%ymm13, %%ymm\\i, %%ymm\\i")});
+  add(has.avx512,
+      {"vpaddw512", "narrow", 12 * 64,
+       KVFORK_AVX("vpmaddubsw %%zmm14, %%zmm15, %%zmm13\nvpaddw %%zmm13, %%zmm\\i, %%zmm\\i")});
   add(has.avx_vnni,
       {"vpdpbusd256", "int8", 12 * 32, KVFORK_AVX("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\i")});
   add(has.avx512_vnni,

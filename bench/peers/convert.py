@@ -37,11 +37,11 @@ def to_gguf(source: str, target: str, file_type: str, llama_cpp: str) -> None:
         converter.write()
 
 
-def quantize_gguf(source: str, target: str) -> None:
+def quantize_gguf(source: str, target: str, kind: str) -> None:
     import llama_cpp
 
     settings = llama_cpp.llama_model_quantize_default_params()
-    settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0
+    settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
     if llama_cpp.llama_model_quantize(source.encode(), target.encode(), settings):
         sys.exit(f"llama.cpp could not quantise {source}.")
 

@@ -39,11 +39,11 @@ class Installation:
     def model(self, engine: str, source: str, dtype: str) -> str:
         """What the engine's driver loads. It is converted first, unless an earlier run did that."""
         name = Path(source).name
-        if engine == "llama.cpp":
+        if engine == "llama.cpp" or dtype == "Q4_K_M":
             name = f"{name}-{dtype}.gguf"
-            if dtype == "int8":
-                wide = self.model(engine, source, "bfloat16")
-                return self._convert(engine, "quantize_gguf", wide, name)
+            if kind := {"int8": "Q8_0", "Q4_K_M": "Q4_K_M"}.get(dtype):
+                wide = self.model("llama.cpp", source, "bfloat16")
+                return self._convert("llama.cpp", "quantize_gguf", wide, name, kind)
             file_type = {"float32": "ALL_F32", "bfloat16": "MOSTLY_BF16"}[dtype]
             scripts = str(self.folder / "llama.cpp/source/vendor/llama.cpp")
             return self._convert("transformers", "to_gguf", source, name, file_type, scripts)

@@ -9,7 +9,7 @@ from bench.report import machine_lines, table
 
 # Rounding changes near ties, of which random weights and random texts have many. An engine that
 # did other work would agree on next to nothing.
-_LEAST_AGREEMENT = {"float32": 0.8, "bfloat16": 0.4, "int8": 0.1}
+_LEAST_AGREEMENT = {"float32": 0.8, "bfloat16": 0.4, "int8": 0.1, "Q4_K_M": 0.1}
 
 
 def markdown(run: Run) -> str:

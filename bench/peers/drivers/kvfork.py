@@ -8,9 +8,8 @@ class Driver(BaseDriver):
 
     def __init__(self, job: Job, trial: Trial, setting: Setting) -> None:
         super().__init__(job, trial, setting)
-        self._model = kvfork.load(
-            trial.model, dtype=job.dtype, device=job.device, threads=job.threads
-        )
+        dtype = "auto" if job.dtype == "Q4_K_M" else job.dtype
+        self._model = kvfork.load(trial.model, dtype=dtype, device=job.device, threads=job.threads)
         self._document: kvfork.Prefix | None = None
 
     def read(self, document: Tokens) -> None:
