@@ -70,7 +70,7 @@ def limit_seconds(steps: Iterable[Step], shape: Shape, dtype: str, ceilings: Cei
 
 def _step_seconds(step: Step, shape: Shape, dtype: str, ceilings: Ceilings) -> float:
     kv_dtype = dtype if dtype == "float32" else "bfloat16"
-    rate = ceilings.narrow if dtype == "Q4_K_M" else getattr(ceilings, dtype)
+    rate = max(ceilings.narrow, ceilings.int8) if dtype == "Q4_K_M" else getattr(ceilings, dtype)
 
     attended = keys = 0
     everything = max(span.stop for span in step.spans)

@@ -76,9 +76,11 @@ def main(
     saved = folder / ("smoke.json" if smoke else "results.json")
     if resume and not saved.exists():
         raise click.UsageError(f"There is no run to resume in {saved}. Leave out --resume.")
-    run = Run.load(saved) if resume else Run(measure_machine(tools, threads), smoke)
+    earlier = Run.load(saved) if resume else None
+    machine = measure_machine(tools, earlier.machine.threads if earlier else threads)
+    run = earlier or Run(replace(machine, busy=False), smoke)
     run.results = [result for result in run.results if result.engine not in engines]
-    threads = run.machine.threads
+    threads, kept = machine.threads, len(run.results)
 
     peers, faults = Installation(folder), []
     # Every model is converted before anything is timed.
@@ -87,13 +89,15 @@ def main(
     for engine, job in jobs:
         try:
             for result in perform(engine, with_settings(job, engine, run), peers):
-                run.results.append(result)
+                run.results.append(replace(result, busy=machine.busy))
                 run.save(saved)
         except ChildProcessError as error:
             print(error, file=sys.stderr)
             faults.append(str(error))
     if jobs:
-        run = replace(run, machine=run.machine.at_its_best(measure_machine(tools, threads)))
+        machine = machine.at_its_best(measure_machine(tools, threads))
+        run.results[kept:] = [replace(each, busy=machine.busy) for each in run.results[kept:]]
+        run.machine = run.machine.at_its_best(replace(machine, busy=False))
         run.save(saved)
 
     print(text := table.markdown(run))

@@ -24,6 +24,7 @@ class Result:
     setting: dict[str, Any]
     probes: list[dict[str, Any]]
     failed: list[dict[str, Any]] = field(default_factory=list)  # Settings that gave no probe.
+    busy: bool = False  # Whether other programs had the cores as its sitting began or ended.
 
 
 @dataclass(frozen=True)

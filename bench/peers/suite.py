@@ -53,10 +53,10 @@ def groups(smoke: bool) -> list[Group]:
         slice_of_branch = Parts(GPT2, {"branch": Branching(workloads.BRANCH.positions, 2)})
     return [
         Group(("bfloat16", "int8"), document, slice_of_document),
-        Group(("Q4_K_M",), document, slice_of_document, (OURS, "llama.cpp")),
         Group(("float32", "bfloat16"), batch, slice_of_batch),
         Group(("float32", "bfloat16"), branch, slice_of_branch),
         *(_family(shape, document.works, smoke) for shape in FAMILIES),
+        Group(("Q4_K_M",), document, slice_of_document, (OURS, "llama.cpp")),
     ]
 
 

@@ -10,6 +10,7 @@ from bench.report import machine_lines, table
 # Rounding changes near ties, of which random weights and random texts have many. An engine that
 # did other work would agree on next to nothing.
 _LEAST_AGREEMENT = {"float32": 0.8, "bfloat16": 0.4, "int8": 0.1, "Q4_K_M": 0.1}
+_BUSY = "† Other programs were using the cores as these runs began or ended."
 
 
 def markdown(run: Run) -> str:
@@ -22,6 +23,7 @@ def markdown(run: Run) -> str:
             *machine_lines(run.machine),
             f"Seconds. Runs of each engine, in turns: {rounds}, of which the fastest counts.",
             "A blank was not run.",
+            *([_BUSY] if any(map(_was_busy, rows)) else []),
             "",
             *table(headings, map(_cells, rows)),
             "",
@@ -42,6 +44,10 @@ def disagrees(row: Row, engine: str) -> bool:
     return agreement is not None and agreement < _LEAST_AGREEMENT[row.dtype]
 
 
+def _was_busy(row: Row) -> bool:
+    return any(result.busy for result in row.results.values())
+
+
 def _cells(row: Row) -> list[str]:
     seconds = {engine: result.seconds for engine, result in row.results.items()}
     times = dict.fromkeys(ENGINES, "")
@@ -52,7 +58,8 @@ def _cells(row: Row) -> list[str]:
     ours = seconds.pop(OURS, None)
     share = f"{row.limit / ours:.1%}" if ours else ""
     lead = f"{min(seconds.values()) / ours:.2f}" if ours and seconds else ""
-    return [f"`{row.part}`", row.dtype, f"{row.limit:.2f}", *times.values(), share, lead]
+    part = f"`{row.part}`" + (" †" if _was_busy(row) else "")
+    return [part, row.dtype, f"{row.limit:.2f}", *times.values(), share, lead]
 
 
 def _settings(rows: list[Row]) -> Iterator[list[str]]:

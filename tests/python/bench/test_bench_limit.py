@@ -7,7 +7,7 @@ import pytest
 from safetensors import safe_open
 
 from bench import page, workloads
-from bench.limit import Ceilings, limit_seconds
+from bench.limit import Ceilings, Span, Step, limit_seconds
 from bench.machine import ceilings_of
 from bench.random_model import random_model, tensor_shapes
 from bench.shapes import FAMILIES, GEMMA3, GPT2, LLAMA_1B, LLAMA_3B, MOE, QWEN3_5, TINY
@@ -87,8 +87,15 @@ def test_chosen_experts_are_computed_and_touched_ones_are_read(tokens, touched):
 def test_a_ceiling_is_the_best_instruction_that_can_multiply_its_format():
     rates = [("float32", 300), ("float32", 150), ("bfloat16", 150), ("int8", 1200), ("int8", 400)]
     found = [{"format": format_, "rate": rate} for format_, rate in rates]
-    assert ceilings_of(found, 25) == Ceilings(300, 300, 1200, 25)
+    assert ceilings_of(found, 25) == Ceilings(300, 300, 1200, 25, narrow=1200)
+    assert ceilings_of([*found, {"format": "narrow", "rate": 1500}], 25).narrow == 1500
     assert ceilings_of([*found, {"format": "bfloat16", "rate": 3400}], 25).bfloat16 == 3400
+
+
+def test_a_step_in_q4_k_m_reads_what_llama_cpps_file_holds():
+    bytes_alone = Ceilings(math.inf, math.inf, math.inf, memory=1)
+    step = Step([Span(0, 1)], logit_rows=1)
+    assert limit_seconds([step], LLAMA_1B, "Q4_K_M", bytes_alone) == pytest.approx(799.9e6, 1e-3)
 
 
 def test_the_batch_has_its_stated_size():

@@ -14,7 +14,7 @@ from bench.machine import Machine
 from bench.peers import chart, table
 from bench.peers.__main__ import jobs_for, with_settings
 from bench.peers.drivers.base import BaseDriver
-from bench.peers.engines import ENGINES, Installation
+from bench.peers.engines import ENGINES
 from bench.peers.job import Generate, Job, Trial
 from bench.peers.results import Result, Run
 from bench.peers.suite import groups
@@ -74,17 +74,26 @@ def test_a_saved_run_gives_a_table_that_marks_an_engine_with_other_tokens(tmp_pa
     assert "11.8 s" in ElementTree.fromstring(chart.svg(run)).itertext()
 
 
+def test_only_the_rows_that_met_other_load_are_marked():
+    calm = Result("kvfork", "1", "batch", "float32", 5.9, [], {}, [])
+    busy = Result("kvfork", "1", "branch", "float32", 5.9, [], {}, [], busy=True)
+    assert "†" not in table.markdown(Run(MACHINE, smoke=False, results=[calm]))
+    text = table.markdown(Run(MACHINE, smoke=False, results=[calm, busy]))
+    assert all(part in text for part in ("| `batch` |", "| `branch` † |", "† Other programs"))
+
+
 def test_the_chart_names_its_processor():
     drawn = ElementTree.fromstring(chart.svg(Run(MACHINE, smoke=False))).itertext()
     assert "Measured on Zen 5." in drawn
 
 
-def test_engines_take_turns_and_only_the_first_round_probes(tmp_path):
+def test_engines_take_turns_and_only_the_first_round_probes():
     run, engines = Run(MACHINE, smoke=False), ["kvfork", "transformers"]
     harness = SimpleNamespace(repeats=2, threads=2, model_source=lambda shape: shape.name)
+    peers = SimpleNamespace(model=lambda engine, source, dtype: source)
 
     def batch_jobs():
-        jobs = jobs_for(run, engines, harness, Installation(tmp_path))
+        jobs = jobs_for(run, engines, harness, peers)
         return [
             (e, job) for e, job in jobs if "batch" in job.measured.tasks and job.dtype == "float32"
         ]
@@ -117,7 +126,7 @@ def test_a_run_that_lacks_the_families_resumes_with_them_alone():
     ]
 
 
-@pytest.mark.parametrize("group", groups(smoke=True)[3:], ids=lambda g: g.measured.shape.name)
+@pytest.mark.parametrize("group", groups(smoke=True)[3:-1], ids=lambda g: g.measured.shape.name)
 def test_the_first_tokens_of_a_family_depend_on_the_document(group, tmp_path):
     """Or an engine that lost the document would still agree with the others."""
     read, _, ask = group.measured.tasks().values()

@@ -67,7 +67,7 @@ def test_a_mistyped_folder_is_not_taken_for_an_id(llama_folder):
     for source in (f"{llama_folder}s", llama_folder / "nested", "./models/llama", "a/b/c"):
         with pytest.raises(kvfork.ModelError, match="There is no folder"):
             kvfork.load(source)
-    with pytest.raises(kvfork.ModelError, match="is a file. Give the model's folder"):
+    with pytest.raises(kvfork.ModelError, match="not a GGUF file. Give the model's folder"):
         kvfork.load(llama_folder / "model.safetensors")
 
 
