@@ -2,6 +2,12 @@
 # most of it is the same templates over again. So each layer is compiled as one file, and the tests
 # are optimised only in their harness, which computes references.
 function(kvfork_trim_sanitized_build)
+  # Watching the scopes of the tiles' inlined lambdas would triple the time.
+  foreach(kernels kvfork_kernels kvfork_amx_stand_in)
+    if(TARGET ${kernels})
+      target_compile_options(${kernels} PRIVATE -fno-sanitize-address-use-after-scope)
+    endif()
+  endforeach()
   target_compile_options(kvfork_kernels PRIVATE -O1)
   # These take the longest by far, and are the same source as the narrower paths.
   file(GLOB widest src/kernels/isa/avx512*.cpp)

@@ -47,6 +47,7 @@ expect_paths Nehalem 'scalar'
 
 # Each path runs on the oldest processor that has it. Emulation is slow, so the random forests run
 # only in the dtype that sets an Arm path apart; the shorter same-bits test runs in every dtype.
+# Unlike a processor, qemu's x86 flushes float16's subnormals, which quantised scales often are.
 xargs -L 1 -P "$(getconf _NPROCESSORS_ONLN)" bash -c 'run "$@"' _ <<'RUNS'
 max Conformance/SameBits.EveryRow*/neonbf16_bfloat16
 cortex-a76 Conformance/SameBits.EveryRow*/neondot_int8
@@ -54,6 +55,6 @@ cortex-a53 Conformance/SameBits.EveryRow*/neon_float32
 max Dispatch.*:Kernels/*/neonbf16:Conformance/SameBits.AToken*/neonbf16_*:*/Families.Every*/neonbf16_*
 cortex-a76 Dispatch.*:Kernels/*/neondot:Conformance/SameBits.AToken*/neondot_*:*/Families.Every*/neondot_*:*/Quantised.*/neondot_int8
 cortex-a53 Dispatch.*:Kernels/*/neon:Conformance/SameBits.AToken*/neon_*:*/Families.Every*/neon_*:*/Quantised.*/neon_int8
-Haswell Dispatch.*:Kernels/*/avx2:Conformance/SameBits.AToken*/avx2_*:*/Families.Every*/avx2_*
+Haswell Dispatch.*:Kernels/*/avx2:Conformance/SameBits.AToken*/avx2_*:*/Families.Every*/avx2_*-*Quantised*
 Nehalem Dispatch.*:Kernels/*/scalar:Conformance/SameBits.AToken*/scalar_*:*/Families.Every*/scalar_*
 RUNS
