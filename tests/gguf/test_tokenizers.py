@@ -112,3 +112,13 @@ def test_llama_cpps_record_of_the_original(name):
     for text, ids in zip(texts, Path(f"{file}.out").read_text().splitlines(), strict=True):
         if unicodedata.is_normalized("NFC", text):  # Unlike Qwen, llama.cpp does not normalise.
             assert ours.encode([text], at_start=True) == list(map(int, ids.split()))
+
+
+def test_merges_derived_as_for_gemma_3_equal_gemma_4s_own():
+    """The two share their pieces, and only the later one's file lists the merges."""
+    files = TokenizerFiles(tools.SOURCE / "models/ggml-vocab-gemma-4.gguf")
+    listed = Tokenizer(files)
+    del files.gguf._keys["ggml.merges"]
+    derived = Tokenizer(files)
+    for text in random_texts():
+        assert derived.encode([text], at_start=True) == listed.encode([text], at_start=True), text

@@ -194,15 +194,18 @@ class GgufTokenizer:
     ) -> list[tuple[str, str]]:
         """Each cut of a token into two others, the best token's first."""
         pieces = [token for token, type_ in typed if type_ in (_Type.NORMAL, _Type.ADDED)]
-        if not self._is_gemma:  # Its runs of spaces lose their scores.
+        if not self._is_gemma:  # Its ids are in order, and some of its scores are lost.
             scores = self._keys.get("ggml.scores") or [0] * len(typed)
             pieces.sort(key=lambda piece: -scores[ids[piece]])
-        return [
+        merges = [
             (piece[:cut], piece[cut:])
             for piece in pieces
             for cut in range(min(len(piece), _LONGEST_PIECE) - 1, 0, -1)
             if piece[:cut] in ids and piece[cut:] in ids
         ]
+        if self._is_gemma:  # A run of whitespace goes first, and grows as long as it can.
+            merges.sort(key=lambda pair: 0 if "".join(pair).strip("▁\n\t") else -len(pair[0]))
+        return merges
 
 
 def _ids(tokens: list[str]) -> dict[str, int]:
