@@ -1,1 +1,1 @@
-kvfork_layer(gguf SOURCES config.cpp header.cpp model.cpp tensors.cpp USES formats)
+kvfork_layer(gguf SOURCES config.cpp header.cpp model.cpp tensors.cpp vocabulary.cpp USES formats)

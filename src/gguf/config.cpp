@@ -102,11 +102,6 @@ constexpr auto kRopeSettings = std::to_array<Renaming>({
     {"rope.scaling.yarn_truncate", "truncate"},
 });
 
-// A file names one end token, and often not the one that ends a turn.
-constexpr auto kEndSpellings = std::to_array<std::string_view>(
-    {"</s>", "<eos>", "<end_of_turn>", "<turn|>", "<|call|>", "<|end|>", "<|end_of_text|>",
-     "<|endoftext|>", "<|eom_id|>", "<|eot_id|>", "<|im_end|>", "<|return|>", "<|tool_response>"});
-
 // An object under construction.
 class Section {
  public:
@@ -140,7 +135,10 @@ class Translation {
     copy(kSettings, config_);
     read_sizes();
     read_window();
-    read_end_tokens();
+    config_.set("eos_token_id", model_->end_tokens());
+    if (const Json* banned = model_->metadata().find("tokenizer.ggml.suppress_tokens")) {
+      config_.set("suppress_tokens", *banned);
+    }
     Section rope = read_rope();
     if (architecture == "gpt-oss") {
       rope.set("rope_type", "yarn");
@@ -319,38 +317,6 @@ class Translation {
     both.set("full_attention", full.json());
     both.set("sliding_attention", sliding.json());
     config_.set("rope_parameters", both.json());
-  }
-
-  void read_end_tokens() {
-    const Json& metadata = model_->metadata();
-    Json::Array ends;
-    for (const char* name : {"eos", "eot", "eom"}) {
-      const Json* id = metadata.find(concat("tokenizer.ggml.", name, "_token_id"));
-      if (id != nullptr) ends.push_back(*id);
-    }
-    const auto list = [&](const char* key) {
-      const Json* json = metadata.find(key);
-      const auto* items = json != nullptr ? json->as<Json::Array>() : nullptr;
-      return items != nullptr ? std::span(*items) : std::span<const Json>();
-    };
-    const auto tokens = list("tokenizer.ggml.tokens");
-    const auto types = list("tokenizer.ggml.token_type");
-    for (std::size_t id = 0; id < std::min(tokens.size(), types.size()); ++id) {
-      const auto* spelling = tokens[id].as<std::string>();
-      const auto* type = types[id].as<std::int64_t>();
-      const bool is_added = type != nullptr && (*type == 3 || *type == 4);
-      if (!is_added || spelling == nullptr || std::ranges::count(kEndSpellings, *spelling) == 0) {
-        continue;
-      }
-      // gpt-oss ends each message of a turn with it. Gemma has the other as an HTML tag.
-      if (*spelling == "<|end|>" && model_->architecture() == "gpt-oss") continue;
-      if (*spelling == "</s>" && model_->architecture().starts_with("gemma")) continue;
-      ends.push_back({static_cast<std::int64_t>(id)});
-    }
-    config_.set("eos_token_id", Json{std::move(ends)});
-    if (const Json* banned = metadata.find("tokenizer.ggml.suppress_tokens")) {
-      config_.set("suppress_tokens", *banned);
-    }
   }
 
   void mend_gemma3(Section& rope) {

@@ -110,15 +110,4 @@ const FileTensor* Model::find(const std::string& name) const {
   return found != tensors_.end() ? found->second.get() : nullptr;
 }
 
-std::string Model::tokenizer() const {
-  constexpr std::string_view kStart = "tokenizer.";
-  std::string text = "{\"architecture\":" + json_string(architecture_);
-  for (const auto& [key, value, position] : *metadata_.as<Json::Object>()) {
-    if (key.starts_with(kStart)) {
-      text += "," + json_string(key.substr(kStart.size())) + ":" + value.text();
-    }
-  }
-  return text + "}";
-}
-
 }  // namespace kvfork::gguf

@@ -27,6 +27,8 @@ class Model {
   Checkpoint checkpoint(const Config& config) const;
   // The keys under "tokenizer.", without that start, as a JSON object.
   std::string tokenizer() const;
+  // A list of ids, not yet checked.
+  Json end_tokens() const;
 
   const std::filesystem::path& path() const { return path_; }
   const std::string& architecture() const { return architecture_; }

@@ -59,14 +59,19 @@ void TensorNames::check_uses_all(const Checkpoint& checkpoint, const Config& con
                           "call save_pretrained."));
 }
 
-Element TensorNames::linear_element(const Checkpoint& checkpoint) const {
-  std::map<Element, std::size_t> counts = {{Element::kFloat32, 0}};
+template <typename Visit>
+void TensorNames::for_stored(const Checkpoint& checkpoint, const Visit& visit) const {
   for (const auto& [name, role] : expected_) {
     const std::string stored = stored_name(checkpoint, name);
-    if (role != Role::kLinearWeight || !checkpoint.has(stored)) continue;
-    const auto tensor = checkpoint.tensor(stored);
-    counts[tensor->element()] += tensor->rows() * tensor->columns();
+    if (checkpoint.has(stored)) visit(*checkpoint.tensor(stored), role);
   }
+}
+
+Element TensorNames::linear_element(const Checkpoint& checkpoint) const {
+  std::map<Element, std::size_t> counts = {{Element::kFloat32, 0}};
+  for_stored(checkpoint, [&](const TensorSource& tensor, Role role) {
+    if (role == Role::kLinearWeight) counts[tensor.element()] += tensor.rows() * tensor.columns();
+  });
   return std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })
       ->first;
 }
@@ -74,27 +79,21 @@ Element TensorNames::linear_element(const Checkpoint& checkpoint) const {
 std::vector<Element> TensorNames::matrix_elements(const Checkpoint& checkpoint) const {
   std::map<Element, std::size_t> counts;
   std::vector<Element> elements;
-  for (const auto& [name, role] : expected_) {
-    const std::string stored = stored_name(checkpoint, name);
-    if (!checkpoint.has(stored)) continue;
-    const auto tensor = checkpoint.tensor(stored);
-    if (tensor->rows() == 1) continue;
-    if (!counts.contains(tensor->element())) elements.push_back(tensor->element());
-    counts[tensor->element()] += tensor->rows() * tensor->columns();
-  }
+  for_stored(checkpoint, [&](const TensorSource& tensor, Role /*role*/) {
+    if (tensor.rows() == 1) return;
+    if (!counts.contains(tensor.element())) elements.push_back(tensor.element());
+    counts[tensor.element()] += tensor.rows() * tensor.columns();
+  });
   std::ranges::stable_sort(elements, std::greater(), [&](Element each) { return counts[each]; });
   return elements;
 }
 
 std::size_t TensorNames::bytes(const Checkpoint& checkpoint, bool with_those_left_on_disk) const {
   std::size_t sum = 0;
-  for (const auto& [name, role] : expected_) {
-    const std::string stored = stored_name(checkpoint, name);
-    if (!checkpoint.has(stored) || (role == Role::kLeftOnDisk && !with_those_left_on_disk))
-      continue;
-    const auto tensor = checkpoint.tensor(stored);
-    sum += tensor->rows() * tensor->row_bytes();
-  }
+  for_stored(checkpoint, [&](const TensorSource& tensor, Role role) {
+    if (role != Role::kLeftOnDisk || with_those_left_on_disk)
+      sum += tensor.rows() * tensor.row_bytes();
+  });
   return sum;
 }
 

@@ -42,6 +42,10 @@ class TensorNames {
   std::size_t bytes(const Checkpoint& checkpoint, bool with_those_left_on_disk) const;
 
  private:
+  // Calls visit(tensor, role) for each expected tensor that the checkpoint has.
+  template <typename Visit>
+  void for_stored(const Checkpoint& checkpoint, const Visit& visit) const;
+
   std::map<std::string, Role> expected_;
   std::vector<std::pair<std::string, std::string>> spellings_;
   std::vector<std::string> ignored_ = {".position_ids", ".rotary_emb.inv_freq",
