@@ -55,6 +55,25 @@ auto blocking(nb::handle report, const Work& work) {
   return work(watcher);
 }
 
+template <typename Call>
+std::pair<std::size_t, std::size_t> progress_of(const Call& call) {
+  const Progress progress = call.progress();
+  return {progress.done, progress.total};
+}
+
+template <typename Result>
+Result get(Pending<Result>& pending, nb::handle report) {
+  return blocking(report, [&](const Watcher& watcher) { return pending.get(watcher); });
+}
+
+template <typename Result, typename Get = decltype(&get<Result>)>
+void bind_pending(nb::module_& module, const char* name, Get getter = &get<Result>) {
+  nb::class_<Pending<Result>>(module, name)
+      .def_prop_ro("ready", &Pending<Result>::ready)
+      .def_prop_ro("progress", progress_of<Pending<Result>>)
+      .def("get", getter, "watcher"_a = nb::none());
+}
+
 // A new NumPy array whose elements `fill` sets.
 template <typename T, typename Fill>
 nb::ndarray<nb::numpy, T> make_array(std::initializer_list<std::size_t> shape, const Fill& fill) {

@@ -92,11 +92,8 @@ void bind_generation(nb::module_& module) {
   nb::class_<GenerationStream>(module, "GenerationStream")
       .def("poll", poll, "seconds"_a)
       .def_prop_ro("done", &GenerationStream::done)
-      .def_prop_ro("progress",
-                   [](const GenerationStream& self) {
-                     const Progress progress = self.progress();
-                     return std::pair(progress.done, progress.total);
-                   })
+      .def_prop_ro("ready", &GenerationStream::ready)
+      .def_prop_ro("progress", progress_of<GenerationStream>)
       .def_prop_ro("generated_tokens", &GenerationStream::generated_tokens)
       .def(
           "guide",

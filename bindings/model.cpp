@@ -27,19 +27,12 @@ void make_model(Model* self, const Path& path, std::string dtype, std::string de
   blocking(report, [&](const Watcher& watcher) { new (self) Model(path, options, watcher); });
 }
 
-Prefix prefix(Model& model, const Prompt& prompt, const std::string& annotation,
-              nb::handle report) {
-  return blocking(
-      report, [&](const Watcher& watcher) { return model.prefix(prompt, annotation, watcher); });
-}
-
-Prefix prefix_from_embeddings(Model& model, const Floats<2>& embeddings,
-                              const std::optional<Prefix>& after, nb::handle report,
-                              const std::string& annotation) {
-  return blocking(report, [&](const Watcher& watcher) {
-    return model.prefix_from_embeddings({embeddings.data(), embeddings.size()}, after, annotation,
-                                        watcher);
-  });
+Pending<Prefix> start_prefix_from_embeddings(Model& model, const Floats<2>& embeddings,
+                                             const std::optional<Prefix>& after,
+                                             const std::string& annotation) {
+  const ReleasedGil released;
+  return model.start_prefix_from_embeddings({embeddings.data(), embeddings.size()}, after,
+                                            annotation);
 }
 
 Prefix import_prefix(Model& model, const std::vector<std::pair<Floats<3>, Floats<3>>>& arrays,
@@ -61,31 +54,19 @@ Prefix load_learned_prefix(Model& model, const Path& folder, const std::string& 
   });
 }
 
-Prefix load_prefix(Model& model, const Path& file, nb::handle report) {
-  return blocking(report, [&](const Watcher& watcher) { return model.load_prefix(file, watcher); });
-}
-
-std::vector<Score> score(Model& model, const std::vector<ScoreRequest>& requests,
-                         nb::handle report) {
-  return blocking(report, [&](const Watcher& watcher) { return model.score(requests, watcher); });
-}
-
-Branches branch(Model& model, const Prompt& text,
-                std::vector<std::pair<std::ptrdiff_t, std::vector<Token>>> pairs,
-                nb::handle report) {
+Pending<Branches> start_branch(Model& model, const Prompt& text,
+                               std::vector<std::pair<std::ptrdiff_t, std::vector<Token>>> pairs) {
+  const ReleasedGil released;
   std::vector<Candidate> candidates;
   candidates.reserve(pairs.size());
   for (auto& [position, tokens] : pairs) candidates.push_back({position, std::move(tokens)});
-  return blocking(report, [&](const Watcher& watcher) {
-    return model.branch(text, std::move(candidates), watcher);
-  });
+  return model.start_branch(text, std::move(candidates));
 }
 
-Branches branch_likeliest(Model& model, const Prompt& text, std::size_t count,
-                          const SharedTokens* among, nb::handle report) {
-  return blocking(report, [&](const Watcher& watcher) {
-    return model.branch(text, count, among != nullptr ? among->ids : nullptr, watcher);
-  });
+Pending<Pending<Branches>> start_likeliest(Model& model, const Prompt& text, std::size_t count,
+                                           const SharedTokens* among) {
+  const ReleasedGil released;
+  return model.start_branch(text, count, among != nullptr ? among->ids : nullptr);
 }
 
 void bind_records(nb::module_& module) {
@@ -137,21 +118,22 @@ void bind_model(nb::module_& module) {
            "name"_a = nb::none(), "extra_end_tokens"_a = defaults.extra_end_tokens,
            "context_length"_a = nb::none(), "watcher"_a = nb::none())
       .def("partition", &Model::partition, "name"_a, no_gil)
-      .def("prefix", prefix, "prompt"_a, "annotation"_a = "", "watcher"_a = nb::none())
-      .def("prefix_from_embeddings", prefix_from_embeddings, "embeddings"_a, "after"_a = nb::none(),
-           "watcher"_a = nb::none(), "annotation"_a = "")
+      .def("start_prefix", &Model::start_prefix, "prompt"_a, "annotation"_a, no_gil)
+      .def("start_prefix_from_embeddings", start_prefix_from_embeddings, "embeddings"_a,
+           "after"_a.none(), "annotation"_a)
       .def("import_prefix", import_prefix, "layers"_a, "tokens"_a = std::vector<Token>(),
            "annotation"_a = "")
       .def("load_learned_prefix", load_learned_prefix, "folder"_a, "annotation"_a = "")
-      .def("load_prefix", load_prefix, "file"_a, "watcher"_a = nb::none())
+      .def("start_load_prefix", &Model::start_load_prefix, "file"_a, no_gil)
       .def("check", nb::overload_cast<const GenerationRequest&>(&Model::check, nb::const_),
            "request"_a)
       .def("check", nb::overload_cast<const ScoreRequest&>(&Model::check, nb::const_), "request"_a)
       .def("start", &Model::start, "requests"_a, no_gil)
-      .def("score", score, "requests"_a, "watcher"_a = nb::none())
-      .def("branch", branch, "text"_a, "candidates"_a, "watcher"_a = nb::none())
-      .def("branch_likeliest", branch_likeliest, "text"_a, "count"_a, "among"_a = nb::none(),
-           "watcher"_a = nb::none())
+      .def("start_score", &Model::start_score, "requests"_a, no_gil)
+      .def("start_branch", start_branch, "text"_a, "candidates"_a)
+      .def("start_likeliest", start_likeliest, "text"_a, "count"_a, "among"_a.none())
+      .def("add_listener", &Model::add_listener, "descriptor"_a)
+      .def("remove_listener", &Model::remove_listener, "descriptor"_a)
       .def_prop_ro("info", &Model::info, nb::rv_policy::copy)
       .def("stats", &Model::stats, no_gil)
       .def("clear_cache", &Model::clear_cache, no_gil)

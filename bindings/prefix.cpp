@@ -41,6 +41,8 @@ void bind_prefix(nb::module_& module) {
       .def("save", save, "file"_a, "watcher"_a = nb::none())
       .def("release", &Prefix::release);
 
+  bind_pending<Prefix>(module, "PendingPrefix");
+
   nb::class_<Prompt>(module, "Prompt")
       .def(nb::init<std::vector<Token>, std::optional<Prefix>, std::optional<std::size_t>>(),
            "tokens"_a, "prefix"_a = nb::none(), "prefix_length"_a = nb::none());

@@ -45,13 +45,12 @@ auto next_scores(const Branches& branches, const ModelInfo& info,
       });
 }
 
-auto next_top(const Branches& branches, std::size_t count, nb::handle report) {
-  const std::vector<TokenLogprob> top =
-      blocking(report, [&](const Watcher& watcher) { return branches.next_top(count, watcher); });
+// The ids and the log-probabilities, each flat.
+auto get_top(Pending<std::vector<TokenLogprob>>& pending, nb::handle report) {
+  const std::vector<TokenLogprob> top = get(pending, report);
   const auto column = [&]<typename T>(T TokenLogprob::* field) {
-    return make_array<T>({branches.size(), count}, [&](std::span<T> out) {
-      std::ranges::transform(top, out.begin(), field);
-    });
+    return make_array<T>(
+        {top.size()}, [&](std::span<T> out) { std::ranges::transform(top, out.begin(), field); });
   };
   return std::pair(column(&TokenLogprob::token), column(&TokenLogprob::logprob));
 }
@@ -90,7 +89,12 @@ void bind_scoring(nb::module_& module) {
           "info"_a, nb::rv_policy::reference_internal)
       .def("next_scores", next_scores, "info"_a, "rows"_a, "tokens"_a.none(), "normalised"_a,
            "watcher"_a = nb::none())
-      .def("next_top", next_top, "count"_a, "watcher"_a = nb::none());
+      .def("start_next_top", &Branches::start_next_top, "count"_a, nb::call_guard<ReleasedGil>());
+
+  bind_pending<std::vector<Score>>(module, "PendingScores");
+  bind_pending<Branches>(module, "PendingBranches");
+  bind_pending<Pending<Branches>>(module, "PendingCandidates");
+  bind_pending<std::vector<TokenLogprob>>(module, "PendingTop", get_top);
 }
 
 }  // namespace kvfork::bindings

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "kvfork/pending.h"
 #include "kvfork/types.h"
 
 namespace kvfork {
@@ -43,6 +44,7 @@ class Branches {
                      const Watcher& watcher = {}) const;
   // The likeliest next tokens, [size(), count].
   std::vector<TokenLogprob> next_top(std::size_t count, const Watcher& watcher = {}) const;
+  Pending<std::vector<TokenLogprob>> start_next_top(std::size_t count) const;
 
  private:
   std::shared_ptr<const State> state_;

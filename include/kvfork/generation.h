@@ -82,6 +82,8 @@ class GenerationStream {
 
   // Returns what is new, at most one part a row, waiting up to `timeout` for there to be any.
   std::vector<Generation> poll(std::chrono::milliseconds timeout);
+  // Whether poll() would return at once.
+  bool ready() const;
   // Whether the last part of every row has been polled.
   bool done() const;
   // Prompt tokens that are in the cache, of all the rows' prompt tokens. Prefixes do not count.

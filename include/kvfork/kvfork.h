@@ -6,6 +6,7 @@
 #include "kvfork/error.h"
 #include "kvfork/generation.h"
 #include "kvfork/model.h"
+#include "kvfork/pending.h"
 #include "kvfork/prefix.h"
 #include "kvfork/sampling.h"
 #include "kvfork/scoring.h"

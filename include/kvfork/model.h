@@ -11,6 +11,7 @@
 
 #include "kvfork/branches.h"
 #include "kvfork/generation.h"
+#include "kvfork/pending.h"
 #include "kvfork/prefix.h"
 #include "kvfork/scoring.h"
 #include "kvfork/types.h"
@@ -141,6 +142,22 @@ class Model {
   // among the ascending ids of `among` if that is set.
   Branches branch(const Prompt& text, std::size_t count, TokenSet among = nullptr,
                   const Watcher& watcher = {});
+
+  // The calls above, for an event loop: each returns as soon as it has started.
+  Pending<Prefix> start_prefix(const Prompt& prompt, std::string annotation = {});
+  Pending<Prefix> start_prefix_from_embeddings(std::span<const float> embeddings,
+                                               const std::optional<Prefix>& after = {},
+                                               std::string annotation = {});
+  Pending<Prefix> start_load_prefix(const std::filesystem::path& file);
+  Pending<std::vector<Score>> start_score(const std::vector<ScoreRequest>& requests);
+  Pending<Branches> start_branch(const Prompt& text, std::vector<Candidate> candidates);
+  // The first pass finds the candidates, and its get() starts the second.
+  Pending<Pending<Branches>> start_branch(const Prompt& text, std::size_t count,
+                                          TokenSet among = nullptr);
+  // A byte is written to this non-blocking pipe whenever a Pending or a stream may have become
+  // ready, or made progress. Remove it as often as it was added, before closing either end.
+  void add_listener(int descriptor);
+  void remove_listener(int descriptor);
 
   const ModelInfo& info() const;
   // Reflects every release and cancellation made before it, so it may wait for a step to end.

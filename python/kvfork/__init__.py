@@ -1,6 +1,7 @@
 """A language-model engine that computes a shared prefix once and forks it for free."""
 
 from kvfork import _native
+from kvfork._files.reading import read_file
 from kvfork._generation.settings import GenerationSettings
 from kvfork.branches import Branches
 from kvfork.document import Document
@@ -14,15 +15,20 @@ from kvfork.errors import (
     PrefixError,
     StoreWarning,
 )
+from kvfork.library import Library, LibraryDocument
 from kvfork.loading import load
 from kvfork.model import Model
 from kvfork.prefix import Prefix
 from kvfork.results import (
     Choice,
     Delta,
+    Extraction,
+    FileText,
     Generation,
     ModelInfo,
+    Put,
     Score,
+    Source,
     Stats,
     StoredPrefix,
     SystemInfo,
@@ -41,16 +47,22 @@ __all__ = [
     "DeviceWarning",
     "Document",
     "Error",
+    "Extraction",
+    "FileText",
     "Generation",
     "GenerationSettings",
     "InputError",
+    "Library",
+    "LibraryDocument",
     "Model",
     "ModelError",
     "ModelInfo",
     "OutOfMemory",
     "Prefix",
     "PrefixError",
+    "Put",
     "Score",
+    "Source",
     "Stats",
     "Store",
     "StoreWarning",
@@ -59,5 +71,6 @@ __all__ = [
     "WordSurprisal",
     "__version__",
     "load",
+    "read_file",
     "system_info",
 ]

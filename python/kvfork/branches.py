@@ -12,7 +12,9 @@ from kvfork._input.keywords import methods_check_keywords
 from kvfork._input.memory import check_room
 from kvfork._input.rows import Array
 from kvfork._report.progress import Progress
+from kvfork._runtime.aio import AsyncView, awaitable
 from kvfork._runtime.engine import Engine
+from kvfork._runtime.work import Work, blocking, result_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -77,16 +79,23 @@ class Branches:
         """`next_logits`, normalised over the whole vocabulary."""
         return self._next_scores(rows, tokens, True, progress)
 
+    @blocking
     def next_top(
         self, k: int, *, progress: Progress = None
-    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+    ) -> Work[tuple[NDArray[np.int32], NDArray[np.float32]]]:
         """The ids and log-probabilities of the likeliest next tokens, each [n, k]."""
         k = as_count("k", k, most=self._engine.info.vocab_size)
         # The engine's pairs, and then the two arrays.
         check_room(f"the {k:,} likeliest of {len(self):,} rows", 16 * len(self) * k, "lower k")
         with self._engine.working(progress, "Projecting") as bar:
-            ids, logprobs = self._native.next_top(k, bar.update)
-        return ids[self._first :], logprobs[self._first :]
+            pending = self._native.start_next_top(k)
+            ids, logprobs = yield from result_of(self._engine.native, pending, bar)
+        shape = len(self._native), k
+        return ids.reshape(shape)[self._first :], logprobs.reshape(shape)[self._first :]
+
+    @property
+    def aio(self) -> AsyncBranches:
+        return AsyncBranches(self)
 
     def __repr__(self) -> str:
         return f"<kvfork.Branches: {len(self)} candidates in {len(self.text_token_ids)} tokens>"
@@ -105,3 +114,11 @@ class Branches:
         )
         with self._engine.working(progress, "Projecting") as bar:
             return self._native.next_scores(info, numbers, ids, normalised, bar.update)
+
+
+class AsyncBranches(AsyncView):
+    """The methods of `Branches`, as coroutines."""
+
+    next_logits = awaitable(Branches.next_logits)
+    next_logprobs = awaitable(Branches.next_logprobs)
+    next_top = awaitable(Branches.next_top)

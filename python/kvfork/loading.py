@@ -74,8 +74,10 @@ def load(
         native = _native.Model(path, name=name, watcher=bar.update, **options)
     pass_on_warnings(native, DeviceWarning)
     template, info = ChatTemplate(files, tokenizer), native.info
-    vocabulary, limit = Vocabulary(tokenizer, info), options["store_limit"]
-    return Model(Engine(name, native, info, tokenizer, template, vocabulary, limit, path), kept_in)
+    vocabulary, storage = Vocabulary(tokenizer, info), (options["store"], options["store_limit"])
+    return Model(
+        Engine(name, native, info, tokenizer, template, vocabulary, *storage, path), kept_in
+    )
 
 
 def _as_store(store: bool | str | os.PathLike[str] | Store | None) -> Store | None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections import abc
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork._branching.branch import branch
 from kvfork._document import reading, saved
-from kvfork._generation.call import Call, Stream
+from kvfork._document.catalogue.collection import Collection
+from kvfork._generation.call import Call
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
 from kvfork._input.arguments import (
     as_choice,
@@ -30,7 +32,9 @@ from kvfork._prefix.held import as_prefix
 from kvfork._prefix.prompts import Bos, Prompt, PromptText
 from kvfork._report.progress import Progress
 from kvfork._runtime import hub
+from kvfork._runtime.aio import AsyncView, awaitable, awaitable_overloads
 from kvfork._runtime.engine import Engine
+from kvfork._runtime.work import Stream, Work, blocking
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork._scoring.score import score
 from kvfork._scoring.surprisal import surprisal
@@ -39,8 +43,9 @@ from kvfork._text.pieces import Special
 from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import InputError
+from kvfork.library import Library
 from kvfork.prefix import Prefix
-from kvfork.results import Generation, ModelInfo, Score, Stats, WordSurprisal
+from kvfork.results import FileText, Generation, ModelInfo, Score, Stats, WordSurprisal
 from kvfork.store import Store
 
 if TYPE_CHECKING:
@@ -93,41 +98,65 @@ class Model(AbstractContextManager["Model"]):
         self._engine = engine
         self._store = store
 
+    @property
+    def aio(self) -> AsyncModel:
+        return AsyncModel(self)
+
     # Documents
 
+    @blocking
     def read(
         self,
-        text: Text,
+        text: Text | os.PathLike[str] | FileText,
         *,
         instructions: str | None = None,
         template_args: TemplateArgs = None,
         thinking: bool | None = False,
         literal: bool = False,
         progress: Progress = None,
-    ) -> Document:
+    ) -> Work[Document]:
         """Computes a text once, laid out for questions, or finds it in the cache or the store.
 
-        Unless `literal`, a text that is only a file's name or a URL is taken for a slip.
+        A `Path` is a file, such as a PDF. Unless `literal`, a string that is only a file's name or
+        a URL is taken for a slip.
         """
         if not as_flag("literal", literal):
             reading.refuse_if_name(text)
-        source = reading.as_source(self._engine, text, instructions, template_args, thinking)
-        return Document(reading.read(self._engine, source, progress))
+        layout = reading.as_layout(self._engine, instructions, template_args, thinking)
+        source = replace(reading.as_content(text), **layout)
+        return Document((yield from reading.read(self._engine, source, progress)))
 
+    def library(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        instructions: str | None = None,
+        template_args: TemplateArgs = None,
+        thinking: bool | None = False,
+    ) -> Library:
+        """Opens or starts a library of documents in one file. Without a path, it is in memory."""
+        self._engine.tokenizer.require()
+        if isinstance(path, Collection):  # The server's, whose documents each have their layout.
+            return Library(self._engine, path, {})
+        layout = reading.as_layout(self._engine, instructions, template_args, thinking)
+        file = None if path is None else as_path("path", path).absolute()
+        return Library(self._engine, Collection.of_library(file, self._engine.store), layout)
+
+    @blocking
     def load_document(
         self,
         path: str | os.PathLike[str],
         *,
         on_mismatch: OnMismatch = "error",
         progress: Progress = None,
-    ) -> Document:
+    ) -> Work[Document]:
         """Opens what `Document.save` wrote. "recompute" rebuilds one that another model made."""
-        return Document(
-            saved.load_document(self._engine, as_path("path", path), on_mismatch, progress)
-        )
+        file = as_path("path", path)
+        return Document((yield from saved.load_document(self._engine, file, on_mismatch, progress)))
 
     # Prefixes
 
+    @blocking
     def prefix(
         self,
         text: Text | None = None,
@@ -137,7 +166,7 @@ class Model(AbstractContextManager["Model"]):
         bos: Bos = None,
         special_tokens: bool = False,
         progress: Progress = None,
-    ) -> Prefix:
+    ) -> Work[Prefix]:
         """Computes and holds a text, or input vectors [n, hidden_size], after `prefix` if given."""
         if (text is None) == (embeddings is None):
             raise InputError("prefix takes a text or embeddings; give one of the two")
@@ -145,19 +174,23 @@ class Model(AbstractContextManager["Model"]):
             if bos or special_tokens:
                 raise InputError("bos and special_tokens are for a text, not for embeddings")
             after = as_prefix(_held(prefix))
-            return Prefix(make.from_embeddings(self._engine, embeddings, after, progress))
+            return Prefix(
+                (yield from make.from_embeddings(self._engine, embeddings, after, progress))
+            )
         placed = self._text(as_one_text("prefix", "the text", text), prefix, bos, special_tokens)
-        return Prefix(make.from_text(placed, progress))
+        return Prefix((yield from make.from_text(placed, progress)))
 
+    @blocking
     def load_prefix(
         self,
         path: str | os.PathLike[str],
         *,
         on_mismatch: OnMismatch = "error",
         progress: Progress = None,
-    ) -> Prefix:
+    ) -> Work[Prefix]:
         """Opens what `Prefix.save` wrote. "recompute" rebuilds one that another model made."""
-        return Prefix(saved.load_prefix(self._engine, as_path("path", path), on_mismatch, progress))
+        file = as_path("path", path)
+        return Prefix((yield from saved.load_prefix(self._engine, file, on_mismatch, progress)))
 
     def load_learned_prefix(
         self, path_or_id: str | os.PathLike[str], *, progress: Progress = None
@@ -209,6 +242,7 @@ class Model(AbstractContextManager["Model"]):
         stream: bool = False,
         **settings: Unpack[_GenerateOptions],
     ) -> Any: ...
+    @blocking
     def generate(
         self,
         prompts: Texts,
@@ -221,7 +255,7 @@ class Model(AbstractContextManager["Model"]):
         n: PerRow[int] = None,
         stream: bool = False,
         **settings: Unpack[GenerationSettings],
-    ) -> Any:
+    ) -> Work[Any]:
         """Continues one prompt, or each of a list. The prompts may have any lengths.
 
         With `n`, a prompt's result is a list of samples. With `stream`, the call returns a
@@ -263,6 +297,7 @@ class Model(AbstractContextManager["Model"]):
         stream: bool = False,
         **settings: Unpack[_ChatOptions],
     ) -> Any: ...
+    @blocking
     def chat(
         self,
         messages: Sequence[Message] | Sequence[Sequence[Message]],
@@ -274,7 +309,7 @@ class Model(AbstractContextManager["Model"]):
         n: PerRow[int] = None,
         stream: bool = False,
         **settings: Unpack[GenerationSettings],
-    ) -> Any:
+    ) -> Work[Any]:
         """Writes the assistant's next turn in one conversation, or in each of a list."""
         rows = Rows.of_conversations(messages)
         prefixes = rows.spread("prefix", prefix)
@@ -294,6 +329,7 @@ class Model(AbstractContextManager["Model"]):
     ) -> list[Score]: ...
     @overload
     def score(self, texts: Texts, **options: Unpack[_ScoreOptions]) -> Any: ...
+    @blocking
     def score(
         self,
         texts: Texts,
@@ -310,7 +346,7 @@ class Model(AbstractContextManager["Model"]):
         special_tokens: bool = False,
         errors: OnError = "raise",
         progress: Progress = None,
-    ) -> Any:
+    ) -> Work[Any]:
         """The log-probability of one text, or of each of a list, after `prefix` and `context`.
 
         With `window`, a text of any length is scored in windows that start `stride` tokens apart.
@@ -322,6 +358,7 @@ class Model(AbstractContextManager["Model"]):
         )
         return score(contexts, top_logprobs, window, stride, truncate, progress)
 
+    @blocking
     def surprisal(
         self,
         texts: str | Sequence[str] | Array,
@@ -332,7 +369,7 @@ class Model(AbstractContextManager["Model"]):
         window: int | None = None,
         stride: int | None = None,
         progress: Progress = None,
-    ) -> list[WordSurprisal]:
+    ) -> Work[list[WordSurprisal]]:
         """A record for each word of each text, in one flat list, ready for `pandas.DataFrame`."""
         rows = Rows.of_texts("texts", texts)
         contexts = RowContexts(
@@ -346,17 +383,18 @@ class Model(AbstractContextManager["Model"]):
         )
         return surprisal(contexts, window, stride, progress)
 
+    @blocking
     def branch(
         self,
         text: Text,
         candidates: int | Sequence[Any] | Mapping[int, Any] | Array,
         *,
-        allow: Collection[int] | Array | None = None,
+        allow: abc.Collection[int] | Array | None = None,
         prefix: Prefix | None = None,
         bos: Bos = None,
         special_tokens: bool = False,
         progress: Progress = None,
-    ) -> Branches:
+    ) -> Work[Branches]:
         """Tries other tokens at each position of a text, which is computed once.
 
         `candidates[t]` lists the options that follow tokens 0..t: ids, lists of ids or strings. A
@@ -364,7 +402,8 @@ class Model(AbstractContextManager["Model"]):
         """
         before = Context(self._engine, "", as_prefix(_held(prefix)), bos, special_tokens)
         placed = before.place(as_one_text("branch", "the text", text))
-        return Branches(self._engine, branch(self._engine, placed, candidates, allow, progress))
+        found = yield from branch(self._engine, placed, candidates, allow, progress)
+        return Branches(self._engine, found)
 
     # Tokens
 
@@ -492,6 +531,33 @@ class Model(AbstractContextManager["Model"]):
     def _chat(self, messages: object, prefix: object, arguments: dict[str, Any]) -> PromptText:
         rendered = self._engine.chat_template.render(messages, arguments)
         return self._text(rendered, prefix, bos=False, special_tokens=True)
+
+
+class AsyncModel(AsyncView):
+    """The methods of a `Model`, as coroutines."""
+
+    read = awaitable(Model.read)
+    library = awaitable(Model.library)
+    load_document = awaitable(Model.load_document)
+    prefix = awaitable(Model.prefix)
+    load_prefix = awaitable(Model.load_prefix)
+    load_learned_prefix = awaitable(Model.load_learned_prefix)
+    import_prefix = awaitable(Model.import_prefix)
+    generate = awaitable_overloads(Model.generate)
+    chat = awaitable_overloads(Model.chat)
+    score = awaitable_overloads(Model.score)
+    surprisal = awaitable(Model.surprisal)
+    branch = awaitable(Model.branch)
+    tokenize = awaitable(Model.tokenize)
+    tokenize_chat = awaitable(Model.tokenize_chat)
+    render_chat = awaitable(Model.render_chat)
+    detokenize = awaitable(Model.detokenize)
+    token_bytes = awaitable(Model.token_bytes)
+    partition = awaitable(Model.partition)
+    info = awaitable(Model.info)
+    stats = awaitable(Model.stats)
+    clear_cache = awaitable(Model.clear_cache)
+    close = awaitable(Model.close)
 
 
 def _held(prefix: object) -> object:

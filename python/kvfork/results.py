@@ -3,11 +3,34 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from kvfork.errors import Error
 
 FinishReason = Literal["stop", "length", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class FileText:
+    """What `kvfork.read_file` finds in a file."""
+
+    name: str
+    text: str
+    page_starts: tuple[int, ...] = ()
+    """Where each page starts in `text`. Empty for a format without pages."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A span of a document: its own text, from `start` to `end`."""
+
+    document: str | None
+    """The document's name, if it has one."""
+    text: str
+    start: int
+    end: int
+    page: int | None
+    """Where the span starts, from 1. None for a document without pages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +50,8 @@ class Generation:
     """How many prompt tokens were not computed. It depends on the cache, so `==` skips it."""
     truncated_tokens: int = 0
     error: Error | None = None
+    sources: list[Source] = field(default_factory=list)
+    """Where to check an answer, the best first. Empty unless asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +102,29 @@ class Choice:
     """Of each option, given that the answer is one of them. They sum to 1."""
     logprobs: list[float]
     """Of each option, in the model's raw distribution."""
+    error: Error | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Extraction:
+    """What one document says for each field of a schema."""
+
+    document: str | None
+    values: dict[str, Any]
+    """As JSON has them. With an `error`, the fields that failed are missing."""
+    sources: dict[str, Source | None]
+    """None where the value is None, or no sentence shares a word with it or its question."""
+    parsed: Any = None
+    """An instance of the schema's class, if a class was given."""
+    error: Error | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Put:
+    """What `Library.put` did with one text or file."""
+
+    name: str
+    status: Literal["added", "replaced", "unchanged", "failed"]
     error: Error | None = None
 
 

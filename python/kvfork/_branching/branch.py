@@ -10,6 +10,7 @@ from kvfork._prefix.context import Continuation
 from kvfork._prefix.prompts import Prompt
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._runtime.engine import Engine
+from kvfork._runtime.work import Work, result_of
 from kvfork._text.spans import Span
 
 
@@ -24,7 +25,7 @@ class BranchResult:
 
 def branch(
     engine: Engine, placed: Continuation, candidates: object, allow: object, progress: Progress
-) -> BranchResult:
+) -> Work[BranchResult]:
     allowed, candidates, prompt = _as_allowed(engine, allow), plain(candidates), placed.whole()
     # A BOS that was added counts as the text's first token.
     before = placed.before
@@ -35,23 +36,24 @@ def branch(
     with engine.working(progress, "Branching") as bar:
         if type(candidates) is int:
             count = as_count("candidates", candidates)
-            native, found = _try_likeliest(engine, prompt, start, count, allowed, bar)
+            native, found = yield from _try_likeliest(engine, prompt, start, count, allowed, bar)
         else:
             found = CandidateReader(engine, ids, start, placed.moved, allowed).read(candidates)
-            native = _try_given(engine, prompt, ids, found, bar)
+            native = yield from _try_given(engine, prompt, ids, found, bar)
     offsets = None if placed.offsets is None else [(0, 0)] * len(added) + placed.offsets
     return BranchResult(native, found, ids[start:], offsets)
 
 
 def _try_given(
     engine: Engine, prompt: Prompt, ids: list[int], found: Candidates, bar: ProgressBar
-) -> _native.Branches:
+) -> Work[_native.Branches]:
     # A string that takes whitespace from the prefix starts inside it.
     kept = min(prompt.kept, min(found.anchors, default=prompt.kept))
     text = replace(prompt, token_ids=ids[kept:], kept=kept)
     positions = [anchor - kept - 1 for anchor in found.anchors]
     candidates = list(zip(positions, found.token_ids, strict=True))
-    return engine.native.branch(text.native(), candidates, bar.update)
+    pending = engine.native.start_branch(text.native(), candidates)
+    return (yield from result_of(engine.native, pending, bar))
 
 
 def _try_likeliest(
@@ -61,10 +63,11 @@ def _try_likeliest(
     count: int,
     allowed: frozenset[int] | None,
     bar: ProgressBar,
-) -> tuple[_native.Branches, Candidates]:
+) -> Work[tuple[_native.Branches, Candidates]]:
     count = min(count, engine.info.vocab_size if allowed is None else len(allowed))
     if count == 0:
-        return engine.native.branch(prompt.native(), []), Candidates()
+        pending = engine.native.start_branch(prompt.native(), [])
+        return (yield from result_of(engine.native, pending, bar)), Candidates()
     if len(prompt) == engine.info.context_length:
         raise engine.overflow(
             f"position {len(prompt) - start - 1}, option 0: the candidate would end at token "
@@ -77,7 +80,9 @@ def _try_likeliest(
         "ask for fewer at each position, or narrow them with allow=",
     )
     among = None if allowed is None else _native.TokenSet(list(allowed))
-    native = engine.native.branch_likeliest(prompt.native(), count, among, bar.update)
+    finding = engine.native.start_likeliest(prompt.native(), count, among)
+    pending = yield from result_of(engine.native, finding, bar, counts=False)
+    native = yield from result_of(engine.native, pending, bar)
 
     found = Candidates()
     shift = start - prompt.kept  # The seam may have tokenised the prefix's end again.

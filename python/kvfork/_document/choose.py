@@ -8,8 +8,9 @@ from kvfork._document.layout import Layout
 from kvfork._document.questions import Questions
 from kvfork._input.arguments import is_list, plain, refuse
 from kvfork._input.rows import Rows, as_text
-from kvfork._prefix.context import EncodedContext, without_last_whitespace
+from kvfork._prefix.context import EncodedContext
 from kvfork._report.progress import Progress
+from kvfork._runtime.work import Work
 from kvfork._scoring.overlaps import Overlap, overlaps_of
 from kvfork._scoring.requests import TokenScores, requests_for, score_rows
 from kvfork._text.pieces import joined
@@ -17,16 +18,18 @@ from kvfork.errors import Error, InputError
 from kvfork.results import Choice
 
 
-def choose(questions: Questions, options: object, progress: Progress) -> Choice | list[Choice]:
+def choose(
+    questions: Questions, layout: Layout, options: object, progress: Progress
+) -> Work[Choice | list[Choice]]:
     engine, rows = questions.engine, questions.rows
     listed = _options_by_row(rows, options)
-    gap = _gap_before_answers(questions.layout) if engine.tokenizer.available else ""
+    gap = layout.without_thought().gap_before_answers()
     checked: dict[int, list[str | list[int]]] = {}
     overlaps: dict[int, list[Overlap]] = {}
 
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         # The question keeps its whitespace, so that its tokens are those that `ask` gives it.
-        asked, checked[row] = questions.text(row), _as_options(listed[row])
+        asked, checked[row] = questions.text(row, start=""), _as_options(listed[row])
         engine.refuse_oversized(*asked.pieces, *checked[row])
         question = EncodedContext(asked)
         answers = [
@@ -47,7 +50,7 @@ def choose(questions: Questions, options: object, progress: Progress) -> Choice 
             for number, answer in enumerate(answers)
         ]
 
-    outcomes = score_rows(engine, rows, rows.try_map(plan), progress)
+    outcomes = yield from score_rows(engine, rows, rows.try_map(plan), progress)
     return rows.shape(
         [
             Choice(None, None, [], [], outcome)
@@ -76,16 +79,6 @@ def _as_options(given: Any) -> list[str | list[int]]:
         if not option:
             raise InputError(f"option {number} is empty; give the text of an answer")
     return options
-
-
-def _gap_before_answers(layout: Layout) -> str:
-    """The whitespace that the layout writes between the end of a question and its answer."""
-    answer = [_native.NO_TOKEN]
-    answered = layout.tail(["?", answer, "?"])
-    as_history, before_answer = without_last_whitespace(joined(answered[: answered.index(answer)]))
-    as_asked, after_question = without_last_whitespace(joined(layout.tail(["?"])))
-    # Some templates put an empty thought before a new answer alone, which follows it directly.
-    return before_answer[len(after_question) :] if as_asked == as_history else ""
 
 
 def _chosen(

@@ -8,6 +8,8 @@ from copy import copy
 from itertools import cycle
 from typing import TypeAlias
 
+from kvfork import _native
+from kvfork._prefix.context import without_last_whitespace
 from kvfork._prefix.origin import DocumentSource
 from kvfork._runtime.engine import Engine
 from kvfork._text.chat import Message, with_thinking
@@ -25,6 +27,11 @@ _OPENING = f"Document:\n{_SLOT}\n\nQuestion:{_SLOT} "
 _PLAIN_STOPS = ("\n\nQuestion:", "\nQuestion:")
 
 
+def stops_of(engine: Engine) -> tuple[str, ...]:
+    """Where an answer ends, besides at an end token."""
+    return _PLAIN_STOPS if engine.tokenizer.available and not engine.chat_template.available else ()
+
+
 class Layout:
     """A chat if the model has a template, else a question-and-answer form, else bare ids."""
 
@@ -34,7 +41,6 @@ class Layout:
         self._source = source
         self._arguments = with_thinking(source.template_args, source.thinking)
         self.is_chat = self._template.available
-        self.stops = _PLAIN_STOPS if tokenizer.available and not self.is_chat else ()
         self._instructions = tokenizer.markers.escape(source.instructions or "")
         self._in_system_turn = self.is_chat and bool(self._instructions)
         if self._in_system_turn and not self._has_steady_system_turn():
@@ -64,6 +70,17 @@ class Layout:
         for ids, text in zip(given_ids, texts[1:], strict=True):
             pieces += [ids, *self._tokenizer.markers.split(text)]
         return pieces
+
+    def gap_before_answers(self) -> str:
+        """The whitespace that is written between the end of a question and its answer."""
+        if not self._tokenizer.available:
+            return ""
+        answer = [_native.NO_TOKEN]
+        answered = self.tail(["?", answer, "?"])
+        as_history, before = without_last_whitespace(joined(answered[: answered.index(answer)]))
+        as_asked, after_question = without_last_whitespace(joined(self.tail(["?"])))
+        # Some templates put an empty thought before a new answer alone, which follows it directly.
+        return before[len(after_question) :] if as_asked == as_history else ""
 
     def _render(self, turns: Turns) -> list[str]:
         """The texts between the slots."""

@@ -1,40 +1,69 @@
-"""A call's questions, each in its place after the document."""
+"""A call's questions, each in its place after its document."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
-from kvfork._document.layout import Layout
-from kvfork._generation.call import Call
+from kvfork._document.excerpt import Excerpt
 from kvfork._input.arguments import is_list, refuse
 from kvfork._input.rows import Rows, as_text
-from kvfork._prefix.held import HeldPrefix
-from kvfork._prefix.prompts import PromptText
-from kvfork.errors import InputError
+from kvfork._prefix.prompts import Prompt, PromptText
+from kvfork._runtime.engine import Engine
+from kvfork.errors import Error, InputError
 from kvfork.results import Generation
+
+Turn: TypeAlias = str | list[int]
 
 
 class Questions:
-    def __init__(self, document: HeldPrefix, layout: Layout, rows: Rows, history: object) -> None:
-        self.engine = document.engine
-        self.layout = layout
+    def __init__(self, engine: Engine, rows: Rows, history: object = None) -> None:
+        self.engine = engine
         self.rows = rows
-        self._document = document
+        self.excerpts: Sequence[Excerpt | Error] = []
+        """What each row is asked of. They must be set before any row's text is made."""
         self._earlier = _as_turns(history)
 
-    def text(self, row: int) -> PromptText:
+    def of(self, excerpt: Excerpt) -> "Questions":
+        self.excerpts = [excerpt] * len(self.rows)
+        return self
+
+    @property
+    def has_text(self) -> bool:
+        """False if a document is token ids."""
+        return all(isinstance(x, Error) or isinstance(x.document.text, str) for x in self.excerpts)
+
+    def question(self, row: int) -> Turn:
         text = self.rows.text("the question", row)
         if not (text.strip() if isinstance(text, str) else text):
             raise InputError("the question is empty; ask something")
-        return PromptText(self.engine, self.layout.tail([*self._earlier, text]), self._document)
+        return text
 
-    def ask(self, settings: dict[str, Any], stream: bool) -> Any:
-        stops, is_chat = self.layout.stops, self.layout.is_chat
-        call = Call(self.engine, self.rows, settings, stream=stream, stops=stops, new_turn=is_chat)
-        return call.run(lambda row, _: self.text(row).encode_to_run())
+    def words(self, row: int) -> str:
+        """What to search for. A follow-up leans on the question before it."""
+        decode = self.engine.tokenizer.decode
+        turns = [self.question(row), *self._earlier[-2:-1]]
+        return " ".join(t if isinstance(t, str) else decode(t, at_start=True) for t in turns)
+
+    def excerpt(self, row: int) -> Excerpt:
+        if isinstance(excerpt := self.excerpts[row], Error):
+            raise excerpt
+        return excerpt
+
+    def text(self, row: int, *later: Turn, start: str | None = None) -> PromptText:
+        """`later` are an answer and a further question. With `start`, the answer begins so."""
+        excerpt, turns = self.excerpt(row), [*self._earlier, self.question(row), *later]
+        if start is None:
+            return excerpt.followed_by(excerpt.layout.tail(turns))
+        layout = excerpt.layout.without_thought()
+        begun = [layout.gap_before_answers() + start] if start else []
+        return excerpt.followed_by([*layout.tail(turns), *begun])
+
+    def prompt(self, row: int, *later: Turn, start: str | None = None) -> Prompt:
+        return self.excerpt(row).prompt(self.text(row, *later, start=start))
 
 
-def _as_turns(history: Any) -> list[str | list[int]]:
+def _as_turns(history: Any) -> list[Turn]:
     pairs = list(history) if is_list(history) else [] if history is None else [history]
-    turns: list[str | list[int]] = []
+    turns: list[Turn] = []
     for pair in pairs:
         if not isinstance(pair, list | tuple) or len(pair) != 2:
             refuse("history", history, "a list of (question, answer) pairs")

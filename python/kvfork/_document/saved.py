@@ -12,15 +12,18 @@ from kvfork._prefix.origin import Origin
 from kvfork._prefix.prompts import PromptText
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
+from kvfork._runtime.work import Work
 from kvfork._text.pieces import Special
 from kvfork._text.tokenizer import Tokenizer
 from kvfork.errors import PrefixError
 
 
-def load_prefix(engine: Engine, file: Path, on_mismatch: str, progress: Progress) -> HeldPrefix:
+def load_prefix(
+    engine: Engine, file: Path, on_mismatch: str, progress: Progress
+) -> Work[HeldPrefix]:
     as_choice("on_mismatch", on_mismatch, "error", "recompute")
     try:
-        return make.from_file(engine, file, progress)
+        return (yield from make.from_file(engine, file, progress))
     except PrefixError as error:
         if error.kind != "mismatch" or on_mismatch == "error":
             raise
@@ -34,12 +37,14 @@ def load_prefix(engine: Engine, file: Path, on_mismatch: str, progress: Progress
             "mismatch",
         )
     if origin.document is not None:
-        return reading.read(engine, origin.document, progress)
-    return make.from_text(PromptText(engine, origin.pieces, bos=origin.bos), progress)
+        return (yield from reading.read(engine, origin.document, progress))
+    return (yield from make.from_text(PromptText(engine, origin.pieces, bos=origin.bos), progress))
 
 
-def load_document(engine: Engine, file: Path, on_mismatch: str, progress: Progress) -> HeldPrefix:
-    held = load_prefix(engine, file, on_mismatch, progress)
+def load_document(
+    engine: Engine, file: Path, on_mismatch: str, progress: Progress
+) -> Work[HeldPrefix]:
+    held = yield from load_prefix(engine, file, on_mismatch, progress)
     if (source := held.origin.document) is None:
         held.native.release()
         raise PrefixError(f"{file} holds a plain prefix, not a document. Open it with load_prefix.")
@@ -53,7 +58,7 @@ def load_document(engine: Engine, file: Path, on_mismatch: str, progress: Progre
                 'Read the text again, or pass on_mismatch="recompute".',
                 "mismatch",
             )
-        return reading.read(engine, source, progress)
+        return (yield from reading.read(engine, source, progress))
     finally:
         held.native.release()  # Only now, so that tokens that have not changed are not computed.
 

@@ -1,9 +1,10 @@
 """One call of generate, chat or ask: check every row, start them all, and read the stream."""
 
 import threading
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,10 +18,11 @@ from kvfork._input.memory import ALTERNATIVE_BYTES, Reservation
 from kvfork._input.rows import Rows
 from kvfork._prefix.prompts import Prompt
 from kvfork._runtime.engine import Engine
+from kvfork._runtime.work import Streaming, Wait, Work
 from kvfork._text.incremental import Detokenizer, StopScanner
-from kvfork.results import Delta, Generation
+from kvfork.results import Delta, Generation, Source
 
-Stream: TypeAlias = Generator[Delta, None, None]
+_Items: TypeAlias = Generator[Wait | Delta, None, None]
 
 # How long to sleep when there is no news: briefly where there are signals or progress to see to.
 _WATCHFUL_SECONDS = 0.1
@@ -42,10 +44,13 @@ class Call:
         stream: bool,
         stops: tuple[str, ...] = (),
         new_turn: bool = False,
+        starts: Sequence[str] = (),
+        sources_of: Callable[[int, str], list[Source]] | None = None,
     ) -> None:
         """`stops` are added to every row's, and with `new_turn` the output is a text of its own.
 
-        Neither applies to a row with a grammar, whose text must stay just as it was matched.
+        `starts` has, for each row, the end of its prompt that begins its text. None of the three
+        applies to a row with a grammar, whose text must stay just as it was matched.
         """
         self._engine = engine
         self._rows = rows.with_options(errors=settings.get("errors", "raise"))
@@ -54,6 +59,8 @@ class Call:
         self._memory = Reservation()
         self._stops = stops
         self._new_turn = new_turn
+        self._starts = starts
+        self._sources_of = sources_of
         self._end_tokens = frozenset(engine.info.end_tokens)
         self._guides: dict[tuple[Grammar, bool], Guide] = {}  # At their start, to be copied.
         self._requests: list[_native.GenerationRequest] = []
@@ -72,8 +79,29 @@ class Call:
         samples = sum(self._settings.samples_of_row(row) or 1 for row in range(len(self._rows)))
         self._memory.take(f"{samples:,} samples", samples * _SAMPLE_BYTES, _FEWER_SAMPLES)
 
-    def run(self, prompt_of: Callable[[int, RowSettings], Prompt]) -> Any:
-        """The rows' results in the shape that the caller gave them, or a stream of deltas."""
+    def schemas(self) -> dict[int, tuple[Grammar, Guide]]:
+        """By row, for those that have a sound `json_schema`."""
+        found = {}
+
+        def look(row: int) -> None:
+            settings = self._settings.of_row(row)
+            guide, grammar = self._guide(settings), settings.grammar
+            if guide and grammar and grammar.setting == "json_schema":
+                found[row] = grammar, guide
+
+        self._rows.try_map(look)
+        return found
+
+    def run(
+        self,
+        prompt_of: Callable[[int, RowSettings], Prompt],
+        grammars: Mapping[int, Grammar] | None = None,
+    ) -> Work[Any]:
+        """The rows' results in the shape that the caller gave them, or a stream of deltas.
+
+        `grammars` take the place of those rows' own.
+        """
+        self._grammars = grammars or {}
         for row, error in enumerate(self._rows.try_map(partial(self._add, prompt_of))):
             if error is not None:
                 samples = range(self._settings.samples_of_row(row) or 1)
@@ -81,10 +109,12 @@ class Call:
         requests, self._requests = self._requests, []
         # Only the generator holds the native stream, so dropping it unread cancels the rows too.
         deltas = self._deltas(self._engine.native.start(requests))
-        return deltas if self._streaming else self._collect(deltas)
+        return Streaming(deltas) if self._streaming else (yield from self._collect(deltas))
 
     def _add(self, prompt_of: Callable[[int, RowSettings], Prompt], row: int) -> None:
         settings, tokenizer = self._settings.of_row(row), self._engine.tokenizer
+        if row in self._grammars:
+            settings = replace(settings, grammar=self._grammars[row])
         prompt = prompt_of(row, settings)
         if settings.stop:
             tokenizer.require()
@@ -94,7 +124,8 @@ class Call:
         guide = self._guide(settings)
         model_stops = [] if ignore_eos else self._engine.info.stop_strings
         stops = () if guide else (*settings.stop, *self._stops, *model_stops)
-        at_start = self._new_turn and not guide
+        start = self._starts[row] if self._starts and not guide else ""
+        at_start = self._new_turn and not (guide or start)
         for number in range(settings.n or 1):
             request = _native.GenerationRequest(
                 native_prompt,
@@ -108,7 +139,8 @@ class Call:
                 self._engine.native.check(request)
                 self._make_room(prompt, settings)
             text = Detokenizer(tokenizer, at_start=at_start) if tokenizer.available else None
-            sample = Sample(row, number, prompt, text, StopScanner(stops), end_tokens, copy(guide))
+            scanner = StopScanner(stops)
+            sample = Sample(row, number, prompt, text, scanner, end_tokens, copy(guide), start)
             self._running[len(self._requests)] = sample, settings.max_new_tokens
             self._most_tokens += settings.max_new_tokens
             self._requests.append(request)
@@ -131,11 +163,23 @@ class Call:
             self._guides[key] = Guide(self._engine.vocabulary, key[0], ignore_eos=key[1])
         return self._guides[key]
 
-    def _deltas(self, native: _native.GenerationStream) -> Stream:
+    def _deltas(self, native: _native.GenerationStream) -> _Items:
+        def report() -> None:
+            if bar.enabled:
+                read, to_read = native.progress
+                made = native.generated_tokens  # With any past a stop string.
+                bar.update(read + made, to_read + max(made, self._most_tokens))
+
+        def has_news() -> bool:
+            report()
+            return native.ready
+
         try:
             with self._engine.working(self._settings.progress, "Generating") as bar:
                 yield from self._refusals
+                news = Wait(self._engine.native, has_news)
                 while self._running:
+                    yield news
                     is_watchful = (
                         bar.enabled or threading.current_thread() is threading.main_thread()
                     )
@@ -145,12 +189,9 @@ class Call:
                         delta = self._advance(native, part)
                         if self._streaming:
                             bar.close()  # The caller may be printing the text.
-                        if delta.token_ids or delta.result:
+                        if delta.token_ids or delta.text or delta.result:
                             yield delta
-                    if bar.enabled:
-                        read, to_read = native.progress
-                        made = native.generated_tokens  # With any past a stop string.
-                        bar.update(read + made, to_read + max(made, self._most_tokens))
+                    report()
         finally:
             native.cancel()
 
@@ -166,11 +207,19 @@ class Call:
                 native.cancel_row(part.row)
             if delta.result.error is not None:
                 self._rows.fail(delta.index, delta.result.error)
+            elif self._sources_of:
+                sources = self._sources_of(delta.index, delta.result.text)
+                return replace(delta, result=replace(delta.result, sources=sources))
         return delta
 
-    def _collect(self, deltas: Stream) -> Any:
-        with closing(deltas):
-            ended = {(delta.index, delta.sample): delta.result for delta in deltas if delta.result}
+    def _collect(self, items: _Items) -> Work[Any]:
+        ended = {}
+        with closing(items):
+            for item in items:
+                if isinstance(item, Wait):
+                    yield item
+                elif item.result:
+                    ended[item.index, item.sample] = item.result
         results: list[Generation | list[Generation]] = []
         for row in range(len(self._rows)):
             n = self._settings.samples_of_row(row)

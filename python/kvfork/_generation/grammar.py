@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from kvfork._input import limits
 from kvfork._input.arguments import as_string, check_data, check_size, refuse
@@ -18,6 +18,9 @@ _UNICODE_CLASS = re.compile(r"\\[dDwWpP]")
 # It then goes through each character of each range.
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
 _WAY_OUT = "simplify it"
+
+Schema: TypeAlias = Mapping[str, Any] | type
+"""A JSON schema, or a class that has `model_json_schema()`."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,16 @@ def as_regex(name: str, value: Any) -> Grammar:
     return Grammar(name, as_string(name, value))
 
 
-def as_schema(name: str, value: Any) -> Grammar:
+def schema_data(name: str, value: Any) -> Mapping[str, Any]:
+    if isinstance(value, type) and hasattr(value, "model_json_schema"):
+        value = value.model_json_schema()
     if not isinstance(value, Mapping):
-        refuse(name, value, 'a dict, such as {"type": "object"}')
+        refuse(name, value, 'a dict, such as {"type": "object"}, or a pydantic class')
+    return value
+
+
+def as_schema(name: str, value: Any) -> Grammar:
+    value = schema_data(name, value)
     if "x-guidance" in value:
         raise InputError(f"{name} has x-guidance, which could let invalid text through; remove it")
     check_data(name, value)

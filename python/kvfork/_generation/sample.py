@@ -23,6 +23,8 @@ class Sample:
     scanner: StopScanner
     end_tokens: Set[int]
     guide: Guide | None
+    start: str = ""
+    """What the text begins with, though the prompt has it."""
 
     def __post_init__(self, prompt: Prompt) -> None:
         self._prompt_tokens, self._truncated_tokens = len(prompt), prompt.truncated
@@ -52,6 +54,7 @@ class Sample:
         token_ids = part.tokens
         ended = bool(part.finish_reason or self._is_complete or self._grammar_error)
         text, used = self._read(token_ids, last=ended)
+        text, self.start = self.start + text, ""
         logprobs, top_logprobs = part.logprobs[:used], part.top_logprobs[:used]
         self._texts.append(text)
         self._token_ids += token_ids[:used]

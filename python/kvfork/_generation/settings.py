@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, TypeAlias, TypedDict, TypeVar
 
-from kvfork._generation.grammar import Grammar, as_regex, as_schema
+from kvfork._generation.grammar import Grammar, Schema, as_regex, as_schema
 from kvfork._input.arguments import (
     MAX_COUNT,
     as_count,
@@ -71,7 +71,7 @@ class GenerationSettings(TypedDict, total=False):
     stop: Annotated[PerRow[str | Sequence[str]], _as_stops]
     ignore_eos: Annotated[PerRow[bool], as_flag]
     top_logprobs: Annotated[PerRow[int], as_count]
-    json_schema: Annotated[PerRow[Mapping[str, Any]], as_schema]
+    json_schema: Annotated[PerRow[Schema], as_schema]
     regex: Annotated[PerRow[str], as_regex]
     draft: Annotated[PerRow[bool], as_flag]
     errors: OnError

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NoReturn, TypeVar, cast
 
 from kvfork.errors import InputError
@@ -48,13 +48,17 @@ def checks_keywords(function: F, settings: Collection[str] = ()) -> F:
     if "settings" in parameters:
         known += settings
 
-    @functools.wraps(function)
-    def checked(*arguments: Any, **keywords: Any) -> Any:
+    def check(keywords: Iterable[str]) -> None:
         for name in keywords:
             if name not in known:
                 _refuse_keyword(name, known)
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        check(keywords)
         return function(*arguments, **keywords)
 
+    vars(checked)["check_keywords"] = check  # For the method's coroutine.
     return cast(F, checked)
 
 

@@ -8,6 +8,9 @@ MAX_COUNTED_CHARACTERS = 250_000
 """Of a text that does not fit. A longer one is tokenised only in part."""
 MAX_MESSAGES = 10_000
 MAX_SAMPLES = 65_536
+MAX_SOURCES = 1000
+MAX_NAME_CHARACTERS = 4096
+"""Of a document in a library."""
 MAX_STOPS = 1024
 MAX_STOP_CHARACTERS = 4096
 MAX_GRAMMAR_CHARACTERS = 1_000_000

@@ -9,13 +9,14 @@ from kvfork._prefix.origin import DocumentSource, Origin, spelling_check
 from kvfork._prefix.prompts import Prompt, PromptText
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
+from kvfork._runtime.work import Work, result_of
 from kvfork._text.pieces import Piece, joined
 from kvfork._text.tokenizer import Tokenizer
 
 
 def from_text(
     text: PromptText, progress: Progress, document: DocumentSource | None = None
-) -> HeldPrefix:
+) -> Work[HeldPrefix]:
     engine, prompt = text.engine, text.encode_to_run()
     earlier = text.prefix.origin if text.prefix and not text.at_start else Origin([], text.bos)
     # BOS alone is still a start, which the next text must not make again.
@@ -23,13 +24,14 @@ def from_text(
     check = ids_check_of(engine.tokenizer, pieces)
     origin = Origin(pieces, earlier.bos, check, document, document_tokens=prompt.document_tokens)
     with engine.working(progress, "Reading") as bar:
-        native = engine.native.prefix(prompt.native(), origin.to_annotation(), bar.update)
+        pending = engine.native.start_prefix(prompt.native(), origin.to_annotation())
+        native = yield from result_of(engine.native, pending, bar)
     return HeldPrefix(engine, native, origin)
 
 
 def from_embeddings(
     engine: Engine, embeddings: Any, after: HeldPrefix | None, progress: Progress
-) -> HeldPrefix:
+) -> Work[HeldPrefix]:
     from kvfork._input.tensors import as_embeddings  # It needs NumPy, which is slow to import.
 
     vectors = as_embeddings(embeddings, engine.info.hidden_size)
@@ -38,12 +40,11 @@ def from_embeddings(
         pieces = [*after.origin.pieces, [_native.NO_TOKEN] * len(vectors)]
         origin = Origin(pieces, document_tokens=Prompt([], after, len(after)).document_tokens)
     with engine.working(progress, "Reading") as bar:
-        native = engine.native.prefix_from_embeddings(
-            vectors,
-            None if after is None else after.native,
-            annotation=origin.to_annotation(),
-            watcher=bar.update,
+        earlier = None if after is None else after.native
+        pending = engine.native.start_prefix_from_embeddings(
+            vectors, earlier, origin.to_annotation()
         )
+        native = yield from result_of(engine.native, pending, bar)
     return HeldPrefix(engine, native, origin)
 
 
@@ -53,9 +54,9 @@ def from_adapter(engine: Engine, folder: Path) -> HeldPrefix:
     return HeldPrefix(engine, native, origin)
 
 
-def from_file(engine: Engine, file: Path, progress: Progress) -> HeldPrefix:
+def from_file(engine: Engine, file: Path, progress: Progress) -> Work[HeldPrefix]:
     with engine.working(progress, "Loading") as bar:
-        native = engine.native.load_prefix(file, bar.update)
+        native = yield from result_of(engine.native, engine.native.start_load_prefix(file), bar)
     origin = Origin.from_annotation(native.annotation, native.tokens, file)
     return HeldPrefix(engine, native, origin)
 

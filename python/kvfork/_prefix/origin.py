@@ -29,6 +29,8 @@ class DocumentSource:
     instructions: str | None = None
     template_args: dict[str, Any] = field(default_factory=dict)
     thinking: bool | None = False
+    page_starts: tuple[int, ...] = ()
+    name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Origin:
                 _optional(as_string, saved["instructions"]),
                 dict(saved["template_args"]),
                 _optional(as_flag, saved.get("thinking", False)),
+                tuple(as_count("a page's start", at) for at in saved.get("page_starts", ())),
+                _optional(as_string, saved.get("name")),
             )
             check_data("its annotation", document and document.template_args)
             bos = _optional(as_string, fields.get("start_token")) or _optional(

@@ -25,6 +25,8 @@ class Prompt:
     prefix: HeldPrefix | None = None
     kept: int = 0
     truncated: int = 0
+    unheld_document_tokens: int = 0
+    """Where a document is in `token_ids`, and not in a prefix."""
 
     def __len__(self) -> int:
         return self.kept + len(self.token_ids)
@@ -33,7 +35,7 @@ class Prompt:
     def document_tokens(self) -> int:
         """How many of the first tokens are a document's, which an answer is free to quote."""
         if self.prefix is None:
-            return 0
+            return self.unheld_document_tokens
         origin = self.prefix.origin
         return self.kept if origin.document else min(origin.document_tokens, self.kept)
 

@@ -26,6 +26,7 @@ class Engine:
     tokenizer: Tokenizer
     chat_template: ChatTemplate
     vocabulary: Vocabulary
+    store: Path | None
     store_limit: int
     folder: Path
 

@@ -12,6 +12,7 @@ from kvfork._input.rows import Rows
 from kvfork._prefix.context import Continuation
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
+from kvfork._runtime.work import Work, result_of
 from kvfork.errors import Error, InputError
 
 # What a request takes until the call ends.
@@ -109,12 +110,13 @@ def score_rows(
     rows: Rows,
     planned: Sequence[list[list[_native.ScoreRequest]] | Error],
     progress: Progress,
-) -> list[list[TokenScores] | Error]:
+) -> Work[list[list[TokenScores] | Error]]:
     """Runs the requests of every text of every row together. A refused row keeps its error."""
     texts = [text for row in planned if not isinstance(row, Error) for text in row]
     requests = [request for text in texts for request in text]
     with engine.working(progress, "Scoring") as bar:
-        answers = iter(engine.native.score(requests, bar.update))
+        pending = engine.native.start_score(requests)
+        answers = iter((yield from result_of(engine.native, pending, bar)))
 
     def gather(row: int) -> list[TokenScores]:
         if isinstance(texts := planned[row], Error):

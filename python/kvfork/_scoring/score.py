@@ -7,6 +7,7 @@ from kvfork._input.arguments import as_choice, as_count
 from kvfork._input.memory import ALTERNATIVE_BYTES, Reservation
 from kvfork._prefix.context import Continuation
 from kvfork._report.progress import Progress
+from kvfork._runtime.work import Work
 from kvfork._scoring.requests import TokenScores, Windows, requests_for, score_rows
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork.errors import Error
@@ -20,7 +21,7 @@ def score(
     stride: object,
     truncate: object,
     progress: Progress,
-) -> Score | list[Score]:
+) -> Work[Score | list[Score]]:
     as_choice("truncate", truncate, None, "left")
     engine, rows = contexts.engine, contexts.rows
     tops = rows.spread("top_logprobs", top_logprobs)
@@ -39,7 +40,7 @@ def score(
         memory.take("the alternatives", count * ALTERNATIVE_BYTES, way_out)
         return [requests_for(engine, placed[row], windows, top_logprobs=top)]
 
-    outcomes = score_rows(engine, rows, rows.try_map(plan), progress)
+    outcomes = yield from score_rows(engine, rows, rows.try_map(plan), progress)
     return rows.shape(
         [
             _failed(outcome) if isinstance(outcome, Error) else _scored(placed[row], outcome[0])

@@ -12,6 +12,7 @@ from kvfork import _native
 from kvfork._input.arguments import as_string
 from kvfork._prefix.context import Continuation
 from kvfork._report.progress import Progress
+from kvfork._runtime.work import Work
 from kvfork._scoring.requests import TokenScores, Windows, requests_for, score_rows
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork._scoring.token_kinds import token_kinds
@@ -25,7 +26,7 @@ _BITS_PER_NAT = 1 / math.log(2)
 
 def surprisal(
     contexts: RowContexts, window: object, stride: object, progress: Progress
-) -> list[WordSurprisal]:
+) -> Work[list[WordSurprisal]]:
     engine, rows = contexts.engine, contexts.rows
     engine.tokenizer.require()
     if contexts.bos is True and engine.tokenizer.bos_id is None:
@@ -50,7 +51,8 @@ def surprisal(
         return asked
 
     records = []
-    for row, scored in enumerate(score_rows(engine, rows, rows.map(plan), progress)):
+    outcomes = yield from score_rows(engine, rows, rows.map(plan), progress)
+    for row, scored in enumerate(outcomes):
         if scored and not isinstance(scored, Error):
             corrections = _corrections(placed[row].token_ids, scored, kinds.spaced)
             records += _records(row, rows.items[row], placed[row], scored[0], corrections)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, Tai, Balinese, Chinese, Japanese, Yi and Javanese, and
 # full-width punctuation.
-_UNSPACED = re.compile(
+UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u1950-\u1aaf\u1b00-\u1b7f\u2e80-\u2fdf\u3001-\u312f\u31a0-\u31ff\u3400-\u9fff"
     "\ua000-\ua4cf\ua980-\ua9df\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\uff5b-\uff9f\U00020000-\U000323af]"
 )
@@ -20,7 +20,7 @@ _NEAR = 20
 
 
 def is_unspaced(character: str) -> bool:
-    return bool(_UNSPACED.match(character))
+    return bool(UNSPACED.match(character))
 
 
 def separator_between(context: str, text: str) -> str:
@@ -30,7 +30,7 @@ def separator_between(context: str, text: str) -> str:
         return ""
     if _CLOSES_A_WORD.match(text) or (first == '"' and context.count('"') % 2):
         return ""
-    in_unspaced_text = is_unspaced(first) and _UNSPACED.search(context[-_NEAR:])
+    in_unspaced_text = is_unspaced(first) and UNSPACED.search(context[-_NEAR:])
     return "" if is_unspaced(last) or in_unspaced_text else " "
 
 
@@ -47,7 +47,7 @@ def word_spans(text: str) -> Iterator[tuple[int, int]]:
     """
     for run in _BETWEEN_SPACES.finditer(text):
         start = run.start()
-        if _UNSPACED.search(run.group()):
+        if UNSPACED.search(run.group()):
             letter = ""  # The last one so far.
             for at in range(*run.span()):
                 if unicodedata.category(text[at])[0] not in "LN":

@@ -10,7 +10,7 @@
 #include "engine/jobs/branch_task.h"
 #include "engine/jobs/checks.h"
 #include "engine/jobs/projection_task.h"
-#include "engine/loop/submission.h"
+#include "engine/loop/pending_state.h"
 #include "kvfork/error.h"
 #include "sampler/settings.h"
 
@@ -34,13 +34,16 @@ std::size_t checked_width(const Branches::State& state, std::span<const std::siz
   return width;
 }
 
-// Runs it on the candidates' hidden states.
-void project(const Branches::State& state, Projection projection, const Watcher& watcher) {
-  const Engine& engine = *state.engine;
-  projection.width = engine.info().hidden_size;
+// It runs on the candidates' hidden states.
+Tasks tasks_for(const Branches::State& state, Projection projection) {
+  projection.width = state.engine->info().hidden_size;
   projection.hidden = {state.hidden.data(), state.candidates.size() * projection.width};
-  Submission submission(
-      engine.loop(), {std::make_shared<ProjectionTask>(std::move(projection), engine.partition())});
+  return {std::make_shared<ProjectionTask>(std::move(projection), state.engine->partition())};
+}
+
+// For a projection that writes to its caller's memory.
+void project(const Branches::State& state, Projection projection, const Watcher& watcher) {
+  Submission submission(state.engine->loop(), tasks_for(state, std::move(projection)));
   try {
     submission.wait_for_one(watcher);
   } catch (...) {
@@ -92,19 +95,28 @@ void Branches::next_logprobs(std::span<const std::size_t> rows, Tokens tokens, s
   throw_out_of_memory();
 }
 
-std::vector<TokenLogprob> Branches::next_top(std::size_t count, const Watcher& watcher) const try {
+Pending<std::vector<TokenLogprob>> Branches::start_next_top(std::size_t count) const try {
   check_top_count(count, state_->engine->info().vocab_size, "The number of likeliest tokens");
-  std::vector<TokenLogprob> top(size() * count);
-  std::vector<std::size_t> rows(count > 0 ? size() : 0);
-  std::iota(rows.begin(), rows.end(), 0);
-  const auto ask = [&](std::size_t) { return Reduction{.top = count}; };
-  const auto take = [&](std::size_t i, const Reduced& answer) {
-    std::ranges::copy(answer.top, &top[i * count]);
+  const auto top = std::make_shared<std::vector<TokenLogprob>>(size() * count);
+  const auto rows = std::make_shared<std::vector<std::size_t>>(count > 0 ? size() : 0);
+  std::iota(rows->begin(), rows->end(), 0);
+  // The task owns all that it refers to, as it may outlive a Pending that is dropped.
+  const auto ask = [count, rows, state = state_](std::size_t) { return Reduction{.top = count}; };
+  const auto take = [count, top](std::size_t i, const Reduced& answer) {
+    std::ranges::copy(answer.top, &(*top)[i * count]);
   };
-  project(*state_, {.rows = rows, .ask = ask, .take = take}, watcher);
-  return top;
+  const auto finish = [top](Submission& submission, const Watcher& watcher) {
+    submission.wait_for_one(watcher);
+    return std::move(*top);
+  };
+  return submit<std::vector<TokenLogprob>>(
+      state_->engine, tasks_for(*state_, {.rows = *rows, .ask = ask, .take = take}), finish);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
+}
+
+std::vector<TokenLogprob> Branches::next_top(std::size_t count, const Watcher& watcher) const {
+  return start_next_top(count).get(watcher);
 }
 
 }  // namespace kvfork

@@ -27,7 +27,7 @@ std::vector<Generation> GenerationStream::poll(std::chrono::milliseconds timeout
   const Submission& submission = state_->submission;
   std::vector<std::size_t>& unread = state_->outbox->unread;
   auto lock = state_->loop().lock();
-  state_->loop().wait_for(lock, timeout, [&] { return !unread.empty() || submission.is_over(); });
+  state_->loop().wait_for(lock, timeout, [&] { return state_->is_ready(); });
 
   // All that allocates comes first, so that a poll that fails loses nothing.
   std::vector<std::size_t> parked;
@@ -45,6 +45,11 @@ std::vector<Generation> GenerationStream::poll(std::chrono::milliseconds timeout
   return parts;
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
+}
+
+bool GenerationStream::ready() const {
+  const auto lock = state_->loop().lock();
+  return state_->is_ready();
 }
 
 bool GenerationStream::done() const {

@@ -20,6 +20,8 @@ struct GenerationStream::State {
         submission(engine->loop(), Tasks(tasks.begin(), tasks.end())) {}
 
   StepLoop& loop() const { return engine->loop(); }
+  // Under the loop's mutex.
+  bool is_ready() const { return !outbox->unread.empty() || submission.is_over(); }
 
   std::shared_ptr<Engine> engine;
   std::vector<std::shared_ptr<GenerationTask>> tasks;

@@ -14,7 +14,7 @@
 #include "engine/jobs/score_task.h"
 #include "engine/load/loaded_model.h"
 #include "engine/loop/engine.h"
-#include "engine/loop/submission.h"
+#include "engine/loop/pending_state.h"
 #include "engine/prefix/prefix_maker.h"
 #include "kernels/dispatch.h"
 #include "sampler/keyed_random.h"
@@ -22,13 +22,24 @@
 namespace kvfork {
 namespace {
 
-Branches run_branches(const std::shared_ptr<Engine>& engine, const Prompt& text,
-                      std::vector<Candidate> candidates, bool is_second_pass,
-                      const Watcher& watcher) {
+Pending<Branches> start_candidates(const std::shared_ptr<Engine>& engine, const Prompt& text,
+                                   std::vector<Candidate> candidates, bool is_second_pass) {
   const auto task =
       std::make_shared<BranchTask>(engine, text, std::move(candidates), is_second_pass);
-  Submission(engine->loop(), {task}).wait_for_one(watcher);
-  return Branches(task->result());
+  return submit<Branches>(engine, {task}, [task](Submission& submission, const Watcher& watcher) {
+    submission.wait_for_one(watcher);
+    return Branches(task->result());
+  });
+}
+
+std::vector<Candidate> candidates_of(const Score& likeliest) {
+  std::vector<Candidate> candidates;
+  for (std::ptrdiff_t position = 0; position < std::ssize(likeliest.top_logprobs); ++position) {
+    for (const TokenLogprob& option : likeliest.top_logprobs[position]) {
+      candidates.push_back({position, {option.token}});
+    }
+  }
+  return candidates;
 }
 
 }  // namespace
@@ -66,41 +77,55 @@ Model Model::partition(const std::string& name) const try {
   throw_out_of_memory();
 }
 
-Prefix Model::prefix(const Prompt& prompt, std::string annotation, const Watcher& watcher) try {
-  return Prefix(PrefixMaker(state_->engine, std::move(annotation), watcher).from_tokens(prompt));
+Pending<Prefix> Model::start_prefix(const Prompt& prompt, std::string annotation) try {
+  return PrefixMaker(state_->engine, std::move(annotation)).from_tokens(prompt);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
+
+Prefix Model::prefix(const Prompt& prompt, std::string annotation, const Watcher& watcher) {
+  return start_prefix(prompt, std::move(annotation)).get(watcher);
+}
+
+Pending<Prefix> Model::start_prefix_from_embeddings(std::span<const float> embeddings,
+                                                    const std::optional<Prefix>& after,
+                                                    std::string annotation) try {
+  return PrefixMaker(state_->engine, std::move(annotation)).from_embeddings(embeddings, after);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
 Prefix Model::prefix_from_embeddings(std::span<const float> embeddings,
                                      const std::optional<Prefix>& after, std::string annotation,
-                                     const Watcher& watcher) try {
-  return Prefix(PrefixMaker(state_->engine, std::move(annotation), watcher)
-                    .from_embeddings(embeddings, after));
-} catch (const std::bad_alloc&) {
-  throw_out_of_memory();
+                                     const Watcher& watcher) {
+  return start_prefix_from_embeddings(embeddings, after, std::move(annotation)).get(watcher);
 }
 
 Prefix Model::import_prefix(std::span<const LayerKeysValues> layers, std::size_t length,
                             std::vector<Token> tokens, std::string annotation,
                             const Watcher& watcher) try {
-  return Prefix(PrefixMaker(state_->engine, std::move(annotation), watcher)
-                    .from_keys(layers, length, std::move(tokens)));
+  return PrefixMaker(state_->engine, std::move(annotation))
+      .from_keys(layers, length, std::move(tokens))
+      .get(watcher);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
 Prefix Model::load_learned_prefix(const std::filesystem::path& folder, std::string annotation,
                                   const Watcher& watcher) try {
-  return Prefix(PrefixMaker(state_->engine, std::move(annotation), watcher).from_adapter(folder));
+  return PrefixMaker(state_->engine, std::move(annotation)).from_adapter(folder, watcher);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
-Prefix Model::load_prefix(const std::filesystem::path& file, const Watcher& watcher) try {
-  return Prefix(PrefixMaker(state_->engine, {}, watcher).from_file(file));
+Pending<Prefix> Model::start_load_prefix(const std::filesystem::path& file) try {
+  return PrefixMaker(state_->engine, {}).from_file(file);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
+}
+
+Prefix Model::load_prefix(const std::filesystem::path& file, const Watcher& watcher) {
+  return start_load_prefix(file).get(watcher);
 }
 
 void Model::check(const GenerationRequest& request) const try {
@@ -152,59 +177,76 @@ void Model::check(const ScoreRequest& request) const try {
   throw_out_of_memory();
 }
 
-std::vector<Score> Model::score(const std::vector<ScoreRequest>& requests,
-                                const Watcher& watcher) try {
+Pending<std::vector<Score>> Model::start_score(const std::vector<ScoreRequest>& requests) try {
   std::vector<std::shared_ptr<ScoreTask>> tasks;
   for_each_request(requests.size(), [&](std::size_t i) {
     tasks.push_back(
         std::make_shared<ScoreTask>(check_request(*state_->engine, requests[i]), requests[i]));
   });
-  const std::vector<Outcome> outcomes =
-      Submission(state_->engine->loop(), Tasks(tasks.begin(), tasks.end())).wait(watcher);
+  const auto finish = [tasks](Submission& submission, const Watcher& watcher) {
+    const std::vector<Outcome> outcomes = submission.wait(watcher);
+    std::vector<Score> scores;
+    scores.reserve(tasks.size());
+    for (std::size_t i = 0; i < tasks.size(); ++i)
+      scores.push_back(tasks[i]->take_score(outcomes[i]));
+    return scores;
+  };
+  return submit<std::vector<Score>>(state_->engine, Tasks(tasks.begin(), tasks.end()), finish);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
 
-  std::vector<Score> scores;
-  scores.reserve(tasks.size());
-  for (std::size_t i = 0; i < tasks.size(); ++i)
-    scores.push_back(tasks[i]->take_score(outcomes[i]));
-  return scores;
+std::vector<Score> Model::score(const std::vector<ScoreRequest>& requests, const Watcher& watcher) {
+  return start_score(requests).get(watcher);
+}
+
+Pending<Branches> Model::start_branch(const Prompt& text, std::vector<Candidate> candidates) try {
+  return start_candidates(state_->engine, text, std::move(candidates), /*is_second_pass=*/false);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
 Branches Model::branch(const Prompt& text, std::vector<Candidate> candidates,
-                       const Watcher& watcher) try {
-  return run_branches(state_->engine, text, std::move(candidates), /*is_second_pass=*/false,
-                      watcher);
+                       const Watcher& watcher) {
+  return start_branch(text, std::move(candidates)).get(watcher);
+}
+
+Pending<Pending<Branches>> Model::start_branch(const Prompt& text, std::size_t count,
+                                               TokenSet among) try {
+  const ScoreRequest request = {.prompt = text,
+                                .first = 1,
+                                .after_last = true,
+                                .top_logprobs = std::min(count, info().vocab_size),
+                                .top_among = std::move(among)};
+  const auto task = text.tokens.empty() ? nullptr
+                                        : std::make_shared<ScoreTask>(
+                                              check_request(*state_->engine, request), request);
+  const auto finish = [engine = state_->engine, text, count, task](Submission& submission,
+                                                                   const Watcher& watcher) {
+    const Watcher not_yet_counting = [&](Progress) {
+      if (watcher) watcher({.done = 0, .total = count * text.tokens.size()});
+    };
+    const Score likeliest =
+        task ? task->take_score(submission.wait_for_one(not_yet_counting)) : Score();
+    return start_candidates(engine, text, candidates_of(likeliest), /*is_second_pass=*/true);
+  };
+  return submit<Pending<Branches>>(state_->engine, task ? Tasks{task} : Tasks(), finish);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
 Branches Model::branch(const Prompt& text, std::size_t count, TokenSet among,
-                       const Watcher& watcher) try {
-  std::vector<Candidate> candidates;
-  if (!text.tokens.empty()) {
-    const Watcher not_yet_counting = [&](Progress) {
-      if (watcher) watcher({.done = 0, .total = count * text.tokens.size()});
-    };
-    const Score likeliest = std::move(score({{.prompt = text,
-                                              .first = 1,
-                                              .after_last = true,
-                                              .top_logprobs = std::min(count, info().vocab_size),
-                                              .top_among = std::move(among)}},
-                                            not_yet_counting)
-                                          .front());
-    if (likeliest.error) std::rethrow_exception(likeliest.error);
-    for (std::ptrdiff_t position = 0; position < std::ssize(likeliest.top_logprobs); ++position) {
-      for (const TokenLogprob& option : likeliest.top_logprobs[position]) {
-        candidates.push_back({position, {option.token}});
-      }
-    }
-  }
-  return run_branches(state_->engine, text, std::move(candidates), /*is_second_pass=*/true,
-                      watcher);
+                       const Watcher& watcher) {
+  return start_branch(text, count, std::move(among)).get(watcher).get(watcher);
+}
+
+void Model::add_listener(int descriptor) try {
+  state_->engine->loop().add_listener(descriptor);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
+
+void Model::remove_listener(int descriptor) { state_->engine->loop().remove_listener(descriptor); }
 
 const ModelInfo& Model::info() const { return state_->engine->info(); }
 

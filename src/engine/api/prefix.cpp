@@ -17,8 +17,9 @@ namespace {
 // Calls visit(first position, states) for each page of the prefix.
 template <typename Visit>
 void for_states(const Prefix& prefix, const Watcher& watcher, const Visit& visit) {
-  const auto pin = PrefixMaker(prefix.state()->engine, {}, watcher).borrow(prefix);
-  const StateReader read = reader_of(*prefix.state(), *pin, watcher);
+  const Watcher pinning = PinWatcher(watcher);
+  const auto pin = PrefixMaker(prefix.state()->engine, {}).borrow(prefix, pinning);
+  const StateReader read = reader_of(*prefix.state(), *pin, pinning);
   TokenStates states;
   for (std::size_t first = 0; first < prefix.size(); first += kPageTokens) {
     read(first, std::min(kPageTokens, prefix.size() - first), states);
@@ -76,9 +77,10 @@ void Prefix::copy_keys_values(std::span<float> out, const Watcher& watcher) cons
 
 void Prefix::save(const std::filesystem::path& file, const Watcher& watcher) const try {
   check_replaceable(file);  // Borrowing may compute the whole prefix.
-  const auto pin = PrefixMaker(state_->engine, {}, watcher).borrow(*this);
-  write_prefix_file(file, header_of(*state_, *pin), reader_of(*state_, *pin, watcher),
-                    snapshots_of(*state_, *pin, watcher));
+  const Watcher pinning = PinWatcher(watcher);
+  const auto pin = PrefixMaker(state_->engine, {}).borrow(*this, pinning);
+  write_prefix_file(file, header_of(*state_, *pin), reader_of(*state_, *pin, pinning),
+                    snapshots_of(*state_, *pin, pinning));
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }

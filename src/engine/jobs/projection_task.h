@@ -20,8 +20,8 @@ struct Projection {
   std::function<void(std::size_t, const Reduced&)> take;  // May be empty.
 };
 
-// A sequence of no tokens, with a probe for each row. It works in its caller's memory, so the
-// caller must wait for it to end, or to be cancelled.
+// A sequence of no tokens, with a probe for each row. What the projection refers to must last
+// until it has ended, or been cancelled.
 class ProjectionTask final : public Task {
  public:
   ProjectionTask(Projection projection, std::size_t partition);

@@ -92,9 +92,8 @@ void ActiveCalls::publish(Request& request) noexcept {
   }
 }
 
-bool ActiveCalls::has_call_after(std::uint64_t number, std::thread::id caller) const {
-  return std::ranges::any_of(
-      calls_, [&](const auto& call) { return call->number > number && call->caller == caller; });
+bool ActiveCalls::hold_up_a_pin() const {
+  return std::ranges::any_of(calls_, [](const auto& call) { return call->holds_up_a_pin; });
 }
 
 }  // namespace kvfork

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <exception>
-#include <thread>
 
 #include "engine/loop/call.h"
 #include "scheduler/scheduler.h"
@@ -35,7 +34,8 @@ class ActiveCalls {
   // Under the loop's mutex: shows callers the updates. Moves the calls that are over to `over`.
   void publish(Calls& over) noexcept;
 
-  bool has_call_after(std::uint64_t number, std::thread::id caller) const;
+  // Whether a PinWatcher made one of them.
+  bool hold_up_a_pin() const;
 
  private:
   void schedule(Request& request) noexcept;

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <thread>
 #include <vector>
 
 #include "engine/loop/request.h"
@@ -24,7 +23,7 @@ struct Call {
   std::vector<Request> requests;
   std::vector<Request*> start_order;
   Pinning pinning;
-  std::thread::id caller = std::this_thread::get_id();
+  bool holds_up_a_pin = PinWatcher::is_running();
 
   // The step thread's.
   std::uint64_t number = 0;  // Later calls have higher ones.

@@ -11,9 +11,7 @@ void PinnedPrefixes::keep(Request& request) {
   request.lease.hold_state();
   request.outcome.pinned_snapshots = request.lease.held_snapshots();
   pins_[call.pinning.id] = {.lease = std::move(request.lease),
-                            .is_temporary = call.pinning.is_temporary,
-                            .call = call.number,
-                            .caller = call.caller};
+                            .is_temporary = call.pinning.is_temporary};
 }
 
 void PinnedPrefixes::make_lasting(std::uint64_t id) noexcept {
@@ -24,13 +22,10 @@ void PinnedPrefixes::release_temporary() noexcept {
   std::erase_if(pins_, [](const auto& entry) { return entry.second.is_temporary; });
 }
 
-// A later call from a temporary pin's own thread comes from its watcher. The pin then waits for
-// that call, so no request may wait for the pin.
+// No request may wait for a pin that is itself waiting for a call.
 bool PinnedPrefixes::is_one_ending(const ActiveCalls& calls) const {
-  return std::ranges::any_of(pins_, [&](const auto& entry) {
-    const Pin& pin = entry.second;
-    return pin.is_temporary && !calls.has_call_after(pin.call, pin.caller);
-  });
+  return std::ranges::any_of(pins_, [](const auto& pin) { return pin.second.is_temporary; }) &&
+         !calls.hold_up_a_pin();
 }
 
 }  // namespace kvfork

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <thread>
 #include <unordered_map>
 
 #include "engine/loop/active_calls.h"
@@ -28,8 +27,6 @@ class PinnedPrefixes {
   struct Pin {
     Lease lease;
     bool is_temporary = false;
-    std::uint64_t call = 0;  // The one that made it.
-    std::thread::id caller;
   };
 
   std::unordered_map<std::uint64_t, Pin> pins_;

@@ -1,6 +1,7 @@
 #include "engine/loop/step_loop.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <iostream>
 #include <new>
@@ -106,6 +107,18 @@ void StepLoop::wait_for_step(std::unique_lock<std::mutex>& lock) noexcept {
   to_callers_.wait(lock, [&, round = rounds_] { return !is_busy_ || rounds_ != round; });
 }
 
+void StepLoop::add_listener(int descriptor) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_closed_) ensure_thread();  // In a forked child, it fails the parent's calls.
+  ++listeners_[descriptor];
+}
+
+void StepLoop::remove_listener(int descriptor) noexcept {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = listeners_.find(descriptor);
+  if (entry != listeners_.end() && --entry->second == 0) listeners_.erase(entry);
+}
+
 void StepLoop::check_open() const {
   const std::scoped_lock lock(mutex_);
   if (is_closed_) std::rethrow_exception(closed_error_);
@@ -192,6 +205,8 @@ void StepLoop::publish() {
   for (Waiter* waiter : waiters_) {
     if ((*waiter->condition)()) waiter->woken.notify_one();
   }
+  // A pipe that is full is readable already.
+  for (const auto& listener : listeners_) std::ignore = write(listener.first, "", 1);
 }
 
 // Every mutex is held across the fork, so the child finds each loop closed or between two steps.
@@ -223,6 +238,7 @@ void StepLoop::after_fork_in_child() {
     std::construct_at(&loop->to_loop_);
     std::construct_at(&loop->to_callers_);
     loop->waiters_.clear();
+    loop->listeners_.clear();
     loop->server_ = std::thread::id();
     std::erase_if(loop->queue_, [](const Command::Entry& entry) { return entry.is_awaited; });
     Queue& inherited = loop->inherited_ ? *loop->inherited_ : loop->inherited_.emplace();

@@ -8,6 +8,7 @@
 #include <exception>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -66,6 +67,10 @@ class StepLoop {
   // Sleeps until the step at hand, if there is one, has ended. It allocates nothing.
   void wait_for_step(std::unique_lock<std::mutex>& lock) noexcept;
 
+  // As in Model.
+  void add_listener(int descriptor);
+  void remove_listener(int descriptor) noexcept;
+
   // The most tokens that a step computes.
   std::size_t step_rows() const { return step_rows_; }
   void check_open() const;
@@ -104,6 +109,7 @@ class StepLoop {
   std::condition_variable to_loop_;
   std::condition_variable to_callers_;
   std::vector<Waiter*> waiters_;
+  std::map<int, std::size_t> listeners_;  // How often each was added.
   Queue queue_;
   std::optional<Queue> inherited_;  // In a forked child: what the parent had queued.
   bool is_busy_ = false;            // The thread is using the runner.

@@ -5,6 +5,28 @@
 #include "engine/loop/runner.h"
 
 namespace kvfork {
+namespace {
+
+bool& is_in_pin_watcher() {
+  thread_local bool is_in = false;
+  return is_in;
+}
+
+}  // namespace
+
+void PinWatcher::operator()(Progress progress) const {
+  if (!*watcher_) return;
+  const bool was_in = std::exchange(is_in_pin_watcher(), true);
+  try {
+    (*watcher_)(progress);
+  } catch (...) {
+    is_in_pin_watcher() = was_in;
+    throw;
+  }
+  is_in_pin_watcher() = was_in;
+}
+
+bool PinWatcher::is_running() { return is_in_pin_watcher(); }
 
 Submission::Submission(StepLoop& loop, const Tasks& tasks, Pinning pinning)
     : loop_(&loop),

@@ -24,6 +24,18 @@ struct Pinning {
   bool is_temporary = false;
 };
 
+// The watcher of work that holds a temporary pin. The pin waits for any call that it makes.
+class PinWatcher {
+ public:
+  explicit PinWatcher(const Watcher& watcher) : watcher_(&watcher) {}
+  void operator()(Progress progress) const;
+  // On this thread.
+  static bool is_running();
+
+ private:
+  const Watcher* watcher_;
+};
+
 // Starts a call, and cancels what is left of it at the end of its own life. An index is a task's
 // place among those that it was given.
 class Submission {

@@ -73,11 +73,10 @@ SnapshotReader snapshots_of(const Prefix::State& state, const PrefixPin& pin,
   };
 }
 
-PrefixMaker::PrefixMaker(std::shared_ptr<Engine> engine, std::string annotation,
-                         const Watcher& watcher)
-    : engine_(std::move(engine)), annotation_(std::move(annotation)), watcher_(&watcher) {}
+PrefixMaker::PrefixMaker(std::shared_ptr<Engine> engine, std::string annotation)
+    : engine_(std::move(engine)), annotation_(std::move(annotation)) {}
 
-PrefixMaker::State PrefixMaker::from_tokens(const Prompt& prompt) {
+Pending<Prefix> PrefixMaker::from_tokens(const Prompt& prompt) const {
   const CheckedPrompt checked(*engine_, prompt);
   if (checked.size() == 0) throw InputError("The text is empty. Give it at least one token.");
   checked.check_holds(checked.size());
@@ -89,7 +88,7 @@ PrefixMaker::State PrefixMaker::from_tokens(const Prompt& prompt) {
     return compute(std::make_shared<Task>(std::move(input)), ids);
   }
 
-  const std::optional<PrefixStore::Match> match = store->find(ids->tokens);
+  const Match match = store->find(ids->tokens);
   if (match) {
     input.sequence.importable = match->length;
     const std::vector<std::size_t>& stored = match->file->header().snapshots;
@@ -97,24 +96,27 @@ PrefixMaker::State PrefixMaker::from_tokens(const Prompt& prompt) {
                                        std::ranges::upper_bound(stored, match->length));
     import_from_store(input, store, ids, match);
   }
-  return compute_and_store(std::make_shared<Task>(std::move(input)), ids, match);
+  const auto pin = std::make_shared<PrefixPin>(engine_);
+  const auto finish = [maker = *this, ids, pin, match](Submission& submission,
+                                                       const Watcher& watcher) {
+    return maker.wait_and_store(submission, ids, pin, match, PinWatcher(watcher));
+  };
+  return submit<Prefix>(engine_, {std::make_shared<Task>(std::move(input))}, finish,
+                        {.id = pin->id(), .is_temporary = true});
 }
 
-PrefixMaker::State PrefixMaker::compute_and_store(std::shared_ptr<Task> task,
-                                                  const std::shared_ptr<const PrefixIds>& ids,
-                                                  const std::optional<PrefixStore::Match>& match) {
-  const auto pin = std::make_shared<PrefixPin>(engine_);
-  Submission submission(engine_->loop(), {std::move(task)},
-                        {.id = pin->id(), .is_temporary = true});
+Prefix PrefixMaker::wait_and_store(Submission& submission, const Ids& ids,
+                                   const std::shared_ptr<PrefixPin>& pin, const Match& match,
+                                   const Watcher& watcher) const {
   Progress last_progress;
   // What the watcher throws waits until the finished part is stored. It is not run again.
   std::exception_ptr cancellation;
   std::size_t finished = ids->tokens.size();
   const Watcher stopping = [&](Progress progress) {
     last_progress = progress;
-    if (cancellation || !*watcher_) return;
+    if (cancellation) return;
     try {
-      (*watcher_)(progress);
+      watcher(progress);
     } catch (...) {
       cancellation = std::current_exception();
       finished = submission.cancel_and_pin().value_or(finished);
@@ -123,7 +125,7 @@ PrefixMaker::State PrefixMaker::compute_and_store(std::shared_ptr<Task> task,
   // The watcher has counted to the end already. It runs now only so that it may cancel.
   const Watcher at_the_end = [&](Progress) {
     try {
-      if (*watcher_) (*watcher_)(last_progress);
+      watcher(last_progress);
     } catch (...) {
       cancellation = std::current_exception();
       throw;
@@ -147,12 +149,13 @@ PrefixMaker::State PrefixMaker::compute_and_store(std::shared_ptr<Task> task,
   } else {
     engine_->loop().post(Engine::making_pin_lasting(pin->id()));
   }
-  return state;
+  return Prefix(state);
 }
 
-std::optional<std::filesystem::path> PrefixMaker::put(
-    const Prefix::State& state, const PrefixHeader& header,
-    const std::optional<PrefixStore::Match>& match, const Watcher& watcher) {
+std::optional<std::filesystem::path> PrefixMaker::put(const Prefix::State& state,
+                                                      const PrefixHeader& header,
+                                                      const Match& match,
+                                                      const Watcher& watcher) const {
   PrefixStore& store = *engine_->store();
   std::optional<std::filesystem::path> path = store.put(
       header, reader_of(state, *state.pin, watcher), snapshots_of(state, *state.pin, watcher));
@@ -161,7 +164,7 @@ std::optional<std::filesystem::path> PrefixMaker::put(
 }
 
 void PrefixMaker::put_unfinished(const Prefix::State& state, std::size_t length,
-                                 const std::optional<PrefixStore::Match>& match) noexcept try {
+                                 const Match& match) const noexcept try {
   PrefixHeader part = header_of(state, *state.pin);
   part.tokens.resize(length);
   part.annotation.insert(0, kUnfinishedMark);
@@ -169,8 +172,8 @@ void PrefixMaker::put_unfinished(const Prefix::State& state, std::size_t length,
 } catch (...) {  // NOLINT(bugprone-empty-catch): the caller is to hear of its cancellation instead.
 }
 
-PrefixMaker::State PrefixMaker::from_embeddings(std::span<const float> embeddings,
-                                                const std::optional<Prefix>& after) {
+Pending<Prefix> PrefixMaker::from_embeddings(std::span<const float> embeddings,
+                                             const std::optional<Prefix>& after) const {
   if (!engine_->takes_input_vectors()) {
     throw InputError(
         "This model looks each token up again in every layer, so input vectors cannot stand for "
@@ -195,8 +198,8 @@ PrefixMaker::State PrefixMaker::from_embeddings(std::span<const float> embedding
                  std::make_shared<const PrefixIds>(std::move(ids)));
 }
 
-PrefixMaker::State PrefixMaker::from_keys(std::span<const LayerKeysValues> layers,
-                                          std::size_t length, std::vector<Token> tokens) {
+Pending<Prefix> PrefixMaker::from_keys(std::span<const LayerKeysValues> layers, std::size_t length,
+                                       std::vector<Token> tokens) const {
   if (!tokens.empty() && tokens.size() != length) {
     throw InputError(concat("There are ", tokens.size(), " token ids for ", length,
                             " cached positions. Give one id for each, or none."));
@@ -210,10 +213,11 @@ PrefixMaker::State PrefixMaker::from_keys(std::span<const LayerKeysValues> layer
                 {.source = std::move(source)});
 }
 
-PrefixMaker::State PrefixMaker::from_adapter(const std::filesystem::path& folder) {
+Prefix PrefixMaker::from_adapter(const std::filesystem::path& folder,
+                                 const Watcher& watcher) const {
   const StateShape& shape = engine_->provenance().shape;
   const LearnedPrefix learned = read_learned_prefix(folder, shape);
-  if (!learned.embeddings.empty()) return from_embeddings(learned.embeddings, std::nullopt);
+  if (!learned.embeddings.empty()) return from_embeddings(learned.embeddings, {}).get(watcher);
 
   const std::size_t size = learned.length * shape.common_layer().width();
   const std::span<const float> all = learned.keys_values;
@@ -222,14 +226,13 @@ PrefixMaker::State PrefixMaker::from_adapter(const std::filesystem::path& folder
     layers[layer] = {all.subspan(2 * layer * size, size),
                      all.subspan((2 * layer + 1) * size, size)};
   }
-  return from_keys(layers, learned.length, {});
+  return from_keys(layers, learned.length, {}).get(watcher);
 }
 
-PrefixMaker::State PrefixMaker::from_file(const std::filesystem::path& file) {
+Pending<Prefix> PrefixMaker::from_file(const std::filesystem::path& file) const {
   const auto opened = std::make_shared<const PrefixFile>(file);
   const PrefixHeader& header = opened->header();
   check_provenance(engine_->provenance(), *opened);
-  annotation_ = header.annotation;
 
   PrefixIds ids = {
       .tokens = header.tokens, .cache_ids = header.tokens, .first_hidden = header.first_hidden};
@@ -254,28 +257,31 @@ PrefixMaker::State PrefixMaker::from_file(const std::filesystem::path& file) {
     return opened->read_snapshot(position, out);
   };
   input.sequence.known_states = header.snapshots;
-  auto state = import(std::move(ids), std::move(input));
-
-  std::vector<float> floats;
-  for (const std::size_t position : *unread_snapshots) opened->read_snapshot(position, floats);
-  TokenStates ignored;
-  for (std::size_t first = 0; first < unread->size(); first += kFileBlockTokens) {
-    if ((*unread)[first]) opened->read(first, 1, ignored);
-  }
-  return state;
+  const auto check_the_rest = [opened, unread, unread_snapshots] {
+    std::vector<float> floats;
+    for (const std::size_t position : *unread_snapshots) opened->read_snapshot(position, floats);
+    TokenStates ignored;
+    for (std::size_t first = 0; first < unread->size(); first += kFileBlockTokens) {
+      if ((*unread)[first]) opened->read(first, 1, ignored);
+    }
+  };
+  return PrefixMaker(engine_, header.annotation)
+      .import(std::move(ids), std::move(input), check_the_rest);
 }
 
-std::shared_ptr<const PrefixPin> PrefixMaker::borrow(const Prefix& prefix) {
+std::shared_ptr<const PrefixPin> PrefixMaker::borrow(const Prefix& prefix,
+                                                     const Watcher& watcher) const {
   const Prompt prompt = {.prefix = prefix};
   const CheckedPrompt checked(*engine_, prompt);
   TaskInput input = checked.task_input(checked.size());
   if (input.prefix_pin) return input.prefix_pin;
   input.sequence.is_second_pass = true;
   const auto task = std::make_shared<Task>(std::move(input));
-  return compute(task, prefix.state()->ids, /*is_temporary=*/true)->pin;
+  return compute(task, prefix.state()->ids, /*is_temporary=*/true).get(watcher).state()->pin;
 }
 
-PrefixMaker::State PrefixMaker::import(PrefixIds ids, TaskInput input) {
+Pending<Prefix> PrefixMaker::import(PrefixIds ids, TaskInput input,
+                                    std::function<void()> check) const {
   const Prompt nothing;
   CheckedPrompt(*engine_, nothing).check_holds(ids.cache_ids.size());
   const auto shared = std::make_shared<const PrefixIds>(std::move(ids));
@@ -283,20 +289,26 @@ PrefixMaker::State PrefixMaker::import(PrefixIds ids, TaskInput input) {
   input.sequence.lease = Lease(engine_->partition());
   input.sequence.tokens = shared->cache_ids;
   input.sequence.reach = input.sequence.importable = input.sequence.size();
-  return compute(std::make_shared<Task>(std::move(input)), shared);
+  return compute(std::make_shared<Task>(std::move(input)), shared, /*is_temporary=*/false,
+                 std::move(check));
 }
 
-PrefixMaker::State PrefixMaker::compute(std::shared_ptr<Task> task,
-                                        std::shared_ptr<const PrefixIds> ids, bool is_temporary) {
+Pending<Prefix> PrefixMaker::compute(std::shared_ptr<Task> task, Ids ids, bool is_temporary,
+                                     std::function<void()> check) const {
   // Made first, so that a cancelled call lets go of whatever it got.
   const auto pin = std::make_shared<PrefixPin>(engine_);
-  const Submission submission(engine_->loop(), {std::move(task)},
-                              {.id = pin->id(), .is_temporary = is_temporary});
-  return state_of(std::move(ids), pin, submission.wait_for_one(*watcher_));
+  const auto finish = [maker = *this, ids = std::move(ids), pin, check = std::move(check)](
+                          Submission& submission, const Watcher& watcher) {
+    const State state = maker.state_of(ids, pin, submission.wait_for_one(watcher));
+    if (check) check();
+    return Prefix(state);
+  };
+  return submit<Prefix>(engine_, {std::move(task)}, finish,
+                        {.id = pin->id(), .is_temporary = is_temporary});
 }
 
-PrefixMaker::State PrefixMaker::state_of(std::shared_ptr<const PrefixIds> ids,
-                                         std::shared_ptr<PrefixPin> pin, Outcome outcome) const {
+PrefixMaker::State PrefixMaker::state_of(Ids ids, std::shared_ptr<PrefixPin> pin,
+                                         Outcome outcome) const {
   pin->pages = std::move(outcome.pinned_pages);
   pin->snapshots = std::move(outcome.pinned_snapshots);
   return std::make_shared<Prefix::State>(Prefix::State{.engine = engine_,

@@ -3,53 +3,57 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "engine/loop/submission.h"
+#include "engine/loop/pending_state.h"
 #include "engine/prefix/prompt.h"
 
 namespace kvfork {
 
+// A copy of it finishes each call that it starts.
 class PrefixMaker {
  public:
-  using State = std::shared_ptr<Prefix::State>;
+  PrefixMaker(std::shared_ptr<Engine> engine, std::string annotation);
 
-  PrefixMaker(std::shared_ptr<Engine> engine, std::string annotation, const Watcher& watcher);
+  Pending<Prefix> from_tokens(const Prompt& prompt) const;
+  Pending<Prefix> from_embeddings(std::span<const float> embeddings,
+                                  const std::optional<Prefix>& after) const;
+  Pending<Prefix> from_keys(std::span<const LayerKeysValues> layers, std::size_t length,
+                            std::vector<Token> tokens) const;
+  Prefix from_adapter(const std::filesystem::path& folder, const Watcher& watcher) const;
+  Pending<Prefix> from_file(const std::filesystem::path& file) const;
 
-  State from_tokens(const Prompt& prompt);
-  State from_embeddings(std::span<const float> embeddings, const std::optional<Prefix>& after);
-  State from_keys(std::span<const LayerKeysValues> layers, std::size_t length,
-                  std::vector<Token> tokens);
-  State from_adapter(const std::filesystem::path& folder);
-  State from_file(const std::filesystem::path& file);
-
-  // Brings a prefix back into memory, if it may have left, and pins it for a moment.
-  std::shared_ptr<const PrefixPin> borrow(const Prefix& prefix);
+  // Brings a prefix back into memory, if it may have left, and pins it for a moment. Until the pin
+  // goes, the caller's watcher must run as a PinWatcher.
+  std::shared_ptr<const PrefixPin> borrow(const Prefix& prefix, const Watcher& watcher) const;
 
  private:
-  // `input` has only its sources, and what they hold.
-  State import(PrefixIds ids, TaskInput input);
+  using State = std::shared_ptr<Prefix::State>;
+  using Ids = std::shared_ptr<const PrefixIds>;
+  using Match = std::optional<PrefixStore::Match>;
+
+  // `input` has only its sources, and what they hold. `check` runs last, and may throw.
+  Pending<Prefix> import(PrefixIds ids, TaskInput input, std::function<void()> check = {}) const;
   // Runs the task, and pins its tokens.
-  State compute(std::shared_ptr<Task> task, std::shared_ptr<const PrefixIds> ids,
-                bool is_temporary = false);
+  Pending<Prefix> compute(std::shared_ptr<Task> task, Ids ids, bool is_temporary = false,
+                          std::function<void()> check = {}) const;
   // If the watcher cancels it, the store gets the finished part.
-  State compute_and_store(std::shared_ptr<Task> task, const std::shared_ptr<const PrefixIds>& ids,
-                          const std::optional<PrefixStore::Match>& match);
-  State state_of(std::shared_ptr<const PrefixIds> ids, std::shared_ptr<PrefixPin> pin,
-                 Outcome outcome) const;
+  Prefix wait_and_store(Submission& submission, const Ids& ids,
+                        const std::shared_ptr<PrefixPin>& pin, const Match& match,
+                        const Watcher& watcher) const;
+  State state_of(Ids ids, std::shared_ptr<PrefixPin> pin, Outcome outcome) const;
   std::optional<std::filesystem::path> put(const Prefix::State& state, const PrefixHeader& header,
-                                           const std::optional<PrefixStore::Match>& match,
-                                           const Watcher& watcher);
+                                           const Match& match, const Watcher& watcher) const;
   void put_unfinished(const Prefix::State& state, std::size_t length,
-                      const std::optional<PrefixStore::Match>& match) noexcept;
+                      const Match& match) const noexcept;
 
   std::shared_ptr<Engine> engine_;
   std::string annotation_;
-  const Watcher* watcher_;
 };
 
 PrefixHeader header_of(const Prefix::State& state, const PrefixPin& pin);

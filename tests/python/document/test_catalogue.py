@@ -112,7 +112,7 @@ def test_a_damaged_catalogue_is_named_and_can_be_erased(file):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("user_version = 2", "newer kvfork"), ("application_id = 0", "not kvfork's")],
+    [("user_version = 3", "newer kvfork"), ("application_id = 0", "not kvfork's")],
 )
 def test_a_newer_or_foreign_file_is_refused_untouched(file, change, message):
     with closing(sqlite3.connect(file)) as connection:

@@ -15,7 +15,7 @@ NAMES += [
     "my old lease.pdf",
     "Annual Report Of The Mill 2024.pdf",
 ]
-NAMES += ["https://example.com/a?b=1", "s3://bucket/key", "www.example.com", Path("lease")]
+NAMES += ["https://example.com/a?b=1", "s3://bucket/key", "www.example.com"]
 NAMES += ["Copy of the signed lease.docx", "My Documents/tax return 2024.pdf", "main.cpp"]
 NAMES += ["/home/ada/My Documents/lease", "example.com/terms", '"docs/acme.pdf"']
 TEXTS = ["Ada", "3.14", "and/or", "1/2.5", "Ada pays.", "The terms are all in docs/acme.pdf"]
@@ -25,7 +25,7 @@ TEXTS += ["Q/A notes. Ada pays. More: notes.txt", "賃料は毎月払う。詳�
 
 @pytest.mark.parametrize("name", NAMES, ids=str)
 def test_a_files_name_is_not_read_as_a_document(gpt2, name):
-    with pytest.raises(kvfork.InputError, match=r"the text itself.*read_text\(\)"):
+    with pytest.raises(kvfork.InputError, match=r"the text itself.*Path\(name\)"):
         gpt2.read(name)
     assert gpt2.stats().computed_tokens == 0
     ids = gpt2.read(str(name), literal=True).prefix.token_ids

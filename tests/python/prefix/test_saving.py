@@ -179,7 +179,8 @@ def test_a_spoilt_file_is_refused_even_when_recomputing(llama_folder, saved, spo
 )
 def test_a_malformed_annotation_is_damage(llama, tmp_path, change):
     fields = {"kvfork": 1, "pieces": [[7]], "bos": None, "ids_check": None, "document": None}
-    written = llama._engine.native.prefix(_native.Prompt([7]), json.dumps(fields | change))
+    annotation = json.dumps(fields | change)
+    written = llama._engine.native.start_prefix(_native.Prompt([7]), annotation).get()
     written.save(tmp_path / "odd.kvf")
     with pytest.raises(kvfork.PrefixError, match="annotation is malformed") as caught:
         llama.load_prefix(tmp_path / "odd.kvf")

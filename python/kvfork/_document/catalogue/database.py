@@ -12,7 +12,7 @@ from kvfork.errors import Error
 FILE_NAME = "catalogue.sqlite"
 PAGE_BYTES = 1024
 
-_VERSION = 1
+_VERSION = 2
 _APPLICATION_ID = b"kvfk"
 _APPLICATION_ID_AT = 68
 _BUSY_SECONDS = 60
@@ -53,6 +53,19 @@ _SCHEMA = [
         PRIMARY KEY (document, name)
     ) WITHOUT ROWID""",
     f"PRAGMA application_id = {int.from_bytes(_APPLICATION_ID, 'big')}",
+]
+_SINCE_VERSION_1 = [
+    "ALTER TABLE documents ADD page_starts TEXT NOT NULL DEFAULT '[]'",
+    "ALTER TABLE documents ADD file_path BLOB",
+    "ALTER TABLE documents ADD file_digest TEXT",
+    """CREATE TABLE passages (
+        number INTEGER PRIMARY KEY,
+        document INTEGER NOT NULL,
+        start INTEGER NOT NULL,
+        end INTEGER NOT NULL
+    )""",
+    "CREATE INDEX passages_by_document ON passages (document)",
+    "CREATE TABLE stores (folder BLOB PRIMARY KEY) WITHOUT ROWID",
     f"PRAGMA user_version = {_VERSION}",
 ]
 
@@ -105,7 +118,7 @@ class Database:
                 connection = self._in_memory or stack.enter_context(closing(self._open(write)))
                 stack.enter_context(connection)  # Commits, or rolls back.
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                self._check_format(connection)
+                self._check_format(connection, write)
                 yield connection
         except (OSError, sqlite3.OperationalError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
@@ -137,13 +150,13 @@ class Database:
             connection.executescript(_SETTINGS_OF_A_NEW_FILE)
         return connection
 
-    def _check_format(self, connection: sqlite3.Connection) -> None:
+    def _check_format(self, connection: sqlite3.Connection, write: bool) -> None:
         application_id, version, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if not (application_id or tables):
-            for statement in _SCHEMA:
+            for statement in _SCHEMA + _SINCE_VERSION_1:
                 connection.execute(statement)
         elif application_id != int.from_bytes(_APPLICATION_ID, "big"):
             raise self._foreign()
@@ -152,9 +165,12 @@ class Database:
                 f"{self.path} was written by a newer kvfork: it has version {version}, and this "
                 f"release reads {_VERSION}; upgrade kvfork"
             )
+        elif version == 1 and write:
+            for statement in _SINCE_VERSION_1:
+                connection.execute(statement)
 
     def _foreign(self) -> CatalogueError:
-        return CatalogueError(f"{self.path} is not kvfork's; move it away, or use another store")
+        return CatalogueError(f"{self.path} is not kvfork's; move it away, or use another place")
 
 
 def _connect(uri: str) -> sqlite3.Connection:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from kvfork._prefix.origin import DocumentSource, spelling_check
 
@@ -25,10 +26,8 @@ class Source(DocumentSource):
     @cached_property
     def digest(self) -> str:
         """Catalogues hold it, so it cannot change."""
-        return _sha256([self.text, self.instructions, self.template_args, self.thinking])
-
-    def id_as(self, name: str | None) -> str:
-        return "doc-" + _sha256([self.digest, name])[:24]
+        pages = [self.page_starts] if self.page_starts else []
+        return _sha256([self.text, self.instructions, self.template_args, self.thinking, *pages])
 
     def ids_check(self, decode: Callable[[list[int]], str]) -> int | None:
         """For `Entry.ids_check`. It is the prefix file's, from which a JSON record gets its own."""
@@ -57,13 +56,26 @@ class Entry:
     """For a text of token ids, the CRC-32 of what they spell, to notice another vocabulary."""
 
 
+class SourceFile(NamedTuple):
+    """The file that a library read a document from."""
+
+    path: bytes
+    digest: str
+
+
+class Kept(NamedTuple):
+    entry: Entry
+    source: Source
+    file: SourceFile | None = None
+
+
 def describe(owner: str, name: str | None, source: Source, created: int) -> Entry:
     """The entry of a source that no model has read yet."""
     parts = [source.text, source.instructions, source.template_args]
     content = "".join(x if isinstance(x, str) else json.dumps(x) for x in parts if x)
     return Entry(
         owner=owner,
-        id=source.id_as(name),
+        id=id_from(source.digest, name),
         name=name,
         created=created,
         tokens=0,
@@ -72,6 +84,10 @@ def describe(owner: str, name: str | None, source: Source, created: int) -> Entr
         preview=source.preview(),
         ids_check=None,
     )
+
+
+def id_from(digest: str, name: str | None) -> str:
+    return "doc-" + _sha256([digest, name])[:24]
 
 
 def show_owner(owner: str) -> str:

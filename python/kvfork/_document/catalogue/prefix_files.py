@@ -1,12 +1,15 @@
 """The prefix files beside the catalogue. Each holds its text too, as tokens and as a string."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeAlias
 
 from kvfork import _native
 from kvfork._prefix.origin import Origin, stored_origin
 from kvfork.errors import PrefixError
+
+Texts: TypeAlias = Sequence[str | list[int]]
 
 
 def origin_of(path: Path) -> Origin | None:
@@ -15,12 +18,15 @@ def origin_of(path: Path) -> Origin | None:
     return None
 
 
-def erase_copies(store: Path, text: str | list[int], own: Set[str], spared: Set[str]) -> None:
-    """Deletes the files named in `own`, and any model's that hold `text`, but none in `spared`."""
+def erase_copies(store: Path, texts: Texts, own: Set[str], spared: Set[str]) -> None:
+    """Deletes the files named in `own`, and any model's that hold all or part of a text.
+
+    It leaves those in `spared`.
+    """
     if any(store.glob(".kvfork-*.partial")):
         _native.list_store(store)  # It deletes those whose writer has died.
     for path in store.glob("*.kvf"):
-        if path.name not in spared and (path.name in own or _may_hold(path, text)):
+        if path.name not in spared and (path.name in own or _may_hold(path, texts)):
             _remove(path)
 
 
@@ -40,12 +46,16 @@ def free(store: Path, nbytes: int) -> None:
             _remove(Path(file.path))
 
 
-def _may_hold(path: Path, text: str | list[int]) -> bool:
+def _may_hold(path: Path, texts: Texts) -> bool:
     try:
         origin = stored_origin(_native.inspect_prefix_file(path))
     except PrefixError as error:
         return error.kind in ("damaged", "newer")
-    return text in (origin.pieces if origin.document is None else [origin.document.text])
+    if origin.document is None:
+        return any(text in origin.pieces for text in texts)
+    if isinstance(held := origin.document.text, str):
+        return any(isinstance(text, str) and held in text for text in texts)
+    return held in texts
 
 
 def _remove(path: Path) -> None:

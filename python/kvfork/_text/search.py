@@ -1,0 +1,47 @@
+"""Texts and queries as SQLite's FTS5 takes them, and a ranking of texts that are in memory."""
+
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import pairwise
+
+from kvfork._text.words import UNSPACED
+
+# Contentless: the index holds no copy of a text.
+FTS5_OPTIONS = (
+    """content='', tokenize="porter unicode61 remove_diacritics 2 categories 'L* N* M*'" """
+)
+
+_WORD = re.compile(r"[^\s\0-/:-@\[-`{-\x7f\u2000-\u206f\u3000-\u3004\u3008-\u3020]+")
+# FTS5 takes time by the square of a query's terms. The first of a long question's will do.
+_MOST_TERMS = 256
+
+
+def searchable(text: str) -> str:
+    """FTS5 would take a whole run of a script without spaces for one word."""
+    return text if text.isascii() else UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
+
+
+def terms_of(text: str) -> list[str]:
+    """Its distinct words. In a script without spaces, each two characters in a row are one too."""
+    words = _WORD.findall(searchable(text).lower())
+    pairs = (f"{a} {b}" for a, b in pairwise(words) if UNSPACED.match(a) and UNSPACED.match(b))
+    return list(dict.fromkeys([*words, *pairs]))
+
+
+def any_of(terms: list[str]) -> str:
+    """A query. No term holds a quote, so each stays text."""
+    return " OR ".join(f'"{term}"' for term in terms[:_MOST_TERMS]) or '""'
+
+
+def bm25(texts: Iterable[str], queries: Iterable[list[str]]) -> list[dict[int, float]]:
+    """For each list of terms, the score of each text that has any, by number. Higher is better."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("PRAGMA temp_store = MEMORY")
+        db.execute(f"CREATE VIRTUAL TABLE texts USING fts5(text, {FTS5_OPTIONS})")
+        rows = enumerate(map(searchable, texts))
+        db.executemany("INSERT INTO texts (rowid, text) VALUES (?, ?)", rows)
+        matching = "SELECT rowid, -bm25(texts) FROM texts WHERE texts MATCH ?"
+        return [dict(db.execute(matching, (any_of(terms),))) for terms in queries]
