@@ -1,7 +1,6 @@
 """Wires the parts into one ASGI application."""
 
 import time
-from concurrent.futures import Executor
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -16,13 +15,23 @@ from kvfork.server.gate import Gate
 from kvfork.server.jobs import Service
 from kvfork.server.limits import Limits
 from kvfork.server.metrics import Metrics
-from kvfork.server.routes import chat, completions, documents, models, operations, page, scoring
+from kvfork.server.routes import (
+    chat,
+    completions,
+    documents,
+    models,
+    operations,
+    page,
+    questions,
+    scoring,
+)
 from kvfork.server.tenants import make_tenants, settle_owners
 from kvfork.server.tokens import TokenNames
+from kvfork.server.workers import Workers
 
 
 def create_app(
-    model: kvfork.Model, name: str, access: Access, limits: Limits, workers: Executor
+    model: kvfork.Model, name: str, access: Access, limits: Limits, workers: Workers
 ) -> FastAPI:
     catalogue = Catalogue(model.store.folder if model.store else None, model.store_limit)
     notices = settle_owners(model.store, catalogue, access) if model.store else []
@@ -41,10 +50,10 @@ def create_app(
         exception_handlers={RequestValidationError: _invalid_body, HTTPException: _http_error},
     )
     app.state.notices = notices
-    app.state.service = Service(name, int(time.time()), limits, metrics, TokenNames(model), workers)
-    for routes in (completions, chat, documents, scoring, models, operations, page):
+    app.state.service = Service(name, int(time.time()), limits, metrics, TokenNames(model))
+    for routes in (completions, chat, documents, questions, scoring, models, operations, page):
         app.include_router(routes.router)
-    app.add_middleware(Gate, access=access, tenants=tenants, limits=limits, metrics=metrics)
+    app.add_middleware(Gate, access, tenants, limits, metrics, workers)
     return app
 
 

@@ -1,55 +1,47 @@
 """One owner's documents: their entries in the catalogue, and their share of the memory."""
 
-import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+import weakref
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import kvfork
 from kvfork._document.catalogue.catalogue import Catalogue
+from kvfork._document.catalogue.collection import Collection
 from kvfork._document.catalogue.database import NoRoom
 from kvfork._document.catalogue.entries import Entry, Source, describe
 from kvfork.server.errors import Refusal
+from kvfork.server.quota import Quota
 from kvfork.server.turns import WeightedSemaphore
+from kvfork.server.workers import in_thread
 
+Opened: TypeAlias = kvfork.Document | kvfork.LibraryDocument
 Report: TypeAlias = Callable[[int, int], None]
-Waiting: TypeAlias = Callable[[], None]
+Waiting: TypeAlias = Callable[[], object]
 
-_PAGE_TOKENS = 32  # The cache holds whole pages.
+_WAY_OUT = "delete one, or give the server a --store or more --memory"
 
 
-@dataclass(frozen=True)
-class Quota:
-    """What one owner may take."""
+class _Held:
+    """Releases a document when its entry and its last request have let go of this.
 
-    documents: int
-    pinned_tokens: int
-    owners: int
-    """How many have such a quota."""
-    snapshot_tokens: int
-    """Each snapshot of a hybrid's state takes the room of this many."""
-    snapshot_interval: int
+    The document itself may linger in a traceback until the next collection.
+    """
 
-    def for_snapshots(self, tokens: int) -> int:
-        interval = self.snapshot_interval
-        return math.ceil(tokens / interval) * self.snapshot_tokens if interval else 0
-
-    def taken_by(self, tokens: int) -> int:
-        return tokens + -tokens % _PAGE_TOKENS + self.for_snapshots(tokens)
-
-    def describe(self, tokens: int) -> str:
-        more = self.for_snapshots(tokens)
-        return f"{tokens:,} tokens" + f" (and snapshots as large as {more:,})" * bool(more)
+    def __init__(self, digest: str, document: kvfork.Document) -> None:
+        self.digest, self.document, self.tokens = digest, document, len(document.prefix)
+        weakref.finalize(self, document.release)
 
 
 class Documents:
-    """Safe on any thread, but not for the event loop.
+    """Its coroutines are for the event loop. Its other methods block, and are for any thread.
 
     A document with no prefix file pins its memory for as long as it is held. Without a store all
     are held, and must fit the share. With one, such a document is held only during a request.
+    A text that is longer than the context is not read, and is left to the `library`.
     """
 
     def __init__(self, model: kvfork.Model, catalogue: Catalogue, owner: str, quota: Quota) -> None:
@@ -58,9 +50,14 @@ class Documents:
         self._owner = owner
         self._quota = quota
         self._pins = WeightedSemaphore(quota.pinned_tokens)
-        self._held: dict[str, kvfork.Document] = {}
-        self._pinned: dict[str, tuple[str, int]] = {}  # Without a store: digests and tokens.
+        self._held: dict[str, _Held] = {}
         self._changing = threading.Lock()
+
+    @property
+    def library(self) -> kvfork.Library:
+        """A model with no tokenizer refuses."""
+        collection: Any = Collection(self._catalogue, self._owner)  # It is no public type.
+        return self._model.library(collection)
 
     def entries(self) -> list[Entry]:
         """The newest first."""
@@ -76,51 +73,62 @@ class Documents:
             raise self._missing(id)
         return source
 
-    def add(
-        self, source: Source, name: str | None, progress: Report, waiting: Waiting
+    def name(self, id: str) -> str | None:
+        """None too for one that is gone, as questions in flight outlast a deletion."""
+        entry = self._catalogue.entry(self._owner, id)
+        return None if entry is None else entry.name
+
+    def check_ids(self, ids: list[str]) -> None:
+        known = {entry.id for entry in self.entries()} if ids else set()
+        for id in ids:
+            if id not in known:
+                raise self._missing(id, "documents")
+
+    async def put(
+        self, id: str | None, source: Source, name: str | None, progress: Report, waiting: Waiting
     ) -> tuple[Entry, int]:
-        """Its entry and its cached tokens. The same source under the same name adds nothing."""
-        entry = describe(self._owner, name, source, int(time.time()))
-        self._check_place(entry)
+        """Replaces the document `id`, or adds one. Returns its entry and its cached tokens.
+
+        The same source under the same name adds nothing.
+        """
+        entry = await in_thread(describe, self._owner, name, source, int(time.time()))
+        entry = replace(entry, id=id or entry.id)
+        await in_thread(self._check_place, entry, id)
 
         def report(done: int, total: int) -> None:
-            self._check_memory(entry, total)  # The length is known from the first report.
+            self._check_memory(entry, total, id)  # The length is known from the first report.
             progress(done, total)
 
         # Its tokens are not known yet. Each takes at least a byte of the source.
         most = self._quota.taken_by(min(entry.nbytes, self._model.context_length))
-        with self._pins.borrowing(most, waiting), ExitStack() as on_failure:
-            on_failure.callback(self._catalogue.erase_copies, source)
-            document = on_failure.enter_context(self._read(source, report))
-            self._check_pin(document, "text")
-            prefix, check = document.prefix, self._ids_check(source)
-            entry = replace(entry, tokens=len(prefix), ids_check=check)
-            with self._changing:
-                self._check_place(entry)
-                self._check_memory(entry, entry.tokens)
-                entry = self._catalogue.add(entry, source, _file_of(document))
-                if self._model.store is None:
-                    self._pinned[entry.id] = entry.digest, self._quota.taken_by(entry.tokens)
-                on_failure.pop_all()
-                cached_tokens = prefix.cached_tokens
-                if not self._hold(entry.id, document):
-                    document.release()
-        return entry, cached_tokens
+        async with self._pins.borrowing(most, waiting):
+            try:
+                document = await self._read(entry.id, source, report)
+                return await in_thread(self._keep, entry, source, document, id)
+            except BaseException:  # It spares the files of a document that was kept.
+                await in_thread(self._catalogue.erase_copies, source)
+                raise
 
-    @contextmanager
-    def open(self, id: str, progress: Report, waiting: Waiting) -> Iterator[kvfork.Document]:
-        """One that is not held is found in the cache or the store, or else read again."""
-        entry = self.entry(id)
-        with ExitStack() as pin:
-            if (document := self._held.get(id)) is None:
-                pin.enter_context(self._pins.borrowing(self._quota.taken_by(entry.tokens), waiting))
-                document = self._held.get(id) or self._read_again(entry, progress)
-                if self._held.get(id) is document:
-                    pin.close()
-                else:
-                    pin.enter_context(document)
-                    self._check_pin(document, "document_id")
-            yield document
+    @asynccontextmanager
+    async def open(self, id: str, progress: Report, waiting: Waiting) -> AsyncIterator[Opened]:
+        """One that is not held is found in the cache or the store, or else read again.
+
+        One that is longer than the context is the library's.
+        """
+        entry = await in_thread(self.entry, id)
+        async with AsyncExitStack() as pin:
+            try:
+                if (held := self._holding(entry)) is None:
+                    tokens = self._quota.taken_by(entry.tokens)
+                    await pin.enter_async_context(self._pins.borrowing(tokens, waiting))
+                    held = self._holding(entry) or await self._read_again(entry, progress)
+                    if held is None or held is self._holding(entry):
+                        await pin.aclose()
+                    else:
+                        self._check_pin(held.document, "document_id")
+                yield held.document if held else await in_thread(lambda: self.library[id])
+            finally:
+                held = None
 
     def remove(self, id: str) -> None:
         """Its memory is free for others once the questions in flight let go of it."""
@@ -128,70 +136,128 @@ class Documents:
             if not self._catalogue.remove(self._owner, id):
                 raise self._missing(id)
             self._held.pop(id, None)
-            self._pinned.pop(id, None)
 
-    def _read(self, source: Source, progress: Report) -> kvfork.Document:
-        return self._model.read(
-            source.text,
-            instructions=source.instructions,
-            template_args=source.template_args,
-            thinking=source.thinking,
-            literal=True,
-            progress=progress,
-        )
+    async def _read(self, id: str, source: Source, progress: Report) -> kvfork.Document | None:
+        text = source.text
+        try:
+            return await self._model.aio.read(
+                kvfork.FileText(id, text, source.page_starts) if isinstance(text, str) else text,
+                instructions=source.instructions,
+                template_args=source.template_args,
+                thinking=source.thinking,
+                literal=True,
+                progress=progress,
+            )
+        except kvfork.ContextOverflow:
+            if isinstance(text, str):
+                return None
+            raise  # Token ids cannot be searched.
+
+    def _keep(
+        self, entry: Entry, source: Source, document: kvfork.Document | None, id: str | None
+    ) -> tuple[Entry, int]:
+        with ExitStack() as on_failure:
+            cached_tokens = 0
+            if document is not None:
+                on_failure.enter_context(document)
+                self._check_pin(document, "text")
+                cached_tokens = document.prefix.cached_tokens
+            entry = self._as_read(entry, source, document)
+            with self._changing:
+                self._check_place(entry, id)
+                self._check_memory(entry, entry.tokens, id)
+                keep = self._catalogue.add if id is None else self._catalogue.replace
+                if (kept := keep(entry, source, _file_of(document))) is None:
+                    raise self._missing(entry.id)
+                self._hold(kept, document)
+                on_failure.pop_all()
+        return kept, cached_tokens
 
     def _ids_check(self, source: Source) -> int | None:
         with suppress(kvfork.InputError):  # The model has no tokenizer, or lacks one of the ids.
             return source.ids_check(self._model.detokenize)
         return None
 
-    def _read_again(self, entry: Entry, progress: Report) -> kvfork.Document:
-        source = self.source(entry.id)
-        check = self._ids_check(source)
-        if entry.ids_check not in (None, check):
+    def _as_read(self, entry: Entry, source: Source, document: kvfork.Document | None) -> Entry:
+        tokens = 0 if document is None else len(document.prefix)
+        return replace(entry, tokens=tokens, ids_check=self._ids_check(source))
+
+    async def _read_again(self, entry: Entry, progress: Report) -> _Held | None:
+        source = await in_thread(self.source, entry.id)
+        if entry.ids_check not in (None, await in_thread(self._ids_check, source)):
             message = "the document was uploaded as token ids, which this model reads otherwise"
             raise Refusal(f"{message}; upload it again", "document_id")
+        document = None
         try:
-            document = self._read(source, progress)
-            entry = replace(entry, tokens=len(document.prefix), ids_check=check)
-            with suppress(NoRoom):  # A deletion finds the file by its text too.
-                self._catalogue.note_reading(entry, _file_of(document))
-            self._hold(entry.id, document)
+            document = await self._read(entry.id, source, progress)
         finally:
-            if self._catalogue.entry(self._owner, entry.id) is None:  # Deleted meanwhile.
-                self._held.pop(entry.id, None)
+            held = await in_thread(self._note_reading, entry, source, document)
+        return held
+
+    def _note_reading(
+        self, entry: Entry, source: Source, document: kvfork.Document | None
+    ) -> _Held | None:
+        with self._changing:
+            now = self._catalogue.entry(self._owner, entry.id)
+            if now is None or now.digest != source.digest:  # Deleted or replaced meanwhile.
                 self._catalogue.erase_copies(source)
-        return document
+                return None if document is None else _Held(source.digest, document)
+            if document is None:
+                return None
+            with suppress(NoRoom):  # A deletion finds the file by its text too.
+                read = self._as_read(now, source, document)
+                self._catalogue.note_reading(read, _file_of(document))
+            return self._hold(now, document)
 
-    def _hold(self, id: str, document: kvfork.Document) -> bool:
-        if may_stay := self._model.store is None or document.prefix.stored_at is not None:
-            self._held[id] = document
-        return may_stay
+    def _hold(self, entry: Entry, document: kvfork.Document | None) -> _Held | None:
+        """One that may not stay lasts only as long as the result."""
+        held = None if document is None else _Held(entry.digest, document)
+        if held and (self._model.store is None or _file_of(document)):
+            self._held[entry.id] = held
+        else:
+            self._held.pop(entry.id, None)
+        return held
 
-    def _check_place(self, new: Entry) -> None:
-        """Refuses a new document that there is no place for."""
-        if self._catalogue.has(new):
+    def _holding(self, entry: Entry) -> _Held | None:
+        held = self._held.get(entry.id)  # Another process may have replaced the document.
+        return held if held and held.digest == entry.digest else None
+
+    def _check_place(self, new: Entry, replaced: str | None) -> None:
+        """Refuses a new document, or a new version, that there is no place for."""
+        growth = new.nbytes
+        if replaced is not None:
+            if (growth := new.nbytes - self.entry(replaced).nbytes) <= 0:
+                return
+        elif self._catalogue.has(new):
             return
-        if (count := self._catalogue.counts()[self._owner]) >= self._quota.documents:
+        elif (count := self._catalogue.counts()[self._owner]) >= self._quota.documents:
             raise Refusal(
                 f"there are {count:,} documents, and the limit is {self._quota.documents:,}; "
                 "delete one, or raise the server's --max-documents",
                 "text",
                 code="limit_exceeded",
             )
-        self._catalogue.check_room(new, self._quota.owners)
+        self._catalogue.check_room(replace(new, nbytes=growth), self._quota.owners)
+        if self._model.store is None:
+            others = sum(x.nbytes for x in self.entries() if x.id != replaced)
+            if others + new.nbytes > self._quota.text_bytes:
+                raise _out_of_memory(
+                    f"text has {new.nbytes:,} bytes and the other documents have {others:,}, but "
+                    f"memory holds {self._quota.text_bytes:,} for them; {_WAY_OUT}",
+                    "text",
+                )
 
-    def _check_memory(self, new: Entry, tokens: int) -> None:
-        if self._model.store is not None:
+    def _check_memory(self, new: Entry, tokens: int, replaced: str | None) -> None:
+        if self._model.store is not None or not tokens:
             return
         # Documents that differ only by name share their memory.
-        by_digest = dict(self._pinned.copy().values())
-        held = sum(by_digest.values()) - by_digest.get(new.digest, 0)
+        lengths = {x.digest: x.tokens for id, x in self._held.copy().items() if id != replaced}
+        lengths.pop(new.digest, None)
+        held = sum(map(self._quota.taken_by, lengths.values()))
         if held + tokens + self._quota.for_snapshots(tokens) > self._quota.pinned_tokens:
             raise _out_of_memory(
                 f"text has {self._quota.describe(tokens)} and the other documents take {held:,}, "
-                f"but memory holds {self._quota.pinned_tokens:,} for them; delete one, or give the "
-                "server a --store or more --memory",
+                f"but memory holds {self._quota.pinned_tokens:,} for them; {_WAY_OUT}",
                 "text",
             )
 
@@ -207,14 +273,14 @@ class Documents:
                 param,
             )
 
-    def _missing(self, id: str) -> Refusal:
+    def _missing(self, id: str, param: str = "document_id") -> Refusal:
         self._held.pop(id, None)  # Another process may have deleted it.
         message = f"there is no document {id[:50]!r}; GET /v1/documents lists them"
-        return Refusal(message, "document_id", status=404, code="document_not_found")
+        return Refusal(message, param, status=404, code="document_not_found")
 
 
-def _file_of(document: kvfork.Document) -> str | None:
-    path = document.prefix.stored_at
+def _file_of(document: kvfork.Document | None) -> str | None:
+    path = None if document is None else document.prefix.stored_at
     return None if path is None else path.name
 
 

@@ -43,11 +43,15 @@ class Refusal(Exception):
     def __init__(
         self, message: str, param: str | None = None, *, status: int = 400, code: str | None = None
     ) -> None:
-        self.status = status
+        self.message, self.param, self.status, self.code = message, param, status, code
+
+    @property
+    def json(self) -> str:
+        """Written as ASCII, as the message may quote a lone surrogate."""
+        status = self.status
         kind = "server_error" if status >= 500 else _KINDS.get(status, "invalid_request_error")
-        # Written as ASCII, as the message may quote a lone surrogate.
-        problem = {"message": message, "type": kind, "param": param, "code": code}
-        self.json = json.dumps({"error": problem})
+        problem = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
+        return json.dumps({"error": problem})
 
     def response(self, headers: Mapping[str, str] | None = None) -> Response:
         headers = headers or _HEADERS.get(self.status)
@@ -61,7 +65,7 @@ def check_limit(param: str, count: int, limit: int, what: str) -> None:
 
 
 @contextmanager
-def blaming(text: str, body: BaseModel, **renamed: str) -> Iterator[None]:
+def blaming(text: str, body: BaseModel, /, **renamed: str) -> Iterator[None]:
     """Turns the library's errors into refusals that name a field of `body`.
 
     That is the first field that the message mentions, or else the one that holds the `text`.
@@ -69,6 +73,9 @@ def blaming(text: str, body: BaseModel, **renamed: str) -> Iterator[None]:
     """
     try:
         yield
+    except Refusal as refusal:
+        refusal.param = refusal.param and renamed.get(refusal.param, refusal.param)
+        raise
     except kvfork.OutOfMemory as error:
         raise Refusal(f"{text}: {error}", text, status=413, code="out_of_memory") from None
     except kvfork.InputError as error:

@@ -72,6 +72,7 @@ Texts: TypeAlias = Annotated[
     | Annotated[list[str | TokenIds], Field(min_length=1, fail_fast=True)],
     one_of("a string, a list of token ids, or a list of one or more of those"),
 ]
+Name: TypeAlias = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS)]
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
 TopCount: TypeAlias = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 Truncate: TypeAlias = Literal["left"] | None

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from starlette.datastructures import Headers
@@ -10,12 +11,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kvfork.server.access import Access
+from kvfork.server.bodies import IncomingBody
 from kvfork.server.errors import Refusal, log, of_failure
+from kvfork.server.jobs import Job
 from kvfork.server.limits import LARGE_BODY_BYTES, Limits
 from kvfork.server.metrics import Metrics
 from kvfork.server.routes import page
 from kvfork.server.tenants import Tenant
 from kvfork.server.turns import turn
+from kvfork.server.workers import Workers
 
 CLIENT_LEFT = 499  # nginx's status for it. No client ever sees it.
 
@@ -31,9 +35,9 @@ _HEADERS = [
 
 @dataclass
 class Gate:
-    """ASGI middleware. A route finds its caller in `scope["tenant"]`.
+    """ASGI middleware. A route finds its caller in `scope["tenant"]`, and has `scope["job"]`.
 
-    A request with a large body holds up the next such one until it calls `scope["end_turn"]`.
+    A request with a large body holds up the next such one until it calls `Job.end_turn`.
     """
 
     app: ASGIApp
@@ -41,16 +45,17 @@ class Gate:
     tenants: Mapping[str, Tenant]
     limits: Limits
     metrics: Metrics
+    workers: Workers
     _large_body: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["arrived"], sent = time.monotonic(), None
-        scope["end_turn"], scope["is_large"] = lambda: None, False
 
         async def send_with_headers(message: Message) -> None:
             nonlocal sent
             if message["type"] == "http.response.start":
-                scope["end_turn"]()  # Its client may be slow to read.
+                if "job" in scope:
+                    scope["job"].end_turn()  # Its client may be slow to read.
                 sent = message["status"]
                 message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
@@ -74,48 +79,30 @@ class Gate:
         self.access.check_site(headers)
         if scope["path"] in _OPEN_PATHS:
             return await self.app(scope, receive, send)
-        tenant = scope["tenant"] = self.tenants[self.access.identify(headers)]
+        owner = self.access.identify(headers)
+        tenant = scope["tenant"] = self.tenants[owner]
         if scope["method"] == "GET":  # It is answered however long the queue is.
             return await self.app(scope, receive, send)
-        with tenant.place_in_queue():
-            body = [await self._read_body(Request(scope, receive))]
+        with tenant.place_in_queue(), self.workers.working_for(owner):
+            incoming = IncomingBody(Request(scope, receive), self.limits)
+            room = tenant.upload_bytes.borrowing(incoming.most_bytes)
+            async with room if incoming.has_file else nullcontext():
+                return await self._run_job(scope, receive, send, incoming)
 
-            async def receive_again() -> Message:
-                return {"type": "http.request", "body": body.pop()} if body else await receive()
+    async def _run_job(
+        self, scope: Scope, receive: Receive, send: Send, incoming: IncomingBody
+    ) -> None:
+        body, tenant = [await incoming.receive()], scope["tenant"]
 
-            scope["is_large"] = len(body[0]) > LARGE_BODY_BYTES
-            if not scope["is_large"]:
-                return await self.app(scope, receive_again, send)
-            async with turn(tenant.large_body, self._large_body) as scope["end_turn"]:
-                return await self.app(scope, receive_again, send)
+        async def receive_again() -> Message:
+            return {"type": "http.request", "body": body.pop()} if body else await receive()
 
-    async def _read_body(self, request: Request) -> bytes:
-        self._check_size(int(request.headers.get("content-length", 0)), "")
-        body = bytearray()
-
-        async def read() -> None:
-            async for chunk in request.stream():
-                body.extend(chunk)
-                self._check_size(len(body), "at least ")
-
-        try:
-            await asyncio.wait_for(read(), self.limits.stall_seconds)
-        except asyncio.TimeoutError:
-            message = f"the body took more than {self.limits.stall_seconds:g} seconds to arrive"
-            raise Refusal(message, status=408) from None
-        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if body and kind != "application/json":
-            raise Refusal("send the body with Content-Type: application/json", status=415)
-        return bytes(body)
-
-    def _check_size(self, size: int, at_least: str) -> None:
-        if size > self.limits.body_bytes:
-            raise Refusal(
-                f"the body has {at_least}{size:,} bytes, but may have {self.limits.body_bytes:,}; "
-                "split the request, or raise the server's --max-body",
-                status=413,
-                code="limit_exceeded",
-            )
+        locks = [tenant.large_body, self._large_body] if len(body[0]) > LARGE_BODY_BYTES else []
+        if incoming.has_file:  # Even a small one may take minutes, so no other owner waits for it.
+            locks = [tenant.reading_a_file]
+        job = scope["job"] = Job(scope, send, is_large=bool(locks))
+        async with job.running(receive), turn(*locks) as job.end_turn:
+            await self.app(scope, receive_again, send)
 
     def _record(self, scope: Scope, status: int) -> None:
         # The route's pattern, not the path, which is the client's text and may hold anything.

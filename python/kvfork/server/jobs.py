@@ -1,19 +1,13 @@
-"""Runs a request's work on a thread of its own, for as long as its client is there.
-
-The library's calls block, and the rows of concurrent calls share steps. So a route is plain,
-blocking code, and the event loop only moves bytes.
-"""
+"""A request's work, which is cancelled when its client leaves, and the ways to reply to it."""
 
 import asyncio
 import ctypes
-import inspect
-from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import Executor
-from contextlib import closing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import Annotated, TypeAlias
+from typing import Annotated, ParamSpec, TypeAlias
 
 from fastapi import Depends, Request
 from pydantic import BaseModel
@@ -27,10 +21,10 @@ from kvfork.server.limits import Limits
 from kvfork.server.metrics import Metrics
 from kvfork.server.tenants import Tenant
 from kvfork.server.tokens import TokenNames
+from kvfork.server.workers import in_thread
 
-Deltas: TypeAlias = Generator[kvfork.Delta, None, None]
-Work: TypeAlias = Callable[..., BaseModel | None]
-"""From a job and the route's arguments to the reply, or to None after sending a stream."""
+P = ParamSpec("P")
+Deltas: TypeAlias = AsyncGenerator[kvfork.Delta, None]
 
 # JSON leaves these as they are, but clients that read a stream by lines would split an event there.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
@@ -48,7 +42,6 @@ class Service:
     limits: Limits
     metrics: Metrics
     token_names: TokenNames
-    workers: Executor
 
     def check_model(self, name: str | None) -> None:
         if name is not None and name != self.name:
@@ -57,127 +50,139 @@ class Service:
 
 
 class Job:
-    """One request, as its thread sees it."""
+    """One request that has a place in the queue. Its task makes it."""
 
-    def __init__(self, scope: Scope, send: Send) -> None:
+    def __init__(self, scope: Scope, send: Send, *, is_large: bool) -> None:
         self.service: Service = scope["app"].state.service
         tenant: Tenant = scope["tenant"]
         self.model, self.documents = tenant.model, tenant.documents
-        self.dropped = False
-        self.answered = False
+        self.end_turn: Callable[[], object] = lambda: None
+        """Lets the next large body be parsed and tokenised."""
+        self._is_large = is_large
         self._arrived: float = scope["arrived"]
-        self._end_turn: Callable[[], object] = scope["end_turn"]
-        self._is_large: bool = scope["is_large"]
-        self._loop = asyncio.get_running_loop()
         self._send = send
-        self._streaming = False
+        self._task = asyncio.current_task()
+        self._dropped = self._streaming = False
 
-    def progress(self, done: int = 0, total: int = 0) -> None:
-        """For the library's `progress=`: ends the call once the client has left."""
-        self._end_turn()  # The library reports only once it has the tokens.
-        if self.dropped:
-            raise ClientDisconnect
+    @asynccontextmanager
+    async def running(self, receive: Receive) -> AsyncIterator[None]:
+        """Surrounds the work, which ends with `ClientDisconnect` if the client leaves or stalls."""
 
-    def begin_stream(self) -> None:
+        async def watch_client() -> None:
+            await receive()  # The body has been read, so all that can come is the disconnect.
+            self._drop()
+
+        watching = asyncio.create_task(watch_client())
+        try:
+            try:
+                yield
+            except Exception as error:
+                if not self._streaming:
+                    raise
+                await self._write_event(_as_event(of_failure(error).json), more=False)
+        except asyncio.CancelledError:
+            if self._dropped:
+                raise ClientDisconnect from None
+            raise
+        finally:
+            watching.cancel()
+            if self._is_large:
+                await in_thread(_give_memory_back, 0)
+
+    def progress(self, done: int, total: int) -> None:
+        """For the library's `progress=`, which is called only once it has the tokens."""
+        self.end_turn()
+
+    async def reply(
+        self, make: Callable[P, BaseModel], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Response:
+        """The whole reply, made off the event loop."""
+        response = await in_thread(lambda: as_response(make(*args, **kwargs)))
+        if self._is_large:
+            await in_thread(_give_memory_back, 0)
+        return response
+
+    async def begin_stream(self) -> None:
         """Sends the status, so it comes after whatever may refuse the request."""
         if not self._streaming:
             self._streaming = True
             headers = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
-            self._write({"type": "http.response.start", "status": 200, "headers": headers})
+            await self._write({"type": "http.response.start", "status": 200, "headers": headers})
 
-    def send(self, event: BaseModel) -> None:
+    async def send(
+        self, make: Callable[P, BaseModel], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
         """Waits while the client is behind. The engine meanwhile parks its rows and runs others."""
-        self.begin_stream()
-        self._write_event(event.model_dump_json())
+        await self.begin_stream()
+        event = await in_thread(lambda: _as_event(make(*args, **kwargs).model_dump_json()))
+        await self._write_event(event)
 
-    def measured(self, deltas: Deltas) -> Deltas:
+    def end_stream(self) -> Response:
+        """For the route to return, so that the client hears of the end after all the tidying up."""
+        return _LastEvent(partial(self._write_event, _as_event("[DONE]"), more=False))
+
+    @asynccontextmanager
+    async def sending(self) -> AsyncIterator[Callable[[BaseModel], object]]:
+        """Gives a plain function with which any thread can send a small event."""
+        loop, events = asyncio.get_running_loop(), asyncio.Queue[BaseModel | None]()
+
+        async def forward() -> None:
+            while (event := await events.get()) is not None:
+                await self.send(event.model_copy)
+
+        forwarding = asyncio.create_task(forward())
+        try:
+            yield lambda event: loop.call_soon_threadsafe(events.put_nowait, event)
+            loop.call_soon(events.put_nowait, None)
+            await forwarding
+        finally:
+            forwarding.cancel()
+
+    async def measured(self, deltas: Deltas) -> AsyncIterator[kvfork.Delta]:
         """A stream of the library's, with its tokens counted and the first one timed."""
+        self.end_turn()
         metrics = self.service.metrics
-        with closing(deltas):
-            with metrics.waiting.track_inprogress():
-                delta = next(deltas, None)
-            metrics.first_token_seconds.observe(monotonic() - self._arrived)
-            while delta is not None:
-                metrics.generated_tokens.inc(len(delta.token_ids))
-                yield delta
-                delta = next(deltas, None)
+        with metrics.waiting.track_inprogress():
+            delta = await anext(deltas, None)
+        metrics.first_token_seconds.observe(monotonic() - self._arrived)
+        while delta is not None:
+            metrics.generated_tokens.inc(len(delta.token_ids))
+            yield delta
+            delta = await anext(deltas, None)
 
-    def run(self, work: Work) -> Response | None:
-        """What is left to send. No exception leaves, as its frames would keep the rows alive."""
-        response = None
-        with suppress(ClientDisconnect):
-            response = self._answer(work)
-            self.answered = True
-        if self._is_large:
-            _give_memory_back(0)
-        return response
+    def _drop(self) -> None:
+        assert self._task is not None
+        if not self._dropped:  # A second cancellation would cut short the tidying up.
+            self._dropped = True
+            self._task.cancel()
 
-    def _answer(self, work: Work) -> Response | None:
+    async def _write_event(self, event: bytes, *, more: bool = True) -> None:
+        await self._write({"type": "http.response.body", "body": event, "more_body": more})
+
+    async def _write(self, message: Message) -> None:
+        loop = asyncio.get_running_loop()
+        stalled = loop.call_later(self.service.limits.stall_seconds, self._drop)
         try:
-            if (reply := work(self)) is not None:
-                return Response(reply.model_dump_json(), media_type="application/json")
-            self._write_event("[DONE]", more=False)
-        except ClientDisconnect:
-            raise
-        except Exception as error:
-            if not self._streaming:
-                return of_failure(error).response()
-            self._write_event(of_failure(error).json, more=False)
-        return None
-
-    def _write_event(self, data: str, *, more: bool = True) -> None:
-        event = f"data: {data.translate(_LINE_BREAKS)}\n\n".encode()
-        self._write({"type": "http.response.body", "body": event, "more_body": more})
-
-    def _write(self, message: Message) -> None:
-        self.progress()
-        sending = asyncio.run_coroutine_threadsafe(self._send_in_time(message), self._loop)
-        sending.result()
-
-    async def _send_in_time(self, message: Message) -> None:
-        try:
-            await asyncio.wait_for(self._send(message), self.service.limits.stall_seconds)
-        except (asyncio.TimeoutError, asyncio.CancelledError):
-            raise ClientDisconnect from None
+            await self._send(message)
+        finally:
+            stalled.cancel()
 
 
-def threaded(work: Work) -> Callable[..., Awaitable[Response]]:
-    """Makes a route of a blocking function. FastAPI fills its parameters after the job."""
-
-    async def route(**arguments: object) -> Response:
-        return _Threaded(partial(work, **arguments))
-
-    _, *parameters = inspect.signature(work).parameters.values()
-    route.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    route.__name__, route.__doc__ = work.__name__, work.__doc__
-    return route
+def as_response(reply: BaseModel) -> Response:
+    return Response(reply.model_dump_json(), media_type="application/json")
 
 
-class _Threaded(Response):
-    """A reply that is yet to be worked out."""
+def _as_event(data: str) -> bytes:
+    return f"data: {data.translate(_LINE_BREAKS)}\n\n".encode()
 
-    def __init__(self, work: Work) -> None:
+
+class _LastEvent(Response):
+    def __init__(self, write: Callable[[], Awaitable[None]]) -> None:
         super().__init__()
-        self._work = work
+        self._write = write
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        job = Job(scope, send)
-
-        async def watch_client() -> None:
-            await receive()  # The body has been read, so all that can come is the disconnect.
-            job.dropped = True
-
-        watching = asyncio.create_task(watch_client())
-        try:
-            # Also when the client leaves, so that its place in the queue lasts as its thread does.
-            response = await asyncio.wrap_future(job.service.workers.submit(job.run, self._work))
-        finally:
-            job.dropped = True
-            watching.cancel()
-        if not job.answered:
-            raise ClientDisconnect
-        if response is not None:
-            await response(scope, receive, send)
+        await self._write()
 
 
 async def _service(request: Request) -> Service:
@@ -190,5 +195,11 @@ async def _tenant(request: Request) -> Tenant:
     return tenant
 
 
+async def _job(request: Request) -> Job:
+    job: Job = request.scope["job"]
+    return job
+
+
 TheService: TypeAlias = Annotated[Service, Depends(_service)]
 TheTenant: TypeAlias = Annotated[Tenant, Depends(_tenant)]
+TheJob: TypeAlias = Annotated[Job, Depends(_job)]

@@ -11,6 +11,13 @@ MAX_REPLY_TOKENS = 1_048_576
 """The tokens of one reply, where each alternative in `top_logprobs` counts as one."""
 MAX_WINDOW_TOKENS = 8_388_608
 """In all the windows of a score. Each is read afresh, so a small stride multiplies the work."""
+MAX_SOURCES = 20
+"""For each answer."""
+MAX_PASSAGES = 100
+"""That a search gives."""
+MAX_QUERY_CHARACTERS = 10_000
+MAX_FIELDS = 256
+"""Of a schema to extract. Each is a question."""
 MAX_NAME_CHARACTERS = 256
 MAX_TEMPLATE_ARGS_CHARACTERS = 262_144
 """Of `chat_template_kwargs` as JSON. A document keeps them, whether or not they make tokens."""
@@ -26,6 +33,8 @@ SPARE_FILES = 128
 """What connections leave of `ulimit -n`, for the store and the rest of the process."""
 LARGE_BODY_BYTES = 65_536
 """Larger bodies are parsed and tokenised one at a time, as that takes 160 times their size."""
+THREADS = 4
+"""For each owner's work outside the engine."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +49,5 @@ class Limits:
     stall_seconds: float = 60
     """How long a client may take to send its body, or to make room for a stream's next event."""
     shutdown_seconds: int = 300
+    upload_bytes: int = 100_000_000
+    """Of a body with a file, and of all such bodies that an owner has in memory."""

@@ -1,7 +1,7 @@
 """The listening socket, and the server's life on it."""
 
+import asyncio
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 
@@ -11,6 +11,7 @@ from kvfork.server.access import Access
 from kvfork.server.app import create_app
 from kvfork.server.errors import log
 from kvfork.server.limits import MAX_IDLE_SECONDS, Limits
+from kvfork.server.workers import Workers
 
 _BACKLOG = 2048
 
@@ -44,13 +45,10 @@ class Server:
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._listener = listener
-        # A thread for every place in the queue, started when first needed, so that all share steps.
-        threads = limits.requests * len(access.tenant_names)
-        self._workers = ThreadPoolExecutor(threads, "kvfork-request")
+        self._workers = Workers()
         self._app = create_app(model, name, access, limits, self._workers)
         config = uvicorn.Config(
             self._app,
-            loop="asyncio",
             http=connections.protocol(limits.stall_seconds),
             backlog=connections.ACCEPTED_AT_ONCE,
             lifespan="off",
@@ -67,8 +65,11 @@ class Server:
         """Serves until `stop`, SIGINT or SIGTERM, and then until running requests have ended."""
         for notice in self._app.state.notices:
             log.warning("%s", notice)
-        with self._workers:
-            self._uvicorn.run([self._listener])
+        asyncio.run(self._serve())
 
     def stop(self) -> None:
         self._uvicorn.should_exit = True
+
+    async def _serve(self) -> None:
+        asyncio.get_running_loop().set_default_executor(self._workers)
+        await self._uvicorn.serve([self._listener])

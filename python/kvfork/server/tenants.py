@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from starlette.concurrency import run_in_threadpool
-
 import kvfork
 from kvfork._document.catalogue.catalogue import Catalogue
 from kvfork._document.catalogue.entries import NO_OWNER, show_owner
 from kvfork.server.access import Access
-from kvfork.server.documents import Documents, Quota
+from kvfork.server.documents import Documents
 from kvfork.server.errors import Refusal
 from kvfork.server.limits import Limits
+from kvfork.server.quota import Quota
+from kvfork.server.turns import WeightedSemaphore
+from kvfork.server.workers import in_thread
 
 T = TypeVar("T")
 
@@ -30,17 +31,18 @@ class Tenant:
         self.documents = Documents(self.model, catalogue, name, quota)
         self.in_progress = 0
         self.large_body = asyncio.Lock()
+        self.reading_a_file = asyncio.Lock()
+        self.upload_bytes = WeightedSemaphore(limits.upload_bytes)
         self._looking_up = asyncio.Lock()
         self._most_in_progress = limits.requests
 
     async def look_up(self, work: Callable[[], T]) -> T:
         """For a GET that blocks. It needs no place in the queue, and an owner has one thread."""
         async with self._looking_up:
-            return await run_in_threadpool(work)
+            return await in_thread(work)
 
     @contextmanager
     def place_in_queue(self) -> Iterator[None]:
-        """For the event loop's thread alone."""
         if self.in_progress >= self._most_in_progress:
             raise Refusal(
                 f"{self.in_progress} requests are in progress, and the limit is "
@@ -63,9 +65,11 @@ def make_tenants(
         token_bytes = _prefix_bytes(model, 2) - token_bytes
     model.clear_cache()
     # Documents may pin half of the memory, so that requests can still run.
-    tokens = info.memory_budget // token_bytes // (2 * len(names))
+    share = info.memory_budget // (2 * len(names))
     snapshot = math.ceil(info.snapshot_bytes / token_bytes)
-    quota = Quota(limits.documents, tokens, len(names), snapshot, info.snapshot_interval)
+    quota = Quota(
+        limits.documents, share // token_bytes, share, len(names), snapshot, info.snapshot_interval
+    )
     return {name: Tenant(model, catalogue, name, limits, quota) for name in names}
 
 

@@ -4,7 +4,7 @@ import json
 import socket
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import httpx
 import openai
@@ -47,7 +47,10 @@ class Client:
         return _json(self.http.post(path, json=body), status)["error"]
 
     def events(self, path, **body):
-        response = self.http.post(path, json=body | {"stream": True})
+        return self.events_in(self.http.post(path, json=body | {"stream": True}))
+
+    @staticmethod
+    def events_in(response):
         assert response.headers["content-type"] == "text/event-stream", response.text
         *events, done, rest = response.text.split("\n\n")
         assert (done, rest) == ("data: [DONE]", "")
@@ -72,17 +75,17 @@ class Client:
         connection.connect(("127.0.0.1", self.port))
         return connection
 
-    def start(self, path, **body):
+    def start(self, path, method="POST", /, **body):
         """Sends a request, and leaves its reply to the caller, on a socket that holds little."""
         content = json.dumps(body).encode()
-        headers = self._headers | {
-            "Host": "localhost",
-            "Content-Type": "application/json",
-            "Content-Length": len(content),
-        }
+        headers = {"Content-Type": "application/json", "Content-Length": len(content)}
+        return self.start_raw(path, headers, content, method)
+
+    def start_raw(self, path, headers, content, method="POST"):
+        headers = self._headers | {"Host": "localhost"} | headers
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         connection = self.connect()
-        connection.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + content)
+        connection.sendall(f"{method} {path} HTTP/1.1\r\n{head}\r\n".encode() + content)
         return connection
 
     def close(self):
@@ -113,6 +116,16 @@ def serving(folder, *, access=None, limits=None, **options):
             server.stop()
             thread.join(PATIENCE)
             assert not thread.is_alive()
+
+
+@contextmanager
+def two_owners(folder, **options):
+    with (
+        serving(folder, access=Access(["ann", "bob"]), **options) as server,
+        closing(Client(server.url, "ann")) as ann,
+        closing(Client(server.url, "bob")) as bob,
+    ):
+        yield server.model, ann, bob
 
 
 def wait_until(condition):

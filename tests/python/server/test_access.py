@@ -105,11 +105,11 @@ def test_a_key_finds_its_documents_after_a_restart_with_other_keys(llama_folder,
 
 
 def test_a_fault_is_logged_without_its_message(llama_folder, monkeypatch, caplog):
-    def fail(texts, **options):
+    async def fail(self, texts, **options):
         raise KeyError(texts)
 
     with serving(llama_folder) as server, caplog.at_level(logging.INFO, "kvfork.server"):
-        monkeypatch.setattr(server.model, "score", fail)
+        monkeypatch.setattr(type(server.model.aio), "score", fail)
         assert server.refusal("/v1/score", 500, texts="a secret")["type"] == "server_error"
         assert server.post("/v1/completions", prompt="a secret")["choices"]
     assert "KeyError" in caplog.text

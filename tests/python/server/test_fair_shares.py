@@ -5,31 +5,20 @@ import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 import tiny_models
 from serve_process import SERVE, listening
-from serving import PATIENCE, Client, receive_until, serving, wait_until
+from serving import PATIENCE, Client, receive_until, serving, two_owners, wait_until
 from support import BRIEF, QUESTION
 
 import kvfork
 from kvfork._text.tokenizer import Tokenizer
-from kvfork.server.access import Access
-from kvfork.server.limits import LARGE_BODY_BYTES, Limits
+from kvfork.server.limits import LARGE_BODY_BYTES, THREADS, Limits
 
 NO_PREFIX_FITS = {"store_limit": "200kB"}
-
-
-@contextmanager
-def two_owners(folder, **options):
-    with (
-        serving(folder, access=Access(["ann", "bob"]), **options) as server,
-        closing(Client(server.url, "ann")) as ann,
-        closing(Client(server.url, "bob")) as bob,
-    ):
-        yield server.model, ann, bob
 
 
 def test_a_short_request_is_answered_beside_anothers_large_batch(llama_folder):
@@ -123,6 +112,26 @@ def test_large_texts_are_tokenised_one_at_a_time_and_owners_take_turns(llama_fol
         go.set()
         assert all(reply.result() for reply in replies)
     assert "".join(order) == "abaaa"
+
+
+def test_an_owner_whose_threads_are_all_busy_holds_up_no_other(llama_folder, monkeypatch):
+    inside, go, encoding = [], threading.Event(), Tokenizer.encoding
+
+    def slowly(self, text, **options):
+        if text == "Slow":
+            inside.append(text)
+            assert go.wait(PATIENCE)
+        return encoding(self, text, **options)
+
+    monkeypatch.setattr(Tokenizer, "encoding", slowly)
+    count = 3 * THREADS
+    with two_owners(llama_folder) as (_, ann, bob), ThreadPoolExecutor(count) as pool:
+        replies = [pool.submit(ann.post, "/v1/completions", prompt="Slow") for _ in range(count)]
+        wait_until(lambda: (ann.metric("requests_in_progress"), len(inside)) == (count, THREADS))
+        assert bob.post(bob.read("Owls hunt.") + "/ask", questions=QUESTION, **BRIEF)["data"]
+        assert len(inside) == THREADS
+        go.set()
+        assert all(reply.result() for reply in replies)
 
 
 def test_a_large_texts_turn_ends_when_it_has_its_tokens(long_folder):

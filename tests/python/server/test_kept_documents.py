@@ -182,14 +182,13 @@ def test_token_ids_are_not_asked_of_a_model_that_reads_them_otherwise(
         assert "reads otherwise" in server.refusal(f"{path}/ask", questions=QUESTION)["message"]
 
 
-def test_a_document_too_long_for_a_later_model_can_still_be_fetched_and_deleted(
-    llama_folder, tmp_path
-):
+def test_a_document_too_long_for_a_later_model_is_asked_by_its_passages(llama_folder, tmp_path):
     short = tiny_models.write_llama(tmp_path / "short", max_position_embeddings=96)
     with serving(llama_folder, store=tmp_path / "store") as server:
         path = server.read(DOC)
     with serving(short, store=tmp_path / "store") as server:
-        error = server.refusal(f"{path}/ask", questions=QUESTION)
+        assert ask(server, path)["token_ids"]
+        error = server.refusal(f"{path}/choose", questions=QUESTION, options=["Yes", "No"])
         assert (error["param"], error["code"]) == ("document_id", "context_length_exceeded")
         assert server.get(path)["text"] == DOC
         assert server.http.delete(path).status_code == 200

@@ -10,7 +10,7 @@ import tiny_models
 from serving import receive_until, serving, wait_until
 from support import DOC, QUESTION
 
-from kvfork.server.limits import Limits
+from kvfork.server.limits import THREADS, Limits
 
 ENDLESS = {"prompt": "The sea", "max_tokens": 250_000, "ignore_eos": True, "stream": True}
 LONG = 200_000  # Tokens.
@@ -55,6 +55,25 @@ def test_64_streams_run_at_once_and_a_full_queue_is_a_429(long_folder):
             assert server.metric("requests_in_progress") == 64
         server.wait_until_idle()
         assert server.post("/v1/completions", prompt="a")["choices"]
+
+
+def test_requests_that_wait_take_no_thread_each(long_folder):
+    with serving(long_folder) as server, ExitStack() as stack:
+        path, before = server.read("Owls hunt."), set(threading.enumerate())
+        for i in range(8):
+            long = [5 + i] * 10_000
+            for url, body in [
+                ("/v1/completions", ENDLESS),
+                ("/v1/score", {"texts": long}),
+                ("/v1/branch", {"text": long, "candidates": {9999: [5]}}),
+                ("/v1/documents", {"text": long}),
+                (f"{path}/ask", {"questions": long}),
+                ("/v1/ask", {"questions": "Owls?", "max_new_tokens": 250_000, "ignore_eos": True}),
+            ]:
+                stack.enter_context(server.start(url, **body))
+        wait_until(lambda: server.metric("requests_in_progress") == 48)
+        assert server.post("/tokenize", prompt="There is a thread for this.")["tokens"]
+        assert len(set(threading.enumerate()) - before) <= 2 * THREADS  # The owner's, and GET's.
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,6 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import given as for_all
 from schemathesis.checks import not_a_server_error
 from serving import CHAT, MODEL, receive_until, serving
-from support import DOC
 
 from kvfork.server.limits import Limits
 
@@ -24,10 +23,14 @@ GOOD = {
     "/v1/documents": {"text": "Owls hunt."},
     "/ask": {"questions": "Why?", "max_new_tokens": 2},
     "/choose": {"questions": "Why?", "options": ["Yes", "No"]},
+    "/extract": {"json_schema": {"properties": {"hunts": {"type": "boolean"}}}},
+    "/v1/search": {"query": "owls"},
+    "/v1/ask": {"questions": "Owls?", "max_new_tokens": 2},
     "/v1/score": {"texts": "Owls hunt."},
     "/v1/branch": {"text": "Owls hunt.", "candidates": 2},
 }
 TOO_LONG = [7] * 5000
+WIDE = {"properties": {f"field {i}": {"type": "boolean"} for i in range(257)}}
 PICTURE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "cat.png"}}]}]
 
 
@@ -103,11 +106,34 @@ def as_format(schema):
         ("/v1/score", {"bos": "<|none|>"}, "bos", "<|none|>"),
         ("/v1/score", {"context": "a", "context_separator": ["", ""]}, "context_separator", "2"),
         ("/v1/documents", {"text": " "}, "text", "empty"),
-        ("/v1/documents", {"text": DOC * 8, "stream": True}, "text", r"\d+ tokens.*4096"),
+        ("/v1/documents", {"text": TOO_LONG, "stream": True}, "text", r"\d+ tokens.*4096"),
         ("/v1/documents", {"path": "lease.txt"}, "path", "not an option"),
         ("/ask", {"questions": ["Why?", " "], "stream": True}, "questions", "Row 1.*empty"),
         ("/ask", {"history": [["Why?"]]}, "history[0]", "2 items"),
         ("/ask", {"json_schema": {"type": "colour"}}, "json_schema", "colour"),
+        ("/ask", {"sources": 21}, "sources", "21.*20"),
+        ("/extract", {"json_schema": {"type": "integer"}}, "json_schema", "an object"),
+        ("/extract", {"json_schema": WIDE}, "json_schema", "257 fields.*256"),
+        (
+            "/extract",
+            {"json_schema": {"$ref": "#/$defs/a", "$defs": {"a": WIDE}}},
+            "json_schema",
+            "257",
+        ),
+        (
+            "/extract",
+            {
+                "json_schema": {"properties": {"a": {"type": "string", "minLength": 300}}},
+                "max_new_tokens": 3,
+            },
+            "max_new_tokens",
+            "'a'.*not complete",
+        ),
+        ("/v1/search", {"k": 101}, "k", "101.*100"),
+        ("/v1/search", {"query": "a" * 10_001}, "query", "10000"),
+        ("/v1/search", {"documents": []}, "documents", "at least 1"),
+        ("/v1/search", {"documents": ["doc-0"] * 1025}, "documents", "1024"),
+        ("/v1/ask", {"sources": 21}, "sources", "21.*20"),
         ("/choose", {"options": ["Yes", ""]}, "options", "option 1 is empty"),
         ("/choose", {"questions": ["Why?"] * 513}, "questions", "1,026 rows"),
         ("/v1/score", {"texts": TOO_LONG}, "texts", '5000 .*4096.*with "window"$'),
@@ -120,7 +146,8 @@ def as_format(schema):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_field_is_named(server, path, change, param, message):
-    url = path if path.startswith("/v1") else server.read("Owls hunt.") + path
+    document = server.read("Owls hunt.")
+    url = path if path.startswith("/v1") else document + path
     error = server.refusal(url, **(GOOD[path] | change))
     assert (error["type"], error["param"]) == ("invalid_request_error", param), error
     assert error["message"].startswith(param)
@@ -230,11 +257,11 @@ def test_schemathesis_finds_no_server_error(tmp_path, monkeypatch, mode):
     with serving(tiny_models.write_llama(tmp_path / "m", max_position_embeddings=96)) as server:
         schema = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
         operations = [result.ok() for result in schema.get_all_operations()]
-        assert len(operations) >= 17
+        assert len(operations) >= 21
         statuses = set()
         for operation in operations:
             known = {}
-            if operation.path.endswith(("/ask", "/choose")):
+            if operation.path.endswith(("}/ask", "/choose", "/extract")):
                 known["path_parameters"] = {"document_id": server.read("Owls.").rpartition("/")[2]}
             if mode == schemathesis.GenerationMode.NEGATIVE and operation.method != "post":
                 continue

@@ -74,7 +74,8 @@ def _limit(flag: str, field: str, metavar: str, meaning: str) -> Decorator:
 @bundle(
     "limits",
     Limits,
-    _limit("--max-body", "body_bytes", "BYTES", "The largest request."),
+    _limit("--max-body", "body_bytes", "BYTES", "The largest request, but for a file."),
+    _limit("--max-upload", "upload_bytes", "BYTES", "The largest request with a file."),
     _limit("--max-requests", "requests", "N", "Requests in progress, for each owner."),
     _limit("--max-documents", "documents", "N", "Documents, for each owner."),
     _limit("--stall-timeout", "stall_seconds", "SECONDS", "How long to wait for a stalled client."),

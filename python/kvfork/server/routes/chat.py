@@ -1,9 +1,10 @@
 """OpenAI's /v1/chat/completions."""
 
 import json
+from contextlib import aclosing
 from typing import Annotated, Any, ClassVar, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, field_validator
 from pydantic_core import PydanticCustomError
 
@@ -18,10 +19,11 @@ from kvfork.server.fields import (
     check_reply_size,
     one_of,
 )
-from kvfork.server.jobs import Job, threaded
+from kvfork.server.jobs import TheJob
 from kvfork.server.limits import MAX_MESSAGES, MAX_REPLY_TOKENS
 from kvfork.server.routes.openai import LABEL, RENAMED, Envelope, OpenAIRequest, Reply
 from kvfork.server.tokens import TokenNames
+from kvfork.server.workers import in_thread
 
 router = APIRouter(tags=["OpenAI"])
 
@@ -140,8 +142,7 @@ class ChunkChoice(BaseModel):
 
 
 @router.post("/v1/chat/completions", response_model=Envelope[ChatChoice], responses=STREAMS)
-@threaded
-def create_chat_completion(job: Job, body: ChatRequest) -> BaseModel | None:
+async def create_chat_completion(job: TheJob, body: ChatRequest) -> Response:
     """Writes the assistant's next turn."""
     job.service.check_model(body.model)
     if body.top_logprobs and not body.logprobs:
@@ -154,27 +155,31 @@ def create_chat_completion(job: Job, body: ChatRequest) -> BaseModel | None:
     def logprobs(new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs | None:
         return _logprobs(job.service.token_names, body, new) if body.logprobs else None
 
+    def part(index: int, delta: kvfork.Delta) -> ChunkChoice:
+        return ChunkChoice(index=index, delta={"content": delta.text}, logprobs=logprobs(delta))
+
     with blaming("messages", body, **RENAMED):
-        deltas = job.model.chat(
-            [message.for_template() for message in body.messages],
+        deltas = await job.model.aio.chat(
+            await in_thread(lambda: [message.for_template() for message in body.messages]),
             template_args=body.chat_template_kwargs,
             continue_final_message=body.continue_final_message,
             max_new_tokens=_most_tokens(body, job.model.context_length),
             top_logprobs=body.top_logprobs,
             stream=True,
-            progress=job.progress,
+            progress=False,
             **body.settings(),
         )
-        for index in range(body.n if body.stream else 0):
-            reply.send(ChunkChoice(index=index, delta={"role": "assistant", "content": ""}))
-        for index, delta in reply.counted(deltas):
-            if body.stream and (delta.text or body.logprobs):
-                part = {"content": delta.text}
-                reply.send(ChunkChoice(index=index, delta=part, logprobs=logprobs(delta)))
-            if body.stream and delta.result:
-                reason = delta.result.finish_reason
-                reply.send(ChunkChoice(index=index, delta={}, finish_reason=reason))
-    return reply.finish(
+        async with aclosing(deltas):
+            for index in range(body.n if body.stream else 0):
+                opening = {"role": "assistant", "content": ""}
+                await reply.send(ChunkChoice, index=index, delta=opening)
+            async for index, delta in reply.counted(deltas):
+                if body.stream and (delta.text or body.logprobs):
+                    await reply.send(part, index, delta)
+                if body.stream and delta.result:
+                    reason = delta.result.finish_reason
+                    await reply.send(ChunkChoice, index=index, delta={}, finish_reason=reason)
+    return await reply.finish(
         lambda index, result: ChatChoice(
             index=index,
             message={"role": "assistant", "content": result.text},

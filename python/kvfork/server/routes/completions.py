@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import aclosing
 from typing import ClassVar
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
 import kvfork
@@ -20,9 +20,10 @@ from kvfork.server.fields import (
     as_rows,
     check_reply_size,
 )
-from kvfork.server.jobs import Job, threaded
+from kvfork.server.jobs import Job, TheJob
 from kvfork.server.routes.openai import RENAMED, Envelope, OpenAIRequest, Reply
 from kvfork.server.tokens import TextOffsets, TokenNames, count_tokens
+from kvfork.server.workers import in_thread
 
 router = APIRouter(tags=["OpenAI"])
 
@@ -60,8 +61,7 @@ class CompletionChoice(BaseModel):
 
 
 @router.post("/v1/completions", response_model=Envelope[CompletionChoice], responses=STREAMS)
-@threaded
-def create_completion(job: Job, body: CompletionRequest) -> BaseModel | None:
+async def create_completion(job: TheJob, body: CompletionRequest) -> Response:
     """Continues one prompt, or each of a list. With `echo`, it scores the prompt too."""
     job.service.check_model(body.model)
     prompts, top = as_rows("prompt", body.prompt, body.n), body.logprobs or 0
@@ -69,28 +69,28 @@ def create_completion(job: Job, body: CompletionRequest) -> BaseModel | None:
     check_reply_size("max_tokens", len(prompts) * body.n * most, top)
     reply = Reply(job, body, "cmpl", "text_completion")
     with blaming("prompt", body, **RENAMED):
-        prompt_ids = _tokens_to_echo(job.model, body, prompts) if body.echo else []
-        deltas = job.model.generate(
+        prompt_ids = await in_thread(_tokens_to_echo, job.model, body, prompts) if body.echo else []
+        deltas = await job.model.aio.generate(
             prompts,
             max_new_tokens=body.max_tokens,
             top_logprobs=top,
             truncate=body.truncate,
             special_tokens=body.special_tokens,
             stream=True,
-            progress=job.progress,
+            progress=False,
             **body.settings(),
         )
-        with closing(deltas):
-            echoes = _echoes(job, body, prompts, prompt_ids, reply) if body.echo else []
+        async with aclosing(deltas):
+            echoes = await _echoes(job, body, prompts, prompt_ids, reply) if body.echo else []
             choices = _Choices(job.service.token_names, body, echoes)
             if body.stream:
-                job.begin_stream()
+                await job.begin_stream()
                 for index in range(len(echoes) * body.n):
-                    reply.send(echoes[index // body.n].model_copy(update={"index": index}))
-            for index, delta in reply.counted(deltas):
+                    await reply.send(echoes[index // body.n].model_copy, update={"index": index})
+            async for index, delta in reply.counted(deltas):
                 if body.stream and (delta.text or delta.result or body.logprobs is not None):
-                    reply.send(choices.part(index, delta))
-    return reply.finish(choices.whole)
+                    await reply.send(choices.part, index, delta)
+    return await reply.finish(choices.whole)
 
 
 class _Choices:
@@ -151,7 +151,7 @@ def _tokens_to_echo(
     return ids
 
 
-def _echoes(
+async def _echoes(
     job: Job,
     body: CompletionRequest,
     prompts: Sequence[str | list[int]],
@@ -159,22 +159,23 @@ def _echoes(
     reply: Reply,
 ) -> list[CompletionChoice]:
     """What each prompt's choices start with."""
-    model, names = job.model, job.service.token_names
-    echoes = [
-        CompletionChoice(text=text if isinstance(text, str) else model.detokenize(text))
-        for text in prompts
-    ]
-    if body.logprobs is None:
-        return echoes
-    # These are the prompts that are continued, so they get no start token that those lack.
-    scores = model.score(
-        prompts,
-        bos=None if model.tokenize("") else False,
-        top_logprobs=body.logprobs,
-        special_tokens=body.special_tokens,
-        progress=job.progress,
-    )
-    for row, (ids, score) in enumerate(zip(prompt_ids, scores, strict=True)):
+    model = job.model
+    scores: Sequence[kvfork.Score | None] = [None] * len(prompts)
+    if body.logprobs is not None:
+        # These are the prompts that are continued, so they get no start token that those lack.
+        scores = await model.aio.score(
+            prompts,
+            bos=None if await in_thread(model.tokenize, "") else False,
+            top_logprobs=body.logprobs,
+            special_tokens=body.special_tokens,
+            progress=job.progress,
+        )
+
+    def echo(row: int) -> CompletionChoice:
+        prompt, ids, names = prompts[row], prompt_ids[row], job.service.token_names
+        text = prompt if isinstance(prompt, str) else model.detokenize(prompt)
+        if (score := scores[row]) is None:
+            return CompletionChoice(text=text)
         reply.count_cached(row, score.cached_tokens)
         # A BOS that was added gets an entry, but has no probability and no place in the text.
         added = len(ids) - len(score.token_ids)
@@ -182,14 +183,16 @@ def _echoes(
         offsets = (
             TextOffsets(names).offsets(ids) if spans is None else [start for start, _ in spans]
         )
-        echoes[row].logprobs = _logprobs(
+        logprobs = _logprobs(
             names,
             ids,
             [math.nan] * added + score.logprobs,
             [[]] * added + score.top_logprobs if body.logprobs else [],
             [0] * added + offsets,
         )
-    return echoes
+        return CompletionChoice(text=text, logprobs=logprobs)
+
+    return await in_thread(lambda: [echo(row) for row in range(len(prompts))])
 
 
 def _logprobs(

@@ -1,46 +1,40 @@
-"""Documents: read a text once, then ask it questions or have it choose."""
+"""Uploading, listing, replacing and deleting documents."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, WrapValidator
 
 import kvfork
 from kvfork._document.catalogue.entries import Source
-from kvfork.server.errors import blaming
-from kvfork.server.fields import (
-    STREAMS,
-    Body,
-    Count,
-    Sampling,
-    TemplateArgs,
-    Text,
-    Texts,
-    TopCount,
-    TopLogprobs,
-    as_rows,
-    check_reply_size,
-)
-from kvfork.server.jobs import Job, TheTenant, threaded
-from kvfork.server.limits import MAX_NAME_CHARACTERS, MAX_ROWS
+from kvfork._files.reading import read_with_doubts
+from kvfork.server.documents import Waiting
+from kvfork.server.errors import Refusal, blaming
+from kvfork.server.fields import STREAMS, Body, Name, TemplateArgs, Text
+from kvfork.server.forms import FileForm, parse_form
+from kvfork.server.jobs import Job, TheJob, TheTenant, as_response
+from kvfork.server.workers import in_thread
 
 router = APIRouter(tags=["Documents"])
 
-History = Annotated[
-    list[Annotated[list[Text], Field(min_length=2, max_length=2)]],
-    Field(description="Earlier [question, answer] pairs.", fail_fast=True),
-]
+_OR_A_FILE = {
+    "requestBody": {"content": {"multipart/form-data": {"schema": FileForm.model_json_schema()}}}
+}
 
 
 class ReadRequest(Body):
     text: Text
     instructions: str | None = None
-    name: Annotated[str, Field(max_length=MAX_NAME_CHARACTERS)] | None = None
+    name: Name | None = None
     chat_template_kwargs: TemplateArgs = None
     thinking: bool = False
     stream: bool = False
+
+
+# FastAPI gives a body that is not JSON as it came, and the gate lets in no such body but a form.
+ReadRequestOrForm = Annotated[
+    ReadRequest, WrapValidator(lambda body, check: body if isinstance(body, bytes) else check(body))
+]
 
 
 class Reading(BaseModel):
@@ -60,10 +54,12 @@ class DocumentSummary(BaseModel):
 
 class ReadDocument(DocumentSummary):
     cached_tokens: int
+    warnings: list[str]
 
 
 class WholeDocument(DocumentSummary):
     text: str | list[int]
+    page_starts: list[int]
     instructions: str | None
     chat_template_kwargs: dict[str, Any]
     thinking: bool
@@ -79,147 +75,103 @@ class Deletion(BaseModel):
     deleted: bool = True
 
 
-class AskRequest(Sampling):
-    questions: Texts
-    history: History | None = None
-    max_new_tokens: Count = 256
-    min_new_tokens: Count = 0
-    top_logprobs: TopCount = 0
-    json_schema: dict[str, Any] | None = None
+@router.post(
+    "/v1/documents", response_model=ReadDocument, responses=STREAMS, openapi_extra=_OR_A_FILE
+)
+async def read_document(job: TheJob, request: Request, body: ReadRequestOrForm) -> Response:
+    """Keeps a text or a file. With `stream`, reports of progress come before the document."""
+    return await _put(job, request, body, None)
 
 
-class Written(BaseModel, from_attributes=True):
-    text: str
-    token_ids: list[int]
-    logprobs: list[float]
-    top_logprobs: TopLogprobs
+@router.put(
+    "/v1/documents/{document_id}",
+    response_model=ReadDocument,
+    responses=STREAMS,
+    openapi_extra=_OR_A_FILE,
+)
+async def replace_document(
+    job: TheJob, request: Request, document_id: str, body: ReadRequestOrForm
+) -> Response:
+    """Puts another text or file under the same id, and erases the old text."""
+    await in_thread(job.documents.entry, document_id)
+    return await _put(job, request, body, document_id)
 
 
-class Generation(Written):
-    finish_reason: str
-    prompt_tokens: int
-    cached_tokens: int
-
-
-class Answer(Generation):
-    index: int
-    sample: int
-
-
-class Answers(BaseModel):
-    data: list[Answer]
-
-
-class Delta(Written):
-    index: int
-    sample: int
-    result: Generation | None
-
-
-class ChooseRequest(Body):
-    questions: Texts
-    options: Annotated[list[Text], Field(min_length=1, max_length=MAX_ROWS, fail_fast=True)]
-    history: History | None = None
-
-
-class Choice(BaseModel, from_attributes=True):
-    best: str | list[int]
-    index: int
-    probabilities: list[float]
-    logprobs: list[float]
-
-
-class Choices(BaseModel):
-    data: list[Choice]
-
-
-@router.post("/v1/documents", response_model=ReadDocument, responses=STREAMS)
-@threaded
-def read_document(job: Job, body: ReadRequest) -> BaseModel | None:
-    """Reads a text and keeps it. With `stream`, reports of progress come before the document."""
-
-    def report(done: int, total: int) -> None:
-        job.send(Reading(done=done, total=total))
-
-    source = Source(body.text, body.instructions, body.chat_template_kwargs or {}, body.thinking)
-    with blaming("text", body, template_args="chat_template_kwargs"):
-        progress = report if body.stream else job.progress
-        entry, cached = job.documents.add(source, body.name, progress, job.progress)
-    document = ReadDocument(**vars(entry), cached_tokens=cached)
-    if not body.stream:
-        return document
-    job.send(document)
-    return None
-
-
-@router.get("/v1/documents")
-async def list_documents(tenant: TheTenant) -> DocumentList:
+@router.get("/v1/documents", response_model=DocumentList)
+async def list_documents(tenant: TheTenant) -> Response:
     """The newest first."""
-    entries = await tenant.look_up(tenant.documents.entries)
-    return DocumentList(data=[DocumentSummary(**vars(entry)) for entry in entries])
+
+    def listing() -> Response:
+        entries = tenant.documents.entries()
+        return as_response(DocumentList(data=[DocumentSummary(**vars(x)) for x in entries]))
+
+    return await tenant.look_up(listing)
 
 
-@router.get("/v1/documents/{document_id}")
-async def get_document(document_id: str, tenant: TheTenant) -> WholeDocument:
-    documents = tenant.documents
-    entry, source = await tenant.look_up(
-        lambda: (documents.entry(document_id), documents.source(document_id))
-    )
-    return WholeDocument(
-        **vars(entry),
-        text=source.text,
-        instructions=source.instructions,
-        chat_template_kwargs=source.template_args,
-        thinking=bool(source.thinking),
-    )
+@router.get("/v1/documents/{document_id}", response_model=WholeDocument)
+async def get_document(document_id: str, tenant: TheTenant) -> Response:
+    def whole() -> Response:
+        entry, source = tenant.documents.entry(document_id), tenant.documents.source(document_id)
+        document = WholeDocument(
+            **vars(entry),
+            text=source.text,
+            page_starts=list(source.page_starts),
+            instructions=source.instructions,
+            chat_template_kwargs=source.template_args,
+            thinking=bool(source.thinking),
+        )
+        return as_response(document)
+
+    return await tenant.look_up(whole)
 
 
-@router.delete("/v1/documents/{document_id}", response_model=Deletion)
-@threaded
-def delete_document(job: Job, document_id: str) -> Deletion:
+@router.delete("/v1/documents/{document_id}")
+async def delete_document(job: TheJob, document_id: str) -> Deletion:
     """Forgets a document, in the store too. Questions in flight run to their end."""
-    job.documents.remove(document_id)
+    await in_thread(job.documents.remove, document_id)
     return Deletion(id=document_id)
 
 
-@router.post("/v1/documents/{document_id}/ask", response_model=Answers, responses=STREAMS)
-@threaded
-def ask(job: Job, document_id: str, body: AskRequest) -> Answers | None:
-    """Answers one question, or each of a list. No question sees another."""
-    questions = as_rows("questions", body.questions, body.n)
-    most = min(body.max_new_tokens, job.model.context_length)
-    check_reply_size("max_new_tokens", len(questions) * body.n * most, body.top_logprobs)
-    own = {"history", "max_new_tokens", "min_new_tokens", "top_logprobs", "json_schema"}
-    settings = body.settings() | {name: getattr(body, name) for name in own}
-    answers = []
-    with blaming("questions", body), _open(job, document_id, body) as document:
-        deltas = document.ask(questions, stream=True, progress=job.progress, **settings)
-        if body.stream:
-            job.begin_stream()
-        for delta in job.measured(deltas):
-            if body.stream:
-                job.send(Delta.model_validate(delta))
-            elif delta.result is not None:
-                result = dict(Generation.model_validate(delta.result))
-                answers.append(Answer(index=delta.index, sample=delta.sample, **result))
-    return None if body.stream else Answers(data=sorted(answers, key=lambda a: (a.index, a.sample)))
+def _read_file(form: FileForm, filename: str) -> tuple[kvfork.FileText, list[str]]:
+    def reworded(message: object) -> str:
+        return str(message).replace("encoding=", "the field encoding")
+
+    try:
+        file, doubts = read_with_doubts(form.file, name=filename, encoding=form.encoding)
+    except kvfork.InputError as error:  # Not by `blaming`, which would reword the file's name.
+        raise Refusal(f"file: {reworded(error)}", "file") from None
+    return file, list(map(reworded, doubts))
 
 
-@router.post("/v1/documents/{document_id}/choose", response_model=Choices)
-@threaded
-def choose(job: Job, document_id: str, body: ChooseRequest) -> Choices:
-    """Scores each option as the answer to one question, or to each of a list."""
-    questions = as_rows("questions", body.questions, len(body.options))
-    history: Any = body.history
-    with blaming("questions", body), _open(job, document_id, body) as document:
-        choices = document.choose(questions, body.options, history=history, progress=job.progress)
-    return Choices(data=choices)
+async def _put(job: Job, request: Request, given: ReadRequest | bytes, id: str | None) -> Response:
+    body: ReadRequest | FileForm
+    name: str | None
+    waiting: Waiting
+    if isinstance(given, bytes):
+        kind, limit = request.headers["content-type"], job.service.limits.body_bytes
+        body, filename = await in_thread(parse_form, kind, given, limit)
+        file, warnings = await in_thread(_read_file, body, filename)
+        source = Source(file.text, body.instructions, {}, body.thinking, file.page_starts)
+        # A small file may hold a vast text, so the next one is not read while this one waits.
+        name, field, waiting = body.name or file.name, "file", lambda: None
+    else:
+        body, warnings = given, []
+        source = Source(
+            body.text, body.instructions, body.chat_template_kwargs or {}, body.thinking
+        )
+        name, field, waiting = body.name, "text", job.end_turn
 
+    with blaming(field, body, text=field, template_args="chat_template_kwargs"):
+        async with job.sending() as send:
 
-@contextmanager
-def _open(job: Job, id: str, body: Body) -> Iterator[kvfork.Document]:
-    """Another model than the one that it was uploaded to may refuse it."""
-    with ExitStack() as stack:
-        with blaming("document_id", body):
-            document = stack.enter_context(job.documents.open(id, job.progress, job.progress))
-        yield document
+            def report(done: int, total: int) -> None:
+                job.end_turn()
+                if body.stream:
+                    send(Reading(done=done, total=total))
+
+            entry, cached = await job.documents.put(id, source, name, report, waiting)
+    fields = vars(entry) | {"cached_tokens": cached, "warnings": warnings}
+    if not body.stream:
+        return await job.reply(ReadDocument.model_validate, fields)
+    await job.send(ReadDocument.model_validate, fields)
+    return job.end_stream()

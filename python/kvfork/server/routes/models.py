@@ -1,15 +1,16 @@
 """The model, and its tokenizer under the paths that evaluation harnesses probe."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
 import kvfork
 from kvfork.server.errors import blaming
 from kvfork.server.fields import Body, TokenIds
-from kvfork.server.jobs import Job, Service, TheService, TheTenant, threaded
+from kvfork.server.jobs import Service, TheJob, TheService, TheTenant
 
 router = APIRouter(tags=["Model"])
 
@@ -76,22 +77,20 @@ async def tokenizer_info(tenant: TheTenant) -> TokenizerInfo:
 
 
 @router.post("/tokenize", response_model=Tokens)
-@threaded
-def tokenize(job: Job, body: TokenizeRequest) -> Tokens:
+async def tokenize(job: TheJob, body: TokenizeRequest) -> Response:
     """`add_special_tokens` adds the tokenizer's BOS. `special_tokens` reads their spellings."""
     job.service.check_model(body.model)
     bos = None if body.add_special_tokens else False
+    encode = partial(job.model.tokenize, bos=bos, special_tokens=body.special_tokens)
     with blaming("prompt", body):
-        ids = job.model.tokenize(body.prompt, bos=bos, special_tokens=body.special_tokens)
-    return Tokens(tokens=ids)
+        return await job.reply(lambda: Tokens(tokens=encode(body.prompt)))
 
 
 @router.post("/detokenize", response_model=Prompt)
-@threaded
-def detokenize(job: Job, body: DetokenizeRequest) -> Prompt:
+async def detokenize(job: TheJob, body: DetokenizeRequest) -> Response:
     job.service.check_model(body.model)
     with blaming("tokens", body):
-        return Prompt(prompt=job.model.detokenize(body.tokens))
+        return await job.reply(lambda: Prompt(prompt=job.model.detokenize(body.tokens)))
 
 
 def _card(service: Service, model: kvfork.Model) -> ModelCard:

@@ -2,9 +2,11 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from collections.abc import AsyncIterator, Callable
+from itertools import starmap
+from typing import Any, ClassVar, Generic, Literal, ParamSpec, TypeVar
 
+from fastapi import Response
 from pydantic import BaseModel, Field
 
 import kvfork
@@ -22,6 +24,7 @@ RENAMED = {
 
 LABEL = "A label for the caller's own use. It is not kept."
 
+P = ParamSpec("P")
 ChoiceT = TypeVar("ChoiceT", bound=BaseModel)
 
 
@@ -106,9 +109,9 @@ class Reply:
         self._cached_tokens: dict[int, int] = {}
         self._results: dict[int, kvfork.Generation] = {}
 
-    def counted(self, deltas: Deltas) -> Iterator[tuple[int, kvfork.Delta]]:
+    async def counted(self, deltas: Deltas) -> AsyncIterator[tuple[int, kvfork.Delta]]:
         """Each with the index of its choice."""
-        for delta in self._job.measured(deltas):
+        async for delta in self._job.measured(deltas):
             index = delta.index * self._body.n + delta.sample
             if (result := delta.result) is not None:
                 self._results[index] = result
@@ -120,18 +123,19 @@ class Reply:
         """A prompt counts once, and what its samples take from one another is not reuse."""
         self._cached_tokens[row] = min(tokens, self._cached_tokens.get(row, tokens))
 
-    def send(self, choice: BaseModel) -> None:
-        self._job.send(self._wrap([choice], None))
+    async def send(
+        self, choice: Callable[P, BaseModel], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        await self._job.send(lambda: self._wrap([choice(*args, **kwargs)], None))
 
-    def finish(self, choice: Callable[[int, kvfork.Generation], BaseModel]) -> BaseModel | None:
+    async def finish(self, choice: Callable[[int, kvfork.Generation], BaseModel]) -> Response:
         """The whole reply. A stream has sent its choices already, and gets only its usage."""
         if not self._body.stream:
-            return self._wrap(
-                [choice(*each) for each in sorted(self._results.items())], self._usage()
-            )
+            choices = starmap(choice, sorted(self._results.items()))
+            return await self._job.reply(lambda: self._wrap(list(choices), self._usage()))
         if self._body.stream_options and self._body.stream_options.include_usage:
-            self._job.send(self._wrap([], self._usage()))
-        return None
+            await self._job.send(self._wrap, [], self._usage())
+        return self._job.end_stream()
 
     def _wrap(self, choices: list[BaseModel], usage: Usage | None) -> BaseModel:
         return Envelope[Any](**self._heading, choices=choices, usage=usage)

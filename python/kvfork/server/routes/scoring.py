@@ -3,9 +3,10 @@
 import math
 from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+import kvfork
 from kvfork._batch.jobs import branches_record
 from kvfork.server.errors import blaming, check_limit
 from kvfork.server.fields import (
@@ -21,9 +22,10 @@ from kvfork.server.fields import (
     check_reply_size,
     one_of,
 )
-from kvfork.server.jobs import Job, threaded
+from kvfork.server.jobs import TheJob
 from kvfork.server.limits import MAX_CANDIDATES, MAX_WINDOW_TOKENS
 from kvfork.server.tokens import count_tokens
+from kvfork.server.workers import in_thread
 
 router = APIRouter(tags=["Scoring"])
 
@@ -93,41 +95,55 @@ class Branches(BaseModel):
 
 
 @router.post("/v1/score", response_model=Scores)
-@threaded
-def score(job: Job, body: ScoreRequest) -> Scores:
+async def score(job: TheJob, body: ScoreRequest) -> Response:
     """The log-probability of one text, or of each of a list, and of each of its tokens."""
     texts = as_rows("texts", body.texts)
     with blaming("texts", body):
-        most = None if body.window else job.model.context_length
-        tokens = sum(count_tokens(job.model, text, body.special_tokens, most) for text in texts)
-        check_reply_size("texts", tokens, body.top_logprobs)
-        if body.window and body.stride:
-            read = tokens * math.ceil(min(body.window, job.model.context_length) / body.stride)
-            check_limit("stride", read, MAX_WINDOW_TOKENS, "tokens in all its windows")
-        options = body.model_dump(exclude={"texts"})
-        return Scores(data=job.model.score(texts, progress=job.progress, **options))
+        await in_thread(_check_scores, job.model, body, texts)
+        options = {name: value for name, value in body if name != "texts"}
+        scores = await job.model.aio.score(texts, progress=job.progress, **options)
+    return await job.reply(Scores, data=scores)
 
 
 @router.post("/v1/branch", response_model=Branches)
-@threaded
-def branch(job: Job, body: BranchRequest) -> Branches:
+async def branch(job: TheJob, body: BranchRequest) -> Response:
     """Tries other tokens at each position of a text, which is computed once."""
-    candidates: Any = body.candidates
     with blaming("text", body, position="candidates at position"):
-        if isinstance(candidates, int):
-            width = min(candidates, len(body.allow) if body.allow else job.model.vocab_size)
-            count = width * count_tokens(
-                job.model, body.text, body.special_tokens, job.model.context_length
-            )
-        elif isinstance(candidates, dict):
-            candidates = {int(position): options for position, options in candidates.items()}
-            count = sum(map(len, candidates.values()))
-        else:
-            count = sum(map(len, candidates))
-        check_limit("candidates", count, MAX_CANDIDATES, "candidates")
-        check_reply_size("next_top", count, body.next_top)
-
+        candidates = await in_thread(_checked_candidates, job.model, body)
         options = body.model_dump(include={"allow", "bos", "special_tokens"})
-        found = job.model.branch(body.text, candidates, progress=job.progress, **options)
-        record = branches_record(found, body.next_top, job.progress)
-    return Branches(**{**record, "next_top": record["next_top"] if body.next_top else None})
+        found = await job.model.aio.branch(body.text, candidates, progress=job.progress, **options)
+        top = await found.aio.next_top(body.next_top, progress=False) if body.next_top else None
+    return await job.reply(_branches, found, top)
+
+
+def _check_scores(model: kvfork.Model, body: ScoreRequest, texts: list[str | list[int]]) -> None:
+    most = None if body.window else model.context_length
+    tokens = sum(count_tokens(model, text, body.special_tokens, most) for text in texts)
+    check_reply_size("texts", tokens, body.top_logprobs)
+    if body.window and body.stride:
+        read = tokens * math.ceil(min(body.window, model.context_length) / body.stride)
+        check_limit("stride", read, MAX_WINDOW_TOKENS, "tokens in all its windows")
+
+
+def _checked_candidates(model: kvfork.Model, body: BranchRequest) -> Any:
+    """As the library takes them."""
+    candidates: Any = body.candidates
+    if isinstance(candidates, int):
+        width = min(candidates, len(body.allow) if body.allow else model.vocab_size)
+        count = width * count_tokens(model, body.text, body.special_tokens, model.context_length)
+    elif isinstance(candidates, dict):
+        candidates = {int(position): options for position, options in candidates.items()}
+        count = sum(map(len, candidates.values()))
+    else:
+        count = sum(map(len, candidates))
+    check_limit("candidates", count, MAX_CANDIDATES, "candidates")
+    check_reply_size("next_top", count, body.next_top)
+    return candidates
+
+
+def _branches(found: kvfork.Branches, top: tuple[Any, Any] | None) -> Branches:
+    pairs = None
+    if top is not None:
+        rows = zip(*(array.tolist() for array in top), strict=True)
+        pairs = [list(zip(*row, strict=True)) for row in rows]
+    return Branches(**{**branches_record(found, None, False), "next_top": pairs})
