@@ -1,8 +1,9 @@
 """Answers questions all at once, and shows the answers one after another as they are written."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import asdict
 from typing import Any
 
 import kvfork
@@ -12,15 +13,18 @@ from kvfork.cli.tables.formats import ERROR
 
 
 def show_answers(
-    document: kvfork.Document,
+    ask: Callable[..., Any],
     questions: Sequence[str],
+    history: Sequence[tuple[str, kvfork.Generation]] = (),
     *,
-    settings: Mapping[str, Any],
+    with_sources: bool,
     as_json: bool,
-) -> bool:
-    """Says whether every question got its answer."""
-    all_answered, several = True, len(questions) > 1
-    with closing(document.ask(list(questions), stream=True, errors="return", **settings)) as stream:
+) -> list[kvfork.Generation | None]:
+    """Returns each question's answer, or None where it got none."""
+    answers: list[kvfork.Generation | None] = []
+    several = len(questions) > 1
+    more = {"history": history or None, "sources": int(with_sources)}
+    with closing(ask(list(questions), stream=True, errors="return", **more)) as stream:
         waiting: defaultdict[int, deque[kvfork.Delta]] = defaultdict(deque)
         for index, question in enumerate(questions):
             if several and not as_json:
@@ -29,13 +33,17 @@ def show_answers(
             error = result.error and failures.in_flags(str(result.error))
             if as_json:
                 record = jobs.NO_GENERATION if error else jobs.generation_record(result)
+                if with_sources:
+                    record = {**record, "sources": list(map(asdict, result.sources))}
                 terminal.show_json({"question": question, **record, ERROR: error})
             elif not error:
+                if with_sources:
+                    _show_sources(result.sources)
                 _describe(result)
             if error:
-                all_answered = False
                 terminal.report(f"question {index + 1}: " * several + error)
-    return all_answered
+            answers.append(None if error else result)
+    return answers
 
 
 def _deltas_of(
@@ -63,6 +71,17 @@ def _await_answer(deltas: Iterator[kvfork.Delta], *, shown: bool) -> kvfork.Gene
             terminal.show()
     assert delta.result is not None
     return delta.result
+
+
+def _show_sources(sources: Sequence[kvfork.Source]) -> None:
+    for source in sources:
+        page = None if source.page is None else f"page {source.page}"
+        place = ", ".join(filter(None, [source.document, page]))
+        line = f'Source{f" ({place})" if place else ""}: "{source.text}"'
+        # On one line, so that a document cannot forge another answer or source.
+        terminal.show(" ".join(line.split()), dim=True)
+    if not sources:
+        terminal.show("Source: none was found", dim=True)
 
 
 def _describe(answer: kvfork.Generation) -> None:

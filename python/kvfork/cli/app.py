@@ -15,6 +15,7 @@ from kvfork.cli import failures, terminal, unquoted
 from kvfork.cli.commands.ask import ask
 from kvfork.cli.commands.branch import branch
 from kvfork.cli.commands.evaluate import evaluate
+from kvfork.cli.commands.extract import extract
 from kvfork.cli.commands.generate import generate
 from kvfork.cli.commands.info import info
 from kvfork.cli.commands.score import score
@@ -90,7 +91,18 @@ def _abandon_broken_streams() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[ask, branch, evaluate, generate, info, score, serve, store_commands, surprisal],
+    commands=[
+        ask,
+        branch,
+        evaluate,
+        extract,
+        generate,
+        info,
+        score,
+        serve,
+        store_commands,
+        surprisal,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(kvfork.__version__, message="kvfork %(version)s")

@@ -5,21 +5,19 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
-import click
-
 import kvfork
 from kvfork._batch import runner
 from kvfork._batch.fields import Fields
 from kvfork._batch.jobs import Job, Record, Records
 from kvfork.cli import failures, terminal
-from kvfork.cli.limits import MAX_REPORTS
 from kvfork.cli.options.batch import BatchOptions
 from kvfork.cli.options.model import ModelOptions
 from kvfork.cli.tables.formats import ERROR
 from kvfork.cli.tables.reader import count_rows
 from kvfork.cli.tables.resume import Keys
 from kvfork.cli.tables.rows import Row, Table
-from kvfork.cli.tables.writer import ResultWriter, open_writer, output_columns
+from kvfork.cli.tables.writer import open_writer, output_columns
+from kvfork.cli.tally import Tally
 
 Show: TypeAlias = Callable[[Row, Records], None]
 
@@ -64,20 +62,19 @@ def run_table(
             finished = runner.run(partial(_run, job), writer.rows, options.batch_size)
         # Opened at the first result, so that a run that cannot start replaces nothing.
         views = cache(lambda: [stack.enter_context(view(info))] if view else [])
-        rows, failed = writer.kept_rows, 0
-        with closing(finished), terminal.progress_bar("rows", _begin(options, writer), rows) as bar:
+        tally = Tally(writer, "row", "failed")
+        total = None
+        if terminal.is_watched():
+            total = count_rows(options.file, options.schema, options.reading)
+        with closing(finished), tally.progress_bar(total) as bar:
             for (row, result), number in zip(finished, writer.numbers, strict=False):
                 records = _records(row, number // table.texts_in_row, result, failure)
                 for output in *views(), writer.write:
                     output(row, records)
                 bar.update()
-                rows += 1
-                if error := records[0][ERROR]:
-                    failed += 1
-                    if failed <= MAX_REPORTS:
-                        terminal.report(f"{table.name}, {error}")
+                tally.count(records[0][ERROR] and f"{table.name}, {records[0][ERROR]}")
         views()
-    _conclude(table, options, rows, failed)
+    tally.conclude(table, options.destination)
 
 
 def _run(job: Job, row: Row) -> Records | str:
@@ -86,18 +83,6 @@ def _run(job: Job, row: Row) -> Records | str:
 
 def _start(row: Row) -> list[str]:
     return [str(row.fields.get(name)) for name in ("messages", "context", "prompt", "text")]
-
-
-def _begin(options: BatchOptions, writer: ResultWriter) -> int | None:
-    """Says where the run goes on. Returns the count of all rows, if a bar would show it."""
-    if before := writer.kept_rows + writer.retried_rows:
-        again = f"; trying again the {writer.retried_rows:,} that failed"
-        terminal.note(
-            f"resuming after {terminal.counted(before, 'row')}{again * bool(writer.retried_rows)}"
-        )
-    if not terminal.is_watched():
-        return None
-    return count_rows(options.file, options.schema, options.reading)
 
 
 def _records(
@@ -109,16 +94,3 @@ def _records(
     if isinstance(result, str):
         return [{**failure, **place, ERROR: f"line {row.line}: {result}"}]
     return [{**record, **place, ERROR: None} for record in result]
-
-
-def _conclude(table: Table, options: BatchOptions, rows: int, failed: int) -> None:
-    if rows == 0:
-        terminal.warn(f"{table.name} has no rows")
-    elif path := options.destination.path:
-        terminal.note(f"{path} has the results of {terminal.counted(rows, 'row')}")
-    if failed:
-        terminal.report(
-            f"{failed:,} of {terminal.counted(rows, 'row')} failed; "
-            f"the field {ERROR!r} of each says why"
-        )
-        raise click.exceptions.Exit(failures.FAILED)

@@ -14,8 +14,8 @@ INTERRUPTED = 128 + signal.SIGINT
 PIPE_CLOSED = 128 + signal.SIGPIPE
 
 _KEYWORD = re.compile(
-    r"\b(adapter|candidates|device|dtype|memory|on_mismatch|revision|store_limit|stride|threads"
-    r'|truncate|window)=(?:"([\w:.]+)")?'
+    r"\b(adapter|candidates|device|dtype|encoding|memory|on_mismatch|revision|store_limit|stride"
+    r'|threads|truncate|window)=(?:"([\w:.]+)")?'
 )
 
 

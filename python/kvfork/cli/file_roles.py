@@ -16,7 +16,16 @@ import click
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.text_files import STDIN
 
-_CONTENTS = ("adapter", "instructions", "learned_prefix", "regex", "system", "template_args")
+_ROLES = "kvfork.file_roles"  # In the context's `meta`.
+_CONTENTS = (
+    "adapter",
+    "answer_start",
+    "instructions",
+    "learned_prefix",
+    "regex",
+    "system",
+    "template_args",
+)
 _MODEL_FILES = (
     "*.safetensors*",
     "*config.json",
@@ -82,12 +91,19 @@ class FileCommand(click.Command):
                     raise WrongCallError(f"{name} is also an input: choose another name")
                 if identity and written.setdefault(identity, name) != name:
                     raise WrongCallError(f"{name} is also {written[identity]}: choose another name")
+        ctx.meta[_ROLES] = {*read, *written}
         return super().invoke(ctx)
 
 
+def has_role(path: Path) -> bool:
+    """Whether the running command writes a file, or is given it by name or as standard input."""
+    return _identity(path) in click.get_current_context().meta[_ROLES]
+
+
 def _inputs(parameter: click.Parameter, value: Any) -> Iterator[tuple[str, Path]]:
-    if isinstance(parameter.type, InputPath) and value not in (None, STDIN):
-        yield value, Path(value)
+    if isinstance(parameter.type, InputPath):
+        names = value if isinstance(value, tuple) else [value]
+        yield from ((name, Path(name)) for name in names if name not in (None, STDIN))
     elif isinstance(parameter.type, ModelName) and value and os.path.isdir(value):  # noqa: PTH112
         for pattern in _MODEL_FILES:
             yield from ((str(file), file) for file in Path(value).glob(pattern))

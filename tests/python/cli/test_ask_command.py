@@ -119,9 +119,8 @@ def test_a_model_cannot_send_control_codes_to_the_terminal(ask, monkeypatch):
     ("arguments", "status", "message"),
     [
         (["Who pays?", "lease.txt"], 1, "Who pays?: No such file or directory; name a file"),
-        ([".", "Why?"], 1, "Is a directory"),
-        (["report.pdf", "Why?"], 1, "report.pdf is a PDF"),
-        (["long.txt", "Why?"], 1, "long.txt: "),
+        ([".", "Why?", "--library", "report.pdf"], 1, "report.pdf is not a library"),
+        (["report.pdf", "Why?"], 1, "report.pdf is damaged"),
         (["lease.txt", "Why?", "--memory", "1kB"], 1, "--memory"),
         (["-"], 2, "give the questions as arguments"),
         (["lease.txt", "Why?", "--store", "here", "--no-store"], 2, "not both"),
@@ -131,7 +130,6 @@ def test_a_model_cannot_send_control_codes_to_the_terminal(ask, monkeypatch):
 )
 def test_a_mistake_is_one_line_that_names_it(ask, arguments, status, message):
     Path("report.pdf").write_bytes(b"%PDF-1.4\n")
-    Path("long.txt").write_text(tiny_models.prose(5000))
     outcome = ask(*arguments, status=status)
     (line,) = outcome.err.splitlines()
     assert message in line

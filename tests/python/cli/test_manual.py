@@ -40,9 +40,13 @@ def test_the_commands_run(block, run, long_llama):
 
 def test_the_readmes_questions_are_answered(run, long_llama):
     shutil.copytree(ROOT / "examples", "examples")
-    (arguments,) = commands(README, "kvfork")
-    outcome = run(*arguments, "--model", long_llama, "--threads", 1, "--json")
-    assert outcome.column("question") == arguments[2:]
+    for arguments in commands(README, "kvfork"):
+        call = (*arguments, "--model", long_llama, "--threads", 1)
+        if arguments[0] == "ask":
+            questions = [each for each in arguments[2:] if each.endswith("?")]
+            assert run(*call, "--json").column("question") == questions
+        else:
+            assert "has the results" in run(*call).err
 
 
 @pytest.mark.parametrize("block", ROWS, ids=range(len(ROWS)))

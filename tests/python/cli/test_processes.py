@@ -166,6 +166,17 @@ def test_a_terminal_gets_a_progress_bar(start_generate, terminal):
     assert process.communicate(timeout=PATIENCE)[0].count(b"\n") == 7
 
 
+def test_the_bar_of_extract_counts_documents(spawn, terminal, llama_folder):
+    user, program = terminal
+    Path("a.txt").write_text("Owls")
+    Path("b.txt").write_text("Snow")
+    Path("terms.json").write_text('{"properties": {"cold": {"type": "boolean"}}}')
+    flags = ("--schema", "terms.json", "--model", llama_folder, "--threads", 1)
+    process = spawn("extract", ".", *flags, stderr=program)
+    assert b"0/2" in read_until(user, b"documents/s")
+    assert process.communicate(timeout=PATIENCE)[0].count(b"\n") == 2
+
+
 def test_the_prompt_loop_outlives_an_interrupted_answer(spawn, terminal):
     user, program = terminal
     Path("lease.txt").write_text(tiny_models.prose(20))
@@ -173,7 +184,7 @@ def test_the_prompt_loop_outlives_an_interrupted_answer(spawn, terminal):
     folder = tiny_models.write_llama(Path("model"), max_position_embeddings=131072)
     flags = ("--model", folder, "--threads", 1, "--max-new-tokens", 100000, "--ignore-eos")
     process = spawn("ask", "lease.txt", *flags, stdin=program, stdout=program, stderr=program)
-    read_until(user, b"> ")
+    assert b"start it with + to follow up" in read_until(user, b"> ")
     os.write(user, b"Who pays?\n")
     read_until(user, b"Who pays?\r\n")
     read_until(user, b" ")

@@ -1,9 +1,6 @@
-"""`kvfork ask`: reads a document once and answers questions about it."""
+"""`kvfork ask`: answers questions about a document, or a folder of them."""
 
 import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -15,16 +12,25 @@ from kvfork._batch.fields import given
 from kvfork.cli import failures, terminal, unquoted
 from kvfork.cli.answers import show_answers
 from kvfork.cli.conversation import converse
+from kvfork.cli.document_files import find_documents
 from kvfork.cli.failures import WrongCallError
-from kvfork.cli.file_roles import FileCommand, InputPath
+from kvfork.cli.file_roles import FileCommand, InputPath, OutputPath
 from kvfork.cli.limits import MAX_QUESTIONS
 from kvfork.cli.options.encoding import encoding_option
-from kvfork.cli.options.generation import check_settings, generation_options, template_options
+from kvfork.cli.options.generation import (
+    MAX_NEW_TOKENS,
+    check_settings,
+    check_template,
+    generation_options,
+    instructions_option,
+    template_options,
+)
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import on_mismatch_option
-from kvfork.cli.options.store import store_limit_option, store_option
+from kvfork.cli.options.store import StoreOptions, store_options
+from kvfork.cli.subjects import Reader, read_input
 from kvfork.cli.tables.lists import read_list
-from kvfork.cli.text_files import STDIN, read_text_or_saved
+from kvfork.cli.text_files import STDIN
 
 
 @click.command(cls=FileCommand)
@@ -37,11 +43,16 @@ from kvfork.cli.text_files import STDIN, read_text_or_saved
     help="Questions: one on each line, in a table's column 'question', or in JSON.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Write a line of JSON for each question.")
-@click.option("--instructions", metavar="TEXT", help="How to answer, as in 'Be brief.'")
+@click.option("--sources", is_flag=True, help="Show the text that supports each answer.")
+@click.option("--answer-start", metavar="TEXT", help="Begin each answer so, as in 'The fee is £'.")
+@instructions_option
 @template_options
-@store_option
-@store_limit_option
-@click.option("--no-store", is_flag=True, help="Neither read nor write the store.")
+@click.option(
+    "--library",
+    type=OutputPath(),
+    help="Keep a folder's or a long text's catalogue in this file, for the next run.",
+)
+@store_options(by_default=True)
 @on_mismatch_option
 @encoding_option
 @generation_options
@@ -52,27 +63,28 @@ def ask(
     questions: tuple[str, ...],
     questions_file: str | None,
     as_json: bool,
+    sources: bool,
+    answer_start: str | None,
     instructions: str | None,
     template: dict[str, Any],
-    store: Path | None,
-    store_limit: str,
-    no_store: bool,
+    library: Path | None,
+    kept: StoreOptions,
     on_mismatch: Literal["error", "recompute"],
     encoding: str | None,
     settings: dict[str, Any],
     loader: ModelOptions,
 ) -> None:
-    """Read a document once, and answer questions about it.
+    """Answer questions about a document, or a folder of them.
 
-    DOCUMENT is a text file, - for standard input, or a saved document (.kvf). With no question,
-    it asks for them one by one. No question sees another, or its answer.
+    DOCUMENT is a PDF, .docx, HTML, .eml, Markdown or text file, a folder, - for standard input, or
+    a saved document (.kvf). Of a folder or a long text, only the passages found are read. With no
+    question, it asks for them one by one. No question sees another, unless it follows up with +.
     """
     unquoted.check_questions(questions, instructions)
-    if no_store and store is not None:
-        raise WrongCallError("give --store or --no-store, not both")
     if document == STDIN and (questions_file == STDIN or not (questions or questions_file)):
         raise WrongCallError("standard input holds the document: give the questions as arguments")
-    source = read_text_or_saved(document, encoding)
+    is_folder = document != STDIN and os.path.isdir(document)  # noqa: PTH112
+    source = find_documents([document], kept.store) if is_folder else read_input(document, encoding)
     layout = given(instructions=instructions) | template
     if isinstance(source, Path) and layout:
         flag = next(iter(layout)).replace("_", "-")
@@ -81,22 +93,24 @@ def ask(
     if questions_file is not None:
         questions += tuple(read_list(questions_file, "question", MAX_QUESTIONS, encoding))
 
-    kept_in = None if no_store else kvfork.Store(store)
-    with loader.load(store=kept_in, store_limit=store_limit) as model:
+    with loader.load(store=kept.store, store_limit=kept.limit) as model:
         check_settings(model, settings)
-        if "template_args" in template and not model.has_chat_template:
-            raise WrongCallError(f"{loader.model} has no chat template: drop --template-args")
-        started = time.monotonic()
+        check_template(model, loader.model, template)
+        reader = Reader(model, layout, kept.store, library)
         if isinstance(source, Path):
-            read = model.load_document(source, on_mismatch=on_mismatch)
+            subject = reader.saved(source, on_mismatch)
+        elif isinstance(source, kvfork.FileText):
+            with failures.naming(document):
+                subject = reader.text(source, settings.get("max_new_tokens", MAX_NEW_TOKENS))
         else:
-            with failures.naming(document), _telling_what_is_kept(model, kept_in):
-                read = model.read(source, literal=True, **layout)
-        _describe_reading(read.prefix, time.monotonic() - started)
+            subject = reader.folder(document, source, encoding)
 
-        answer = partial(show_answers, read, settings=settings, as_json=as_json)
-        all_answered = answer(questions) if questions else converse(answer, encoding)
-    if not all_answered:
+        asked = partial(subject.ask, answer_start=answer_start, **settings)
+        answer = partial(
+            show_answers, asked, with_sources=sources or subject.is_searched, as_json=as_json
+        )
+        all_answered = all(answer(questions)) if questions else converse(answer, encoding)
+    if not (all_answered and subject.is_complete):
         raise click.exceptions.Exit(failures.FAILED)
 
 
@@ -104,27 +118,6 @@ def _warn_of_files(questions: tuple[str, ...]) -> None:
     """As from `kvfork ask *.txt`. Path.is_file would raise for a long question."""
     if name := next(filter(os.path.isfile, questions), None):
         terminal.warn(
-            f"{name!r} is a file, but is asked as a question: give one document, "
+            f"{name!r} is a file, but is asked as a question: give one document or a folder, "
             "and a file of questions with --questions"
         )
-
-
-@contextmanager
-def _telling_what_is_kept(model: kvfork.Model, store: kvfork.Store | None) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        if store is not None and model.stats().computed_tokens:
-            terminal.note(
-                f"the part that was read is kept in {store.folder}; the next run goes on from it"
-            )
-        raise
-
-
-def _describe_reading(prefix: kvfork.Prefix, seconds: float) -> None:
-    terminal.note(
-        f"document: {terminal.counted(len(prefix), 'token')}, {prefix.cached_tokens:,} reused, "
-        f"{len(prefix) - prefix.cached_tokens:,} computed, in {seconds:.1f} s"
-    )
-    if prefix.stored_at is not None:
-        terminal.note(f"kept in {prefix.stored_at}")

@@ -47,6 +47,37 @@ def _separator(
     return typed
 
 
+def _destination(output: Path | None, overwrite: bool, resume: bool) -> Destination:
+    return Destination(None if output == Path("-") else output, overwrite, resume)
+
+
+_OUTPUT_FLAGS = (
+    click.option(
+        "-o",
+        "--output",
+        type=OutputPath(),
+        help="A .jsonl or .csv file. By default, JSON Lines go to stdout.",
+    ),
+    click.option(
+        "--resume", is_flag=True, help="Go on with the output file, and retry its failed rows."
+    ),
+    click.option("--overwrite", is_flag=True, help="Replace the output file."),
+)
+
+output_options = bundle("destination", _destination, *_OUTPUT_FLAGS)
+
+
+def batch_size_option(what: str, default: int) -> Decorator:
+    return click.option(
+        "--batch-size",
+        type=click.IntRange(1, MAX_BATCH_SIZE),
+        default=default,
+        show_default=True,
+        metavar="N",
+        help=f"How many {what} run at once. It never changes a result.",
+    )
+
+
 def batch_options(schema: Schema) -> Decorator:
     def build(
         *,
@@ -72,7 +103,7 @@ def batch_options(schema: Schema) -> Decorator:
             file,
             schema,
             ReadOptions(columns=named, text_columns=texts, **reading),
-            Destination(None if output == Path("-") else output, overwrite, resume),
+            _destination(output, overwrite, resume),
             batch_size,
             RayOptions(ray_address, ray_workers) if on_ray else None,
         )
@@ -81,16 +112,7 @@ def batch_options(schema: Schema) -> Decorator:
         "rows",
         build,
         click.argument("file", type=InputPath()),
-        click.option(
-            "-o",
-            "--output",
-            type=OutputPath(),
-            help="A .jsonl or .csv file. By default, JSON Lines go to stdout.",
-        ),
-        click.option(
-            "--resume", is_flag=True, help="Go on with the output file, and retry its failed rows."
-        ),
-        click.option("--overwrite", is_flag=True, help="Replace the output file."),
+        *_OUTPUT_FLAGS,
         click.option(
             "--text-column",
             metavar="NAME",
@@ -125,14 +147,7 @@ def batch_options(schema: Schema) -> Decorator:
             "--header-line", least=0, help="The line that names a table's columns; 0 for none."
         ),
         encoding_option,
-        click.option(
-            "--batch-size",
-            type=click.IntRange(1, MAX_BATCH_SIZE),
-            default=64,
-            show_default=True,
-            metavar="N",
-            help="How many rows run at once. It never changes a result.",
-        ),
+        batch_size_option("rows", 64),
         click.option(
             "--ray", is_flag=True, help="Run the rows on Ray workers, --threads cores each."
         ),

@@ -13,6 +13,8 @@ from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.encoding import chosen_encoding
 from kvfork.cli.text_files import read_text
 
+MAX_NEW_TOKENS = 256  # The library's default.
+
 
 def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
     """Refuses a bad flag once, before any work, where it would otherwise fail every row."""
@@ -25,9 +27,13 @@ def _given(**settings: Any) -> dict[str, Any]:
     settings["stop"] = list(settings["stop"]) or None
     settings["ignore_eos"] = settings["ignore_eos"] or None
     if (path := settings["json_schema"]) is not None:
-        text = read_text(path, chosen_encoding(), utf8_first=True)
-        settings["json_schema"] = _json_object(f"--json-schema {path}", text, '{"type": "object"}')
+        settings["json_schema"] = read_schema("--json-schema", path)
     return given(**settings)
+
+
+def read_schema(flag: str, path: str) -> dict[str, Any]:
+    text = read_text(path, chosen_encoding(), utf8_first=True)
+    return _json_object(f"{flag} {path}", text, '{"type": "object"}')
 
 
 def _template(**template: Any) -> dict[str, Any]:
@@ -46,6 +52,11 @@ def _json_object(flag: str, text: str, example: str) -> dict[str, Any]:
     return value
 
 
+def check_template(model: kvfork.Model, name: str, template: dict[str, Any]) -> None:
+    if "template_args" in template and not model.has_chat_template:
+        raise WrongCallError(f"{name} has no chat template: drop --template-args")
+
+
 def _count(flag: str, meaning: str) -> Decorator:
     return click.option(flag, type=int, metavar="N", help=meaning)
 
@@ -57,7 +68,7 @@ def _number(flag: str, meaning: str) -> Decorator:
 generation_options = bundle(
     "settings",
     _given,
-    _count("--max-new-tokens", "The most tokens to generate.  [default: 256]"),
+    _count("--max-new-tokens", f"The most tokens to generate.  [default: {MAX_NEW_TOKENS}]"),
     _count("--min-new-tokens", "Hold back the end token for this many."),
     _number("--temperature", "Sample. Without it, the likeliest token is taken."),
     _count("--top-k", "Sample among this many likeliest tokens."),
@@ -76,6 +87,10 @@ generation_options = bundle(
     ),
     click.option("--regex", metavar="PATTERN", help="Write only text that matches this in full."),
     _count("--top-logprobs", "Report this many likeliest tokens at each step."),
+)
+
+instructions_option = click.option(
+    "--instructions", metavar="TEXT", help="How to answer, as in 'Be brief.'"
 )
 
 template_options = bundle(

@@ -12,7 +12,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from kvfork.cli.failures import CommandError
 from kvfork.cli.tables.formats import ERROR, Format
@@ -20,7 +20,7 @@ from kvfork.cli.tables.rows import Row, Table
 
 KEY = "resume_key"
 
-_WAY_OUT = "give another --output, or start again with --overwrite"
+WAY_OUT = "give another --output, or start again with --overwrite"
 
 
 class Keys:
@@ -43,17 +43,25 @@ class Keys:
         for job in self._jobs:
             digest = job.copy()
             digest.update(_canonical([self._keyed(row.fields), row.kept]))
-            # Letters, where hexadecimal would often look like a number to a spreadsheet.
-            yield base64.b32encode(digest.digest()).decode().lower()
+            yield spelled(digest.digest())
+
+
+class Written(NamedTuple):
+    """A whole row of the file."""
+
+    key: str
+    failed: bool
+    start: int  # The bytes of its records.
+    end: int
 
 
 @dataclass(frozen=True)
-class Failed:
-    """A row that runs again. Its message cannot tell whether the fault was the row's own."""
+class Stale:
+    """Records to replace. A failure's message cannot tell whether the fault was the row's."""
 
     number: int  # Among the rows, from 0.
-    row: Row
-    start: int  # The bytes of its record.
+    row: Row | None  # What runs again. With None, the records only go.
+    start: int
     end: int
 
 
@@ -62,55 +70,72 @@ class Done:
     rest: Iterator[Row]  # Those that the file has nothing for.
     rows: int = 0
     size: int = 0  # The bytes of the file that hold them.
-    failed: list[Failed] = field(default_factory=list)
+    stale: list[Stale] = field(default_factory=list)
+    spare: int = 0  # Those that stay in the file, though the table no longer has them.
 
 
 def find_done(file: BinaryIO, form: Format, table: Table, keys: Keys) -> Done:
     """Walks the file and the table's rows together. Raises unless all of the file is this job's."""
+    done = Done(table.rows)
+
+    def is_stump(parts: list[bytes]) -> bool:
+        if (row := next(done.rest, None)) is None:
+            return False
+        done.rest = chain([row], done.rest)
+        return all(form.could_start(part, row.kept) for part in parts)
+
+    for written in written_rows(file, form, done, is_stump):
+        row = _match(written.key, file.name, table, keys)
+        if written.failed:
+            done.stale.append(Stale(done.rows, row, written.start, written.end))
+    return done
+
+
+def written_rows(
+    file: BinaryIO, form: Format, done: Done, is_stump: Callable[[list[bytes]], bool]
+) -> Iterator[Written]:
+    """Counts each in `done` once it has been taken. `is_stump` judges what follows the last."""
     file.seek(0)
     header = file.read(len(form.header))
     if header != form.header:
         if form.header.startswith(header):
-            return Done(table.rows)
-        raise CommandError(f"cannot resume {file.name}, which has other columns; {_WAY_OUT}")
+            return
+        raise CommandError(f"cannot resume {file.name}, which has other columns; {WAY_OUT}")
 
-    done = Done(table.rows, size=len(header))
+    done.size = len(header)
     ends = [done.size]  # Of the last whole row, and of each record after it.
     try:
         for record, length in form.decode(file):
             ends.append(ends[-1] + length)
             if record[KEY]:
-                row = _match(record[KEY], file.name, table, keys)
-                if record[ERROR]:
-                    done.failed.append(Failed(done.rows, row, done.size, ends[-1]))
+                yield Written(str(record[KEY]), bool(record[ERROR]), done.size, ends[-1])
                 done.rows, done.size, ends = done.rows + 1, ends[-1], ends[-1:]
         file.seek(done.size)
         stump = [file.read(end - start) for start, end in pairwise(ends)] + [file.read()]
-        if any(stump):
-            row = next(done.rest)
-            done.rest = chain([row], done.rest)
-            if not all(form.could_start(part, row.kept) for part in stump):
-                raise ValueError("not the next row's")
-    except (KeyError, StopIteration, ValueError):
+        if any(stump) and not is_stump(stump):
+            raise ValueError("not the next row's")
+    except (KeyError, ValueError):
         raise CommandError(
             f"cannot resume {file.name}: from byte {done.size:,} on, it is not as this command "
-            f"writes it; {_WAY_OUT}"
+            f"writes it; {WAY_OUT}"
         ) from None
-    return done
+
+
+def spelled(digest: bytes) -> str:
+    """In letters, where hexadecimal would often look like a number to a spreadsheet."""
+    return base64.b32encode(digest).decode().lower()
 
 
 def _match(key: str, output: str, table: Table, keys: Keys) -> Row:
     """Takes the row that `key` was made from."""
     row = next(table.rows, None)
     if row is None:
-        raise CommandError(
-            f"cannot resume {output}: it has more rows than {table.name}; {_WAY_OUT}"
-        )
+        raise CommandError(f"cannot resume {output}: it has more rows than {table.name}; {WAY_OUT}")
     if key not in keys.accepted(row):
         raise CommandError(
             f"cannot resume {output}: its result for line {row.line} of {table.name} was made from "
             "another row, model, prefix or settings, or under an earlier kvfork's defaults. "
-            f"Repeat the first run's flags, or {_WAY_OUT}"
+            f"Repeat the first run's flags, or {WAY_OUT}"
         )
     return row
 

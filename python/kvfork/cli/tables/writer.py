@@ -3,11 +3,12 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
+from typing import BinaryIO
 
 from kvfork._batch.jobs import Records
 from kvfork.cli import terminal
@@ -45,18 +46,21 @@ class Destination:
 
 
 class ResultWriter:
-    """Takes the results of `rows`, in order: those that failed before, and then the rest."""
+    """Takes the results of `rows`, in order: those that run again, and then the rest."""
 
     def __init__(self, file: ResultFile | None, form: Format, keys: resume.Keys, done: resume.Done):
         self._file = file
         self._stdout = sys.stdout.buffer  # Under --ray, sys.stdout is later turned to stderr.
         self._form = form
         self._keys = keys
-        self._failed = deque(done.failed)
-        self.kept_rows = done.rows - len(done.failed)
-        self.retried_rows = len(done.failed)
-        self.rows = chain((each.row for each in done.failed), done.rest)
-        self.numbers = chain((each.number for each in done.failed), count(done.rows))
+        self._stale = deque(done.stale)
+        again = [(each.number, each.row) for each in done.stale if each.row is not None]
+        self.kept_rows = done.rows - len(done.stale)
+        self.retried_rows = len(again)
+        self.spare_rows = done.spare
+        self.rows = chain((row for _, row in again), done.rest)
+        self.numbers = chain((number for number, _ in again), count(done.rows))
+        self._drop_stale()
 
     def write(self, row: Row, results: Records) -> None:
         """Writes one record for each of a row's results, of which there must be one at least."""
@@ -67,11 +71,18 @@ class ResultWriter:
             with terminal.without_bars(self._stdout):
                 self._stdout.write(data)
                 self._stdout.flush()
-        elif self._failed:
-            failed = self._failed.popleft()
-            self._file.replace(failed.start, failed.end, data)
+        elif self._stale:
+            stale = self._stale.popleft()
+            self._file.replace(stale.start, stale.end, data)
+            self._drop_stale()
         else:
             self._file.append(data)
+
+    def _drop_stale(self) -> None:
+        """Up to the next row that runs again, as the file takes its changes in order."""
+        while self._file and self._stale and self._stale[0].row is None:
+            stale = self._stale.popleft()
+            self._file.replace(stale.start, stale.end, b"")
 
 
 def output_columns(table: Table, result_names: Sequence[str]) -> tuple[str, ...]:
@@ -88,7 +99,11 @@ def output_columns(table: Table, result_names: Sequence[str]) -> tuple[str, ...]
 
 @contextmanager
 def open_writer(
-    destination: Destination, table: Table, columns: Sequence[str], keys: resume.Keys
+    destination: Destination,
+    table: Table,
+    columns: Sequence[str],
+    keys: resume.Keys,
+    find_done: Callable[[BinaryIO, Format, Table, resume.Keys], resume.Done] = resume.find_done,
 ) -> Iterator[ResultWriter]:
     path = destination.path
     if path is None:
@@ -100,7 +115,7 @@ def open_writer(
         destination.protect(file.stream.seek(0, os.SEEK_END))
         done = resume.Done(table.rows)
         if destination.resume:
-            done = resume.find_done(file.stream, form, table, keys)
+            done = find_done(file.stream, form, table, keys)
         file.go_on_from(done.size, form.header)
         yield ResultWriter(file, form, keys, done)
         file.finish()
