@@ -2,20 +2,27 @@
 
 from collections.abc import Awaitable, Callable
 from importlib import resources
+from pathlib import PurePath
 
 from fastapi import APIRouter, Response
 
+_FOLDER = resources.files("kvfork.server") / "page"
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
 FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/api.js": ("api.js", "text/javascript"),
-    "/icon.svg": ("icon.svg", "image/svg+xml"),
+    "/" + file.name.removesuffix("index.html"): (file.name, media_type)
+    for file in _FOLDER.iterdir()
+    if (media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix))
 }
 
 
 def _serving(name: str, media_type: str) -> Callable[[], Awaitable[Response]]:
-    content = (resources.files("kvfork.server") / "page" / name).read_bytes()
+    content = (_FOLDER / name).read_bytes()
 
     async def serve() -> Response:
         return Response(content, media_type=media_type)
