@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: [PYTHON=python3.13] check-installs.sh [sdist] [git] [wheel] [manual]
-#                                                  [server] [constrained] [eval] [ray]
+#                                                  [files] [server] [constrained] [eval] [ray]
 # Does what a new user does: installs the last commit into fresh environments outside the checkout,
 # and puts each to work. With no argument, it tries every way and every extra.
 set -euo pipefail
@@ -143,6 +143,18 @@ print("Works beside transformers", transformers.__version__)
 PYTHON
 }
 
+check_files() {
+  local command=(ask "$checkout/examples/lease.pdf" "Who pays for heating?" --model "$model" --no-store)
+  add_extra files "${command[@]}"
+  (confined "${command[@]}") | grep -i landlord || fail "the answer is not that the landlord pays"
+  PYTHONPATH=$checkout/tests/python/helpers env/bin/python - <<'PYTHON'
+import kvfork, sample_files
+
+assert kvfork.read_file(sample_files.write_docx("a.docx", ["Rent."])).text == "Rent."
+assert kvfork.read_file(b"<p>Rent.", name="a.html").text == "Rent."
+PYTHON
+}
+
 check_server() {
   local command=(serve --model "$model" --port 0) url=
   add_extra server "${command[@]}"
@@ -162,6 +174,7 @@ reply = visit(urllib.request.Request(f"{url}/v1/completions", json.dumps(body).e
 assert "Paris" in json.load(reply)["choices"][0]["text"]
 assert b"<title>" in visit(url).read()
 PYTHON
+  env/bin/python -c "import kvfork, sys; kvfork.read_file(sys.argv[1])" "$checkout/examples/lease.pdf"
   kill $!
   wait $!
 }
@@ -201,7 +214,7 @@ check_ray() {
 tools/bin/pip install --quiet --no-compile build mypy 'pip>=25.1' twine
 echo "The harbour ferry is painted green. It leaves at noon." >notice.txt
 
-[[ $# -gt 0 ]] || set -- sdist git wheel manual server constrained eval ray
+[[ $# -gt 0 ]] || set -- sdist git wheel manual files server constrained eval ray
 for part in "$@"; do
   declare -F "check_$part" >/dev/null || fail "there is no check named $part"
   echo "== $part, on $("$python" --version)"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from kvfork.cli.limits import MAX_CHARACTERS
+from kvfork._input.limits import MAX_TEXT_CHARACTERS
 
 # Bytes that do not decode become lone surrogates, which real text never holds. That spoils one
 # line, where an exception would lose the rest of the file.
@@ -41,7 +41,7 @@ def blocks(stream: BinaryIO) -> Iterator[bytes]:
     block = bytearray()
     while more := stream.read(4096):
         block += more
-        if block[-2:].isascii() or block.endswith(b"\n") or len(block) > 4 * MAX_CHARACTERS:
+        if block[-2:].isascii() or block.endswith(b"\n") or len(block) > 4 * MAX_TEXT_CHARACTERS:
             yield bytes(block)
             block.clear()
     yield bytes(block)
