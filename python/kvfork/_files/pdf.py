@@ -13,7 +13,7 @@ from kvfork.errors import InputError
 
 _BETWEEN_PAGES = "\n\n"
 _USE_OCR = "give the file text by OCR, as with ocrmypdf --force-ocr"
-_SCAN = f"scanned or drawn, and not read: {_USE_OCR}"
+_SCAN = f"a scan or a picture, which was not read: {_USE_OCR}"
 _EMPTY = "blank, or else damaged: get another copy if there should be text"
 # A picture that fills most of a page is a scan, even if the scanner has stamped a line on it.
 _STAMP_CHARACTERS = 100
@@ -37,7 +37,7 @@ def read(file: File) -> Reading:
     reading = Reading(whole, tuple(starts))
     for fault in (_SCAN, _EMPTY):
         if numbers := [number for number, each in enumerate(faults, 1) if each == fault]:
-            which = "pages {} were" if numbers[1:] else "page {} was"
+            which = "each of pages {} is" if numbers[1:] else "page {} is"
             reading.doubts.append(f"{file.label}: {which.format(_ranges(numbers))} {fault}")
     return reading
 

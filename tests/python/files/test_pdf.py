@@ -22,7 +22,7 @@ def pages_of(file):
 
 
 def test_each_page_starts_where_it_is_said_to():
-    with pytest.warns(UserWarning, match="a.pdf: pages 1, 3, 5 were blank, or else damaged"):
+    with pytest.warns(UserWarning, match="a.pdf: each of pages 1, 3, 5 is blank, or else damaged"):
         file = read("", "Zoë pays £9.", "", "The end.", "")
     assert pages_of(file) == ["", "Zoë pays £9.\n\n", "", "The end.", ""]
 
@@ -76,12 +76,12 @@ def test_a_scan_that_was_given_text_is_read():
 @pytest.mark.parametrize(
     ("pages", "named"),
     [
-        (["A.", SCAN, "B."], "page 2 was"),
-        ([SCAN, "A.", SCAN, SCAN, SCAN, "B."], "pages 1, 3-5 were"),
+        (["A.", SCAN, "B."], "page 2"),
+        ([SCAN, "A.", SCAN, SCAN, SCAN, "B."], "each of pages 1, 3-5"),
     ],
 )
 def test_scanned_pages_among_others_are_named(pages, named):
-    with pytest.warns(UserWarning, match=f"a.pdf: {named} scanned.*not read.*OCR"):
+    with pytest.warns(UserWarning, match=f"a.pdf: {named} is a scan.*not read.*OCR"):
         file = read(*pages)
     assert [text.strip() or SCAN for text in pages_of(file)] == pages
 
