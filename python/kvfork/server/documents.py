@@ -31,9 +31,12 @@ class _Held:
     The document itself may linger in a traceback until the next collection.
     """
 
-    def __init__(self, digest: str, document: kvfork.Document) -> None:
-        self.digest, self.document, self.tokens = digest, document, len(document.prefix)
-        weakref.finalize(self, document.release)
+    def __init__(self, digest: str, document: kvfork.Document | None) -> None:
+        """It has no document if the text is longer than the context."""
+        self.digest, self.document, self.tokens = digest, document, 0
+        if document is not None:
+            self.tokens = len(document.prefix)
+            weakref.finalize(self, document.release)
 
 
 class Documents:
@@ -122,11 +125,11 @@ class Documents:
                     tokens = self._quota.taken_by(entry.tokens)
                     await pin.enter_async_context(self._pins.borrowing(tokens, waiting))
                     held = self._holding(entry) or await self._read_again(entry, progress)
-                    if held is None or held is self._holding(entry):
+                    if held.document is None or held is self._holding(entry):
                         await pin.aclose()
                     else:
                         self._check_pin(held.document, "document_id")
-                yield held.document if held else await in_thread(lambda: self.library[id])
+                yield held.document or await in_thread(lambda: self.library[id])
             finally:
                 held = None
 
@@ -182,37 +185,38 @@ class Documents:
         tokens = 0 if document is None else len(document.prefix)
         return replace(entry, tokens=tokens, ids_check=self._ids_check(source))
 
-    async def _read_again(self, entry: Entry, progress: Report) -> _Held | None:
+    async def _read_again(self, entry: Entry, progress: Report) -> _Held:
         source = await in_thread(self.source, entry.id)
         if entry.ids_check not in (None, await in_thread(self._ids_check, source)):
             message = "the document was uploaded as token ids, which this model reads otherwise"
             raise Refusal(f"{message}; upload it again", "document_id")
-        document = None
         try:
             document = await self._read(entry.id, source, progress)
-        finally:
-            held = await in_thread(self._note_reading, entry, source, document)
-        return held
+        except BaseException:  # The part that was read is in the store.
+            await in_thread(self._erase_if_gone, entry.id, source)
+            raise
+        return await in_thread(self._note_reading, entry.id, source, document)
 
-    def _note_reading(
-        self, entry: Entry, source: Source, document: kvfork.Document | None
-    ) -> _Held | None:
+    def _erase_if_gone(self, id: str, source: Source) -> Entry | None:
+        """Its entry, unless it was deleted or replaced while it was being read."""
+        if (entry := self._catalogue.entry(self._owner, id)) and entry.digest == source.digest:
+            return entry
+        self._catalogue.erase_copies(source)
+        return None
+
+    def _note_reading(self, id: str, source: Source, document: kvfork.Document | None) -> _Held:
         with self._changing:
-            now = self._catalogue.entry(self._owner, entry.id)
-            if now is None or now.digest != source.digest:  # Deleted or replaced meanwhile.
-                self._catalogue.erase_copies(source)
-                return None if document is None else _Held(source.digest, document)
-            if document is None:
-                return None
+            if (entry := self._erase_if_gone(id, source)) is None:
+                return _Held(source.digest, document)
+            entry = self._as_read(entry, source, document)
             with suppress(NoRoom):  # A deletion finds the file by its text too.
-                read = self._as_read(now, source, document)
-                self._catalogue.note_reading(read, _file_of(document))
-            return self._hold(now, document)
+                self._catalogue.note_reading(entry, _file_of(document))
+            return self._hold(entry, document)
 
-    def _hold(self, entry: Entry, document: kvfork.Document | None) -> _Held | None:
+    def _hold(self, entry: Entry, document: kvfork.Document | None) -> _Held:
         """One that may not stay lasts only as long as the result."""
-        held = None if document is None else _Held(entry.digest, document)
-        if held and (self._model.store is None or _file_of(document)):
+        held = _Held(entry.digest, document)
+        if document is None or self._model.store is None or _file_of(document):
             self._held[entry.id] = held
         else:
             self._held.pop(entry.id, None)

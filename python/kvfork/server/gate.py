@@ -62,7 +62,8 @@ class Gate:
 
         try:
             await self._admit(scope, receive, send_with_headers)
-        except ClientDisconnect:
+        except ClientDisconnect as error:
+            _drop_tracebacks(error)
             sent = CLIENT_LEFT
         except asyncio.CancelledError:  # A shutdown has stopped waiting for it.
             if sent is None:
@@ -70,6 +71,7 @@ class Gate:
                 await refusal.response()(scope, receive, send_with_headers)
         except Exception as error:
             refusal = of_failure(error)
+            _drop_tracebacks(error)
             if sent is None:
                 await refusal.response()(scope, receive, send_with_headers)
         self._record(scope, sent or CLIENT_LEFT)
@@ -113,3 +115,10 @@ class Gate:
         self.metrics.request_seconds.labels(route).observe(seconds)
         if route not in ("GET /health", "GET /metrics"):
             log.info("%s %d %.3f s", route, status, seconds)
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """Their frames hold the body, and often the error too, which would make a circle."""
+    while error is not None:
+        error.__traceback__ = None
+        error = error.__context__

@@ -73,3 +73,8 @@ class Server:
     async def _serve(self) -> None:
         asyncio.get_running_loop().set_default_executor(self._workers)
         await self._uvicorn.serve([self._listener])
+        # `asyncio.run` would also cancel the tasks with which the requests tidy up.
+        if requests := set(self._uvicorn.server_state.tasks):
+            for request in requests if self._uvicorn.force_exit else ():
+                request.cancel()
+            await asyncio.wait(requests)

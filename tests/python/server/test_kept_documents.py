@@ -9,11 +9,12 @@ import pytest
 import tiny_models
 from click.testing import CliRunner
 from serve_process import SERVE, listening
-from serving import Client, files_holding, serving, wait_until
+from serving import Client, files_holding, receive_until, serving, wait_until
 from support import BRIEF, DOC, QUESTION
 
 from kvfork.cli import main
 from kvfork.server.access import Access
+from kvfork.server.limits import Limits
 
 SECRET = "The code for the safe is in the notebook."
 
@@ -65,6 +66,15 @@ def test_an_upload_that_its_client_leaves_puts_nothing_in_the_store(long_folder,
         with server.start("/v1/documents", text=[7] * 200_000):
             wait_until(lambda: server.model.stats().computed_tokens > 1000)
         server.wait_until_idle()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_upload_that_a_shutdown_cuts_short_puts_nothing_in_the_store(long_folder, tmp_path):
+    with serving(long_folder, store=tmp_path, limits=Limits(shutdown_seconds=0)) as server:
+        connection = server.start("/v1/documents", text=[7] * 200_000)
+        wait_until(lambda: server.model.stats().computed_tokens > 1000)
+    with connection:
+        assert receive_until(connection, b"shutting down").startswith(b"HTTP/1.1 503")
     assert list(tmp_path.iterdir()) == []
 
 

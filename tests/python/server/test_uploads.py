@@ -1,9 +1,11 @@
 """Files as multipart/form-data, and new versions by PUT."""
 
+import gc
 import logging
 import os
 import select
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -60,9 +62,11 @@ def test_an_upload_can_be_named_decoded_and_streamed(server):
 def test_a_readers_warning_is_for_the_client_and_not_the_log(server, caplog, recwarn):
     file = ("secret.pdf", sample_files.pdf_bytes([PAGES[0], sample_files.SCAN]))
     with caplog.at_level(logging.INFO, "kvfork.server"):
-        (warning,) = upload(server, file)["warnings"]
-    assert warning.startswith("secret.pdf: page 2 is a scan")
+        warnings = upload(server, file)["warnings"]
     assert "secret" not in caplog.text + "".join(str(each.message) for each in recwarn)
+    with pytest.warns(UserWarning, match="secret.pdf: page 2") as expected:
+        kvfork.read_file(file[1], name=file[0])
+    assert warnings == [str(each.message) for each in expected]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +144,21 @@ def test_a_file_has_a_limit_of_its_own_and_is_never_on_the_disk(llama_folder, mo
         assert "--max-body" in upload(server, OWLS, status=413, instructions="a" * 1001)["message"]
         with start_form(server, 2_100_001) as connection:
             assert b"may have 2,100,000" in receive_until(connection, b"--max-upload")
+
+
+def test_a_refused_file_does_not_linger_in_memory(server):
+    size = 2_000_000
+    form = FILE_PART.replace(b"a.txt", b"a.pdf") + bytes(size) + b"\r\n--b--\r\n"
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with server.start_raw("/v1/documents", FORM | {"Content-Length": len(form)}, form) as sent:
+            receive_until(sent, b"a.pdf")
+        assert server.get("/health")
+        assert tracemalloc.get_traced_memory()[0] < size
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def start_form(client, length):
