@@ -41,11 +41,18 @@ def brief(tab):
     return bodies
 
 
-@pytest.fixture
-def empty(llama_folder):
-    """A server with no documents."""
+@pytest.fixture(scope="module")
+def own_server(llama_folder):
     with serving(llama_folder) as server:
         yield server
+
+
+@pytest.fixture
+def empty(own_server):
+    """A server with no documents."""
+    for document in own_server.get("/v1/documents")["data"]:
+        own_server.http.delete(f"/v1/documents/{document['id']}").raise_for_status()
+    return own_server
 
 
 def button(within, name):
