@@ -44,6 +44,7 @@ OTHER_PARTS = {
     "rows": [scaling.rows_part],
     "candidates": [growth.candidates_part],
     "documents": [growth.documents_part],
+    "library": [growth.library_part],
     "stored-files": [growth.stored_files_part],
     "branch-memory": [memory.branch_memory_part, scaling.candidates_part],
     "http": [serving.http_part],

@@ -44,6 +44,10 @@ def documents_part(harness: Harness) -> Iterator[Figure]:
     yield from _tenfold(harness, "documents", "documents on a server", _shelve, 100)
 
 
+def library_part(harness: Harness) -> Iterator[Figure]:
+    return _tenfold(harness, "library", "documents in a library", _use_library, 1000)
+
+
 def stored_files_part(harness: Harness) -> Iterator[Figure]:
     return _tenfold(harness, "stored-files", "files in a store", _use_store, 100)
 
@@ -104,6 +108,45 @@ def _shelve(harness: Harness, count: int) -> _Costs:
             "time to read, ask, list and delete each": _since(start),
             "memory": _Cost(grown / 1e6, "MB"),
         }
+
+
+def _use_library(harness: Harness, count: int) -> _Costs:
+    with (
+        tempfile.TemporaryDirectory(dir=harness.models_folder) as scratch,
+        harness.load(TINY) as model,
+    ):
+        (folder := Path(scratch, "documents")).mkdir()
+        for number in range(count):
+            (folder / f"{number}.txt").write_text(_words(number, 600))
+        library, start = model.library(Path(scratch, "library.db")), time.perf_counter()
+        library.put(folder, progress=False)
+        costs = {"time to put their folder": _since(start)}
+
+        def fastest(work: Callable[[int], object]) -> float:
+            return min(_time(partial(work, number)) for number in range(_TRIALS))
+
+        def search(number: int) -> None:
+            if not library.search(_words(-number, 8)):
+                raise WrongWork("A search found nothing.")
+
+        putting = fastest(lambda n: library.put(_words(count + n, 600), name=f"new {n}"))
+        costs["time to put one more"] = _Cost(putting, "ms", flat=True)
+        costs["time to search"] = _Cost(fastest(search), "ms")
+        removal = _time(lambda: (library.remove("0.txt"), search(1)))
+        costs["time to remove one, and search again"] = _Cost(removal, "ms")
+        return costs | {"peak memory": _Cost(peak_memory() / 1e6, "MB")}
+
+
+def _words(seed: int, count: int) -> str:
+    """Their frequencies follow Zipf's law, so most searches have a word of every document."""
+    dice = Random(str(seed))
+    return " ".join(f"w{int(50_000 ** dice.random())}" for _ in range(count))
+
+
+def _time(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return _since(start).amount
 
 
 def _use_store(harness: Harness, files: int) -> _Costs:

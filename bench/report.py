@@ -65,7 +65,7 @@ class Figure:
             return True
         return self.value >= self.target if self.at_least else self.value <= self.target
 
-    def cells(self, ceilings: Ceilings) -> list[str]:
+    def cells(self, ceilings: Ceilings | None = None) -> list[str]:
         target = ""
         if self.target is not None:
             bound = "at least" if self.at_least else "at most"

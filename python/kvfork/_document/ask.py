@@ -6,7 +6,7 @@ from typing import Any
 from kvfork._document.layout import stops_of
 from kvfork._document.questions import Questions
 from kvfork._document.sources import sources_of
-from kvfork._document.typed import forms_for
+from kvfork._document.typed import draft_answers
 from kvfork._generation.call import Call
 from kvfork._generation.settings import RowSettings
 from kvfork._input.arguments import as_count, as_string
@@ -57,21 +57,22 @@ class Asking:
         if self._sources and not questions.has_text:
             raise InputError("sources needs a text, and the document is token ids; leave it out")
         schemas = {row: s for row, s in self._call.schemas().items() if not self._starts[row]}
-        forms = yield from forms_for(questions, schemas, self._progress)
+        drafted = yield from draft_answers(questions, schemas, self._progress)
 
         def prompt(row: int, _: RowSettings) -> Prompt:
-            if row not in forms:
+            if row not in drafted:
                 return questions.prompt(row, start=self._starts[row] or None)
-            if isinstance(form := forms[row], Error):
-                raise form
-            return form.prompt
+            if isinstance(found := drafted[row], Error):
+                raise found
+            return found.prompt
 
-        filled = {row: form for row, form in forms.items() if not isinstance(form, Error)}
-        self._drafts = {row: form.draft for row, form in filled.items()}
-        return (yield from self._call.run(prompt, {row: f.grammar for row, f in filled.items()}))
+        sound = {row: found for row, found in drafted.items() if not isinstance(found, Error)}
+        self._drafts = {row: found.draft for row, found in sound.items()}
+        return (yield from self._call.run(prompt, {row: x.form for row, x in sound.items()}))
 
     def _sources_of(self, row: int, answer: str) -> list[Source]:
-        if row in self._drafts and answer.strip() == "null":
+        if (draft := self._drafts.get(row, "")) is None or (draft and answer == "null"):
             return []
-        questions, told = self._questions, f"{answer} {self._drafts.get(row, '')}"
-        return sources_of(questions.excerpt(row), questions.words(row), told, self._sources)
+        questions = self._questions
+        question = questions.spelled(questions.question(row))
+        return sources_of(questions.excerpt(row), question, f"{answer} {draft}", self._sources)

@@ -7,7 +7,7 @@ from typing import Any
 
 from kvfork._document.ask import Asking
 from kvfork._document.questions import Questions
-from kvfork._generation.grammar import as_schema, schema_data
+from kvfork._generation.grammar import as_schema, field_schema
 from kvfork._input.rows import Rows
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
@@ -15,7 +15,6 @@ from kvfork._runtime.work import Work
 from kvfork.errors import Error, InputError
 from kvfork.results import Extraction, Generation
 
-_DEFINITIONS = ("$defs", "definitions")
 _ACROSS_FIELDS = ("allOf", "anyOf", "oneOf", "if", "not", "dependentSchemas")
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
 
@@ -24,13 +23,12 @@ class Fields:
     def __init__(self, engine: Engine, schema: object, max_new_tokens: object) -> None:
         self._engine = engine
         self._class = schema if hasattr(schema, "model_validate_json") else None
-        root = json.loads(as_schema("the schema", schema_data("the schema", schema)).source)
+        root = json.loads(as_schema("the schema", schema).source)
         properties = _properties(root)
-        definitions = {key: root[key] for key in _DEFINITIONS if key in root}
         self.names = list(properties)
         self._questions = [_question(name, field) for name, field in properties.items()]
         self._settings = {
-            "json_schema": [field | definitions for field in properties.values()],
+            "json_schema": [field_schema(root, field) for field in properties.values()],
             "max_new_tokens": max_new_tokens,
         }
         try:  # A bad field is the call's fault, and not each document's.

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from kvfork import _native
 from kvfork._document.excerpt import Excerpt
-from kvfork._input.arguments import is_list, refuse
+from kvfork._input.arguments import check_ids, is_list, refuse
 from kvfork._input.rows import Rows, as_text
+from kvfork._prefix.context import EncodedContext
 from kvfork._prefix.prompts import Prompt, PromptText
 from kvfork._runtime.engine import Engine
+from kvfork._scoring.requests import requests_for
 from kvfork.errors import Error, InputError
 from kvfork.results import Generation
 
@@ -39,26 +42,42 @@ class Questions:
 
     def words(self, row: int) -> str:
         """What to search for. A follow-up leans on the question before it."""
-        decode = self.engine.tokenizer.decode
-        turns = [self.question(row), *self._earlier[-2:-1]]
-        return " ".join(t if isinstance(t, str) else decode(t, at_start=True) for t in turns)
+        return " ".join(map(self.spelled, [self.question(row), *self._earlier[-2:-1]]))
 
     def excerpt(self, row: int) -> Excerpt:
         if isinstance(excerpt := self.excerpts[row], Error):
             raise excerpt
         return excerpt
 
-    def text(self, row: int, *later: Turn, start: str | None = None) -> PromptText:
-        """`later` are an answer and a further question. With `start`, the answer begins so."""
-        excerpt, turns = self.excerpt(row), [*self._earlier, self.question(row), *later]
+    def text(self, row: int, start: str | None = None) -> PromptText:
+        """With `start`, the answer begins so, and has no thought before it."""
+        excerpt, turns = self.excerpt(row), [*self._earlier, self.question(row)]
         if start is None:
             return excerpt.followed_by(excerpt.layout.tail(turns))
         layout = excerpt.layout.without_thought()
         begun = [layout.gap_before_answers() + start] if start else []
         return excerpt.followed_by([*layout.tail(turns), *begun])
 
-    def prompt(self, row: int, *later: Turn, start: str | None = None) -> Prompt:
-        return self.excerpt(row).prompt(self.text(row, *later, start=start))
+    def prompt(self, row: int, start: str | None = None) -> Prompt:
+        return self.excerpt(row).prompt(self.text(row, start))
+
+    def checked_prompt(self, row: int) -> Prompt:
+        """For an answer with no thought. It raises what starting the row would."""
+        prompt = self.prompt(row, start="")
+        self.engine.native.check(_native.GenerationRequest(prompt.native()))
+        return prompt
+
+    def scoring(self, row: int, excerpt: Excerpt) -> list[_native.ScoreRequest]:
+        """Asks how likely the question itself is, after that excerpt."""
+        self.engine.refuse_oversized(words := self.words(row))
+        placed = EncodedContext(excerpt.followed_by([])).place([f" {words}"])
+        return requests_for(self.engine, placed)
+
+    def spelled(self, turn: Turn) -> str:
+        if isinstance(turn, str):
+            return turn
+        check_ids("a token id", turn, self.engine.info.vocab_size)
+        return self.engine.tokenizer.decode(turn, at_start=True)
 
 
 def _as_turns(history: Any) -> list[Turn]:

@@ -16,13 +16,11 @@ from kvfork._document.catalogue.database import NoRoom
 from kvfork._document.catalogue.entries import Kept
 from kvfork._document.excerpt import Excerpt, source_at
 from kvfork._document.questions import Questions
-from kvfork._input.rows import Rows
-from kvfork._prefix.context import EncodedContext
 from kvfork._prefix.origin import DocumentSource
 from kvfork._report.progress import Progress
 from kvfork._runtime.engine import Engine
 from kvfork._runtime.work import PAUSE, Work
-from kvfork._scoring.requests import requests_for, score_rows
+from kvfork._scoring.requests import score_rows
 from kvfork._text.breaks import PASSAGE_CHARACTERS, passages
 from kvfork._text.search import bm25, terms_of
 from kvfork._text.spans import Span
@@ -170,16 +168,10 @@ def _likeliest(
     def plan(row: int) -> list[list[_native.ScoreRequest]]:
         if isinstance(candidates := found[row], Error):
             raise candidates
-        if len(candidates) == 1:
-            return []
-        asked = questions.words(row)
-        engine.refuse_oversized(asked)
-        contexts = (EncodedContext(excerpt.followed_by([])) for excerpt, _ in candidates)
-        return [requests_for(engine, context.place([f" {asked}"])) for context in contexts]
+        return [questions.scoring(row, excerpt) for excerpt, _ in candidates if len(candidates) > 1]
 
-    engine = questions.engine
-    rows: Rows = questions.rows
-    scored = yield from score_rows(engine, rows, rows.try_map(plan), progress)
+    rows = questions.rows
+    scored = yield from score_rows(questions.engine, rows, rows.try_map(plan), progress)
     chosen: list[Excerpt | Error] = []
     for candidates, scores in zip(found, scored, strict=True):
         if isinstance(scores, Error):

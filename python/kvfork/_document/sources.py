@@ -1,33 +1,38 @@
-"""Finds the sentences that support an answer, by the words that they share with it."""
+"""Finds the sentences that support an answer, by their BM25 scores for it and its question."""
+
+import re
 
 from kvfork._document.excerpt import Excerpt, source_at
 from kvfork._text.breaks import sentences
 from kvfork._text.search import bm25, terms_of
 from kvfork.results import Source
 
-_ANSWER_WEIGHT = 1.0
+_ANSWER_WEIGHT = 0.5  # An answer may be wrong, and its question is not.
 _NEIGHBOUR_SHARE = 0.4
+_PARAGRAPH_END = re.compile(r"[.!?。][\"'”’)]?\s*\n\s*\n")
 
 
 def sources_of(excerpt: Excerpt, question: str, answer: str, count: int) -> list[Source]:
-    """Each is a sentence, with the one beside it if that matches well too."""
-    if not isinstance(text := excerpt.alone.text, str):
-        return []
+    """Each is a sentence, with the one beside it in its paragraph if that matches well too."""
+    text, offset = excerpt.alone.text, excerpt.span[0]
+    assert isinstance(text, str)
     spans, asked = list(sentences(text)), terms_of(question)
     told = [term for term in terms_of(answer) if term not in asked]
     scores, by_answer = bm25((text[start:end] for start, end in spans), [asked, told])
     for number, score in by_answer.items():
         scores[number] = scores.get(number, 0) + _ANSWER_WEIGHT * score
 
+    def goes_with(best: int, other: int) -> bool:
+        if scores.get(other, 0) < _NEIGHBOUR_SHARE * scores[best]:
+            return False
+        return not _PARAGRAPH_END.search(text, *(spans[n][0] for n in sorted([best, other])))
+
     found: list[Source] = []
-    offset = excerpt.span[0]
     while scores and len(found) < count:
         best = max(scores, key=lambda number: (scores[number], -number))
-        beside = max(best - 1, best + 1, key=lambda number: scores.get(number, 0))
-        taken = (
-            [best, beside] if scores.get(beside, 0) >= _NEIGHBOUR_SHARE * scores[best] else [best]
-        )
-        start, end = spans[min(taken)][0], spans[max(taken)][1]
+        beside = [number for number in (best - 1, best + 1) if goes_with(best, number)]
+        taken = sorted([best, *sorted(beside, key=scores.__getitem__)[-1:]])
+        start, end = spans[taken[0]][0], spans[taken[-1]][1]
         found.append(source_at(excerpt.document, offset + start, offset + end))
         for number in taken:
             del scores[number]

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from kvfork import _native
+from kvfork._generation.form import Form
 from kvfork._generation.grammar import Grammar
 from kvfork._generation.guide import Guide
 from kvfork._generation.sample import Sample, refused
@@ -79,15 +80,18 @@ class Call:
         samples = sum(self._settings.samples_of_row(row) or 1 for row in range(len(self._rows)))
         self._memory.take(f"{samples:,} samples", samples * _SAMPLE_BYTES, _FEWER_SAMPLES)
 
-    def schemas(self) -> dict[int, tuple[Grammar, Guide]]:
+    def schemas(self) -> dict[int, Grammar]:
         """By row, for those that have a sound `json_schema`."""
         found = {}
 
         def look(row: int) -> None:
             settings = self._settings.of_row(row)
-            guide, grammar = self._guide(settings), settings.grammar
-            if guide and grammar and grammar.setting == "json_schema":
-                found[row] = grammar, guide
+            if (
+                self._guide(settings)
+                and settings.grammar
+                and settings.grammar.setting == "json_schema"
+            ):
+                found[row] = settings.grammar
 
         self._rows.try_map(look)
         return found
@@ -95,13 +99,10 @@ class Call:
     def run(
         self,
         prompt_of: Callable[[int, RowSettings], Prompt],
-        grammars: Mapping[int, Grammar] | None = None,
+        forms: Mapping[int, Form] | None = None,
     ) -> Work[Any]:
-        """The rows' results in the shape that the caller gave them, or a stream of deltas.
-
-        `grammars` take the place of those rows' own.
-        """
-        self._grammars = grammars or {}
+        """The rows' results in the shape that the caller gave them, or a stream of deltas."""
+        self._forms = forms or {}
         for row, error in enumerate(self._rows.try_map(partial(self._add, prompt_of))):
             if error is not None:
                 samples = range(self._settings.samples_of_row(row) or 1)
@@ -113,8 +114,8 @@ class Call:
 
     def _add(self, prompt_of: Callable[[int, RowSettings], Prompt], row: int) -> None:
         settings, tokenizer = self._settings.of_row(row), self._engine.tokenizer
-        if row in self._grammars:
-            settings = replace(settings, grammar=self._grammars[row])
+        if form := self._forms.get(row):
+            settings = replace(settings, grammar=form.grammar)
         prompt = prompt_of(row, settings)
         if settings.stop:
             tokenizer.require()
@@ -125,6 +126,7 @@ class Call:
         model_stops = [] if ignore_eos else self._engine.info.stop_strings
         stops = () if guide else (*settings.stop, *self._stops, *model_stops)
         start = self._starts[row] if self._starts and not guide else ""
+        start = form.before if form else start
         at_start = self._new_turn and not (guide or start)
         for number in range(settings.n or 1):
             request = _native.GenerationRequest(
@@ -140,7 +142,9 @@ class Call:
                 self._make_room(prompt, settings)
             text = Detokenizer(tokenizer, at_start=at_start) if tokenizer.available else None
             scanner = StopScanner(stops)
-            sample = Sample(row, number, prompt, text, scanner, end_tokens, copy(guide), start)
+            sample = Sample(
+                row, number, prompt, text, scanner, end_tokens, copy(guide), start, form
+            )
             self._running[len(self._requests)] = sample, settings.max_new_tokens
             self._most_tokens += settings.max_new_tokens
             self._requests.append(request)

@@ -18,6 +18,8 @@ _UNICODE_CLASS = re.compile(r"\\[dDwWpP]")
 # It then goes through each character of each range.
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
 _WAY_OUT = "simplify it"
+_DEFINITIONS = ("$defs", "definitions")
+_DEFINITION = re.compile(r"#/(\$defs|definitions)/")
 
 Schema: TypeAlias = Mapping[str, Any] | type
 """A JSON schema, or a class that has `model_json_schema()`."""
@@ -30,6 +32,8 @@ class Grammar:
     source: str
     reference_levels: int = 0
     """At least as many as the deepest way through a schema's references has."""
+    written: str = ""
+    """The start of its text, which the prompt has already."""
 
     def __post_init__(self) -> None:
         name, source, levels = self.setting, self.source, self.reference_levels
@@ -45,16 +49,23 @@ def as_regex(name: str, value: Any) -> Grammar:
     return Grammar(name, as_string(name, value))
 
 
-def schema_data(name: str, value: Any) -> Mapping[str, Any]:
+def field_schema(root: Mapping[str, Any], field: object) -> Any:
+    """One of a schema's properties, with the definitions that it may refer to."""
+    for _, part in _objects([field, *(root.get(key) for key in _DEFINITIONS)], 1):
+        if isinstance(target := part.get("$ref"), str) and not _DEFINITION.match(target):
+            raise InputError(
+                f"a field refers to {target[:100]!r}, but each is asked alone; put what it refers "
+                'to under "$defs"'
+            )
+    definitions = {key: root[key] for key in _DEFINITIONS if key in root}
+    return {**field, **definitions} if isinstance(field, Mapping) else field
+
+
+def as_schema(name: str, value: Any) -> Grammar:
     if isinstance(value, type) and hasattr(value, "model_json_schema"):
         value = value.model_json_schema()
     if not isinstance(value, Mapping):
         refuse(name, value, 'a dict, such as {"type": "object"}, or a pydantic class')
-    return value
-
-
-def as_schema(name: str, value: Any) -> Grammar:
-    value = schema_data(name, value)
     if "x-guidance" in value:
         raise InputError(f"{name} has x-guidance, which could let invalid text through; remove it")
     check_data(name, value)

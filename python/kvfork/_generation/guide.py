@@ -36,6 +36,7 @@ class Guide:
         self._grammar = grammar
         self._end_tokens = 0 if ignore_eos else vocabulary.end_tokens
         self._matcher = _matcher(vocabulary, grammar)
+        self._matcher.consume_tokens(vocabulary.spell(grammar.written))
         self._has_own_matcher = False
         self.first_mask = self._next_mask()
         if self.first_mask is None:
@@ -49,6 +50,17 @@ class Guide:
             self._matcher, self._has_own_matcher = self._matcher.deep_copy(), True
         self._matcher.consume_token(token)
         return self._next_mask()
+
+    def may_start(self, text: str) -> bool:
+        tokens = self._vocabulary.spell(text)
+        return self._matcher.validate_tokens(tokens) == len(tokens)
+
+    def admits(self, text: str) -> bool:
+        """Whether it is a whole text of the grammar."""
+        if not self.may_start(text):
+            return False
+        matcher = self._matcher.deep_copy()
+        return matcher.consume_tokens(self._vocabulary.spell(text)) and matcher.is_accepting()
 
     def _next_mask(self) -> _native.TokenMask | None:
         matcher = self._matcher

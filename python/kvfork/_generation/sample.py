@@ -4,6 +4,7 @@ from collections.abc import Set
 from dataclasses import InitVar, dataclass
 
 from kvfork import _native
+from kvfork._generation.form import Form
 from kvfork._generation.guide import Guide
 from kvfork._prefix.prompts import Prompt
 from kvfork._text.incremental import Detokenizer, StopScanner
@@ -25,11 +26,13 @@ class Sample:
     guide: Guide | None
     start: str = ""
     """What the text begins with, though the prompt has it."""
+    form: Form | None = None
 
     def __post_init__(self, prompt: Prompt) -> None:
         self._prompt_tokens, self._truncated_tokens = len(prompt), prompt.truncated
         self._is_complete = False  # By its grammar.
         self._grammar_error: Error | None = None
+        self._choice = ""  # What it has written of a form's.
         self._texts: list[str] = []
         self._token_ids: list[int] = []
         self._logprobs: list[float] = []
@@ -54,6 +57,8 @@ class Sample:
         token_ids = part.tokens
         ended = bool(part.finish_reason or self._is_complete or self._grammar_error)
         text, used = self._read(token_ids, last=ended)
+        if self.form:
+            text = self._in_form(self.form, text, part)
         text, self.start = self.start + text, ""
         logprobs, top_logprobs = part.logprobs[:used], part.top_logprobs[:used]
         self._texts.append(text)
@@ -64,6 +69,13 @@ class Sample:
         return Delta(
             self.index, self.number, text, token_ids[:used], result, logprobs, top_logprobs
         )
+
+    def _in_form(self, form: Form, text: str, part: _native.Generation) -> str:
+        is_whole = self._is_complete or part.finish_reason == "stop"
+        if form.meanings is not None:
+            self._choice += text
+            text = form.meaning(self._choice) if is_whole else ""
+        return text + form.after * is_whole
 
     def _read(self, token_ids: list[int], *, last: bool) -> tuple[str, int]:
         """The text that is now certain, and how many tokens come before any stop has been met."""

@@ -71,6 +71,11 @@ class Rows:
             return cls([items], single=True)
         return cls(items, single=False)
 
+    @classmethod
+    def of_part(cls, count: int) -> "Rows":
+        """For work on some of a call's rows, whose errors go back to those rows."""
+        return cls([None] * count, single=False, errors="return")
+
     def __len__(self) -> int:
         return len(self.items)
 

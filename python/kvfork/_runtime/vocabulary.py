@@ -42,6 +42,11 @@ class Vocabulary:
             tokens = sum(1 << token for token in built.greedy_tokenize(dictated)[:1])
         return tokens & self._text_tokens
 
+    def spell(self, text: str) -> list[int]:
+        """Tokens of just these characters. It comes after `for_llguidance`."""
+        assert self._built is not None
+        return self._built.greedy_tokenize(text)
+
     def for_llguidance(self, library: ModuleType) -> LLTokenizer:
         backend = self._tokenizer.require()
         with self._locks.setdefault(os.getpid(), threading.Lock()):

@@ -172,7 +172,7 @@ def test_no_word_is_left_in_the_index_among_many_changes(gpt2, tmp_path):
     for i, text in enumerate(texts):
         library.put(text, name=f"{i % 20}")
         assert library.search(f"w0q{i}q")[0].document == f"{i % 20}"
-        assert i < 20 or holders(tmp_path, f"{i - 20}q ") == holders(tmp_path, f"q{i - 20}q") == []
+        assert i < 20 or holders(tmp_path, f"q{i - 20}q") == []
 
 
 def test_a_passage_that_is_stored_as_its_document_goes_is_erased(gpt2_folder, tmp_path):

@@ -39,9 +39,12 @@ class SearchIndex:
         self._db.execute(
             f"CREATE VIRTUAL TABLE {self._table} USING fts5(name, text, {FTS5_OPTIONS})"
         )
-        query = "SELECT number, name, text FROM documents WHERE owner = ? AND text IS NOT NULL"
-        for number, name, text in self._db.execute(query, (self._owner,)):
-            self.add(number, name, text)
+        # In the order that they came, which breaks ties. Only numbers are sorted, to save memory.
+        own = "SELECT number FROM documents WHERE owner = ? ORDER BY number"
+        one = "SELECT name, text FROM documents WHERE number = ? AND text IS NOT NULL"
+        for (number,) in self._db.execute(own, (self._owner,)).fetchall():
+            for name, text in self._db.execute(one, (number,)):
+                self.add(number, name, text)
 
     def add(self, document: int, name: str | None, text: str) -> None:
         for start, end in passages(text):

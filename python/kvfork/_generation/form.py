@@ -1,0 +1,30 @@
+"""How a row's output becomes the text of a typed answer."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kvfork._generation.grammar import Grammar
+
+_CURRENCIES = "$£€¥₹"
+
+
+@dataclass(frozen=True)
+class Form:
+    grammar: Grammar
+    """What the row writes, in place of the grammar that its settings have."""
+    meanings: Mapping[str, str] | None = None
+    """For a choice: what each spelling stands for. The text then comes whole, at the end."""
+    before: str = ""
+    after: str = ""
+
+    @classmethod
+    def of_choice(cls, meanings: Mapping[str, str]) -> "Form":
+        """A model chooses more surely if it may write a currency's sign and a full stop."""
+        spellings = "|".join(map(re.escape, sorted(meanings)))
+        return cls(Grammar("regex", rf" [{_CURRENCIES}]?(?:{spellings})\.?"), meanings)
+
+    def meaning(self, output: str) -> str:
+        """Of an output that is complete."""
+        assert self.meanings is not None
+        return self.meanings[output.lstrip(f" {_CURRENCIES}").removesuffix(".")]
