@@ -8,7 +8,7 @@ from kvfork._text.search import bm25, terms_of
 from kvfork.results import Source
 
 _ANSWER_WEIGHT = 0.5  # An answer may be wrong, and its question is not.
-_NEIGHBOUR_SHARE = 0.4
+_LEAST_SHARE = 0.4  # Of the best sentence's score.
 _PARAGRAPH_END = re.compile(r"[.!?。][\"'”’)]?\s*\n\s*\n")
 
 
@@ -22,10 +22,12 @@ def sources_of(excerpt: Excerpt, question: str, answer: str, count: int) -> list
     for number, score in by_answer.items():
         scores[number] = scores.get(number, 0) + _ANSWER_WEIGHT * score
 
+    least = _LEAST_SHARE * max(scores.values(), default=0)
+    scores = {number: score for number, score in scores.items() if score >= least}
+
     def goes_with(best: int, other: int) -> bool:
-        if scores.get(other, 0) < _NEIGHBOUR_SHARE * scores[best]:
-            return False
-        return not _PARAGRAPH_END.search(text, *(spans[n][0] for n in sorted([best, other])))
+        starts = (spans[number][0] for number in sorted([best, other]))
+        return other in scores and not _PARAGRAPH_END.search(text, *starts)
 
     found: list[Source] = []
     while scores and len(found) < count:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}  # Powers of ten.
 _NUMBER = re.compile(
     r"(?P<sign>(?<![\w)])[-−][^\w\s]?)?"  # A currency's symbol may follow it.
     r"(?P<whole>[1-9]\d{0,2}(?P<gap>[,.'’ \u00a0\u202f])\d{3}(?:(?P=gap)\d{3})*(?!\d)|\d+)"
@@ -28,12 +28,13 @@ _DATES = [
 def numbers_in(text: str) -> Iterator[tuple[str, str]]:
     """One that can be read in two ways comes twice, the English way first."""
     for found in _NUMBER.finditer(text):
-        whole, scale = found["whole"], _SCALES.get(found["scale"], 1)
+        whole, scale = found["whole"], _SCALES.get(found["scale"], 0)
         readings = [f"{re.sub(r'[^0-9]', '', whole)}.{found['fraction'] or ''}"]
         if whole.count(".") == 1 and not found["fraction"]:
             readings.insert(0, whole)
         for reading in readings:
-            number = f"{(Decimal(reading) * scale).normalize():f}"
+            number = f"{Decimal(f'{reading}e{scale}'):f}"  # Arithmetic would round a long one.
+            number = number.rstrip("0").rstrip(".") if "." in number else number
             if found["sign"]:
                 yield found[0], f"-{number}"
             yield text[found.start("whole") : found.end()], number  # It may be an item's dash.

@@ -14,6 +14,7 @@ from support import outcomes_under_caps
 
 import kvfork
 from kvfork import _native
+from kvfork._files import limits as file_limits
 from kvfork._input import limits
 from kvfork.cli import limits as command_limits
 from kvfork.server import limits as server_limits
@@ -244,10 +245,11 @@ def constants(module):
     [
         (["Calls", "A model's files"], constants(limits)),
         (["Calls"], {"MAX_CANDIDATE_TOKENS": _native.MAX_CANDIDATE_TOKENS}),
+        (["Files"], constants(file_limits)),
         (["Commands"], constants(command_limits)),
         (["The server"], constants(server_limits) | asdict(server_limits.Limits())),
     ],
-    ids=["library", "engine", "commands", "server"],
+    ids=["library", "engine", "files", "commands", "server"],
 )
 def test_the_page_states_the_codes_figures(headings, figures):
     sections = dict(part.split("\n", 1) for part in PAGE.read_text("utf-8").split("\n## ")[1:])

@@ -15,7 +15,7 @@ SERVER = ["access.Access", "app.create_app", "limits.Limits", "running.Server", 
 # The language defines these, so only their presence is listed.
 PROTOCOLS = ["__enter__", "__exit__", "__getitem__", "__iter__", "__len__"]
 # Only a model makes these.
-NOT_CONSTRUCTED = ["Branches", "Document", "Model", "Prefix"]
+NOT_CONSTRUCTED = ["Branches", "Document", "Library", "LibraryDocument", "Model", "Prefix"]
 
 
 class _StandIns:

@@ -72,8 +72,8 @@ def routes():
 def _operation_facts(operation, named):
     for parameter in operation.get("parameters", []):
         yield from _fields(f"{parameter['in']}.{parameter['name']}", parameter["schema"], named)
-    for content in operation.get("requestBody", {}).get("content", {}).values():
-        yield from _fields("body", content["schema"], named)
+    for kind, content in operation.get("requestBody", {}).get("content", {}).items():
+        yield from _fields("form" if "form" in kind else "body", content["schema"], named)
     for status, reply in operation["responses"].items():
         # Every route's refusal has the same fields, which are listed under one.
         if status.startswith("2") or operation.get("operationId", "").startswith("health"):
