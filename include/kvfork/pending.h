@@ -17,7 +17,8 @@ class Pending {
   Pending& operator=(Pending&&) noexcept;
   ~Pending();
 
-  // Whether the model's steps are done with it. get() may still have a file to write.
+  // Whether the model's steps are done with it. get() may still have a file to write, and
+  // computes a stored prefix again if it comes seconds late and others needed the memory.
   bool ready() const;
   Progress progress() const;
   // Does what is left of the blocking call. It can be called once.

@@ -55,15 +55,17 @@ class Library:
         *,
         name: str | None = None,
         encoding: str | None = None,
+        exclude: Iterable[str | os.PathLike[str]] = (),
         errors: OnError = "raise",
         progress: Progress = None,
     ) -> Work[Any]:
         """Keeps a text, a file, or each file of a folder, and gives a `Put` for each.
 
         It erases an earlier version under the same name. Nothing is computed yet. In a folder,
-        `name` goes before each file's own, and a bad file does not stop the others.
+        `name` goes before each file's own, `exclude` lists files to leave out, and a bad file does
+        not stop the others.
         """
-        putting = Putting(self._collection, encoding, self._engine.store)
+        putting = Putting(self._collection, encoding, exclude)
         put: Put | list[Put] = yield from putting.put(document, name, errors, progress)
         return put
 

@@ -15,7 +15,7 @@ from kvfork._generation.form import Form
 from kvfork._generation.grammar import Grammar, as_schema, field_schema
 from kvfork._generation.guide import Guide
 from kvfork._runtime.vocabulary import Vocabulary
-from kvfork._text.values import dates_in, numbers_in
+from kvfork._text.values import dates_in, has_number_in_words, numbers_in
 from kvfork.errors import InputError
 
 _LEAD_IN = "\n\nIn short, the answer is:"
@@ -62,9 +62,10 @@ class Value:
     def _choices(self, draft: str) -> dict[str, str]:
         if self.types == {"boolean"}:
             return self._admitted(_YES_OR_NO)
-        if self.types == {"number"} and (numbers := self._admitted(numbers_in(draft))):
+        if self.types == {"number"} and not has_number_in_words(draft):
+            numbers = self._admitted(numbers_in(draft))
             # The draft may have a small one as a word.
-            return self._small_numbers | {value: value for value in numbers.values()} | numbers
+            return numbers and self._small_numbers | {x: x for x in numbers.values()} | numbers
         if self.types == {"string"}:
             return self._dates(draft)
         return {}

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from kvfork._document.catalogue.entries import Kept, Source, SourceFile, describ
 from kvfork._document.reading import as_content
 from kvfork._files.folders import files_in
 from kvfork._files.names import storable
-from kvfork._files.reading import file_bytes, read_file
+from kvfork._files.reading import file_bytes, read_with_doubts
 from kvfork._input.arguments import as_choice, as_path, as_string, check_size, refuse
 from kvfork._input.limits import MAX_NAME_CHARACTERS
 from kvfork._report.progress import Progress, ProgressBar
+from kvfork._report.warnings import warn_caller
 from kvfork._runtime.work import PAUSE, Work
 from kvfork._text.names import is_name
 from kvfork.errors import InputError
@@ -27,11 +29,14 @@ _MOST_QUOTED = 10
 
 
 class Putting:
-    def __init__(self, collection: Collection, encoding: str | None, store: Path | None) -> None:
+    def __init__(self, collection: Collection, encoding: str | None, exclude: object) -> None:
+        if not isinstance(exclude, Iterable) or isinstance(exclude, str):
+            refuse("exclude", exclude, "a list of paths")
         self._collection = collection
         self._encoding = encoding
-        self._own_paths = [x.resolve() for x in (collection.catalogue.database.path, store) if x]
+        self._excluded = {os.path.realpath(as_path("a path in exclude", path)) for path in exclude}
         self._batch: list[Kept] = []
+        self._moved: dict[str, SourceFile] = {}  # By id: another file has the same text.
 
     def put(
         self, given: object, name: str | None, errors: str, progress: Progress
@@ -47,7 +52,10 @@ class Putting:
                 raise
             known = name or getattr(given, "name", "")
             return Put(known, "failed", error.with_traceback(None))
+        is_first = self._collection.is_empty()
         self._flush()
+        if is_first:  # Later puts then keep it in step, and a search need not write.
+            self._collection.build_index()
         return put
 
     def _one(self, given: object, name: str | None) -> Put:
@@ -70,7 +78,7 @@ class Putting:
     def _folder(
         self, folder: Path, name: str | None, errors: str, progress: Progress
     ) -> Work[list[Put]]:
-        paths = [path for path in files_in(folder) if not self._is_own(path)]
+        paths = [path for path in files_in(folder) if os.path.realpath(path) not in self._excluded]
         puts: list[Put] = []
         if not paths:
             raise InputError(f"{storable(folder)} has no files in it; name a folder of documents")
@@ -98,31 +106,32 @@ class Putting:
             raise InputError("\n".join([heading, *failed[:_MOST_QUOTED]]))
         return puts
 
-    def _is_own(self, path: Path) -> bool:
-        """The library's file and journal, and the store, may lie among the documents."""
-        real = Path(os.path.realpath(path).removesuffix("-journal"))
-        return any(
-            real == own or (real.parent == own and _is_stored(real)) for own in self._own_paths
-        )
-
     def _file(self, path: Path, name: str, *, is_named: bool) -> Put:
         data, earlier = file_bytes(path), self._collection.find(_as_name(name))
         digest = f"{hashlib.sha256(data).hexdigest()} {self._encoding}"
         file = SourceFile(os.fsencode(os.path.realpath(path)), digest)
-        if earlier and earlier.file:
-            if earlier.file.digest == digest:
-                return Put(name, "unchanged")
-            other = Path(os.fsdecode(earlier.file.path))
-            if not is_named and earlier.file.path != file.path and os.path.exists(other):  # noqa: PTH110
-                raise InputError(
-                    f"{storable(path)} would replace {name!r}, which came from {storable(other)}; "
-                    "give it a name= of its own, or remove that document first"
-                )
-        found = read_file(data, name=storable(path), encoding=self._encoding)
+        known = earlier.file if earlier else None
+        is_namesake = bool(known and known.path != file.path and os.path.exists(known.path))  # noqa: PTH110
+        if known and known.digest == digest:
+            if known.path != file.path and not is_namesake:
+                self._moved[self._collection.id_of(name)] = file
+            return Put(name, "unchanged")
+        if known and is_namesake and not is_named:
+            raise InputError(
+                f"{storable(path)} would replace {name!r}, which came from "
+                f"{storable(os.fsdecode(known.path))}; give it a name= of its own, or remove that "
+                "document first"
+            )
+        found, doubts = read_with_doubts(data, name=storable(path), encoding=self._encoding)
+        for doubt in doubts:
+            warn_caller(doubt)
+            file = file._replace(digest="")  # So that the next put warns too.
         return self._add(name, Source(found.text, page_starts=found.page_starts), file, earlier)
 
     def _add(self, name: str, source: Source, file: SourceFile | None, earlier: Kept | None) -> Put:
         if earlier and earlier.entry.digest == source.digest:
+            if file and file != earlier.file:
+                self._moved[earlier.entry.id] = file
             return Put(name, "unchanged")
         entry = describe(self._collection.owner, name, source, int(time.time()))
         self._batch.append(Kept(replace(entry, id=self._collection.id_of(name)), source, file))
@@ -131,11 +140,9 @@ class Putting:
     def _flush(self) -> None:
         if self._batch:
             self._collection.catalogue.put(self._collection.owner, self._batch)
-        self._batch = []
-
-
-def _is_stored(path: Path) -> bool:
-    return path.suffix == ".kvf" or path.name == "catalogue.sqlite"
+        if self._moved:
+            self._collection.note_files(self._moved)
+        self._batch, self._moved = [], {}
 
 
 def _as_name(name: object) -> str:

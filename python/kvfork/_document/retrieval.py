@@ -84,6 +84,8 @@ class Retrieval:
         hits = self._hits(query, _CANDIDATES)
         if not hits and self._only:
             hits = [_Hit(self._only, next(passages(_text_of(self._only))), 0)]
+        if not hits and (self._ids == [] or self._collection.is_empty()):
+            raise InputError("there is no document to ask; add one first")
         if not hits:
             raise InputError(
                 "no passage of the library has a word of the question; ask it in the documents' "

@@ -43,7 +43,11 @@ def draft_answers(
     prompts = {row: prompt for row in schemas if isinstance(prompt := asked[row], Prompt)}
     values = {row: distinct[schemas[row]] for row in prompts}
     drafts = yield from _draft(questions, prompts, values, progress)
-    nullable = {row: d for row, d in drafts.items() if values[row].is_nullable and not d.error}
+    nullable = {
+        row: d
+        for row, d in drafts.items()
+        if values[row].is_nullable and d.token_ids and not d.error
+    }
     answered = yield from are_answered(questions, nullable, progress)
 
     found: dict[int, Drafted | Error] = {}

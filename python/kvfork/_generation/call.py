@@ -115,7 +115,8 @@ class Call:
     def _add(self, prompt_of: Callable[[int, RowSettings], Prompt], row: int) -> None:
         settings, tokenizer = self._settings.of_row(row), self._engine.tokenizer
         if form := self._forms.get(row):
-            settings = replace(settings, grammar=form.grammar)
+            native = settings.native | {"max_new_tokens": form.most_tokens(settings.max_new_tokens)}
+            settings = replace(settings, grammar=form.grammar, native=native)
         prompt = prompt_of(row, settings)
         if settings.stop:
             tokenizer.require()

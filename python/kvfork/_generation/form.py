@@ -24,6 +24,11 @@ class Form:
         spellings = "|".join(map(re.escape, sorted(meanings)))
         return cls(Grammar("regex", rf" [{_CURRENCIES}]?(?:{spellings})\.?"), meanings)
 
+    def most_tokens(self, asked: int) -> int:
+        """A choice is never cut, though its spelling may take more tokens than its JSON would."""
+        longest = max((len(each.encode()) for each in self.meanings or ()), default=None)
+        return asked if longest is None or not asked else longest + len(" € .".encode())
+
     def meaning(self, output: str) -> str:
         """Of an output that is complete."""
         assert self.meanings is not None

@@ -6,11 +6,15 @@ executor. A wait takes no thread: the engine writes to a pipe that the loop watc
 
 import asyncio
 import os
+import threading
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing, suppress
-from typing import Any
+from contextlib import aclosing
+from contextvars import copy_context
+from typing import Any, TypeVar
 
 from kvfork._runtime.work import Streaming, Wait, Work
+
+T = TypeVar("T")
 
 
 async def run(start: Callable[[], Work[Any]]) -> Any:
@@ -25,37 +29,43 @@ async def run(start: Callable[[], Work[Any]]) -> Any:
 async def _items(generator: Generator[Any, None, None]) -> AsyncGenerator[Any, None]:
     """All that it yields but its waits."""
     items: list[Any] = []
+    running, has_ended = threading.Lock(), False
 
     def advance() -> Wait | None:
-        for item in generator:
-            if isinstance(item, Wait):
-                return item
-            items.append(item)
+        with running:
+            for item in generator:
+                if isinstance(item, Wait):
+                    return item
+                items.append(item)
         return None
 
-    stretch: asyncio.Future[Wait | None] | None = None
+    def close() -> None:
+        with running:  # A stretch that was cancelled goes on to its end.
+            generator.close()
+            items.clear()  # The traceback keeps this frame, and a result may hold a prefix.
+
     try:
-        while True:
-            stretch = asyncio.ensure_future(asyncio.to_thread(advance))
-            await asyncio.wait([stretch])  # Being cancelled here leaves it running.
+        while not has_ended:
+            try:
+                wait = await _in_thread(advance)
+            except Exception:
+                for item in items:
+                    yield item
+                raise
+            has_ended = wait is None
             for item in items:
                 yield item
             items.clear()
-            if (wait := stretch.result()) is None:
-                return
-            if not wait.is_over():
+            if wait and not wait.is_over():
                 await _Listener.until_over(wait)
     finally:
-        if stretch and generator.gi_frame:  # type: ignore[attr-defined]
-            await asyncio.shield(_close(generator, stretch))
-        items.clear()  # The traceback keeps this frame, and a result may hold rows or a prefix.
-        stretch = None
+        if not has_ended:
+            await asyncio.shield(_in_thread(close))
 
 
-async def _close(generator: Generator[Any, None, None], stretch: asyncio.Future[Any]) -> None:
-    with suppress(Exception):  # The caller hears of its cancellation instead.
-        await stretch
-    await asyncio.to_thread(generator.close)
+def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """A plain future, unlike a task, outlasts the cancellations that end `asyncio.run`."""
+    return asyncio.get_running_loop().run_in_executor(None, copy_context().run, work)
 
 
 class _Listener:

@@ -21,7 +21,8 @@ _SENTENCE_END = re.compile(
 )
 # Other line ends only wrap a sentence. These end a short line or a row, or start an item.
 _UNWRAPPED_LINE_END = re.compile(
-    r"^.{0,40}\n(?![a-z])|^.*[\t|].*\n|\n(?=[^\S\n]*(?:[-*•#]|\(?\w{1,3}[.)]\s|\w+:\s|.*[\t|]))",
+    r"^.{0,40}\n(?![a-z])|^.*[\t|].*\n|\n(?=.*[\t|])"
+    r"|\n(?=[^\S\n]*(?:[-*•#]|\(?\w{1,3}[.)]\s|\w+:\s))",
     re.MULTILINE,
 )
 _TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)

@@ -4,13 +4,19 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
-_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}  # Powers of ten.
+# Powers of ten. The letters count only after a currency's sign.
+_SCALES = {"hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "bn": 9}
+_SCALES |= {"trillion": 12, "k": 3, "m": 6, "b": 9}
+_SCALE_WORDS = "|".join(word for word in _SCALES if len(word) > 1)
 _NUMBER = re.compile(
-    r"(?P<sign>(?<![\w)])[-−][^\w\s]?)?"  # A currency's symbol may follow it.
-    r"(?P<whole>[1-9]\d{0,2}(?P<gap>[,.'’ \u00a0\u202f])\d{3}(?:(?P=gap)\d{3})*(?!\d)|\d+)"
-    rf"(?:[.,](?P<fraction>\d+))?(?: (?P<scale>{'|'.join(_SCALES)}))?",
-    re.ASCII,
+    r"(?P<sign>(?<![\w)])[-−]|minus |negative )?(?P<currency>[$£€¥₹])?"
+    r"(?P<whole>\d\d?(?:,\d\d)+,\d{3}(?!\d)"  # As in India.
+    r"|[1-9]\d{0,2}(?P<gap>[,.'’ \u00a0\u202f])\d{3}(?:(?P=gap)\d{3})*(?!\d)"
+    r"|\d+|(?<![\w.])(?=\.\d))"
+    rf"(?:[.,](?P<fraction>\d+))?(?: ?(?P<scale>{_SCALE_WORDS}|(?(currency)[kmb]|(?!)))\b)?",
+    re.ASCII | re.IGNORECASE,
 )
+_IN_WORDS = re.compile(rf"(?<!\d )\b(?:{_SCALE_WORDS}|a half|a quarter|half an?)\b", re.IGNORECASE)
 _LONG_NUMBER = re.compile(r"\d[\d,]*\d")
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -28,8 +34,8 @@ _DATES = [
 def numbers_in(text: str) -> Iterator[tuple[str, str]]:
     """One that can be read in two ways comes twice, the English way first."""
     for found in _NUMBER.finditer(text):
-        whole, scale = found["whole"], _SCALES.get(found["scale"], 0)
-        readings = [f"{re.sub(r'[^0-9]', '', whole)}.{found['fraction'] or ''}"]
+        whole, scale = found["whole"], _SCALES.get((found["scale"] or "").lower(), 0)
+        readings = [f"0{re.sub(r'[^0-9]', '', whole)}.{found['fraction'] or ''}"]
         if whole.count(".") == 1 and not found["fraction"]:
             readings.insert(0, whole)
         for reading in readings:
@@ -38,6 +44,13 @@ def numbers_in(text: str) -> Iterator[tuple[str, str]]:
             if found["sign"]:
                 yield found[0], f"-{number}"
             yield text[found.start("whole") : found.end()], number  # It may be an item's dash.
+        if found["gap"] == " ":  # They may be several, as in "on May 5 100 people came".
+            yield from ((part, str(int(part))) for part in whole.split())
+
+
+def has_number_in_words(text: str) -> bool:
+    """Other than a whole one below a hundred."""
+    return bool(_IN_WORDS.search(text))
 
 
 def dates_in(text: str) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 #include <tuple>
+#include <utility>
 
 namespace kvfork {
 namespace {
@@ -22,7 +23,7 @@ void mark_fork(std::vector<Request>& requests) {
 }  // namespace
 
 Call::Call(const Tasks& tasks, Pinning wanted, std::size_t step_rows)
-    : pinning(wanted), unfinished(tasks.size()) {
+    : pinning(std::move(wanted)), unfinished(tasks.size()) {
   requests.reserve(tasks.size());
   start_order.reserve(tasks.size());
   for (const auto& task : tasks) {

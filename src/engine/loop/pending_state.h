@@ -23,7 +23,7 @@ struct Pending<Result>::State {
   State(std::shared_ptr<Engine> owner, const Tasks& tasks, Pinning pinning, Finish<Result> rest)
       : engine(std::move(owner)),
         finish(std::move(rest)),
-        submission(engine->loop(), tasks, pinning) {}
+        submission(engine->loop(), tasks, std::move(pinning)) {}
 
   std::shared_ptr<Engine> engine;
   Finish<Result> finish;  // Outlives the submission, so a pin that it holds is released last.
@@ -34,7 +34,7 @@ template <typename Result>
 Pending<Result> submit(std::shared_ptr<Engine> engine, const Tasks& tasks, Finish<Result> finish,
                        Pinning pinning = {}) {
   return Pending<Result>(std::make_unique<typename Pending<Result>::State>(
-      std::move(engine), tasks, pinning, std::move(finish)));
+      std::move(engine), tasks, std::move(pinning), std::move(finish)));
 }
 
 template <typename Result>

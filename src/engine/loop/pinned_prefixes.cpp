@@ -11,7 +11,8 @@ void PinnedPrefixes::keep(Request& request) {
   request.lease.hold_state();
   request.outcome.pinned_snapshots = request.lease.held_snapshots();
   pins_[call.pinning.id] = {.lease = std::move(request.lease),
-                            .is_temporary = call.pinning.is_temporary};
+                            .is_temporary = call.pinning.is_temporary,
+                            .is_claimed = call.pinning.is_claimed};
 }
 
 void PinnedPrefixes::make_lasting(std::uint64_t id) noexcept {
@@ -20,6 +21,19 @@ void PinnedPrefixes::make_lasting(std::uint64_t id) noexcept {
 
 void PinnedPrefixes::release_temporary() noexcept {
   std::erase_if(pins_, [](const auto& entry) { return entry.second.is_temporary; });
+}
+
+bool PinnedPrefixes::release_unclaimed() noexcept {
+  const auto long_ago = std::chrono::steady_clock::now() - std::chrono::seconds(2);
+  return std::erase_if(pins_, [&](const auto& entry) {
+           const Pin& pin = entry.second;
+           return pin.is_claimed && pin.made < long_ago && !pin.is_claimed->exchange(true);
+         }) > 0;
+}
+
+bool PinnedPrefixes::has_unclaimed() const {
+  return std::ranges::any_of(
+      pins_, [](const auto& pin) { return pin.second.is_claimed && !*pin.second.is_claimed; });
 }
 
 // No request may wait for a pin that is itself waiting for a call.

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstdint>
+#include <memory>
 #include <unordered_map>
 
 #include "engine/loop/active_calls.h"
@@ -20,6 +23,10 @@ class PinnedPrefixes {
   void release(std::uint64_t id) noexcept { pins_.erase(id); }
   void release_temporary() noexcept;
 
+  // Frees the pins that no caller has come for in a while, and says whether there were any. Such a
+  // caller may be stuck behind the very request that lacks the pages.
+  bool release_unclaimed() noexcept;
+  bool has_unclaimed() const;
   // Whether waiting will free any pages.
   bool is_one_ending(const ActiveCalls& calls) const;
 
@@ -27,6 +34,8 @@ class PinnedPrefixes {
   struct Pin {
     Lease lease;
     bool is_temporary = false;
+    std::shared_ptr<std::atomic<bool>> is_claimed;  // As in Pinning.
+    std::chrono::steady_clock::time_point made = std::chrono::steady_clock::now();
   };
 
   std::unordered_map<std::uint64_t, Pin> pins_;

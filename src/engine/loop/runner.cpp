@@ -366,6 +366,7 @@ void Runner::drop_untried_drafts() {
 
 // Returns false if the request is to wait.
 bool Runner::relieve_starved(Request& request) {
+  if (pins_.release_unclaimed()) return true;
   if (pins_.is_one_ending(calls_)) return false;
 
   request.lease.reset();

@@ -30,7 +30,7 @@ class Runner {
   // Returns false if it has nothing to do until it is told something.
   bool step() noexcept;
   // If so, it needs another step after kPatience, even if it is told nothing.
-  bool has_blocked_requests() const { return scheduler_.has_blocked(); }
+  bool needs_waking() const { return scheduler_.has_blocked() || pins_.has_unclaimed(); }
 
   Stats stats();
   void clear_cache();

@@ -155,7 +155,7 @@ void StepLoop::serve() noexcept {
     std::unique_lock lock(mutex_);
     end_round();
     const auto is_needed = [&] { return has_work || is_closed_ || inherited_ || !queue_.empty(); };
-    if (runner_->has_blocked_requests() && !to_loop_.wait_for(lock, kPatience, is_needed)) {
+    if (runner_->needs_waking() && !to_loop_.wait_for(lock, kPatience, is_needed)) {
       has_work = true;
     }
     to_loop_.wait(lock, [&] { return !is_paused_ && is_needed(); });

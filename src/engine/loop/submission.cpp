@@ -30,7 +30,7 @@ bool PinWatcher::is_running() { return is_in_pin_watcher(); }
 
 Submission::Submission(StepLoop& loop, const Tasks& tasks, Pinning pinning)
     : loop_(&loop),
-      call_(std::make_shared<Call>(tasks, pinning, loop.step_rows())),
+      call_(std::make_shared<Call>(tasks, std::move(pinning), loop.step_rows())),
       cancel_([call = call_](Runner& runner) {
         for (Request& request : call->requests) runner.calls().cancel(request);
       }) {

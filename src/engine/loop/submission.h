@@ -1,6 +1,7 @@
 // A caller's view of the tasks that it has handed to the step loop.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -22,6 +23,9 @@ inline constexpr std::chrono::milliseconds kWatchInterval{50};
 struct Pinning {
   std::uint64_t id = 0;
   bool is_temporary = false;
+  // If set, whoever first makes it true has the pin: its caller, to use it, or the loop, to free
+  // it.
+  std::shared_ptr<std::atomic<bool>> is_claimed;
 };
 
 // The watcher of work that holds a temporary pin. The pin waits for any call that it makes.

@@ -1,6 +1,7 @@
 #include "engine/prefix/prefix_maker.h"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <utility>
 
@@ -97,12 +98,14 @@ Pending<Prefix> PrefixMaker::from_tokens(const Prompt& prompt) const {
     import_from_store(input, store, ids, match);
   }
   const auto pin = std::make_shared<PrefixPin>(engine_);
-  const auto finish = [maker = *this, ids, pin, match](Submission& submission,
-                                                       const Watcher& watcher) {
+  const auto is_claimed = std::make_shared<std::atomic<bool>>();
+  const auto finish = [maker = *this, ids, pin, match, is_claimed](Submission& submission,
+                                                                   const Watcher& watcher) {
+    if (is_claimed->exchange(true)) return maker.from_tokens({.tokens = ids->tokens}).get(watcher);
     return maker.wait_and_store(submission, ids, pin, match, PinWatcher(watcher));
   };
   return submit<Prefix>(engine_, {std::make_shared<Task>(std::move(input))}, finish,
-                        {.id = pin->id(), .is_temporary = true});
+                        {.id = pin->id(), .is_temporary = true, .is_claimed = is_claimed});
 }
 
 Prefix PrefixMaker::wait_and_store(Submission& submission, const Ids& ids,

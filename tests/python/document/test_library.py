@@ -1,10 +1,13 @@
 """A library finds the passage, reads only that, and forgets a text for good."""
 
+import os
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -136,6 +139,16 @@ def test_a_folder_goes_on_past_a_bad_file_and_skips_what_is_unchanged(gpt2, tmp_
     assert (library["b.txt"].text, library.search("green")) == ("The boat is red.", [])
 
 
+def test_a_doubt_is_named_at_every_put(gpt2, tmp_path):
+    (tmp_path / "a.txt").write_bytes("Un café à Noël.".encode("cp1252"))
+    (tmp_path / "questions.txt").write_text("Why?")
+    library = gpt2.library()
+    for status in ("added", "unchanged"):
+        with pytest.warns(UserWarning, match="a.txt.*Windows-1252"):
+            puts = library.put(tmp_path, exclude=[tmp_path / "questions.txt"])
+        assert puts == [kvfork.Put("a.txt", status)]
+
+
 def test_a_file_never_replaces_its_namesake_from_another_folder(gpt2, tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()
@@ -145,7 +158,13 @@ def test_a_file_never_replaces_its_namesake_from_another_folder(gpt2, tmp_path):
     with pytest.raises(kvfork.InputError, match="would replace 'lease.txt'"):
         library.put(tmp_path / "b" / "lease.txt")
     assert [put.name for put in library.put(tmp_path / "b", name="b")] == ["b/lease.txt"]
-    shutil.rmtree(tmp_path / "a")  # As when a folder is moved.
+
+    (tmp_path / "a").rename(tmp_path / "moved")
+    assert library.put(tmp_path / "moved")[0].status == "unchanged"
+    shutil.copytree(tmp_path / "b", tmp_path / "a")
+    with pytest.raises(kvfork.InputError, match="which came from .*moved"):
+        library.put(tmp_path / "a")
+    shutil.rmtree(tmp_path / "moved")
     assert library.put(tmp_path / "b" / "lease.txt").status == "replaced"
 
 
@@ -205,6 +224,23 @@ def test_a_process_that_is_killed_in_a_put_leaves_the_old_version(gpt2, gpt2_fol
     assert [file.name for file in tmp_path.iterdir()] == ["a.db"]
 
 
+def test_a_fork_waits_for_another_threads_transaction(gpt2, tmp_path):
+    library, is_inside = gpt2.library(tmp_path / "a.db"), threading.Event()
+    library.put(ZEBRA, name="a")
+
+    def linger():
+        with library._collection.catalogue.database.writing():
+            is_inside.set()
+            time.sleep(0.1)
+
+    threading.Thread(target=linger).start()
+    is_inside.wait()
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        os._exit(library.names() != ["a"])
+    assert os.waitpid(child, 0)[1] == 0
+
+
 def test_extract_reads_a_short_document_whole_and_a_long_one_by_passages(model):
     library, short = model.library(), f"{tiny_models.prose(400)}. {ZEBRA}"
     library.put(LONG, name="long")
@@ -225,6 +261,7 @@ def test_extract_reads_a_short_document_whole_and_a_long_one_by_passages(model):
         (lambda library: library.put([1, 2], name="a"), "a text, or the Path"),
         (lambda library: library.put("A.", name="a" * 5000), "may have 4,096"),
         (lambda library: library.put(Path("missing.pdf")), "missing.pdf: No such file"),
+        (lambda library: library.ask("Why?"), "no document to ask"),
         (lambda library: library.remove("a"), "no document 'a'"),
         (lambda library: library["a"], "no document 'a'"),
         (lambda library: library.ask("Why?", max_tokens=1), "use max_new_tokens"),
@@ -238,10 +275,11 @@ def test_bad_input_is_refused_and_makes_no_file(gpt2, tmp_path, call, message):
 
 def test_another_kind_of_file_is_no_library(gpt2, tmp_path):
     (tmp_path / "a.txt").write_text("x")
+    (tmp_path / "b.txt").write_text(LONG)
     with closing(sqlite3.connect(tmp_path / "b.db")) as other:
         other.execute("CREATE TABLE mine (a)")
-    for path in (tmp_path, tmp_path / "a.txt", tmp_path / "b.db"):
-        with pytest.raises(kvfork.Error, match="is not (a library|kvfork's)"):
+    for path in (tmp_path, tmp_path / "a.txt", tmp_path / "b.txt", tmp_path / "b.db"):
+        with pytest.raises(kvfork.Error, match="is a folder|is not kvfork's"):
             gpt2.library(path)
 
 

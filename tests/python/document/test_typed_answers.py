@@ -43,8 +43,12 @@ def drafting(monkeypatch):
     [
         ("£1,450.00 a month.", ["1450"]),
         ("17,786,419 in 2015, or 0.125", ["17786419", "2015", "0.125"]),
-        ("1.16 million", ["1160000"]),
-        ("1.234,50 € or 1 450 €", ["1234.5", "1450"]),
+        (
+            "1.16 Million, £3bn, $2.5m, 5m or 4 hundred",
+            ["1160000", "3000000000", "2500000", "5", "400"],
+        ),
+        ("It is .5%, minus 150, or Rs 1,50,000.", ["0.5", "-150", "150", "150000"]),
+        ("1.234,50 € or 1 450 €", ["1234.5", "1450", "1", "450"]),
         ("1.450", ["1.45", "1450"]),
         ("It fell to −$5, in 1914-18", ["-5", "5", "1914", "18"]),
         ("12345678901234567890123456789012345", ["12345678901234567890123456789012345"]),
@@ -84,6 +88,18 @@ def test_the_value_is_the_drafts(model, drafting, wrap, schema, draft, expected)
         assert (value['a"b'] if wrap is one_field else value) in expected
 
 
+def test_a_large_number_in_words_is_not_taken_for_the_drafts_other_one(llama, drafting):
+    drafting("It is two hundred pounds, from 2019.")
+    schema = {"enum": [200, 2019]}
+    samples = llama.read(LEASE).ask(QUESTION, json_schema=schema, n=40, temperature=99, seed=0)
+    assert {sample.text for sample in samples} == {"200", "2019"}
+
+
+def test_a_pick_is_not_cut(llama):
+    answer = llama.read(LEASE).ask(QUESTION, json_schema={"type": "boolean"}, max_new_tokens=1)
+    assert (answer.text in ("true", "false"), answer.finish_reason) == (True, "stop")
+
+
 def test_an_unsure_draft_gives_null_and_no_source(llama, drafting):
     schema, document = {"enum": ["Ada", None]}, llama.read(LEASE)
     for logprob, text, sources in ((math.log(0.9), '"Ada"', 1), (math.log(0.5), "null", 0)):
@@ -121,6 +137,13 @@ def test_a_question_that_leaves_no_room_for_a_draft_is_answered_at_once(llama_fo
         answer = document.ask(QUESTION, json_schema={"type": "boolean"})
         assert answer.text in ("true", "false")
         assert answer.prompt_tokens == len(document.tokenize(QUESTION))
+
+
+def test_a_question_that_fills_the_context_ends_for_length(llama, llama_folder):
+    length = len(llama.read(LEASE).tokenize(QUESTION * 3))
+    with kvfork.load(llama_folder, context_length=length) as model:
+        answer = model.read(LEASE).ask(QUESTION * 3, json_schema={"type": ["boolean", "null"]})
+    assert (answer.text, answer.finish_reason) == ("", "length")
 
 
 class Payer(Enum):

@@ -115,6 +115,17 @@ def test_many_calls_wait_on_one_thread_and_are_cancelled(llama, call):
     assert llama.stats().held_kv_bytes == 0
 
 
+def test_the_end_of_asyncio_run_leaves_nothing_held(llama):
+    async def leave_running():
+        tasks = [asyncio.ensure_future(llama.aio.read(f"{i} {DOC}")) for i in range(8)]
+        await asyncio.sleep(0)
+        return tasks
+
+    tasks = asyncio.run(leave_running())
+    assert all(task.cancelled() for task in tasks)
+    assert llama.stats().held_kv_bytes == 0
+
+
 def test_closing_a_stream_stops_its_rows(llama):
     async def read_one():
         stream = await llama.aio.generate("The", stream=True, **ENDLESS)

@@ -9,13 +9,12 @@ from pathlib import Path
 from kvfork._document.catalogue import tables
 from kvfork._document.catalogue.catalogue import Catalogue
 from kvfork._document.catalogue.database import NoRoom
-from kvfork._document.catalogue.entries import Kept
+from kvfork._document.catalogue.entries import Kept, SourceFile
 from kvfork._document.catalogue.search_index import Match, SearchIndex
 from kvfork._input.arguments import as_string
 from kvfork.errors import InputError
 
 _LIBRARY_OWNER = "(library)"  # No server's owner can have this name.
-_SQLITE_HEADER = b"SQLite format 3"
 
 
 class UnknownDocument(InputError, KeyError):
@@ -32,12 +31,11 @@ class Collection:
     @classmethod
     def of_library(cls, file: Path | None, store: Path | None) -> "Collection":
         """Its file is made by the first `put`. Any other kind of file is refused at once."""
-        with suppress(OSError):  # It is missing, or the catalogue says what else is wrong.
-            if file and (file.is_dir() or not _SQLITE_HEADER.startswith(_start_of(file))):
-                raise InputError(
-                    f"{file} is not a library; name a file such as contracts.db, and then add "
-                    "documents to it with put"
-                )
+        if file and file.is_dir():
+            raise InputError(
+                f"{file} is a folder; name the library's own file, such as contracts.db, and then "
+                "put the folder in it"
+            )
         collection = cls(Catalogue.of_library(file, store))
         collection.find("")  # It refuses a foreign or a newer file.
         return collection
@@ -60,6 +58,10 @@ class Collection:
             rows = db.execute(f"SELECT {column} FROM documents WHERE owner = ?", (self.owner,))
             return sorted(key for (key,) in rows)
 
+    def is_empty(self) -> bool:
+        with self.catalogue.database.reading() as db:
+            return not tables.entries(db, "WHERE owner = ? LIMIT 1", self.owner)
+
     def ids_of(self, keys: Iterable[object]) -> list[str]:
         """Refuses a key that no document has."""
         ids = {self.id_of(key): key for key in (as_string("a document's name", k) for k in keys)}
@@ -80,6 +82,12 @@ class Collection:
             raise self._unknown(key)
         return document
 
+    def note_files(self, files: dict[str, SourceFile]) -> None:
+        """By id, for documents whose text is as it was."""
+        update = f"UPDATE documents SET (file_path, file_digest) = (?, ?) {tables.ONE}"
+        with self.catalogue.database.writing() as db:
+            db.executemany(update, [(*file, self.owner, id) for id, file in files.items()])
+
     def build_index(self) -> None:
         with self.catalogue.database.writing() as db:
             SearchIndex(db, self.owner).build()
@@ -91,8 +99,8 @@ class Collection:
         database = self.catalogue.database
         with database.reading() as db:
             is_built = SearchIndex(db, self.owner).exists()
-            if not (is_built or tables.entries(db, "WHERE owner = ? LIMIT 1", self.owner)):
-                return []
+        if not is_built and self.is_empty():
+            return []
         with database.reading() if is_built else database.writing() as db:
             index = SearchIndex(db, self.owner)
             index.build()
@@ -115,8 +123,3 @@ class Collection:
 
     def _unknown(self, key: str) -> UnknownDocument:
         return UnknownDocument(f"the library has no document {key[:200]!r}; names() lists them")
-
-
-def _start_of(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read(len(_SQLITE_HEADER))

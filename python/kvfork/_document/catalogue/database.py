@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 from kvfork.errors import Error
 
@@ -85,6 +86,8 @@ class Database:
         """Without a path it is in memory."""
         self.path = path
         self._lock = threading.Lock()  # SQLite's own waiting is by polling, in no order.
+        with _forking:
+            _locks.add(self._lock)
         self._in_memory = None if path else _connect(":memory:")
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
@@ -128,7 +131,8 @@ class Database:
             message = f"cannot read {self.path}: {reason}; check its permissions"
             raise CatalogueError(message) from None
         except sqlite3.DatabaseError as error:
-            raise self.damaged(str(error)) from None
+            is_foreign = "not a database" in str(error)
+            raise (self._foreign() if is_foreign else self.damaged(str(error))) from None
 
     def damaged(self, reason: str) -> CatalogueError:
         return CatalogueError(
@@ -142,6 +146,8 @@ class Database:
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):  # SQLite would let every user read it.
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        if self.nbytes() == 1:  # SQLite would take it for empty.
+            raise self._foreign()
         is_new = self.nbytes() == 0
         if is_new and not write:
             return _connect(":memory:")
@@ -171,6 +177,26 @@ class Database:
 
     def _foreign(self) -> CatalogueError:
         return CatalogueError(f"{self.path} is not kvfork's; move it away, or use another place")
+
+
+def _before_fork() -> None:
+    """A child could neither end another thread's transaction, nor wait for it."""
+    _forking.acquire()
+    _held.extend(_locks)
+    for lock in _held:
+        lock.acquire()
+
+
+def _after_fork() -> None:
+    while _held:
+        _held.pop().release()
+    _forking.release()
+
+
+_forking = threading.Lock()
+_locks: "WeakSet[threading.Lock]" = WeakSet()
+_held: "list[threading.Lock]" = []
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def _connect(uri: str) -> sqlite3.Connection:

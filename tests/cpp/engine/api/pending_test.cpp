@@ -66,6 +66,20 @@ TEST_F(PendingCalls, OneThatIsDroppedHoldsNothing) {
   expect_usable(model);
 }
 
+TEST_F(PendingCalls, APrefixThatNoOneComesForGivesUpItsPages) {
+  Model small = load_with_pages(4, {.store = folder / "store"});
+  const Prompt text = {random_tokens(3 * kPageTokens, 1)};
+  Pending<Prefix> pending = small.start_prefix(text);
+  while (!pending.ready()) small.stats();
+  const GenerationRequest large = continuing({random_tokens(2 * kPageTokens, 2)}, 5);
+  expect_as_alone(small.generate({large})[0], large);
+
+  const Prefix prefix = pending.get();
+  EXPECT_TRUE(prefix.stored_at());
+  expect_as_alone(small.generate({continuing({{7}, prefix}, 5)})[0],
+                  continuing({joined(text.tokens, {7})}, 5));
+}
+
 TEST_F(PendingCalls, ClosingTheModelEndsThem) {
   std::vector<ScoreRequest> requests(2000);
   for (std::size_t i = 0; i < requests.size(); ++i) requests[i].prompt = {random_tokens(700, i)};
