@@ -20,7 +20,7 @@ OLD_OFFICE = Binary(
 )
 
 _SIGNATURES = {
-    rb"%PDF-\d": PDF,
+    rb"(\xef\xbb\xbf)?\s*%PDF-\d": PDF,
     rb"PK\x03\x04": ZIP,
     rb"\xd0\xcf\x11\xe0": OLD_OFFICE,
     rb"\{\\rtf": Binary("a Rich Text document", "save it as plain text (.txt)"),

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 from kvfork._files.names import storable
@@ -14,11 +15,13 @@ _LITTER = re.compile(
     r"|__MACOSX|\$RECYCLE\.BIN|System Volume Information|lost\+found",
     re.IGNORECASE | re.DOTALL,
 )
+_CATALOGUE = re.compile(rb"SQLite format 3\0.{52}kvfk", re.DOTALL)  # By its application id.
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Every file below a folder, sorted. Links are followed, and each folder is entered once.
+    """Every file below a folder but kvfork's own, sorted.
 
+    Links are followed, and each folder is entered once.
     A subfolder that cannot be opened is listed as if it were a file, and so is a broken link.
     Reading it then gives its error, and the others go on.
     """
@@ -45,4 +48,14 @@ def files_in(folder: Path) -> list[Path]:
                 waiting.append(path)  # Last, so that a folder keeps its own name.
             else:
                 waiting.appendleft(path)
-    return sorted(found)
+    return sorted(path for path in found if not _is_ours(path))
+
+
+def _is_ours(path: Path) -> bool:
+    """A saved prefix, a library or catalogue, or the journal of one."""
+    database = path.with_name(path.name.removesuffix("-journal") or path.name)
+    with suppress(OSError):
+        if database.is_file():  # A pipe would block.
+            with database.open("rb") as file:
+                return path.suffix.lower() == ".kvf" or bool(_CATALOGUE.match(file.read(72)))
+    return False

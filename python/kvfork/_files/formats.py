@@ -1,5 +1,6 @@
 """Tells a file's format, and gives the file to that format's reader."""
 
+import codecs
 import io
 import re
 from dataclasses import dataclass, field
@@ -19,11 +20,17 @@ _SUFFIXES: dict[str, Format] = {
     ".htm": "html",
     ".xhtml": "html",
     ".eml": "mail",
+    ".mht": "mail",
+    ".mhtml": "mail",
     ".txt": "text",
     ".md": "text",
     ".markdown": "text",
 }
-_HTML = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)[\s>]", re.IGNORECASE)
+HEAD_BYTES = 65_536  # In which a file shows its format, and its charset.
+_STARTS: dict[Format, bytes] = {
+    "html": rb"(\s|<\?[^>]*>|<!--((?!-->).)*-->)*<(!doctype\s+html|html)[\s>]",
+    "mail": rb"MIME-Version:",  # As a page that was saved in one file.
+}
 _AS_KNOWN = "save it as PDF, .docx or text"
 _UNREAD = {
     binary.ZIP: binary.Binary(
@@ -61,7 +68,9 @@ def format_of(name: str, data: bytes) -> Format:
     suffix = _SUFFIXES.get(PurePath(name).suffix.lower())
     if known and not (known is binary.ZIP and suffix == "word"):
         return "text"  # Which refuses it by name.
-    return suffix or ("html" if _HTML.match(data) else "text")
+    head = data[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8)
+    shown = (each for each, start in _STARTS.items() if re.match(b"(?is)" + start, head))
+    return suffix or next(shown, "text")
 
 
 def decode(file: File) -> Reading:

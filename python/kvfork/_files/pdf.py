@@ -15,8 +15,8 @@ _BETWEEN_PAGES = "\n\n"
 _USE_OCR = "give the file text by OCR, as with ocrmypdf --force-ocr"
 _SCAN = f"a scan or a picture, which was not read: {_USE_OCR}"
 _EMPTY = "blank, or else damaged: get another copy if there should be text"
-# A picture that fills most of a page is a scan, even if the scanner has stamped a line on it.
-_STAMP_CHARACTERS = 100
+# A picture that fills most of a page is a scan, even if a scanner or a court has stamped it.
+_STAMP_CHARACTERS = 400
 # More shapes than a page's rules and borders take are letters that were printed as outlines.
 _BLANK_PAGE_SHAPES = 20
 # PDFium joins the lines of a word that is broken at a hyphen, and leaves this mark.
@@ -62,7 +62,7 @@ def _page(document: pdfium.PdfDocument, index: int) -> tuple[str, str | None]:
         page = document[index]
     with closing(page):
         text = pdf_lines.paragraphs(page.get_textpage())
-        return text, _fault(page, has_text=bool(text)) if len(text) < _STAMP_CHARACTERS else None
+        return text, _fault(page, has_text=bool(text)) if len(text) <= _STAMP_CHARACTERS else None
 
 
 def _fault(page: pdfium.PdfPage, has_text: bool) -> str | None:
@@ -72,6 +72,8 @@ def _fault(page: pdfium.PdfPage, has_text: bool) -> str | None:
     images = [each.get_bounds() for each in things if each.type == raw.FPDF_PAGEOBJ_IMAGE]
     if not has_text:
         return _SCAN if images or len(things) > _BLANK_PAGE_SHAPES else None
+    if raw.FPDF_TEXTRENDERMODE_INVISIBLE in map(raw.FPDFTextObj_GetTextRenderMode, things):
+        return None  # OCR has given it text.
     width, height = page.get_size()
     covered = sum((right - left) * (top - bottom) for left, bottom, right, top in images)
     return _SCAN if 2 * covered > width * height else None

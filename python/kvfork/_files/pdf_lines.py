@@ -3,16 +3,21 @@
 import ctypes
 import math
 import re
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
+from kvfork._files import layout
+
 _GAP = 1.2  # Times the step from line to line just above, or just below.
 # In type sizes: a step that stays on its line, and the most between the lines of a sentence.
 _LEVEL, _CLOSE = 0.6, 1.7
 _HEADING = 1.1  # Times the size of the line below.
+_RAISED = 0.15, 0.7  # In type sizes: the least and the most that a superscript is.
+_NUMBER = re.compile(r"\S?\d(?:[\d.,-]*\d)?")  # With what it is joined to.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f]")
 
 
@@ -44,9 +49,35 @@ def _lines(page: pdfium.PdfTextPage) -> list[_Line]:
     lines, start = [], 0
     for text in _CONTROL.sub(" ", page.get_text_range(errors="replace")).split("\n"):
         if shown := text.strip():
-            lines.append(_line(page, shown, start + len(text) - len(text.lstrip())))
-        start += len(text.encode("utf-16-le")) // 2 + 1
+            first = start + len(text) - len(text.lstrip())
+            lines.append(_line(page, _NUMBER.sub(partial(_raised, page, first), shown), first))
+        start += _units(text) + 1
     return lines
+
+
+def _raised(page: pdfium.PdfTextPage, line_start: int, number: re.Match[str]) -> str:
+    """Writes raised digits as such, or a footnote's mark would make 900 into 9001."""
+    text, start = number[0], line_start + _units(number.string[: number.start()])
+
+    def at(index: int) -> _Line:
+        return _line(page, text[index], start + _units(text[:index]))
+
+    first, last = at(0), at(len(text) - 1)
+    base = max(first, last, key=lambda each: (each.size, -each.baseline))
+    least, most = (share * base.size for share in _RAISED)
+    if abs(first.baseline - last.baseline) <= least:
+        return text
+    return "".join(
+        each.text.translate(layout.SUPERSCRIPT)
+        if least < each.baseline - base.baseline < most
+        else each.text
+        for each in map(at, range(len(text)))
+    )
+
+
+def _units(text: str) -> int:
+    """PDFium counts in UTF-16."""
+    return len(text.encode("utf-16-le")) // 2
 
 
 def _line(page: pdfium.PdfTextPage, text: str, start: int) -> _Line:

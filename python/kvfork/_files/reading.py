@@ -15,7 +15,6 @@ from kvfork.errors import InputError
 from kvfork.results import FileText
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_HEAD_BYTES = 4096
 
 
 def read_file(
@@ -80,7 +79,7 @@ def is_plain_text(path: Path) -> bool:
         if not path.is_file():
             return True
         with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
+            head = file.read(formats.HEAD_BYTES)
     except OSError:
         return True  # Whatever opens it next says why.
     return not binary.recognise(head) and formats.format_of(path.name, head) == "text"

@@ -14,7 +14,14 @@ from kvfork._input.arguments import check_size
 
 _TEXT_PART = re.compile(r"word/(document|header|footer|footnotes|endnotes)\d*\.xml")
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True)
-_BOXES = {"FE": "☒", "FD": "☒", "78": "☒", "A8": "☐", "6F": "☐", "FC": "✓", "FB": "✗"}
+# The commoner signs of the fonts whose codes are not Unicode's.
+_SYMBOLS = {
+    "Wingdings": dict(zip(b"\xfe\xfd\x78\xa8\x6f\xfc\xfb", "☒☒☒☐☐✓✗", strict=True)),
+    "Wingdings 2": dict(zip(b"\x52\x53\x54\xa3\x50\x4f", "☒☒☒☐✓✗", strict=True)),
+    "Symbol": dict(enumerate("αβχδεφγηιϕκλμνοπθρστυϖωξψζ", ord("a")))
+    | dict(zip(b"DSW-\xa3\xb3\xb0\xb1\xb4\xb8\xb9\xbb\xb7", "ΔΣΩ-≤≥°±×÷≠≈•", strict=True)),
+}
+_UNKNOWN = "\ufffd"
 _OFF = ("0", "false", "off")
 
 
@@ -31,6 +38,11 @@ def as_shown(file: File, doubts: list[str]) -> bytes:
                 parts[name] = _edited(etree.fromstring(source.read(name), _PARSER))
             else:
                 target.writestr(name, source.read(name))
+        if any(_UNKNOWN in text for root in parts.values() for text in root.itertext()):
+            doubts.append(
+                f"{file.label} has a symbol that is not known, and is read as {_UNKNOWN}: type it "
+                "in an ordinary font if it matters"
+            )
         body = next(root for root in parts.values() if _is(root, "document")).find("{*}body")
         if body.find(".//{*}altChunk") is not None:
             doubts.append(
@@ -49,8 +61,19 @@ def _edited(root: Any) -> Any:
     for hyphen in list(root.iter(f"{space}noBreakHyphen")):
         hyphen.tag, hyphen.text = f"{space}t", "-"
     for symbol in list(root.iter(f"{space}sym")):
-        if symbol.get(f"{space}font") == "Wingdings":
-            symbol.tag, symbol.text = f"{space}t", _BOXES.get(symbol.get(f"{space}char", "")[-2:])
+        signs = _SYMBOLS.get(symbol.get(f"{space}font"), {})
+        code = int(symbol.get(f"{space}char") or "0", 16) & ~0xF000
+        symbol.tag, symbol.text = f"{space}t", signs.get(code, _UNKNOWN)
+    for field in list(root.iter(f"{space}checkBox", f"{space}ddList")):
+        shown = root.makeelement(f"{space}t")
+        shown.text = _choice(field, space)
+        field.getparent().getparent().addprevious(shown)
+    for control in list(root.iter(f"{space}sdt", f"{space}customXml")):
+        if (parent := control.getparent()).tag in (f"{space}tbl", f"{space}tr"):
+            for content in control.findall(f"{space}sdtContent") or [control]:
+                for child in list(content):
+                    control.addprevious(child)
+            parent.remove(control)
     for mark in list(root.iter(f"{space}vanish", f"{space}vertAlign")):
         value = mark.get(f"{space}val")
         for text in mark.getparent().getparent().iterchildren(f"{space}t"):
@@ -59,6 +82,16 @@ def _edited(root: Any) -> Any:
             elif value == "superscript" and text.text:
                 text.text = text.text.translate(layout.SUPERSCRIPT)
     return root
+
+
+def _choice(field: Any, space: str) -> str:
+    """What a checkbox or a dropdown of the older kind shows."""
+    values = {etree.QName(each).localname: each.get(f"{space}val") for each in field.findall("*")}
+    default = values.get("default", "0")
+    if _is(field, "checkBox"):
+        return "☐" if values.get("checked", default) in _OFF else "☒"
+    entries = (each.get(f"{space}val", "") for each in field.findall(f"{space}listEntry"))
+    return str(dict(enumerate(entries)).get(int(values.get("result", default)), ""))
 
 
 def _distinct(roots: list[Any]) -> list[Any]:

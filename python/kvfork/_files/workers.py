@@ -13,20 +13,32 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from kvfork._files import limits
 from kvfork._files.formats import File, Reading
 from kvfork.errors import InputError
 
-# It imports from where this process does, and so not from the folder of the user's documents.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import kvfork._files.worker as w; w.serve()"
 _LIGHT_SECONDS = 5  # A worker that took longer is ended, to give back the memory that it took.
+
+
+def _import_path() -> list[str]:
+    """This process's own, but for the current folder, which may be that of the user's documents."""
+    home = Path(__file__).parents[2]
+    return [each for each in sys.path if not _is_current(each) or _is_current(home)]
+
+
+def _is_current(folder: str | Path) -> bool:
+    with suppress(OSError):
+        return Path(folder).samefile(".")
+    return False
 
 
 class _Worker:
     def __init__(self) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *filter(None, sys.path)],
+            [sys.executable, "-c", _PROGRAM, *_import_path()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -65,3 +65,12 @@ def test_names_that_are_not_utf8_can_be_stored_and_stay_distinct():
     assert [read_file(path).name for path in paths] == [r"caf\xe8.txt", r"caf\xe9.txt"]
     with pytest.raises(InputError, match=r"^caf\\xe8.txt is empty"):
         read_file(b"", name=paths[0].name)
+
+
+def test_kvforks_own_files_are_left_out_whatever_their_names(llama):
+    make("d/a.txt", "d/a.txt-journal", "d/saved.kvf")
+    llama.library("d/kept.bin").put("Owls hunt.", name="owls")
+    make("d/kept.bin-journal")
+    Path("d/other.db").write_bytes(b"SQLite format 3\0" + bytes(100))
+    os.mkfifo("d/pipe")
+    assert listed("d") == ["d/a.txt", "d/a.txt-journal", "d/other.db", "d/pipe"]

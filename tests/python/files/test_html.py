@@ -100,3 +100,37 @@ def test_a_page_that_does_not_fit_its_charset_needs_one_named():
 def test_a_page_that_is_too_deep_is_refused():
     with pytest.raises(InputError, match="a.html is nested too deeply"):
         text_of("<span>" * 6000 + "a")
+
+
+@pytest.mark.parametrize(
+    ("page", "text"),
+    [
+        ("<select><option>a<option selected>b</select><select><option>c<option>d</select>", "b c"),
+        ("<input type=checkbox checked>a<input type=RADIO>b", "☒ a ☐ b"),
+        ("<input value=a><input type=password value=x><textarea>b</textarea>", "a b"),
+        ("<style>.a{text-decoration:line-through}</style><div class=a><p>b</div>c", "~~b~~\n\nc"),
+        ("<style>p{display:none}@media(width>1px){i{}p{display:block}}</style><p>a", "a"),
+        ("<style>p{display:none}</style><style media=print>p{display:block}</style><p>a", "a"),
+        ("<style media=print>p{display:none}</style><p>a", "a"),
+        ("<style>p{display:none}@media print{p{display: none}}</style>a<p>x", "a"),
+        ("<div style='visibility:hidden'><p style='visibility:visible'>a", "a"),
+        ("<ol reversed><li>a<li>b</ol>", "2. a\n\n1. b"),
+        ("<ol style='list-style:inside lower-alpha'><li>a<li type=I>b</ol>", "a. a\n\nII. b"),
+        ("<style>li{list-style-type:lower-greek}</style><ol><li>a</ol>", "- a"),
+    ],
+)
+def test_forms_and_styles_are_read_as_they_are_shown(page, text):
+    assert text_of(page) == text
+
+
+def test_xhtml_is_read_as_xml():
+    page = (
+        '<?xml version="1.0" encoding="ISO-8859-2"?><html><head><title/></head><body>'
+        '<script src="a/b.js" /><p>Łódź<br/><![CDATA[a < b]]></p></body></html>'
+    )
+    assert read_file(page.encode("iso-8859-2"), name="a.xhtml").text == "Łódź\na < b"
+
+
+def test_a_page_is_known_after_its_comments():
+    page = b"<!-- saved -->\n" * 400 + b"<html><!-- 5 --><p>Rent."
+    assert read_file(page, name="page.php").text == "Rent."

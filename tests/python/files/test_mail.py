@@ -1,3 +1,6 @@
+import base64
+import quopri
+
 import pytest
 import sample_files as samples
 
@@ -91,3 +94,44 @@ def test_an_email_that_was_cut_short_says_so():
 def test_what_is_only_named_as_an_email_is_refused():
     with pytest.raises(InputError, match="m.eml is not an email"):
         read_file(b"Just some words.", name="m.eml")
+
+
+def test_headers_are_read_as_they_are_written():
+    text = "To: Ann Lee <a@x.uk>; Bob Ray <b@x.uk>\nDate: Fri, 3 May 2024 3:15 PM\n\nHello."
+    data = b'From: "=?utf-8?q?Zo=C3=AB?=" <z@x.uk>\n' + text.encode()
+    assert read_file(data, name="m.eml").text == f'From: "Zoë" <z@x.uk>\n{text}'
+
+
+def test_a_stub_gives_way_to_the_html():
+    message = samples.email(f"View this in your browser: https://example.com/{'x' * 300}")
+    message.add_alternative(f"<p>{(text := 'The total is 900. ' * 5)}</p>", subtype="html")
+    assert text_of(message) == HEAD + text.strip()
+
+
+@pytest.mark.parametrize(
+    ("coding", "encode"),
+    [("base64", base64.encodebytes), ("quoted-printable", quopri.encodestring)],
+)
+def test_an_encoded_email_that_is_attached_is_read(coding, encode):
+    head = f"Subject: A\nContent-Type: message/rfc822\nContent-Transfer-Encoding: {coding}\n\n"
+    data = head.encode() + encode(b"Subject: B\n\nRent = 900")
+    text = "Subject: A\n\nAttached email:\n\nSubject: B\n\nRent = 900"
+    assert read_file(data, name="m.eml").text == text
+
+
+@pytest.mark.parametrize("letters", [13, 14, 15])
+def test_base64_that_was_cut_short_is_read_as_far_as_it_goes(letters):
+    data = b"Subject: A\nContent-Transfer-Encoding: base64\n\n"
+    data += base64.b64encode(b"Rent is 900 pounds")[:letters]
+    with pytest.warns(UserWarning, match="m.eml is cut short"):
+        assert read_file(data, name="m.eml").text.startswith("Subject: A\n\nRent is 9")
+
+
+@pytest.mark.parametrize("name", ["a.mht", "export.doc"])
+def test_a_page_that_was_saved_in_one_file_is_read_as_a_page(name):
+    data = (
+        b"MIME-Version: 1.0\nContent-Type: multipart/related; boundary=b\n\n"
+        b"--b\nContent-Type: text/html\n\n<p>Rent.<!-- no -->\n"
+        b"--b\nContent-Type: text/css\n\np { color: red }\n--b--\n"
+    )
+    assert read_file(data, name=name).text == "Rent."

@@ -59,17 +59,19 @@ def test_what_was_typed_into_a_form_is_read():
     [
         SCAN,
         samples.scan_content() + samples.page_content("Scanned with an app"),
+        samples.scan_content() + samples.page_content("Case 1:24-cv-01234 Filed 05/03/24\n" * 10),
         b"70 700 m 75 710 l 80 700 l f " * 50,
     ],
-    ids=["plain", "stamped", "outlines"],
+    ids=["plain", "stamped", "filed", "outlines"],
 )
 def test_a_scan_is_refused(page):
     with pytest.raises(InputError, match="a.pdf is a scan.*OCR"):
         read(page, "", page)
 
 
-def test_a_scan_that_was_given_text_is_read():
-    text = "\n".join(["The tenant pays for the water."] * 5)
+@pytest.mark.parametrize("lines", [1, 5, 20])
+def test_a_scan_that_was_given_text_is_read(lines):
+    text = "\n".join(["The tenant pays for the water."] * lines)
     assert read(samples.scan_content() + b"3 Tr " + samples.page_content(text)).text == text
 
 
@@ -97,3 +99,21 @@ def test_only_a_password_to_open_it_stops_a_pdf():
     assert read_file(DATA / "owner-password.pdf").text == "Rent is due."
     with pytest.raises(InputError, match="user-password.pdf is locked.*save a copy without"):
         read_file(DATA / "user-password.pdf")
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        (b"(Fee 900) Tj /F 7 Tf 5 Ts (1) Tj /F 12 Tf 0 Ts ( net) Tj", "Fee 900¹ net"),
+        (b"(1,900) Tj ET BT /F 7 Tf 102.2 705 Td (12) Tj", "1,900¹²"),
+        (b"(900) Tj 4 Ts (1) Tj", "900¹"),
+        (b"(10) Tj /F 7 Tf -2 Ts (2) Tj", "102"),
+        (b"(90) Tj /F 10 Tf (0) Tj", "900"),
+    ],
+)
+def test_a_raised_digit_does_not_join_the_number_before_it(content, text):
+    assert read(b"BT /F 12 Tf 72 700 Td %s ET" % content).text == text
+
+
+def test_a_pdf_is_known_after_a_blank_line():
+    assert read_file(b"\r\n" + samples.pdf_bytes(["Rent."]), name="download").text == "Rent."

@@ -128,3 +128,39 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_unopened():
         archive.getinfo("word/styles.xml").file_size = 100_000_000
     with pytest.raises(InputError, match=r"a.docx, unpacked, has 100,00\d,\d+ .*100,000,000"):
         read_file(Path("a.docx"))
+
+
+def test_rows_and_cells_in_content_controls_are_read():
+    def control(xml):
+        return f"<w:sdt><w:sdtPr/><w:sdtContent>{xml}</w:sdtContent></w:sdt>"
+
+    a, b, c, d = (f"<w:tc>{paragraph(text)}</w:tc>" for text in "abcd")
+    rows = f"<w:tr>{a}{control(control(b))}</w:tr>" + control(control(f"<w:tr>{c}{d}</w:tr>"))
+    rows += f"<w:customXml><w:tr>{d}{a}</w:tr></w:customXml>"
+    assert text_of(f"<w:tbl>{rows}</w:tbl>") == "a | b\nc | d\nd | a"
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "expected"),
+    [
+        ("checkBox", '<w:default w:val="0"/><w:checked/>', "☒"),
+        ("checkBox", '<w:default w:val="1"/>', "☒"),
+        ("checkBox", '<w:default w:val="1"/><w:checked w:val="0"/>', "☐"),
+        ("ddList", '<w:result w:val="1"/><w:listEntry w:val="A"/><w:listEntry w:val="B"/>', "B"),
+        ("ddList", '<w:listEntry w:val="A"/><w:listEntry w:val="B"/>', "A"),
+    ],
+)
+def test_an_older_form_field_gives_its_choice(kind, settings, expected):
+    field = (
+        f'<w:r><w:fldChar w:fldCharType="begin"><w:ffData><w:{kind}>{settings}</w:{kind}>'
+        "</w:ffData></w:fldChar></w:r><w:r><w:instrText>FORMCHECKBOX</w:instrText></w:r>"
+        '<w:r><w:fldChar w:fldCharType="end"/></w:r>'
+    )
+    assert text_of(f"<w:p>{run('1')}{field}{run('2')}</w:p>") == f"1{expected}2"
+
+
+def test_a_symbol_is_never_dropped():
+    line = '<w:p><w:r><w:sym w:font="{}" w:char="F06D"/><w:t>g</w:t></w:r></w:p>'
+    assert text_of(line.format("Symbol")) == "μg"
+    with pytest.warns(UserWarning, match="a.docx has a symbol that is not known"):
+        assert text_of(line.format("Webdings")) == "\ufffdg"

@@ -1,6 +1,7 @@
 """No file harms the program that reads it, or makes it fetch anything."""
 
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -145,3 +146,27 @@ def test_a_pdf_fetches_nothing(listener):
         ["Rent."], catalog=actions, stream=b"/F << /FS /URL /F (%s) >>" % address
     )
     assert read_file(data, name="a.pdf").text == "Rent."
+
+
+def test_a_worker_does_not_import_from_the_current_folder(monkeypatch):
+    Path("webencodings.py").write_text("raise SystemExit")
+    monkeypatch.setattr(sys, "path", [str(Path.cwd()), *sys.path])  # As under `python -m`.
+    monkeypatch.setattr(workers, "_pool", pool := workers._Pool())
+    assert read_file(b"<p>Rent.", name="a.html").text == "Rent."
+    pool.close()
+
+
+def test_a_busy_worker_ends_with_its_program(monkeypatch):
+    """A killed program's pipes are closed, which is all that the worker can tell of it."""
+    busy = "w.readers.read = lambda _: (open('busy', 'w').close(), sum(range(10**15))); w.serve()"
+    monkeypatch.setattr(workers, "_PROGRAM", workers._PROGRAM.replace("w.serve()", busy))
+    os.mkfifo("busy")
+    worker = workers._Worker()
+    try:
+        worker.process.stdin.write(pickle.dumps((None, 20, limits.MAX_READER_BYTES)))
+        worker.process.stdin.flush()
+        Path("busy").read_text()
+        worker.process.stdout.close()
+        assert worker.process.wait() == -signal.SIGIO
+    finally:
+        worker.end()
