@@ -11,6 +11,7 @@ from kvfork.cli.tables.resume import KEY
 from kvfork.cli.tables.rows import folded, quoted
 
 DOCUMENT = "document"
+WARNINGS = "warnings"
 
 _SUFFIXES = ("", "_source", "_page")
 
@@ -24,7 +25,7 @@ class FieldColumns:
     def __init__(self, fields: Iterable[str]) -> None:
         self._columns: dict[str, list[str]] = {field: [] for field in fields}
         wanted = [(field, field + suffix) for suffix in _SUFFIXES for field in self._columns]
-        taken = {DOCUMENT, ERROR, KEY}
+        taken = {DOCUMENT, WARNINGS, ERROR, KEY}
         spoken_for = {folded(name) for _, name in wanted}
         for field, name in wanted:
             column = name

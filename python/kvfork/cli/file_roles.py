@@ -9,7 +9,7 @@ import sys
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import click
 
@@ -54,6 +54,11 @@ class ModelName(click.types.StringParamType):
     """A model or an adapter, which may be a file or a folder of files that are read."""
 
 
+class Role(NamedTuple):
+    name: str
+    had_content: bool = False  # It is an output, and had some before the command began.
+
+
 class FileCommand(click.Command):
     """Runs only if each of its outputs is a file of its own, and no input would be dropped."""
 
@@ -84,6 +89,7 @@ class FileCommand(click.Command):
                 )
 
         written = {identity: name for name, identity in streams.items() if identity}
+        filled = {_identity(each) for each in (sys.stdout, sys.stderr) if _has_content(each)}
         for parameter, path in given:
             if isinstance(parameter.type, OutputPath) and path not in (None, Path(STDIN)):
                 name, identity = f"{parameter.opts[-1]} {path}", _identity(path)
@@ -91,13 +97,29 @@ class FileCommand(click.Command):
                     raise WrongCallError(f"{name} is also an input: choose another name")
                 if identity and written.setdefault(identity, name) != name:
                     raise WrongCallError(f"{name} is also {written[identity]}: choose another name")
-        ctx.meta[_ROLES] = {*read, *written}
+                if _has_content(path):
+                    filled.add(identity)
+        ctx.meta[_ROLES] = {identity: Role("an input of this command") for identity in read} | {
+            identity: Role(name, identity in filled) for identity, name in written.items()
+        }
         return super().invoke(ctx)
 
 
-def has_role(path: Path) -> bool:
-    """Whether the running command writes a file, or is given it by name or as standard input."""
-    return _identity(path) in click.get_current_context().meta[_ROLES]
+def role_of(path: Path) -> Role | None:
+    """If the running command writes a file, or is given it by name or as standard input."""
+    roles: dict[Hashable, Role] = click.get_current_context().meta[_ROLES]
+    return roles.get(_identity(path))
+
+
+def spare_from_stderr(path: Path) -> None:
+    if _identity(path) == _identity(sys.stderr):
+        _move_stderr()
+
+
+def _has_content(file: Path | TextIO) -> bool:
+    with suppress(OSError, ValueError, AttributeError):  # A closed stream is None.
+        return (file.stat() if isinstance(file, Path) else os.fstat(file.fileno())).st_size > 0
+    return False
 
 
 def _inputs(parameter: click.Parameter, value: Any) -> Iterator[tuple[str, Path]]:

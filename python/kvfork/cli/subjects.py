@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import kvfork
+from kvfork._files.folders import files_in
 from kvfork._files.names import storable
 from kvfork._files.reading import is_plain_text
 from kvfork.cli import failures, terminal
-from kvfork.cli.limits import MAX_REPORTS
 from kvfork.cli.text_files import STDIN, can_reread, is_saved_prefix, read_text
 
 _QUESTION_TOKENS = 256  # With the template's own.
@@ -59,13 +59,15 @@ class Reader:
         )
         return Subject(library[file.name].ask, is_searched=True)
 
-    def folder(self, folder: str, files: Collection[str], encoding: str | None) -> Subject:
+    def folder(self, folder: str, files: Mapping[str, Path], encoding: str | None) -> Subject:
         """Only `files` are asked: a kept library may hold others, and so may the folder."""
         library = self.model.library(self.library, **self.layout)
+        others = set(files_in(Path(folder))) - set(files.values())
         # With a name, its files may replace those that came from another copy of the folder.
-        every = library.put(Path(folder), name=".", encoding=encoding, errors="return")
-        puts = [put for put in every if put.name in files]
-        for error in [put.error for put in puts if put.error][:MAX_REPORTS]:
+        puts = library.put(
+            Path(folder), name=".", encoding=encoding, exclude=others, errors="return"
+        )
+        for error in [put.error for put in puts if put.error]:  # All, as no table has them.
             terminal.report(failures.in_flags(str(error)))
         if not (names := [put.name for put in puts if not put.error]):
             raise failures.CommandError(f"no file in {folder} could be read")

@@ -119,7 +119,8 @@ def test_a_model_cannot_send_control_codes_to_the_terminal(ask, monkeypatch):
     ("arguments", "status", "message"),
     [
         (["Who pays?", "lease.txt"], 1, "Who pays?: No such file or directory; name a file"),
-        ([".", "Why?", "--library", "report.pdf"], 1, "report.pdf is not a library"),
+        (["docs", "Why?", "--library", "report.pdf"], 1, "report.pdf is not kvfork's"),
+        ([".", "Why?", "--library", "report.pdf"], 2, "report.pdf is a document in ."),
         (["report.pdf", "Why?"], 1, "report.pdf is damaged"),
         (["lease.txt", "Why?", "--memory", "1kB"], 1, "--memory"),
         (["-"], 2, "give the questions as arguments"),
@@ -130,6 +131,8 @@ def test_a_model_cannot_send_control_codes_to_the_terminal(ask, monkeypatch):
 )
 def test_a_mistake_is_one_line_that_names_it(ask, arguments, status, message):
     Path("report.pdf").write_bytes(b"%PDF-1.4\n")
+    Path("docs").mkdir()
+    Path("docs/a.txt").write_text("Owls hunt.")
     outcome = ask(*arguments, status=status)
     (line,) = outcome.err.splitlines()
     assert message in line

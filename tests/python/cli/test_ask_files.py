@@ -95,7 +95,7 @@ def test_a_folder_with_nothing_to_read_is_an_error(ask):
 
 
 def test_a_kept_library_follows_its_folder(ask, folder):
-    Path("docs/questions.txt").write_text("When is barley ground?")
+    Path("docs/questions.txt").write_text("When was barley ground?")
     call = ("docs", "--questions", "docs/questions.txt", "--json")
     call += ("--library", "docs/kept.db", "--store", "docs/store")
     assert "2 files (2 added)" in ask(*call).err
@@ -145,3 +145,24 @@ def test_a_document_and_its_name_cannot_send_control_codes(ask):
     outcome = ask("docs", "Do zebras graze?", status=1)
     assert not {"\x1b", "\x07"} & set(outcome.out + outcome.err)
     assert outcome.out.splitlines()[-1].startswith(r'Source (a\x1b[2J b.txt): "Zebras \x1b]0;x')
+
+
+def test_every_file_that_failed_is_named(ask, folder):
+    for number in range(25):
+        (folder / f"{number}.txt").touch()
+    assert ask("docs", HEATING, status=1).err.count(".txt is empty") == 25
+
+
+def test_the_commands_own_files_stay_out_of_its_library(ask, llama, folder):
+    Path("docs/questions.txt").write_text(HEATING)
+    outcome = ask("docs", "--questions", "docs/questions.txt", "--library", "kept.db")
+    assert "docs/questions.txt is not read as a document" in outcome.err
+    assert llama.library("kept.db").names() == ["lease.pdf", "old/mill.txt"]
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_nothing_is_appended_to_a_document_in_the_folder(spawn, folder, stream):
+    before = (path := folder / "old/mill.txt").read_bytes()
+    with path.open("ab") as file:
+        assert spawn("ask", "docs", "Why?", "-m", "./never-loaded", **{stream: file}).wait() == 2
+    assert path.read_bytes() == before

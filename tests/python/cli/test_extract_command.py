@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 import tiny_models
 from row_files import read_csv
-from sample_files import write_pdf
+from sample_files import SCAN, write_pdf
 
 import kvfork
+from kvfork._files.reading import read_with_doubts
 from kvfork.cli.failures import CommandError
 from kvfork.cli.tables import resume_by_name
 from kvfork.cli.tables.rows import Row, Table
@@ -43,13 +44,13 @@ def extract(run, llama_folder):
 
 @pytest.fixture
 def files_read(monkeypatch):
-    names, read_file = [], kvfork.read_file
+    names = []
 
     def noting(path, *, name, **more):
         names.append(name)
-        return read_file(path, name=name, **more)
+        return read_with_doubts(path, name=name, **more)
 
-    monkeypatch.setattr(kvfork, "read_file", noting)
+    monkeypatch.setattr("kvfork.cli.commands.extract.read_with_doubts", noting)
     return names
 
 
@@ -191,7 +192,7 @@ def test_fields_named_as_other_columns_lose_nothing(extract):
     write_schema({name: {"const": f"my {name}"} for name in names})
     outcome = extract("docs/b.txt", "-o", "out.csv")
     (row,) = read_csv("out.csv")
-    assert len(row) == 3 + 3 * len(names)
+    assert len(row) == 4 + 3 * len(names)
     columns = ["document_2", "Error_3", "error_2", "resume_key_2", "fee", "fee_source"]
     assert [row[column] for column in columns] == [f"my {name}" for name in names]
     assert (row["document"], row["error"], "fee_source_2" in row) == ("docs/b.txt", "", True)
@@ -229,3 +230,29 @@ def test_a_wrong_call_is_refused_before_any_document(extract, arguments, fields,
     write_schema(fields)
     outcome = extract(*arguments, status=2)
     assert (message in outcome.err, outcome.out) == (True, "")
+
+
+def test_a_page_that_was_not_read_is_named_in_its_row(extract):
+    write_pdf("docs/a.pdf", ["The lease does not renew.", SCAN])
+    outcome = extract("docs")
+    scanned, *others = outcome.column("warnings")
+    assert ("a.pdf: page 2 is a scan" in scanned, others) == (True, [None, None])
+    assert f"warning: {scanned}" in outcome.err
+
+
+@pytest.mark.parametrize("flags", [[], ["--resume"], ["--overwrite"]])
+def test_a_document_in_the_folder_is_never_the_output(extract, flags):
+    Path("docs/rents.csv").write_text(text := "document,rent\nA,900\n")
+    error = extract("docs", "-o", "docs/rents.csv", *flags, status=2).err
+    assert ("is a document in docs" in error, "--overwrite" in error) == (True, False)
+    assert Path("docs/rents.csv").read_text() == text
+
+
+def test_its_own_json_lines_in_the_folder_go_on(extract):
+    call = ("docs/old", "-o", output := Path("docs/old/out.jsonl"), "--resume")
+    extract(*call)
+    whole = output.read_bytes()
+    for size in len(whole), 30:
+        output.write_bytes(whole[:size])
+        assert "out.jsonl is not read as a document" in extract(*call).err
+        assert output.read_bytes() == whole

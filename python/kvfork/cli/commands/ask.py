@@ -84,7 +84,7 @@ def ask(
     if document == STDIN and (questions_file == STDIN or not (questions or questions_file)):
         raise WrongCallError("standard input holds the document: give the questions as arguments")
     is_folder = document != STDIN and os.path.isdir(document)  # noqa: PTH112
-    source = find_documents([document], kept.store) if is_folder else read_input(document, encoding)
+    source = find_documents([document]) if is_folder else read_input(document, encoding)
     layout = given(instructions=instructions) | template
     if isinstance(source, Path) and layout:
         flag = next(iter(layout)).replace("_", "-")

@@ -1,6 +1,7 @@
 """`kvfork extract`: fills in a schema for each document, and writes a table."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -12,11 +13,11 @@ import kvfork
 from kvfork._batch import runner
 from kvfork._batch.fields import given
 from kvfork._batch.jobs import Record
-from kvfork._files.reading import file_bytes, is_plain_text
-from kvfork.cli import failures
+from kvfork._files.reading import file_bytes, is_plain_text, read_with_doubts
+from kvfork.cli import failures, terminal
 from kvfork.cli.document_files import find_documents
 from kvfork.cli.failures import WrongCallError
-from kvfork.cli.field_columns import DOCUMENT, FieldColumns
+from kvfork.cli.field_columns import DOCUMENT, WARNINGS, FieldColumns
 from kvfork.cli.file_roles import FileCommand, InputPath
 from kvfork.cli.options.batch import batch_size_option, output_options
 from kvfork.cli.options.bundle import count_option
@@ -35,6 +36,10 @@ from kvfork.cli.tables.formats import ERROR
 from kvfork.cli.tables.rows import Row, Table
 from kvfork.cli.tables.writer import Destination, open_writer, output_columns
 from kvfork.cli.tally import Tally
+
+# The first line of a table that this command wrote: a header, a record, or one that was cut short.
+_OWN_TABLE = re.compile(rb'(\xef\xbb\xbf)?document,.*,resume_key|\{"document":.*("resume_key"|\Z)')
+_LINE_BYTES = 1_000_000
 
 
 @click.command(cls=FileCommand)
@@ -75,22 +80,24 @@ def extract(
     A PATH is a PDF, .docx, HTML, .eml, Markdown or text file, or a folder of them. Each document
     gets a row, with each field's value and the text and page that it came from.
     """
+    files = find_documents(paths, _is_own_table)  # First, lest --overwrite be advised for one.
     destination.check()
     schema = read_schema("--schema", schema_file)
     fields = FieldColumns(_fields_of(schema, schema_file))
-    files = find_documents(paths, kept.store)
     rows = (_row(name, path, encoding) for name, path in files.items())
     table = Table(paths[0] if len(paths) == 1 else "the input", "files", (DOCUMENT,), rows)
-    columns = output_columns(table, fields.names)
+    columns = output_columns(table, (*fields.names, WARNINGS))
     layout = given(instructions=instructions) | template
 
     with loader.load(store=kept.store, store_limit=kept.limit) as model:
         check_template(model, loader.model, template)
         _check_schema(model.library(**layout), schema, schema_file)
 
+        doubts: dict[str, list[str]] = {}  # Of the documents that are running.
+
         def work(row: Row) -> kvfork.Extraction:
             name = row.kept[DOCUMENT]
-            text = kvfork.read_file(files[name], name=name, encoding=encoding)
+            text, doubts[name] = read_with_doubts(files[name], name=name, encoding=encoding)
             library = model.library(**layout)  # One for each file, so no text outlives its row.
             library.put(text, name=name)
             return library[name].extract(
@@ -104,11 +111,20 @@ def extract(
             finished = runner.run(work, writer.rows, batch_size)
             with closing(finished), tally.progress_bar(len(files) + writer.spare_rows) as bar:
                 for row, result in finished:
-                    record = _record(fields, row.kept[DOCUMENT], result)
+                    name = row.kept[DOCUMENT]
+                    warnings = [failures.in_flags(doubt) for doubt in doubts.pop(name, ())]
+                    for warning in warnings:
+                        terminal.warn(warning)
+                    record = _record(fields, name, result, warnings)
                     writer.write(row, [record])
                     bar.update()
                     tally.count(record[ERROR])
     tally.conclude(table, destination)
+
+
+def _is_own_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(_OWN_TABLE.match(file.readline(_LINE_BYTES)))
 
 
 def _fields_of(schema: Mapping[str, Any], path: str) -> list[str]:
@@ -138,11 +154,13 @@ def _row(name: str, path: Path, encoding: str | None) -> Row:
     return Row(0, {"bytes": digest, "encoding": read_as}, {DOCUMENT: name})
 
 
-def _record(fields: FieldColumns, name: str, result: kvfork.Extraction | kvfork.Error) -> Record:
+def _record(
+    fields: FieldColumns, name: str, result: kvfork.Extraction | kvfork.Error, warnings: list[str]
+) -> Record:
     """Where one field has failed, the others keep their values."""
     if isinstance(result, kvfork.Error):
         result = kvfork.Extraction(name, {}, {}, error=result)
     error = result.error and failures.in_flags(str(result.error), ["max_new_tokens"])
     if error and name not in error:
         error = f"{name}: {error}"
-    return {**fields.record(result), ERROR: error}
+    return {**fields.record(result), WARNINGS: "; ".join(warnings) or None, ERROR: error}
