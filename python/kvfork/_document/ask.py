@@ -37,6 +37,7 @@ class Asking:
             "" if start is None else as_string("answer_start", start).rstrip(" ")
             for start in questions.rows.spread("answer_start", answer_start)
         ]
+        self._drafts: dict[int, str | None] = {}
         self._call = Call(
             engine,
             questions.rows,

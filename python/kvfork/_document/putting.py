@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kvfork._document.catalogue.collection import Collection
+from kvfork._document.catalogue.database import between_transactions
 from kvfork._document.catalogue.entries import Kept, Source, SourceFile, describe
 from kvfork._document.reading import as_content
 from kvfork._files.folders import files_in
@@ -78,7 +79,9 @@ class Putting:
     def _folder(
         self, folder: Path, name: str | None, errors: str, progress: Progress
     ) -> Work[list[Put]]:
-        paths = [path for path in files_in(folder) if os.path.realpath(path) not in self._excluded]
+        with between_transactions():
+            found = files_in(folder)
+        paths = [path for path in found if os.path.realpath(path) not in self._excluded]
         puts: list[Put] = []
         if not paths:
             raise InputError(f"{storable(folder)} has no files in it; name a folder of documents")

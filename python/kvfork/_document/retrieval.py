@@ -4,6 +4,7 @@ FTS5 finds a few. Where they are close, the model says after which the question 
 (Sachan et al., 2022). That costs only the question's tokens, which its answer then reuses.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,7 @@ from kvfork._text.spans import Span
 from kvfork.errors import Error, InputError
 from kvfork.results import Source
 
+_HITS = 10
 _CANDIDATES = 3
 _LEAST_SHARE = 0.6  # Of the best BM25 score. A passage with less is not worth reading.
 _BM25_WEIGHT = 0.5  # Nats for each point.
@@ -81,7 +83,7 @@ class Retrieval:
             text = _text_of(self._only)
             if len(text) <= _WHOLE_CHARACTERS and self._fits(text, 3 / 4):
                 return [(self._excerpt(self._only, (0, len(text))), 0)]
-        hits = self._hits(query, _CANDIDATES)
+        hits = self._hits(query, _HITS)
         if not hits and self._only:
             hits = [_Hit(self._only, next(passages(_text_of(self._only))), 0)]
         if not hits and (self._ids == [] or self._collection.is_empty()):
@@ -91,10 +93,10 @@ class Retrieval:
                 "no passage of the library has a word of the question; ask it in the documents' "
                 "own words, or name one document"
             )
+        close = _best_named([x for x in hits if x.score >= _LEAST_SHARE * hits[0].score], query)
         return [
             (self._excerpt(hit.document, self._narrowed(hit, query)), hit.score)
-            for hit in hits
-            if hit.score >= _LEAST_SHARE * hits[0].score
+            for hit in close[:_CANDIDATES]
         ]
 
     def _hits(self, query: str, count: int) -> list[_Hit]:
@@ -156,6 +158,25 @@ def _text_of(document: Kept) -> str:
     if not isinstance(text := document.source.text, str):
         raise InputError("the document is token ids, which cannot be searched; give it as text")
     return text
+
+
+def _best_named(hits: list[_Hit], query: str) -> list[_Hit]:
+    """Those with the most of the query's words that name a document, in their name or their text.
+
+    The model never sees a name, and BM25 gives no weight to one that half the passages have.
+    """
+    names = [hit.document.entry.name or "" for hit in hits]
+    naming = set(terms_of(query)) & {term for name in names for term in terms_of(name)}
+    if not naming:
+        return hits
+    texts = (
+        f"{n} {_text_of(x.document)[slice(*x.span)]}" for n, x in zip(names, hits, strict=True)
+    )
+    counts = Counter(
+        number for found in bm25(texts, ([term] for term in naming)) for number in found
+    )
+    most = max(counts.values(), default=0)
+    return [hit for number, hit in enumerate(hits) if counts[number] == most]
 
 
 def _ranked(text: str, query: str, most: int) -> list[tuple[Span, float]]:

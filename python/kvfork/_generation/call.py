@@ -62,6 +62,7 @@ class Call:
         self._new_turn = new_turn
         self._starts = starts
         self._sources_of = sources_of
+        self._forms: Mapping[int, Form] = {}
         self._end_tokens = frozenset(engine.info.end_tokens)
         self._guides: dict[tuple[Grammar, bool], Guide] = {}  # At their start, to be copied.
         self._requests: list[_native.GenerationRequest] = []
@@ -86,11 +87,8 @@ class Call:
 
         def look(row: int) -> None:
             settings = self._settings.of_row(row)
-            if (
+            if settings.grammar and settings.grammar.setting == "json_schema":
                 self._guide(settings)
-                and settings.grammar
-                and settings.grammar.setting == "json_schema"
-            ):
                 found[row] = settings.grammar
 
         self._rows.try_map(look)

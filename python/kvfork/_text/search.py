@@ -15,6 +15,11 @@ FTS5_OPTIONS = (
 )
 
 _WORD = re.compile(r"[^\s\0-/:-@\[-`{-\x7f\u2000-\u206f\u3000-\u3004\u3008-\u3020]+")
+# Among a few texts, BM25 cannot learn that these say nothing.
+_STOP_WORDS = re.compile(
+    "a|an|and|are|as|at|be|by|did|do|does|for|from|had|has|have|how|in|is|it|its|of|on|or|s|that"
+    "|the|this|to|was|were|what|when|where|which|who|whom|whose|why|with"
+)
 # FTS5 takes time by the square of a query's terms. The first of a long question's will do.
 _MOST_TERMS = 256
 
@@ -25,8 +30,12 @@ def searchable(text: str) -> str:
 
 
 def terms_of(text: str) -> list[str]:
-    """Its distinct words. In a script without spaces, each two characters in a row are one too."""
+    """Its distinct words, less the commonest of English unless it has no others.
+
+    In a script without spaces, each two characters in a row are one too.
+    """
     words = _WORD.findall(searchable(text).lower())
+    words = [word for word in words if not _STOP_WORDS.fullmatch(word)] or words
     pairs = (f"{a} {b}" for a, b in pairwise(words) if UNSPACED.match(a) and UNSPACED.match(b))
     return list(dict.fromkeys([*words, *pairs]))
 

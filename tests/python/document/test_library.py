@@ -77,7 +77,7 @@ def test_a_passage_is_narrowed_to_fit_a_small_context(llama_folder):
     [
         ("LEASES ending", ["acme", "bolt"]),
         ("When does the Bolt lease end?", ["bolt", "acme"]),
-        ("cafe", ["french"]),
+        ("What is in the cafe?", ["french"]),
         ("租金是多少", ["chinese"]),
         ("किराया", ["hindi"]),
         ('text: NOT "café* OR (NEAR/2 ^ \0 {', ["french"]),
@@ -96,6 +96,15 @@ def test_a_query_is_words_in_any_script_and_never_syntax(gpt2, query, expected):
     for name, text in texts.items():
         library.put(text, name=name)
     assert [source.document for source in library.search(query)] == expected
+
+
+def test_a_question_that_names_a_document_is_answered_from_it(model):
+    library = model.library()
+    for name, month in (("acme_lease.pdf", "May"), ("Bolt lease.pdf", "June")):
+        library.put(f"The lease ends in {month}, when the harvest is in.", name=name)
+    questions = [f"When does the {name} lease end in the harvest?" for name in ("Acme", "Bolt")]
+    answers = library.ask(questions, **BRIEF)
+    assert [answer.sources[0].document[:4] for answer in answers] == ["acme", "Bolt"]
 
 
 def test_documents_narrows_a_search(gpt2):

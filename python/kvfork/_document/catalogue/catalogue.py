@@ -90,9 +90,8 @@ class Catalogue:
             if earlier := tables.same_as(db, entry):
                 entry = replace(earlier[0], tokens=entry.tokens, ids_check=entry.ids_check)
             else:
-                while tables.entries(
-                    db, ONE, entry.owner, entry.id
-                ):  # One that was replaced has it.
+                # A document that was replaced may have kept its id.
+                while tables.entries(db, ONE, entry.owner, entry.id):
                     entry = replace(entry, id=id_from(entry.digest, entry.id))
                 tables.insert(db, Kept(entry, source))
             tables.note_reading(db, entry, prefix_file)
@@ -284,10 +283,9 @@ def _bytes_taken(nbytes: int, name: str | None) -> int:
 
 def _size(db: Connection) -> int:
     """Of the file, once the transaction has ended and its free pages have gone."""
-    pages = "pragma_page_count, pragma_freelist_count, pragma_page_size"
-    return int(
-        db.execute(f"SELECT (page_count - freelist_count) * page_size FROM {pages}").fetchone()[0]
-    )
+    of = "pragma_page_count, pragma_freelist_count, pragma_page_size"
+    (size,) = db.execute(f"SELECT (page_count - freelist_count) * page_size FROM {of}").fetchone()
+    return int(size)
 
 
 def _texts(db: Connection, owner: str, ids: set[str]) -> dict[str, str | list[int]]:

@@ -86,7 +86,7 @@ class Database:
         """Without a path it is in memory."""
         self.path = path
         self._lock = threading.Lock()  # SQLite's own waiting is by polling, in no order.
-        with _forking:
+        with _stopping:
             _locks.add(self._lock)
         self._in_memory = None if path else _connect(":memory:")
 
@@ -179,24 +179,38 @@ class Database:
         return CatalogueError(f"{self.path} is not kvfork's; move it away, or use another place")
 
 
-def _before_fork() -> None:
-    """A child could neither end another thread's transaction, nor wait for it."""
-    _forking.acquire()
+def _stop_transactions() -> None:
+    _stopping.acquire()
     _held.extend(_locks)
     for lock in _held:
         lock.acquire()
 
 
-def _after_fork() -> None:
+def _allow_transactions() -> None:
     while _held:
         _held.pop().release()
-    _forking.release()
+    _stopping.release()
 
 
-_forking = threading.Lock()
+@contextmanager
+def between_transactions() -> Iterator[None]:
+    """For opening files that may be catalogues: closing one drops the process's locks on it."""
+    _stop_transactions()
+    try:
+        yield
+    finally:
+        _allow_transactions()
+
+
+_stopping = threading.Lock()
 _locks: "WeakSet[threading.Lock]" = WeakSet()
 _held: "list[threading.Lock]" = []
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+# A child could neither end another thread's transaction, nor wait for it.
+os.register_at_fork(
+    before=_stop_transactions,
+    after_in_parent=_allow_transactions,
+    after_in_child=_allow_transactions,
+)
 
 
 def _connect(uri: str) -> sqlite3.Connection:
