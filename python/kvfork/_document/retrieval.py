@@ -23,7 +23,7 @@ from kvfork._runtime.engine import Engine
 from kvfork._runtime.work import PAUSE, Work
 from kvfork._scoring.requests import score_rows
 from kvfork._text.breaks import PASSAGE_CHARACTERS, passages
-from kvfork._text.search import bm25, terms_of
+from kvfork._text.search import bm25, loose_terms_of, terms_of
 from kvfork._text.spans import Span
 from kvfork.errors import Error, InputError
 from kvfork.results import Source
@@ -62,7 +62,8 @@ class Retrieval:
         self._excerpts: dict[tuple[str, str, Span], tuple[Kept, Excerpt]] = {}
 
     def search(self, query: str, count: int) -> list[Source]:
-        return [source_at(self._source(x.document), *x.span) for x in self._hits(query, count)]
+        hits = self._hits(terms_of(query), count)
+        return [source_at(self._source(hit.document), *hit.span) for hit in hits]
 
     def choose(
         self, questions: Questions, progress: Progress, *, whole: bool = False
@@ -83,7 +84,7 @@ class Retrieval:
             text = _text_of(self._only)
             if len(text) <= _WHOLE_CHARACTERS and self._fits(text, 3 / 4):
                 return [(self._excerpt(self._only, (0, len(text))), 0)]
-        hits = self._hits(query, _HITS)
+        hits = self._hits(terms_of(query), _HITS) or self._hits(loose_terms_of(query), _HITS)
         if not hits and self._only:
             hits = [_Hit(self._only, next(passages(_text_of(self._only))), 0)]
         if not hits and (self._ids == [] or self._collection.is_empty()):
@@ -99,11 +100,11 @@ class Retrieval:
             for hit in close[:_CANDIDATES]
         ]
 
-    def _hits(self, query: str, count: int) -> list[_Hit]:
+    def _hits(self, terms: list[str], count: int) -> list[_Hit]:
         if self._only is None:
-            found = self._collection.search(terms_of(query), count, self._ids, self._loaded)
+            found = self._collection.search(terms, count, self._ids, self._loaded)
             return [_Hit(document, match.span, match.score) for document, match in found]
-        ranked = _ranked(_text_of(self._only), query, PASSAGE_CHARACTERS)
+        ranked = _ranked(_text_of(self._only), terms, PASSAGE_CHARACTERS)
         return [_Hit(self._only, span, score) for span, score in ranked[:count]]
 
     def _narrowed(self, hit: _Hit, query: str) -> Span:
@@ -111,7 +112,7 @@ class Retrieval:
         (start, end), text = hit.span, _text_of(hit.document)
         while end - start > 1 and not self._fits(part := text[start:end], 1 / 2):
             most = len(part) * 2 // 3
-            spans: Iterator[Span] = (span for span, _ in _ranked(part, query, most))
+            spans: Iterator[Span] = (span for span, _ in _ranked(part, terms_of(query), most))
             first, last = next(spans, None) or next(passages(part, most))
             start, end = start + first, start + last
         return start, end
@@ -179,9 +180,9 @@ def _best_named(hits: list[_Hit], query: str) -> list[_Hit]:
     return [hit for number, hit in enumerate(hits) if counts[number] == most]
 
 
-def _ranked(text: str, query: str, most: int) -> list[tuple[Span, float]]:
+def _ranked(text: str, terms: list[str], most: int) -> list[tuple[Span, float]]:
     spans = list(passages(text, most))
-    (scores,) = bm25((text[start:end] for start, end in spans), [terms_of(query)])
+    (scores,) = bm25((text[start:end] for start, end in spans), [terms])
     return [(spans[n], scores[n]) for n in sorted(scores, key=lambda n: (-scores[n], n))]
 
 

@@ -40,9 +40,16 @@ def terms_of(text: str) -> list[str]:
     return list(dict.fromkeys([*words, *pairs]))
 
 
+def loose_terms_of(text: str) -> list[str]:
+    """For a text that found nothing: how each of its words starts, however common it is."""
+    words = _WORD.findall(searchable(text).lower())
+    return list(dict.fromkeys(f"{word[:5]}*" if len(word) > 4 else word for word in words))
+
+
 def any_of(terms: list[str]) -> str:
     """A query. No term holds a quote, so each stays text."""
-    return " OR ".join(f'"{term}"' for term in terms[:_MOST_TERMS]) or '""'
+    quoted = (f'"{term}"'.replace('*"', '"*') for term in terms[:_MOST_TERMS])
+    return " OR ".join(quoted) or '""'
 
 
 def bm25(texts: Iterable[str], queries: Iterable[list[str]]) -> list[dict[int, float]]:

@@ -119,6 +119,14 @@ def test_documents_narrows_a_search(gpt2):
         library.search("zebra", documents=["a", "d"])
 
 
+def test_a_word_that_is_spelled_otherwise_is_found_by_its_start(gpt2):
+    library = gpt2.library()
+    library.put("Owls hunt.", name="owls")
+    library.put("Septicaemic plague spreads in blood.", name="plague")
+    expected = library["plague"].ask("What is septicemia?", **BRIEF)
+    assert library.ask("What is septicemia?", **BRIEF) == expected
+
+
 def test_a_question_that_finds_nothing_fails_alone(gpt2):
     library = gpt2.library()
     library.put(ZEBRA, name="a")
