@@ -6,7 +6,6 @@ model cannot hide. The weights were fitted on SmolLM2-360M and OLMo 2 1B.
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 
 from kvfork import _native
 from kvfork._document.excerpt import Excerpt
@@ -19,7 +18,6 @@ from kvfork._text.values import long_numbers_in
 from kvfork.errors import Error
 from kvfork.results import Generation
 
-_NO_TEXT = "N/A"
 _NOT = r"(?:not|n't) (?:\w+ly )?"
 # In an answer's first sentence.
 _DECLINES = re.compile(
@@ -42,8 +40,7 @@ def are_answered(
 
     def plan(index: int) -> list[list[_native.ScoreRequest]]:
         excerpt = questions.excerpt(numbers[index])
-        nothing = replace(excerpt.alone, text=_NO_TEXT)
-        both = excerpt, Excerpt(questions.engine, nothing, (0, len(_NO_TEXT)))
+        both = excerpt, Excerpt.of_stand_in(questions.engine, excerpt.document)
         return [questions.scoring(numbers[index], each) for each in both]
 
     scored = yield from score_rows(questions.engine, rows, rows.try_map(plan), progress)

@@ -15,6 +15,8 @@ from kvfork._text.seam import agreeing
 from kvfork._text.spans import Span
 from kvfork.results import Source
 
+_NO_TEXT = "N/A"
+
 
 @dataclass(eq=False)
 class Excerpt:
@@ -29,6 +31,11 @@ class Excerpt:
         document = held.origin.document
         assert document is not None
         return cls(held.engine, document, (0, len(document.text)), held)
+
+    @classmethod
+    def of_stand_in(cls, engine: Engine, document: DocumentSource) -> "Excerpt":
+        """Its layout, around a text that says nothing."""
+        return cls(engine, replace(document, text=_NO_TEXT), (0, len(_NO_TEXT)))
 
     @unlocked_cached_property
     def alone(self) -> DocumentSource:

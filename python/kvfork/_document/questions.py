@@ -8,6 +8,7 @@ from kvfork._document.excerpt import Excerpt
 from kvfork._input.arguments import check_ids, is_list, refuse
 from kvfork._input.rows import Rows, as_text
 from kvfork._prefix.context import EncodedContext
+from kvfork._prefix.origin import DocumentSource
 from kvfork._prefix.prompts import Prompt, PromptText
 from kvfork._runtime.engine import Engine
 from kvfork._scoring.requests import requests_for
@@ -60,6 +61,12 @@ class Questions:
 
     def prompt(self, row: int, start: str | None = None) -> Prompt:
         return self.excerpt(row).prompt(self.text(row, start))
+
+    def room(self, row: int, document: DocumentSource) -> int:
+        """The tokens that its layout and the question leave, for the text and the answer."""
+        bare = Excerpt.of_stand_in(self.engine, document)
+        text = bare.followed_by(bare.layout.tail([*self._earlier, self.question(row)]))
+        return self.engine.info.context_length - len(text.encode_to_run())
 
     def checked_prompt(self, row: int) -> Prompt:
         """For an answer with no thought. It raises what starting the row would."""

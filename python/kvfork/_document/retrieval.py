@@ -72,17 +72,23 @@ class Retrieval:
         found: list[list[tuple[Excerpt, float]] | Error] = []
         for row in range(len(rows := questions.rows)):
             try:
-                found.append(self._candidates(questions.words(row), whole))
+                found.append(self._candidates(questions, row, whole))
             except InputError as error:
                 found.append(rows.fail(row, error))
             yield PAUSE
         yield from self._keep_in_store(progress)
         questions.excerpts = yield from _likeliest(questions, found, progress)
 
-    def _candidates(self, query: str, whole: bool) -> list[tuple[Excerpt, float]]:
+    def _candidates(
+        self, questions: Questions, row: int, whole: bool
+    ) -> list[tuple[Excerpt, float]]:
+        def room(document: Kept) -> int:
+            return questions.room(row, self._source(document))
+
+        query = questions.words(row)
         if whole and self._only:
             text = _text_of(self._only)
-            if len(text) <= _WHOLE_CHARACTERS and self._fits(text, 3 / 4):
+            if len(text) <= _WHOLE_CHARACTERS and self._tokens(text) <= room(self._only) * 3 // 4:
                 return [(self._excerpt(self._only, (0, len(text))), 0)]
         hits = self._hits(terms_of(query), _HITS) or self._hits(loose_terms_of(query), _HITS)
         if not hits and self._only:
@@ -96,7 +102,10 @@ class Retrieval:
             )
         close = _best_named([x for x in hits if x.score >= _LEAST_SHARE * hits[0].score], query)
         return [
-            (self._excerpt(hit.document, self._narrowed(hit, query)), hit.score)
+            (
+                self._excerpt(hit.document, self._narrowed(hit, query, room(hit.document) // 2)),
+                hit.score,
+            )
             for hit in close[:_CANDIDATES]
         ]
 
@@ -107,19 +116,18 @@ class Retrieval:
         ranked = _ranked(_text_of(self._only), terms, PASSAGE_CHARACTERS)
         return [_Hit(self._only, span, score) for span, score in ranked[:count]]
 
-    def _narrowed(self, hit: _Hit, query: str) -> Span:
-        """The best part of a passage that would take more than half of the model's context."""
+    def _narrowed(self, hit: _Hit, query: str, most_tokens: int) -> Span:
+        """The passage, or if that is too long, its best part."""
         (start, end), text = hit.span, _text_of(hit.document)
-        while end - start > 1 and not self._fits(part := text[start:end], 1 / 2):
+        while end - start > 1 and self._tokens(part := text[start:end]) > most_tokens:
             most = len(part) * 2 // 3
             spans: Iterator[Span] = (span for span, _ in _ranked(part, terms_of(query), most))
             first, last = next(spans, None) or next(passages(part, most))
             start, end = start + first, start + last
         return start, end
 
-    def _fits(self, text: str, share: float) -> bool:
-        tokens = self._engine.tokenizer.encode([text], at_start=False)
-        return len(tokens) <= share * self._engine.info.context_length
+    def _tokens(self, text: str) -> int:
+        return len(self._engine.tokenizer.encode([text], at_start=False))
 
     def _source(self, document: Kept) -> DocumentSource:
         return replace(document.source, name=self._collection.key_of(document), **self._layout)  # type: ignore[arg-type]

@@ -9,7 +9,8 @@ from kvfork.results import Source
 
 _ANSWER_WEIGHT = 0.5  # An answer may be wrong, and its question is not.
 _LEAST_SHARE = 0.4  # Of the best sentence's score.
-_PARAGRAPH_END = re.compile(r"[.!?。][\"'”’)]?\s*\n\s*\n")
+# A sentence that a page's end has broken goes on in small letters.
+_PARAGRAPH_END = re.compile(r"\n[^\S\n]*\n\s*[^\sa-z]")
 
 
 def sources_of(excerpt: Excerpt, question: str, answer: str, count: int) -> list[Source]:
@@ -26,8 +27,10 @@ def sources_of(excerpt: Excerpt, question: str, answer: str, count: int) -> list
     scores = {number: score for number, score in scores.items() if score >= least}
 
     def goes_with(best: int, other: int) -> bool:
-        starts = (spans[number][0] for number in sorted([best, other]))
-        return other in scores and not _PARAGRAPH_END.search(text, *starts)
+        if other not in scores:
+            return False
+        (_, end), (start, _) = sorted([spans[best], spans[other]])
+        return not _PARAGRAPH_END.search(text, end, start + 1)
 
     found: list[Source] = []
     while scores and len(found) < count:

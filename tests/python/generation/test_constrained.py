@@ -11,6 +11,7 @@ import tiny_models
 from support import BRIEF, DOC, QUESTION, bits
 
 import kvfork
+from kvfork._document.layout import stops_of
 
 RECORD = {
     "type": "object",
@@ -53,7 +54,7 @@ def test_text_that_spells_a_special_token_stays_text(llama):
 def test_chat_and_ask_take_a_grammar_and_a_plain_form_does_not_cut_it(gpt2, llama):
     assert llama.chat([{"role": "user", "content": "Hi"}], regex=" ok").text == " ok"
     document = gpt2.read(DOC)
-    (stop, *_) = document._layout.stops
+    (stop, *_) = stops_of(gpt2._engine)
     assert document.ask(QUESTION, regex=f"a{stop}b").text == f"a{stop}b"
 
 

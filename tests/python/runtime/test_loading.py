@@ -59,7 +59,7 @@ def test_an_overflow_says_when_a_longer_context_can_be_had(llama_folder, gpt2):
         for call in (model.read, model.generate, model.score):
             with pytest.raises(kvfork.ContextOverflow, match="holds 64.*context_length .* 4096"):
                 call(DOC)
-    with pytest.raises(kvfork.ContextOverflow, match="holds 1024; shorten it$"):
+    with pytest.raises(kvfork.ContextOverflow, match="holds 1024; .* in a library$"):
         gpt2.read(DOC * 2)
 
 
