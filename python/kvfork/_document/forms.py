@@ -14,6 +14,7 @@ from functools import cached_property
 from kvfork._generation.form import Form
 from kvfork._generation.grammar import Grammar, as_schema, field_schema
 from kvfork._generation.guide import Guide
+from kvfork._generation.schema import has_open_strings, listed_strings
 from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.values import dates_in, has_number_in_words, numbers_in
 from kvfork.errors import InputError
@@ -22,6 +23,7 @@ _LEAD_IN = "\n\nIn short, the answer is:"
 # The other one invites a full stop, which a number's grammar would take for a decimal point.
 _LEAD_IN_TO_ANY_NUMBER = "\n\nAnswer: "
 _YES_OR_NO = [("Yes", "true"), ("yes", "true"), ("No", "false"), ("no", "false")]
+_MOST_OPTIONS = 256
 _STARTS = {"number": "-0123456789", "string": '"', "boolean": "tf", "structure": "{["}
 _PLAIN_OBJECT = {"type", "title", "description", "$schema", "$defs", "definitions"}
 _PLAIN_OBJECT |= {"properties", "required", "additionalProperties"}
@@ -67,7 +69,7 @@ class Value:
             # The draft may have a small one as a word.
             return numbers and self._small_numbers | {x: x for x in numbers.values()} | numbers
         if self.types == {"string"}:
-            return self._dates(draft)
+            return self._options or self._dates(draft)
         return {}
 
     def _dates(self, draft: str) -> dict[str, str]:
@@ -78,6 +80,19 @@ class Value:
         # Where one spelling has two readings, the model chooses between them in ISO's.
         readings = Counter(spelled for spelled, _ in set(dates))
         return {x if readings[x] == 1 else date.strip('"'): date for x, date in dates}
+
+    @cached_property
+    def _options(self) -> dict[str, str]:
+        """For a schema that lists all its strings: each, and then its other usual spellings."""
+        source = self._schema.source
+        listed = [] if has_open_strings(source) else listed_strings(source)
+        if len(listed) > _MOST_OPTIONS or not all(listed):
+            return {}
+        spellings = (str, str.lower, str.capitalize, lambda text: text.replace("_", " "))
+        values = [(option, json.dumps(option, ensure_ascii=False)) for option in listed]
+        bare = self._admitted((spell(x), value) for spell in spellings for x, value in values)
+        # Refused its article, a model takes any option that starts with a T.
+        return {f"{the} {x}": value for the in ("The", "the") for x, value in bare.items()} | bare
 
     @cached_property
     def _small_numbers(self) -> dict[str, str]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from kvfork._generation.grammar import Grammar
 
-_CURRENCIES = "$£€¥₹"
+_BEFORE_A_CHOICE = " (?:|[$£€¥₹])"
+_MOST_BYTES_AROUND = len(" €.".encode())
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,18 @@ class Form:
     @classmethod
     def of_choice(cls, meanings: Mapping[str, str]) -> "Form":
         """A model chooses more surely if it may write a currency's sign and a full stop."""
-        spellings = "|".join(map(re.escape, sorted(meanings)))
-        return cls(Grammar("regex", rf" [{_CURRENCIES}]?(?:{spellings})\.?"), meanings)
+        spellings = "|".join(map(re.escape, sorted(meanings, reverse=True)))
+        return cls(Grammar("regex", rf"{_BEFORE_A_CHOICE}({spellings})\.?"), meanings)
 
     def most_tokens(self, asked: int) -> int:
         """A choice is never cut, though its spelling may take more tokens than its JSON would."""
-        longest = max((len(each.encode()) for each in self.meanings or ()), default=None)
-        return asked if longest is None or not asked else longest + len(" € .".encode())
+        if self.meanings is None or not asked:
+            return asked
+        return max(len(spelling.encode()) for spelling in self.meanings) + _MOST_BYTES_AROUND
 
     def meaning(self, output: str) -> str:
         """Of an output that is complete."""
-        assert self.meanings is not None
-        return self.meanings[output.lstrip(f" {_CURRENCIES}").removesuffix(".")]
+        found = re.fullmatch(self.grammar.source, output)
+        assert found
+        assert self.meanings
+        return self.meanings[found[1]]

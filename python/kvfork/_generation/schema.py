@@ -49,6 +49,22 @@ def enforceable(source: str) -> str:
     return json.dumps(schema)
 
 
+def listed_strings(source: str) -> list[str]:
+    """Those of every `enum` and `const` in a schema."""
+    parts = list(_subschemas(json.loads(source)))
+    enums = (part["enum"] for part in parts if isinstance(part.get("enum"), list))
+    values = [*(value for enum in enums for value in enum), *(part.get("const") for part in parts)]
+    return [value for value in values if isinstance(value, str)]
+
+
+def has_open_strings(source: str) -> bool:
+    """Whether any part of a schema takes strings that it does not list."""
+    return any(
+        "string" in str(part.get("type")) and not part.keys() & {"enum", "const"}
+        for part in _subschemas(json.loads(source))
+    )
+
+
 def _subschemas(value: object) -> Iterator[_Schema]:
     """Those under unknown keywords too, since a $ref may point there."""
     if isinstance(value, list):

@@ -95,6 +95,17 @@ def test_a_large_number_in_words_is_not_taken_for_the_drafts_other_one(llama, dr
     assert {sample.text for sample in samples} == {"200", "2019"}
 
 
+def test_every_listed_string_can_be_named_and_open_ones_too(llama):
+    options, document = ["Inc.", "inc", "$5", "5", "net_30"], llama.read(LEASE)
+
+    def values(schema):
+        samples = document.ask(QUESTION, json_schema=schema, n=200, temperature=99, seed=0)
+        return {json.loads(sample.text) for sample in samples}
+
+    assert values({"enum": options}) == set(options)
+    assert values({"anyOf": [{"const": "a"}, {"type": "string", "maxLength": 1}]}) - {"a"}
+
+
 def test_a_pick_is_not_cut(llama):
     answer = llama.read(LEASE).ask(QUESTION, json_schema={"type": "boolean"}, max_new_tokens=1)
     assert (answer.text in ("true", "false"), answer.finish_reason) == (True, "stop")
@@ -114,6 +125,7 @@ SCHEMAS = [
     {"type": "string", "maxLength": 5},
     {"enum": ["a b", "é", 4, None]},
     {"type": "array", "items": {"type": "boolean"}, "maxItems": 2},
+    {"enum": ["Inc.", "Inc", "$5", "the end", "a|b\n", 'é"']},
     DATE,
 ]
 SCHEMAS += list(map(one_field, SCHEMAS))
