@@ -1,14 +1,14 @@
 """Chooses the passage of a library that each question is asked of.
 
-FTS5 finds a few. Where they are close, the model says after which the question is likeliest
-(Sachan et al., 2022). That costs only the question's tokens, which its answer then reuses.
+FTS5 finds a few. Where they are close, the model says after which the question is likeliest.
+That costs only the question's tokens, which its answer then reuses.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kvfork import _native
 from kvfork._document import reading
@@ -49,7 +49,7 @@ class Retrieval:
         engine: Engine,
         collection: Collection,
         keys: list[str] | None,
-        layout: dict[str, object],
+        layout: dict[str, Any],
     ) -> None:
         """`layout` has the arguments of `read` that overrule each document's own."""
         self._engine = engine
@@ -101,12 +101,10 @@ class Retrieval:
                 "own words, or name one document"
             )
         close = _best_named([x for x in hits if x.score >= _LEAST_SHARE * hits[0].score], query)
+        spans = (self._narrowed(hit, query, room(hit.document) // 2) for hit in close)
         return [
-            (
-                self._excerpt(hit.document, self._narrowed(hit, query, room(hit.document) // 2)),
-                hit.score,
-            )
-            for hit in close[:_CANDIDATES]
+            (self._excerpt(hit.document, span), hit.score)
+            for hit, span in zip(close[:_CANDIDATES], spans, strict=False)
         ]
 
     def _hits(self, terms: list[str], count: int) -> list[_Hit]:
@@ -130,7 +128,7 @@ class Retrieval:
         return len(self._engine.tokenizer.encode([text], at_start=False))
 
     def _source(self, document: Kept) -> DocumentSource:
-        return replace(document.source, name=self._collection.key_of(document), **self._layout)  # type: ignore[arg-type]
+        return replace(document.source, name=self._collection.key_of(document), **self._layout)
 
     def _excerpt(self, document: Kept, span: Span) -> Excerpt:
         key = document.entry.id, document.entry.digest, span

@@ -1,7 +1,6 @@
 """Texts and queries as SQLite's FTS5 takes them, and a ranking of texts that are in memory."""
 
 import re
-import sqlite3
 import unicodedata
 from collections.abc import Iterable
 from contextlib import closing
@@ -54,6 +53,8 @@ def any_of(terms: list[str]) -> str:
 
 def bm25(texts: Iterable[str], queries: Iterable[list[str]]) -> list[dict[int, float]]:
     """For each list of terms, the score of each text that has any, by number. Higher is better."""
+    import sqlite3  # Some builds of Python lack it, and most calls do without.
+
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("PRAGMA temp_store = MEMORY")
         db.execute(f"CREATE VIRTUAL TABLE texts USING fts5(text, {FTS5_OPTIONS})")

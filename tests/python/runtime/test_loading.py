@@ -116,7 +116,8 @@ def test_plain_generation_imports_nothing_heavy(gpt2_folder):
         """,
         gpt2_folder,
     )
-    assert {"numpy", "jinja2", "tqdm", "huggingface_hub", "torch"}.isdisjoint(imported)
+    heavy = {"numpy", "jinja2", "tqdm", "huggingface_hub", "torch", "asyncio", "sqlite3"}
+    assert heavy.isdisjoint(imported)
 
 
 def test_a_device_warning_points_at_the_caller(gpt2_folder, monkeypatch):

@@ -1,5 +1,7 @@
 """Keeps documents by owner and id, whatever model reads them."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -7,13 +9,16 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
-from sqlite3 import Connection
+from typing import TYPE_CHECKING
 
 from kvfork._document.catalogue import json_records, prefix_files, tables
 from kvfork._document.catalogue.database import FILE_NAME, PAGE_BYTES, Database, NoRoom
 from kvfork._document.catalogue.entries import Entry, Kept, Source, id_from
 from kvfork._document.catalogue.search_index import SearchIndex
 from kvfork._document.catalogue.tables import ONE
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 _NEWEST_FIRST = "ORDER BY created DESC, number DESC"
 
@@ -32,7 +37,7 @@ class Catalogue:
         self.database = Database(store and store / FILE_NAME)
 
     @classmethod
-    def of_library(cls, file: Path | None, store: Path | None) -> "Catalogue":
+    def of_library(cls, file: Path | None, store: Path | None) -> Catalogue:
         """One in a file of its own, or in memory. Its passages go to the store, if there is one."""
         catalogue = cls(None)
         catalogue._store, catalogue._is_library, catalogue.database = store, True, Database(file)

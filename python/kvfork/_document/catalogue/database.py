@@ -1,14 +1,19 @@
 """The catalogue's SQLite file. docs/prefix-files.md specifies it."""
 
+from __future__ import annotations
+
 import os
-import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from kvfork.errors import Error
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 FILE_NAME = "catalogue.sqlite"
 PAGE_BYTES = 1024
@@ -90,11 +95,11 @@ class Database:
             _locks.add(self._lock)
         self._in_memory = None if path else _connect(":memory:")
 
-    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
+    def reading(self) -> AbstractContextManager[Connection]:
         """A file that is missing reads as empty, and is not made."""
         return self._transaction(write=False)
 
-    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
+    def writing(self) -> AbstractContextManager[Connection]:
         """All or nothing, and on the disk when the block has ended."""
         return self._transaction(write=True)
 
@@ -115,7 +120,9 @@ class Database:
         Path(f"{self.path}-journal").unlink(missing_ok=True)
 
     @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, *, write: bool) -> Iterator[Connection]:
+        import sqlite3
+
         try:
             with self._lock, ExitStack() as stack:
                 connection = self._in_memory or stack.enter_context(closing(self._open(write)))
@@ -140,7 +147,7 @@ class Database:
             "start with no documents"
         )
 
-    def _open(self, write: bool) -> sqlite3.Connection:
+    def _open(self, write: bool) -> Connection:
         assert self.path is not None
         if write:
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -156,7 +163,7 @@ class Database:
             connection.executescript(_SETTINGS_OF_A_NEW_FILE)
         return connection
 
-    def _check_format(self, connection: sqlite3.Connection, write: bool) -> None:
+    def _check_format(self, connection: Connection, write: bool) -> None:
         application_id, version, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
@@ -203,8 +210,8 @@ def between_transactions() -> Iterator[None]:
 
 
 _stopping = threading.Lock()
-_locks: "WeakSet[threading.Lock]" = WeakSet()
-_held: "list[threading.Lock]" = []
+_locks: WeakSet[threading.Lock] = WeakSet()
+_held: list[threading.Lock] = []
 # A child could neither end another thread's transaction, nor wait for it.
 os.register_at_fork(
     before=_stop_transactions,
@@ -213,7 +220,9 @@ os.register_at_fork(
 )
 
 
-def _connect(uri: str) -> sqlite3.Connection:
+def _connect(uri: str) -> Connection:
+    import sqlite3  # Here, as some builds of Python lack it, and most calls do without.
+
     connection = sqlite3.connect(
         uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )

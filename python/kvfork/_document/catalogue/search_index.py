@@ -4,14 +4,18 @@ FTS5 keeps a deleted row's words until it merges, and a b-tree keeps stale copie
 the pages of a dropped table are sure to be wiped. So deleting a document drops the whole index.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
-import sqlite3
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kvfork._text.breaks import passages
 from kvfork._text.search import FTS5_OPTIONS, any_of, searchable
 from kvfork._text.spans import Span
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 
 class Match(NamedTuple):
@@ -24,7 +28,7 @@ class Match(NamedTuple):
 class SearchIndex:
     """No owner's words may sway another's scores, so each has a table."""
 
-    def __init__(self, db: sqlite3.Connection, owner: str) -> None:
+    def __init__(self, db: Connection, owner: str) -> None:
         self._db = db
         self._owner = owner
         self._table = f"search_{hashlib.sha256(owner.encode()).hexdigest()[:32]}"

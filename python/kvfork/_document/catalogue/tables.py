@@ -1,29 +1,34 @@
 """The statements that read and write documents' rows, within a transaction."""
 
+from __future__ import annotations
+
 import json
-import sqlite3
 from dataclasses import asdict, fields
+from typing import TYPE_CHECKING
 
 from kvfork._document.catalogue.entries import Entry, Kept, Source, SourceFile
 from kvfork._document.catalogue.search_index import SearchIndex
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 ONE = "WHERE owner = ? AND id = ?"
 
 _ENTRY_COLUMNS = [field.name for field in fields(Entry)]
 
 
-def entries(db: sqlite3.Connection, which: str, *values: object) -> list[Entry]:
+def entries(db: Connection, which: str, *values: object) -> list[Entry]:
     query = f"SELECT {', '.join(_ENTRY_COLUMNS)} FROM documents {which}"
     return [Entry(*row) for row in db.execute(query, values)]
 
 
-def same_as(db: sqlite3.Connection, entry: Entry) -> list[Entry]:
+def same_as(db: Connection, entry: Entry) -> list[Entry]:
     # The size comes before the padding, and so spares most rows a read of their other pages.
     same = "WHERE owner = ? AND nbytes = ? AND digest = ? AND name IS ?"
     return entries(db, same, entry.owner, entry.nbytes, entry.digest, entry.name)
 
 
-def find(db: sqlite3.Connection, owner: str, id: str) -> Kept | None:
+def find(db: Connection, owner: str, id: str) -> Kept | None:
     cursor = db.execute(f"SELECT * FROM documents {ONE}", (owner, id))
     if (values := cursor.fetchone()) is None:
         return None
@@ -40,7 +45,7 @@ def find(db: sqlite3.Connection, owner: str, id: str) -> Kept | None:
     return Kept(Entry(*(row[name] for name in _ENTRY_COLUMNS)), source, file)
 
 
-def insert(db: sqlite3.Connection, document: Kept) -> None:
+def insert(db: Connection, document: Kept) -> None:
     entry, source, file = document
     text = source.text if isinstance(source.text, str) else None
     row = asdict(entry) | {
@@ -58,12 +63,12 @@ def insert(db: sqlite3.Connection, document: Kept) -> None:
         index.add(added.lastrowid, entry.name, text)
 
 
-def delete(db: sqlite3.Connection, owner: str, id: str) -> None:
+def delete(db: Connection, owner: str, id: str) -> None:
     SearchIndex(db, owner).drop()
     db.execute(f"DELETE FROM documents {ONE}", (owner, id))
 
 
-def note_reading(db: sqlite3.Connection, entry: Entry, prefix_file: str | None) -> None:
+def note_reading(db: Connection, entry: Entry, prefix_file: str | None) -> None:
     """Writes nothing where nothing is new, so that it works on a full disk too."""
     key, figures = (entry.owner, entry.id), (entry.tokens, entry.ids_check)
     changed = "(tokens, ids_check) IS NOT (?, ?)"
@@ -73,7 +78,7 @@ def note_reading(db: sqlite3.Connection, entry: Entry, prefix_file: str | None) 
         note_prefix_file(db, entry, prefix_file)
 
 
-def note_prefix_file(db: sqlite3.Connection, entry: Entry, name: str) -> None:
+def note_prefix_file(db: Connection, entry: Entry, name: str) -> None:
     """Unless the document has gone, or has another text by now."""
     rows = f"SELECT number, ? FROM documents {ONE} AND digest = ?"
     db.execute(
@@ -81,7 +86,7 @@ def note_prefix_file(db: sqlite3.Connection, entry: Entry, name: str) -> None:
     )
 
 
-def prefix_files(db: sqlite3.Connection, owner: str, ids: set[str]) -> tuple[set[str], set[str]]:
+def prefix_files(db: Connection, owner: str, ids: set[str]) -> tuple[set[str], set[str]]:
     """The names of those documents' files, and of all other documents'."""
     own: set[str] = set()
     others: set[str] = set()
