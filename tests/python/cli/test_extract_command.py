@@ -100,7 +100,8 @@ def test_a_bad_file_is_a_row_until_it_is_mended_or_removed(extract, files_read):
 
 
 def test_a_value_that_is_cut_short_fails_alone_and_may_be_given_more_room(extract):
-    write_schema({"short": {"const": 1}, "long": {"const": (long := tiny_models.prose(20))}})
+    long = " ".join(["the ferry crossed"] * 6)
+    write_schema({"short": {"const": 1}, "long": {"type": "string", "pattern": f"^{long}$"}})
     call = ("docs/b.txt", "-o", "out.csv", "--resume")
     assert "docs/b.txt: field 'long'" in extract(*call, "--max-new-tokens", 5, status=1).err
     (row,) = read_csv("out.csv")
