@@ -31,6 +31,7 @@ def assert_equal(rows, results):
             continue
         expected = asdict(result)
         del expected["cached_tokens"]
+        assert expected.pop("sources", []) == []  # No stage asks for them.
         expected["top_logprobs"] = [
             [{"id": token, "logprob": logprob} for token, logprob in top]
             for top in result.top_logprobs
