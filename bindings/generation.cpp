@@ -89,6 +89,14 @@ void bind_generation(nb::module_& module) {
       .def_prop_ro("finish_reason", finish_reason)
       .def("raise_error", raise_error<Generation>);
 
+  nb::class_<BeamRequest>(module, "BeamRequest")
+      .def(nb::init<GenerationRequest, std::size_t, float>(), "row"_a, "beams"_a,
+           "length_penalty"_a);
+  nb::class_<Beams>(module, "Beams")
+      .def_ro("best", &Beams::best)
+      .def("raise_error", raise_error<Beams>);
+  bind_pending<std::vector<Beams>>(module, "PendingBeams");
+
   nb::class_<GenerationStream>(module, "GenerationStream")
       .def("poll", poll, "seconds"_a)
       .def_prop_ro("done", &GenerationStream::done)

@@ -82,6 +82,7 @@ void bind_records(nb::module_& module) {
       .def_ro("context_length", &ModelInfo::context_length)
       .def_ro("vocab_size", &ModelInfo::vocab_size)
       .def_ro("hidden_size", &ModelInfo::hidden_size)
+      .def_ro("residual_size", &ModelInfo::residual_size)
       .def_ro("layers", &ModelInfo::layers)
       .def_ro("kv_heads", &ModelInfo::kv_heads)
       .def_ro("head_dim", &ModelInfo::head_dim)
@@ -128,6 +129,10 @@ void bind_model(nb::module_& module) {
       .def("check", nb::overload_cast<const GenerationRequest&>(&Model::check, nb::const_),
            "request"_a)
       .def("check", nb::overload_cast<const ScoreRequest&>(&Model::check, nb::const_), "request"_a)
+      .def("check", nb::overload_cast<const BeamRequest&>(&Model::check, nb::const_), "request"_a)
+      .def("check", nb::overload_cast<const HiddenRequest&>(&Model::check, nb::const_), "request"_a)
+      .def("start_beam_search", &Model::start_beam_search, "requests"_a, no_gil)
+      .def("start_hidden", &Model::start_hidden, "requests"_a, no_gil)
       .def("start", &Model::start, "requests"_a, no_gil)
       .def("start_score", &Model::start_score, "requests"_a, no_gil)
       .def("start_branch", start_branch, "text"_a, "candidates"_a)

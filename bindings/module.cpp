@@ -8,6 +8,7 @@ NB_MODULE(_native, module) {
 
   module.attr("NO_TOKEN") = kvfork::kNoToken;
   module.attr("MAX_CANDIDATE_TOKENS") = kvfork::kMaxCandidateTokens;
+  module.attr("MAX_BEAMS") = kvfork::kMaxBeams;
   module.def("supported_isas", &kvfork::supported_isas);
   module.def("default_isa", &kvfork::default_isa);
   module.def("default_threads", &kvfork::default_threads);

@@ -16,13 +16,31 @@ void make_set(SharedTokens* self, std::vector<Token> ids) {
 
 void make_score_request(ScoreRequest* self, const Prompt& prompt, std::size_t first,
                         bool after_last, std::size_t top_logprobs, const SharedTokens* mass_of,
-                        bool entropy) {
+                        bool entropy, bool ranks, std::optional<std::size_t> layer,
+                        bool next_logprobs, const SharedTokens* next_among) {
   new (self) ScoreRequest{.prompt = prompt,
                           .first = first,
                           .after_last = after_last,
                           .top_logprobs = top_logprobs,
                           .mass_of = mass_of != nullptr ? mass_of->ids : nullptr,
-                          .entropy = entropy};
+                          .entropy = entropy,
+                          .ranks = ranks,
+                          .layer = layer,
+                          .next_logprobs = next_logprobs,
+                          .next_among = next_among != nullptr ? next_among->ids : nullptr};
+}
+
+void make_hidden_request(HiddenRequest* self, const Prompt& prompt, std::vector<std::size_t> layers,
+                         const std::vector<std::pair<std::size_t, std::size_t>>& spans) {
+  HiddenRequest request = {.prompt = prompt, .layers = std::move(layers)};
+  for (const auto& [first, end] : spans) request.spans.push_back({first, end});
+  new (self) HiddenRequest(std::move(request));
+}
+
+// Flat.
+nb::ndarray<nb::numpy, float> layer_of(Hidden& hidden, std::size_t index) {
+  std::vector<float>& floats = hidden.layers.at(index);
+  return {floats.data(), {floats.size()}};
 }
 
 nb::typed<nb::list, std::pair<int, std::vector<Token>>> candidates(const Branches& branches) {
@@ -63,7 +81,8 @@ void bind_scoring(nb::module_& module) {
   nb::class_<ScoreRequest>(module, "ScoreRequest")
       .def("__init__", make_score_request, "prompt"_a, nb::kw_only(), "first"_a = 0,
            "after_last"_a = false, "top_logprobs"_a = 0, "mass_of"_a = nb::none(),
-           "entropy"_a = false);
+           "entropy"_a = false, "ranks"_a = false, "layer"_a = nb::none(),
+           "next_logprobs"_a = false, "next_among"_a = nb::none());
 
   nb::class_<Score>(module, "Score")
       .def_ro("logprobs", &Score::logprobs)
@@ -71,8 +90,22 @@ void bind_scoring(nb::module_& module) {
       .def_prop_ro("top_logprobs", [](const Score& self) { return to_pairs(self.top_logprobs); })
       .def_ro("log_masses", &Score::log_masses)
       .def_ro("entropies", &Score::entropies)
+      .def_ro("ranks", &Score::ranks)
+      .def_prop_ro(
+          "next_logprobs",
+          [](const Score& self) {
+            return View(self.next_logprobs.data(), {self.next_logprobs.size()});
+          },
+          nb::rv_policy::reference_internal)
       .def_ro("cached_tokens", &Score::cached_tokens)
       .def("raise_error", raise_error<Score>);
+
+  nb::class_<HiddenRequest>(module, "HiddenRequest")
+      .def("__init__", make_hidden_request, "prompt"_a, "layers"_a, "spans"_a);
+
+  nb::class_<Hidden>(module, "Hidden")
+      .def("layer", layer_of, "index"_a, nb::rv_policy::reference_internal)
+      .def("raise_error", raise_error<Hidden>);
 
   nb::class_<Branches>(module, "Branches")
       .def("__len__", &Branches::size)
@@ -92,6 +125,7 @@ void bind_scoring(nb::module_& module) {
       .def("start_next_top", &Branches::start_next_top, "count"_a, nb::call_guard<ReleasedGil>());
 
   bind_pending<std::vector<Score>>(module, "PendingScores");
+  bind_pending<std::vector<Hidden>>(module, "PendingHidden");
   bind_pending<Branches>(module, "PendingBranches");
   bind_pending<Pending<Branches>>(module, "PendingCandidates");
   bind_pending<std::vector<TokenLogprob>>(module, "PendingTop", get_top);

@@ -70,6 +70,23 @@ struct Generation {
   std::exception_ptr error;                   // Set with kError.
 };
 
+inline constexpr std::size_t kMaxBeams = 128;
+
+// Beam search, as transformers does it. Bias and penalties change log-probabilities, not logits.
+struct BeamRequest {
+  // It has no temperature, mask or top_logprobs.
+  GenerationRequest row;
+  std::size_t beams = 4;
+  // Finished outputs are compared by their score over their length to this power.
+  float length_penalty = 1;
+};
+
+struct Beams {
+  // The best first. There is one for each beam, unless bans leave fewer.
+  std::vector<Generation> best;
+  std::exception_ptr error;  // If set, nothing else is.
+};
+
 // Rows that are being generated. A row that is far ahead of its reader waits for it. Destroying the
 // stream cancels them.
 class GenerationStream {

@@ -5,6 +5,7 @@
 #include "kvfork/device.h"
 #include "kvfork/error.h"
 #include "kvfork/generation.h"
+#include "kvfork/hidden.h"
 #include "kvfork/model.h"
 #include "kvfork/pending.h"
 #include "kvfork/prefix.h"

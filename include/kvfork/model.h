@@ -11,6 +11,7 @@
 
 #include "kvfork/branches.h"
 #include "kvfork/generation.h"
+#include "kvfork/hidden.h"
 #include "kvfork/pending.h"
 #include "kvfork/prefix.h"
 #include "kvfork/scoring.h"
@@ -75,6 +76,9 @@ struct ModelInfo {
   std::size_t snapshot_interval = 0;
   // How the matrices are kept, the commonest format first, as in "Q4_K, Q6_K".
   std::string weights;
+  std::size_t residual_size =
+      0;                 // The width between layers. Only OPT's may differ from hidden_size.
+  bool has_head = true;  // Without one, a model gives only hidden states.
 };
 
 struct Stats {
@@ -129,11 +133,21 @@ class Model {
   std::vector<Generation> generate(const std::vector<GenerationRequest>& requests,
                                    const Watcher& watcher = {});
 
+  // Checks every row, then searches. Beams share the cache as far as they agree.
+  void check(const BeamRequest& request) const;
+  std::vector<Beams> beam_search(const std::vector<BeamRequest>& requests,
+                                 const Watcher& watcher = {});
+
   // Throws what score() would throw for this row.
   void check(const ScoreRequest& request) const;
   // Checks every row, then scores them all. A row that fails later carries its error. Text that is
   // cached runs no layer again.
   std::vector<Score> score(const std::vector<ScoreRequest>& requests, const Watcher& watcher = {});
+
+  // The same for hidden states.
+  void check(const HiddenRequest& request) const;
+  std::vector<Hidden> hidden(const std::vector<HiddenRequest>& requests,
+                             const Watcher& watcher = {});
 
   // Tries every candidate at its position of the text, which is computed once.
   Branches branch(const Prompt& text, std::vector<Candidate> candidates,
@@ -149,7 +163,9 @@ class Model {
                                                const std::optional<Prefix>& after = {},
                                                std::string annotation = {});
   Pending<Prefix> start_load_prefix(const std::filesystem::path& file);
+  Pending<std::vector<Beams>> start_beam_search(const std::vector<BeamRequest>& requests);
   Pending<std::vector<Score>> start_score(const std::vector<ScoreRequest>& requests);
+  Pending<std::vector<Hidden>> start_hidden(const std::vector<HiddenRequest>& requests);
   Pending<Branches> start_branch(const Prompt& text, std::vector<Candidate> candidates);
   // The first pass finds the candidates, and its get() starts the second.
   Pending<Pending<Branches>> start_branch(const Prompt& text, std::size_t count,

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "kvfork/prefix.h"
@@ -28,6 +30,12 @@ struct ScoreRequest {
   // Ascending ids whose total probability is wanted.
   TokenSet mass_of;
   bool entropy = false;
+  bool ranks = false;
+  // The logit lens: predicts from the state after this many layers, and runs no more of them.
+  std::optional<std::size_t> layer;
+  // With `after_last`: keeps that distribution, or its entries for `next_among` in their order.
+  bool next_logprobs = false;
+  TokenSet next_among;
 };
 
 // A first token with nothing before it, or only keys that have no hidden states, has NaNs, is not
@@ -45,6 +53,10 @@ struct Score {
   // How many tokens of the prefix and prompt this row needed and did not have to compute.
   std::size_t cached_tokens = 0;
   std::exception_ptr error;  // If set, nothing else is.
+
+  // For each scored token, if asked for: from 1, ties going to the lower id. 0 goes with a NaN.
+  std::vector<std::uint32_t> ranks;
+  std::vector<float> next_logprobs;
 };
 
 }  // namespace kvfork

@@ -85,7 +85,10 @@ class Backend {
   virtual void attend(Activations& qkv, const Attention& attention, Activations& out) = 0;
   // Normalises `hidden` in place and keeps it with each token.
   virtual void finish(Activations& hidden, const Norm& norm) = 0;
+  // Fills `out` with rows from `first` on, by the step's end.
+  virtual void read_rows(const Activations& rows, std::size_t first, std::span<float> out) = 0;
 
+  virtual void read_hidden(std::span<const HiddenRead> reads) = 0;
   // Reduces logits where they are made, a bounded number of rows at a time.
   virtual std::vector<Reduced> head(const Matrix& matrix, std::span<const HeadRow> rows) = 0;
   // Ends the step. Returns the chunks, by index, that met a non-finite number. Zeros stood in for

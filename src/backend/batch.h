@@ -63,11 +63,26 @@ struct HeadRow {
   Reduction reduction;
 };
 
+// Rows of the residual stream that are wanted, as they are after `depth` layers.
+struct Tap {
+  std::size_t depth = 0;
+  std::size_t row = 0;
+  std::span<float> out;  // Whole rows.
+};
+
+// A cached token's final hidden state that is wanted.
+struct HiddenRead {
+  HeadRow::Cached hidden;
+  float* out = nullptr;
+};
+
 struct Batch {
   std::vector<RowInput> inputs;
   std::vector<Chunk> chunks;  // In row order, covering every row.
   std::vector<Scan> scans;    // In a hybrid, covering every chunk.
   std::vector<HeadRow> head_rows;
+  std::vector<Tap> taps;
+  std::vector<HiddenRead> hidden_reads;
 
   std::size_t rows() const { return inputs.size(); }
   std::span<const Chunk> candidates_of(const Scan& scan) const {
@@ -79,6 +94,8 @@ struct Batch {
     chunks.clear();
     scans.clear();
     head_rows.clear();
+    taps.clear();
+    hidden_reads.clear();
   }
 };
 

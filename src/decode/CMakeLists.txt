@@ -1,1 +1,1 @@
-kvfork_layer(decode SOURCES bans.cpp decoder.cpp drafter.cpp USES sampler)
+kvfork_layer(decode SOURCES bans.cpp beam_search.cpp decoder.cpp drafter.cpp USES sampler)

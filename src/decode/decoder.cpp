@@ -16,6 +16,8 @@ Decoder::Decoder(const GenerationRequest& request, std::span<const Token> end_to
       top_logprobs_(request.top_logprobs),
       key_(key) {}
 
+bool Decoder::ends_with(Token token) const { return std::ranges::count(end_tokens_, token) > 0; }
+
 bool Decoder::reads_prompt() const {
   return sampling_.repetition_penalty != 1 || !rules_->bad_words.empty() ||
          rules_->no_repeat_ngram_size > 0;
@@ -30,9 +32,7 @@ Reduction Decoder::ask(std::span<const Token> prompt, std::span<const Token> out
 }
 
 std::optional<FinishReason> Decoder::ending(std::span<const Token> output) const {
-  if (!output.empty() && std::ranges::find(end_tokens_, output.back()) != end_tokens_.end()) {
-    return FinishReason::kStop;
-  }
+  if (!output.empty() && ends_with(output.back())) return FinishReason::kStop;
   if (output.size() >= max_output_) return FinishReason::kLength;
   return std::nullopt;
 }

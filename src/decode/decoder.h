@@ -20,6 +20,9 @@ class Decoder {
           const GenerationRules& rules, std::size_t room, std::uint64_t key);
 
   std::size_t max_output() const { return max_output_; }
+  const Sampling& sampling() const { return sampling_; }
+  std::span<const Token> end_tokens() const { return end_tokens_; }
+  bool ends_with(Token token) const;
   // False if ask() gives the same for any prompt.
   bool reads_prompt() const;
 

@@ -16,6 +16,7 @@ struct Dimensions {
   std::size_t heads = 0;
   std::size_t kv_heads = 0;
   std::size_t head_dim = 0;
+  std::size_t residual_size = hidden_size;  // Wider where the embeddings are projected.
 };
 
 // Throws a ModelError for sizes that do not fit together, or that are past the limits.

@@ -216,9 +216,14 @@ Vocabulary Loader::vocabulary(const Dimensions& dimensions, const std::string& e
       return {both, both};
     }
   }
+  Vocabulary vocabulary = {table(embeddings, rows, width, {.lookup_scale = scales.embeddings})};
+  // Embedding models are saved bare, without the first part of each path, and without a head.
+  const std::string name = embeddings + ".weight";
+  const bool is_headless = !is_dry() && checkpoint_->has(name.substr(name.find('.') + 1)) &&
+                           !checkpoint_->has(names_.stored_name(*checkpoint_, "lm_head.weight"));
   const Module module = {"lm_head", rows};
-  return {table(embeddings, rows, width, {.lookup_scale = scales.embeddings}),
-          pack({&module, 1}, width, head).matrix};
+  if (!is_headless) vocabulary.head = pack({&module, 1}, width, head).matrix;
+  return vocabulary;
 }
 
 std::unique_ptr<const Norm> Loader::rms_norm(const std::string& module, std::size_t width,

@@ -20,9 +20,16 @@ struct Transformer {
     blocks.push_back(std::make_unique<Kind>(std::move(block)));
   }
 
+  // The residual stream is now what that many layers make of the inputs.
+  void mark_depth(std::size_t depth) {
+    blocks_at_depth.resize(depth + 1);
+    blocks_at_depth[depth] = blocks.size();
+  }
+
   Dimensions dimensions;
-  std::shared_ptr<const Matrix> head;
+  std::shared_ptr<const Matrix> head;  // Null if the checkpoint has none.
   std::vector<std::unique_ptr<const Block>> blocks;
+  std::vector<std::size_t> blocks_at_depth;  // From 0 to the number of layers.
   Needs needs;
 };
 
@@ -31,8 +38,9 @@ class ForwardPass {
  public:
   ForwardPass(const Transformer& transformer, Backend& backend);
 
-  // Stores every row's keys, values and final hidden state.
-  void run(const Batch& batch);
+  // Stores every row's keys, values and final hidden state. Layers past `depth` are left out, so
+  // that state is then the logit lens's.
+  void run(const Batch& batch, std::size_t depth);
 
  private:
   const Transformer* transformer_;

@@ -34,6 +34,7 @@ class Reducer::Scratch {
     if (!reduction.all_logits.empty()) std::ranges::copy(logits, reduction.all_logits.begin());
     if (!reduction.mass_of.empty()) result.log_mass = log_mass(reduction.mass_of, *normaliser);
     if (reduction.entropy) result.entropy = entropy(*kernels_, raw_, *normaliser);
+    if (reduction.rank) result.rank = rank_of(reduction.chosen.front(), logits);
 
     if (reduction.draw) {
       if (const std::optional<Token> token = next_token(*reduction.draw, helpers)) {
@@ -46,6 +47,14 @@ class Reducer::Scratch {
   }
 
  private:
+  static std::uint32_t rank_of(Token token, std::span<const float> logits) {
+    const float own = logits[token];
+    std::uint32_t rank = 1;
+    for (const float logit : logits.first(token)) rank += logit >= own ? 1 : 0;
+    for (const float logit : logits.subspan(token)) rank += logit > own ? 1 : 0;
+    return rank;
+  }
+
   std::optional<Token> next_token(const Draw& draw, ThreadPool* helpers) {
     const SlicedRow* scores = &raw_;
     if (Penalties::apply_to(draw)) {

@@ -36,6 +36,7 @@ struct Reduction {
   // Distinct tokens whose total probability is wanted.
   std::span<const Token> mass_of;
   bool entropy = false;
+  bool rank = false;  // Of the first of `chosen`.
 };
 
 // Turns a logit into a log-probability. Generating and scoring both go through it.
@@ -60,7 +61,8 @@ struct Reduced {
   std::vector<TokenLogprob> top;
   std::vector<float> chosen_logits;
   float log_mass = 0;
-  float entropy = 0;  // In nats.
+  float entropy = 0;       // In nats.
+  std::uint32_t rank = 0;  // From 1, in the order of `top`.
 };
 
 }  // namespace kvfork

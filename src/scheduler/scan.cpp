@@ -57,20 +57,22 @@ void Scheduler::Step::scan(Sequence& sequence, bool is_urgent, Turn& turn) {
     return;
   }
 
+  if (!can_join(sequence.depth_at(start))) return;
   if (target - start >= kLeastTokensToFork) {
     if (target == lease.length()) sequence.own_fork = target;
     // It is a prompt's work, and waits its turn as one.
     if (is_urgent) return scheduler_.enqueue(sequence, /*first=*/true);
   }
   // The turn ends wherever a snapshot is to stay.
-  std::size_t end = std::min(tokens.size(), round_up(start + 1, tree.snapshot_policy().interval));
+  std::size_t end =
+      std::min(sequence.end_of_depth(start), round_up(start + 1, tree.snapshot_policy().interval));
   for (const std::size_t fork : {sequence.own_fork, sequence.call_fork}) {
     if (start < fork) end = std::min(end, fork);
   }
   if (!is_urgent) end = std::min(end, affordable_end(sequence, start));
   turn.scan = Turn::Scan{.start = start, .end = start, .from = lease.state().pages()};
   advance_state(sequence, end, turn);
-  charge_rows(start, turn.scan->end - start);
+  charge_rows(sequence, start, turn.scan->end - start);
 }
 
 // Settles for less than `end` if pages are short.

@@ -77,6 +77,9 @@ void Scheduler::remove(Sequence& sequence) noexcept {
 Plan Scheduler::plan(const StepLimits& limits) {
   ++step_;
   admit_refused(limits);
+  Plan plan = Step(*this, limits).make();
+  if (!plan.turns.empty() || !next_depth_) return plan;
+  next_depth_.reset();  // The depth that was due had nothing that could run.
   return Step(*this, limits).make();
 }
 

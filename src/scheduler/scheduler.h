@@ -42,6 +42,7 @@ struct Turn {
 struct Plan {
   std::vector<Turn> turns;  // A turn may read slots that earlier ones fill.
   double work = 0;
+  std::optional<std::size_t> depth;  // Of all its rows.
   // Set, with no turns, when this sequence cannot go on even with the cache to itself.
   Sequence* starved = nullptr;
 };
@@ -71,7 +72,7 @@ struct StepLimits {
 //
 // A sequence that is refused takes the places or the pages of those who have more than their share.
 // When running sequences outgrow the cache, the youngest go back to wait, and the oldest always
-// advances.
+// advances. Sequences of different depths take turns for whole steps.
 class Scheduler {
  public:
   Scheduler(PrefixTree& tree, Costs costs, std::size_t max_running);
@@ -141,6 +142,7 @@ class Scheduler {
   Costs costs_;
   std::size_t max_running_;
   std::uint64_t step_ = 0;
+  std::optional<std::size_t> next_depth_;  // One that the last step left waiting.
 
   std::vector<Sequence*> running_;   // The oldest first.
   std::list<Partition> partitions_;  // The one that has waited longest for a turn first.

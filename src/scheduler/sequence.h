@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <list>
 #include <memory>
 #include <optional>
@@ -16,6 +17,8 @@ namespace kvfork {
 
 // A hybrid replays fewer tokens than this rather than keep a snapshot after them.
 inline constexpr std::size_t kLeastTokensToFork = kPageTokens;
+
+inline constexpr std::size_t kEveryLayer = std::numeric_limits<std::size_t>::max();
 
 // A question about a sequence that leaves nothing in the cache. Generating, scoring and branching
 // differ only in their probes.
@@ -39,6 +42,9 @@ class Sequence {
   std::size_t importable = 0;  // Leading positions that can be imported rather than computed.
   std::vector<Probe> probes;   // By ascending anchor.
   std::size_t next_probe = 0;
+  // How many layers its rows after the prefix go through. If that is not all, the first of them
+  // has an id that only sequences of this depth have.
+  std::size_t depth = kEveryLayer;
   std::size_t logits_per_read = 0;  // 0 stands for the whole vocabulary.
   std::uint64_t call = 0;           // The sequences of one call have one partition: their leases'.
   // It is the second half of what its user asked for, so what it finds in the cache is no reuse.
@@ -59,6 +65,13 @@ class Sequence {
   Lease lease;
 
   std::size_t size() const { return (prefix ? prefix_length : 0) + tokens.size(); }
+  std::size_t depth_at(std::size_t position) const {
+    return position < prefix_length ? kEveryLayer : depth;
+  }
+  // The furthest that a turn from there can go, at one depth.
+  std::size_t end_of_depth(std::size_t position) const {
+    return depth_at(position) == depth ? size() : prefix_length;
+  }
   // For PrefixTree::follow().
   std::uint64_t reader() const { return is_second_pass ? 0 : call; }
   bool takes_pages() const { return reach > 0 || size() > 0; }

@@ -29,6 +29,7 @@ auto least_served(List& list, const Waits& waits) {
 }  // namespace
 
 Plan Scheduler::Step::make() {
+  plan_.depth = std::exchange(scheduler_.next_depth_, std::nullopt);
   for (Partition& partition : scheduler_.partitions_) {
     partition.use = {};
     for (Queue& queue : partition.queues) {
@@ -153,9 +154,10 @@ bool Scheduler::Step::advance(Sequence& sequence, bool is_urgent) {
   } else if (tree.snapshot_policy().pages > 0) {
     scan(sequence, is_urgent, turn);
   } else {
-    const std::size_t lacking = sequence.size() - turn.position;
+    if (!can_join(sequence.depth_at(turn.position))) return false;
+    const std::size_t lacking = sequence.end_of_depth(turn.position) - turn.position;
     claim(sequence, is_urgent ? lacking : std::min(lacking, affordable_rows(turn.position)), turn);
-    charge_rows(turn.position, turn.tokens);
+    charge_rows(sequence, turn.position, turn.tokens);
   }
   add_probes(sequence, is_urgent, turn);
 
@@ -175,6 +177,14 @@ bool Scheduler::Step::advance(Sequence& sequence, bool is_urgent) {
   }
   if (is_covered) scheduler_.dequeue(sequence);
   return is_covered;
+}
+
+// If not, the next step goes to the depth that follows this one's, in a circle.
+bool Scheduler::Step::can_join(std::size_t depth) {
+  if (plan_.depth.value_or(depth) == depth) return true;
+  std::optional<std::size_t>& next = scheduler_.next_depth_;
+  if (!next || depth - *plan_.depth < *next - *plan_.depth) next = depth;
+  return false;
 }
 
 std::size_t Scheduler::Step::importable(const Sequence& sequence) const {
@@ -227,7 +237,7 @@ void Scheduler::Step::add_probes(const Sequence& sequence, bool is_urgent, Turn&
     const bool fills_tile = probe.rows == 0 && turn.reads > 0 && reads_ % whole_.tile_rows != 0 &&
                             reads_ < whole_.max_rows;
     if (!is_urgent && !follows_rows && !is_passed && !fills_tile && !has_room()) return;
-    charge_rows(probe.anchor, probe.rows);
+    charge_rows(sequence, probe.anchor, probe.rows);
     turn.reads += probe.reads;
     reads_ += probe.reads;
     plan_.work += probe.reads * read_cost(sequence);
@@ -243,7 +253,9 @@ double Scheduler::Step::read_cost(const Sequence& sequence) const {
   return scheduler_.costs_.logit * static_cast<double>(sequence.logits_per_read);
 }
 
-void Scheduler::Step::charge_rows(std::size_t position, std::size_t rows) {
+void Scheduler::Step::charge_rows(const Sequence& sequence, std::size_t position,
+                                  std::size_t rows) {
+  if (rows > 0) plan_.depth = sequence.depth_at(position);
   rows_ += rows;
   plan_.work += static_cast<double>(rows) * row_cost(position + rows / 2);
 }

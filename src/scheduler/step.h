@@ -32,6 +32,7 @@ class Scheduler::Step {
   bool has_room() const;
 
   bool advance(Sequence& sequence, bool is_urgent);
+  bool can_join(std::size_t depth);
   std::size_t importable(const Sequence& sequence) const;
   std::size_t affordable_rows(std::size_t position) const;
   void claim(Sequence& sequence, std::size_t wanted, Turn& turn);
@@ -39,7 +40,7 @@ class Scheduler::Step {
   void add_probes(const Sequence& sequence, bool is_urgent, Turn& turn);
   double row_cost(std::size_t position) const;
   double read_cost(const Sequence& sequence) const;
-  void charge_rows(std::size_t position, std::size_t rows);
+  void charge_rows(const Sequence& sequence, std::size_t position, std::size_t rows);
 
   // In scan.cpp.
   void scan(Sequence& sequence, bool is_urgent, Turn& turn);

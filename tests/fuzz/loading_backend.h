@@ -58,6 +58,8 @@ class LoadingBackend final : public Backend {
   }
   void attend(Activations&, const Attention&, Activations&) override { std::abort(); }
   void finish(Activations&, const Norm&) override { std::abort(); }
+  void read_rows(const Activations&, std::size_t, std::span<float>) override { std::abort(); }
+  void read_hidden(std::span<const HiddenRead>) override { std::abort(); }
   std::vector<Reduced> head(const Matrix&, std::span<const HeadRow>) override { std::abort(); }
   std::vector<std::size_t> failed_chunks() override { std::abort(); }
   // NOLINTEND(readability-named-parameter)

@@ -170,6 +170,19 @@ class CpuBackend final : public Backend, public Extensions {
     keep_hidden(hidden);
   }
 
+  void read_rows(const Activations& rows, std::size_t first, std::span<float> out) override {
+    const std::size_t width = own(rows).width();
+    for (std::size_t i = 0; i < out.size() / width; ++i) {
+      std::copy_n(own(rows)[first + i], width, &out[i * width]);
+    }
+  }
+
+  void read_hidden(std::span<const HiddenRead> reads) override {
+    for (const auto& [at, out] : reads) {
+      std::copy_n(pages_->hidden(at.page, at.slot), pages_->shape().hidden_size, out);
+    }
+  }
+
   std::vector<Reduced> head(const Matrix& matrix, std::span<const HeadRow> rows) override {
     return head_.run(own(matrix), rows, *pages_, final_hidden_);
   }

@@ -1,6 +1,8 @@
 #include "backend/cpu/head.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 #include <variant>
 
 #include "base/processor.h"
@@ -33,43 +35,65 @@ Head::Head(const Context& context, Product& product) : context_(context), produc
 std::vector<Reduced> Head::run(const PackedMatrix& matrix, std::span<const HeadRow> rows,
                                const Pages& pages, const Rows* batch_hidden) {
   std::vector<Reduced> results(rows.size());
-  if (rows.empty()) return results;
+  find_distinct(rows, pages, batch_hidden, matrix.inputs());
 
   // Enough rows that the product is bound by arithmetic, and that each thread has one to reduce;
   // few enough that their logits stay small.
   const std::size_t half_block = context_.blocking.block_rows / 2;
   const std::size_t group = context_.in_whole_tiles(std::max(half_block, context_.pool.size()));
-  for (std::size_t first = 0, count = 0; first < rows.size(); first += count) {
+  auto reader = readers_.begin();
+  for (std::size_t first = 0, count = 0; first < distinct_.size(); first += count) {
     // What is left over joins the last group, where it needs no pass over the weights of its own.
-    count = rows.size() - first < group + group / 2 ? rows.size() - first : group;
+    count = distinct_.size() - first < group + group / 2 ? distinct_.size() - first : group;
     const Profile::Zone projecting(context_.profile, Profile::Part::kHead);
     hidden_.reshape(count, matrix.inputs());
     context_.for_rows(count, matrix.inputs(), [&](std::size_t row, std::size_t end, std::size_t) {
-      for (; row < end; ++row) {
-        std::copy_n(locate(rows[first + row], pages, batch_hidden), matrix.inputs(), hidden_[row]);
-      }
+      for (; row < end; ++row) std::copy_n(distinct_[first + row], matrix.inputs(), hidden_[row]);
     });
     product_->run(hidden_, nullptr, matrix, logits_);
 
-    reduce(rows.subspan(first, logits_.rows()), std::span(results).subspan(first));
+    const auto end = std::ranges::lower_bound(readers_, first + count, {}, &Reader::state);
+    reduce({std::exchange(reader, end), end}, first, rows, results);
   }
   return results;
 }
 
-void Head::reduce(std::span<const HeadRow> rows, std::span<Reduced> results) {
-  const Profile::Zone zone(context_.profile, Profile::Part::kSampling);
-  const auto reduce_row = [&](std::size_t row, std::size_t thread, ThreadPool* helpers) {
-    results[row] =
-        reducers_[thread].reduce({logits_[row], logits_.width()}, rows[row].reduction, helpers);
+// Texts with a common start read the same states, though from different copies of a page.
+void Head::find_distinct(std::span<const HeadRow> rows, const Pages& pages,
+                         const Rows* batch_hidden, std::size_t width) {
+  readers_.clear();
+  for (const HeadRow& row : rows) {
+    readers_.push_back({.hidden = locate(row, pages, batch_hidden), .row = readers_.size()});
+  }
+  const auto precedes = [&](const float* a, const float* b) {
+    return std::memcmp(a, b, width * sizeof(float)) < 0;
   };
-  if (rows.size() > 1 && rows.size() * kThreadsToShareARow > context_.pool.size()) {
-    context_.pool.run(rows.size(), [&](std::size_t row, std::size_t thread) {
-      reduce_row(row, thread, nullptr);
-    });
+  std::ranges::sort(readers_, precedes, &Reader::hidden);
+  distinct_.clear();
+  for (Reader& reader : readers_) {
+    if (distinct_.empty() || precedes(distinct_.back(), reader.hidden)) {
+      distinct_.push_back(reader.hidden);
+    }
+    reader.state = distinct_.size() - 1;
+  }
+}
+
+void Head::reduce(std::span<const Reader> readers, std::size_t first_state,
+                  std::span<const HeadRow> rows, std::span<Reduced> results) {
+  const Profile::Zone zone(context_.profile, Profile::Part::kSampling);
+  const auto reduce_row = [&](std::size_t i, std::size_t thread, ThreadPool* helpers) {
+    const Reader& reader = readers[i];
+    results[reader.row] =
+        reducers_[thread].reduce({logits_[reader.state - first_state], logits_.width()},
+                                 rows[reader.row].reduction, helpers);
+  };
+  if (readers.size() > 1 && readers.size() * kThreadsToShareARow > context_.pool.size()) {
+    context_.pool.run(readers.size(),
+                      [&](std::size_t i, std::size_t thread) { reduce_row(i, thread, nullptr); });
     return;
   }
   const FloatMode mode;  // As in a task.
-  for (std::size_t row = 0; row < rows.size(); ++row) reduce_row(row, 0, &context_.pool);
+  for (std::size_t i = 0; i < readers.size(); ++i) reduce_row(i, 0, &context_.pool);
 }
 
 }  // namespace kvfork::cpu

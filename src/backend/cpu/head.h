@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 #include <vector>
 
@@ -21,11 +22,23 @@ class Head {
                            const Pages& pages, const Rows* batch_hidden);
 
  private:
-  // `rows` are those whose logits have just been made.
-  void reduce(std::span<const HeadRow> rows, std::span<Reduced> results);
+  // One of the rows, and which of the distinct states it reads.
+  struct Reader {
+    const float* hidden = nullptr;
+    std::size_t row = 0;
+    std::size_t state = 0;
+  };
+
+  void find_distinct(std::span<const HeadRow> rows, const Pages& pages, const Rows* batch_hidden,
+                     std::size_t width);
+  // The logits of the states from `first_state` on have just been made.
+  void reduce(std::span<const Reader> readers, std::size_t first_state,
+              std::span<const HeadRow> rows, std::span<Reduced> results);
 
   Context context_;
   Product* product_;
+  std::vector<const float*> distinct_;
+  std::vector<Reader> readers_;  // By state.
   Rows hidden_;
   Rows logits_;
   std::vector<Reducer> reducers_;  // One a thread.

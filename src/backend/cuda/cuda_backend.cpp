@@ -1,5 +1,6 @@
 #include "backend/cuda/cuda_backend.h"
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
 
@@ -143,6 +144,18 @@ class CudaBackend final : public Backend {
     });
   }
 
+  void read_rows(const Activations& rows, std::size_t first, std::span<float> out) override {
+    stream_.run([&] { download(view(rows)[first], out); });
+  }
+
+  void read_hidden(std::span<const HiddenRead> reads) override {
+    stream_.run_to_end([&] {
+      for (const auto& [at, out] : reads) {
+        download(pages_->hidden(at.page, at.slot), {out, pages_->layout().hidden_size});
+      }
+    });
+  }
+
   std::vector<Reduced> head(const Matrix& matrix, std::span<const HeadRow> rows) override {
     std::vector<Reduced> results;
     stream_.run_to_end([&] {
@@ -158,6 +171,11 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  void download(const float* from, std::span<float> out) {
+    stream_.download(from, out.size(),
+                     [out](auto arrived) { std::ranges::copy(arrived, out.begin()); });
+  }
+
   Card card_;
   Formats formats_;
   std::size_t weight_bytes_ = 0;

@@ -21,6 +21,7 @@ void take_answer(const Answer& answer, const Reduction& reduction, Reduced& resu
   result.greedy = static_cast<Token>(answer.greedy);
   result.log_mass = answer.log_mass;
   result.entropy = answer.entropy;
+  result.rank = answer.rank;
   if (reduction.draw && answer.status == Reduced::Status::kOk) {
     result.drawn = {static_cast<Token>(answer.drawn),
                     answer.normaliser.logprob(answer.drawn_logit)};

@@ -12,7 +12,8 @@ void Questions::add(const Reduction& reduction) {
                        .mass_of = add_tokens(reduction.mass_of),
                        .first_chosen_logit = chosen_logits,
                        .top = {top_ranks, std::min(reduction.top, vocab_size_)},
-                       .wants_entropy = reduction.entropy};
+                       .wants_entropy = reduction.entropy,
+                       .wants_rank = reduction.rank};
   if (reduction.top_among) {
     question.top_among = add_tokens(*reduction.top_among);
     question.top.count = std::min(question.top.count, question.top_among.count);

@@ -8,9 +8,11 @@
 #include "base/allocation.h"
 #include "base/machine.h"
 #include "engine/api/generation_stream.h"
+#include "engine/jobs/beam_task.h"
 #include "engine/jobs/branch_task.h"
 #include "engine/jobs/checks.h"
 #include "engine/jobs/generation_task.h"
+#include "engine/jobs/hidden_task.h"
 #include "engine/jobs/score_task.h"
 #include "engine/load/loaded_model.h"
 #include "engine/loop/engine.h"
@@ -21,6 +23,28 @@
 
 namespace kvfork {
 namespace {
+
+// A task and a result for each request.
+template <typename Job, typename Result, typename Request>
+Pending<std::vector<Result>> start_rows(const std::shared_ptr<Engine>& engine,
+                                        const std::vector<Request>& requests) try {
+  std::vector<std::shared_ptr<Job>> tasks;
+  for_each_request(requests.size(), [&](std::size_t i) {
+    tasks.push_back(std::make_shared<Job>(check_request(*engine, requests[i]), requests[i]));
+  });
+  const auto finish = [tasks](Submission& submission, const Watcher& watcher) {
+    const std::vector<Outcome> outcomes = submission.wait(watcher);
+    std::vector<Result> results;
+    results.reserve(tasks.size());
+    for (std::size_t i = 0; i < tasks.size(); ++i) {
+      results.push_back(tasks[i]->take_result(outcomes[i]));
+    }
+    return results;
+  };
+  return submit<std::vector<Result>>(engine, Tasks(tasks.begin(), tasks.end()), finish);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
 
 Pending<Branches> start_candidates(const std::shared_ptr<Engine>& engine, const Prompt& text,
                                    std::vector<Candidate> candidates, bool is_second_pass) {
@@ -171,33 +195,70 @@ std::vector<Generation> Model::generate(const std::vector<GenerationRequest>& re
   throw_out_of_memory();
 }
 
+void Model::check(const BeamRequest& request) const try {
+  check_request(*state_->engine, request);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
+
+Pending<std::vector<Beams>> Model::start_beam_search(const std::vector<BeamRequest>& requests) try {
+  Tasks tasks;
+  std::vector<std::pair<std::size_t, std::shared_ptr<BeamSearch>>> searches;  // With a first task.
+  for_each_request(requests.size(), [&](std::size_t i) {
+    const std::size_t first = tasks.size();
+    const CheckedPrompt prompt = check_request(*state_->engine, requests[i]);
+    searches.emplace_back(first, BeamTask::add_all(prompt, requests[i], tasks));
+  });
+  const auto finish = [searches](Submission& submission, const Watcher& watcher) {
+    const std::vector<Outcome> outcomes = submission.wait(watcher);
+    std::vector<Beams> results;
+    for (const auto& [first, search] : searches) {
+      Beams& beams = results.emplace_back(Beams{.error = outcomes[first].error});
+      if (!beams.error) beams.best = search->take_finished();
+      for (Generation& beam : beams.best) {
+        beam.row = results.size() - 1;
+        beam.cached_tokens = outcomes[first].cached_tokens;
+      }
+    }
+    return results;
+  };
+  return submit<std::vector<Beams>>(state_->engine, tasks, finish);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
+
+std::vector<Beams> Model::beam_search(const std::vector<BeamRequest>& requests,
+                                      const Watcher& watcher) {
+  return start_beam_search(requests).get(watcher);
+}
+
 void Model::check(const ScoreRequest& request) const try {
   check_request(*state_->engine, request);
 } catch (const std::bad_alloc&) {
   throw_out_of_memory();
 }
 
-Pending<std::vector<Score>> Model::start_score(const std::vector<ScoreRequest>& requests) try {
-  std::vector<std::shared_ptr<ScoreTask>> tasks;
-  for_each_request(requests.size(), [&](std::size_t i) {
-    tasks.push_back(
-        std::make_shared<ScoreTask>(check_request(*state_->engine, requests[i]), requests[i]));
-  });
-  const auto finish = [tasks](Submission& submission, const Watcher& watcher) {
-    const std::vector<Outcome> outcomes = submission.wait(watcher);
-    std::vector<Score> scores;
-    scores.reserve(tasks.size());
-    for (std::size_t i = 0; i < tasks.size(); ++i)
-      scores.push_back(tasks[i]->take_score(outcomes[i]));
-    return scores;
-  };
-  return submit<std::vector<Score>>(state_->engine, Tasks(tasks.begin(), tasks.end()), finish);
-} catch (const std::bad_alloc&) {
-  throw_out_of_memory();
+Pending<std::vector<Score>> Model::start_score(const std::vector<ScoreRequest>& requests) {
+  return start_rows<ScoreTask, Score>(state_->engine, requests);
 }
 
 std::vector<Score> Model::score(const std::vector<ScoreRequest>& requests, const Watcher& watcher) {
   return start_score(requests).get(watcher);
+}
+
+void Model::check(const HiddenRequest& request) const try {
+  check_request(*state_->engine, request);
+} catch (const std::bad_alloc&) {
+  throw_out_of_memory();
+}
+
+Pending<std::vector<Hidden>> Model::start_hidden(const std::vector<HiddenRequest>& requests) {
+  return start_rows<HiddenTask, Hidden>(state_->engine, requests);
+}
+
+std::vector<Hidden> Model::hidden(const std::vector<HiddenRequest>& requests,
+                                  const Watcher& watcher) {
+  return start_hidden(requests).get(watcher);
 }
 
 Pending<Branches> Model::start_branch(const Prompt& text, std::vector<Candidate> candidates) try {
@@ -227,7 +288,7 @@ Pending<Pending<Branches>> Model::start_branch(const Prompt& text, std::size_t c
       if (watcher) watcher({.done = 0, .total = count * text.tokens.size()});
     };
     const Score likeliest =
-        task ? task->take_score(submission.wait_for_one(not_yet_counting)) : Score();
+        task ? task->take_result(submission.wait_for_one(not_yet_counting)) : Score();
     return start_candidates(engine, text, candidates_of(likeliest), /*is_second_pass=*/true);
   };
   return submit<Pending<Branches>>(state_->engine, task ? Tasks{task} : Tasks(), finish);

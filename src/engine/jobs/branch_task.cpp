@@ -42,6 +42,7 @@ BranchTask::BranchTask(std::shared_ptr<Engine> engine, const Prompt& text,
                        std::vector<Candidate> candidates, bool is_second_pass)
     : result_(std::make_shared<Branches::State>()) {
   const CheckedPrompt prompt(*engine, text);
+  prompt.check_has_head();
   prompt.check_fits(prompt.size());
   std::size_t length = 0;  // The text past the last candidate is not needed.
   for (std::size_t i = 0; i < candidates.size(); ++i) {

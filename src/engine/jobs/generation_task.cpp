@@ -44,6 +44,7 @@ void append(Generation part, Generation& output) {
 
 CheckedPrompt check_request(Engine& engine, const GenerationRequest& request) {
   CheckedPrompt prompt(engine, request.prompt);
+  prompt.check_has_head();
   if (!engine.info().rules.problem.empty()) throw ModelError(engine.info().rules.problem);
   prompt.check_predicts(prompt.size());
   prompt.check_fits(prompt.size());

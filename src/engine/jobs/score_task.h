@@ -17,7 +17,7 @@ class ScoreTask final : public Task {
   ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request);
 
   // Once it has ended.
-  Score take_score(const Outcome& outcome);
+  Score take_result(const Outcome& outcome);
 
  private:
   void add_probe(const Sequence& sequence, std::size_t index, Batch& batch) override;
@@ -27,10 +27,8 @@ class ScoreTask final : public Task {
   void record(const Reduced& answer);
 
   std::vector<Token> targets_;  // The token that each probe predicts. The last probe may have none.
-  std::size_t top_logprobs_;
-  TokenSet top_among_;
-  TokenSet mass_of_;
-  bool entropy_;
+  ScoreRequest asked_;          // Without its prompt.
+  std::size_t vocab_size_;
   Score score_;
 };
 

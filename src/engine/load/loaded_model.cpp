@@ -218,7 +218,9 @@ LoadedModel::LoadedModel(const fs::path& path, const ModelOptions& options,
           .longest_context = d.context_length,
           .snapshot_bytes = snapshot_pages * page_bytes,
           .snapshot_interval = snapshot_interval(snapshot_pages),
-          .weights = formats.weights == WeightFormat::kAsStored ? names_of(elements) : dtype};
+          .weights = formats.weights == WeightFormat::kAsStored ? names_of(elements) : dtype,
+          .residual_size = d.residual_size,
+          .has_head = transformer.head != nullptr};
   if (is_set("KVFORK_PROFILE")) profile.enable();
 }
 

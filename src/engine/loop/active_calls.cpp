@@ -19,6 +19,7 @@ void ActiveCalls::start(Calls& calls) noexcept {
 }
 
 void ActiveCalls::schedule(Request& request) noexcept {
+  if (request.outcome.has_ended) return;
   try {
     scheduler_->add(request);
   } catch (...) {
@@ -52,6 +53,7 @@ void ActiveCalls::end(Request& request, std::exception_ptr error) noexcept {
   scheduler_->remove(request);
   request.release();
   report(request);
+  for (Request& peer : request.peers) end(peer, request.outcome.error);
 }
 
 void ActiveCalls::fail_all(const std::exception_ptr& error) noexcept {

@@ -26,8 +26,13 @@ Call::Call(const Tasks& tasks, Pinning wanted, std::size_t step_rows)
     : pinning(std::move(wanted)), unfinished(tasks.size()) {
   requests.reserve(tasks.size());
   start_order.reserve(tasks.size());
+  std::span<Request> peers;
   for (const auto& task : tasks) {
-    Request& request = requests.emplace_back(task, task->take_input(), *this);
+    TaskInput input = task->take_input();
+    Request* const next = requests.data() + requests.size();
+    if (next == peers.data() + peers.size() || peers.empty()) peers = {next, input.peers};
+    Request& request = requests.emplace_back(task, std::move(input), *this);
+    request.peers = peers;
     progress.total += request.progress().total;
     start_order.push_back(&request);
   }

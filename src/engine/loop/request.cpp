@@ -16,12 +16,14 @@ Request::Request(std::shared_ptr<Task> submitted, TaskInput input, Call& in_call
       snapshot_source(std::move(input.snapshot_source)),
       true_tokens(std::move(input.true_tokens)),
       head_tokens(std::move(input.head_tokens)),
+      first_token(input.first_token),
       prompt_length(size()) {
   logits_per_read = head_tokens.size();
   needs_final_state = in_call.pinning.id != 0;
 }
 
 RowInput Request::row_input(std::size_t position) const {
+  if (first_token && position == prefix_length) return *first_token;
   const bool is_private = tokens[position] < kNoToken;
   if (is_private && true_tokens && position < true_tokens->size()) return (*true_tokens)[position];
   return task->row_input(*this, position);

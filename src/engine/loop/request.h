@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "backend/operands.h"
@@ -32,6 +34,8 @@ struct Request : Sequence {
   SnapshotSource snapshot_source;
   std::shared_ptr<const std::vector<Token>> true_tokens;
   std::vector<Token> head_tokens;
+  std::optional<Token> first_token;
+  std::span<Request> peers;   // Itself included, or empty.
   std::size_t prompt_length;  // With the prefix.
   std::size_t seen = 0;       // The most that has been cached at any time.
   Outcome outcome;
@@ -47,5 +51,7 @@ struct Request : Sequence {
   std::chrono::steady_clock::time_point blocked_since;
   bool has_restarted = false;  // On an emptied cache, for want of one page.
 };
+
+inline Request& request_of(Sequence* sequence) { return static_cast<Request&>(*sequence); }
 
 }  // namespace kvfork

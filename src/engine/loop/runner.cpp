@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 #include <utility>
-#include <variant>
 
 #include "base/allocation.h"
 #include "base/arithmetic.h"
@@ -38,8 +37,6 @@ std::size_t least_rows(const Needs& needs, const StepShape& shape) {
   return std::min(std::max(kLeastTiles, needs.sparsity) * shape.tile_rows, shape.max_rows);
 }
 
-Request& request_of(Sequence* sequence) { return static_cast<Request&>(*sequence); }
-
 Costs costs_of(const Transformer& transformer) {
   const Dimensions& d = transformer.dimensions;
   return {.row = transformer.needs.work_per_token,
@@ -52,13 +49,6 @@ ModelError not_finite(const Chunk& chunk) {
   return ModelError(concat("The model's numbers became infinite or NaN within positions ",
                            chunk.position, " to ", chunk.position + chunk.count - 1,
                            ". Check its weights and any prefix or embeddings."));
-}
-
-PrefixError not_replayable(std::size_t position) {
-  return {
-      PrefixError::Kind::kUnusable,
-      concat("Position ", position, " was not made from a token, so a hybrid cannot go on from ",
-             "among such positions. Use the whole prefix, or make a shorter one.")};
 }
 
 OutOfMemory too_large(const Request& request, const PrefixTree& tree, std::size_t page_bytes) {
@@ -129,9 +119,10 @@ bool Runner::plan_and_run() noexcept {
     answers = answers.subspan(turn.reads);
   }
   drop_untried_drafts();
+  for (const Turn& turn : plan.turns) start_round(request_of(turn.sequence));
 
   // Small steps wait for memory, and say nothing of the speed of arithmetic.
-  if (batch_.rows() >= limits_.min_rows) {
+  if (batch_.rows() >= limits_.min_rows && plan.depth == kEveryLayer) {
     const std::chrono::duration<double> took = ThreadPool::now() - started;
     work_per_second_ = (work_per_second_ + plan.work / took.count()) / 2;
   }
@@ -169,11 +160,12 @@ bool Runner::run(const Plan& plan) {
   }
 
   const std::vector<Request*> owners = build_batch(plan);
-  if (batch_.rows() > 0) forward_.run(batch_);
+  if (batch_.rows() > 0) forward_.run(batch_, plan.depth.value_or(kEveryLayer));
   for (const Turn& turn : plan.turns) {
     if (turn.probes > 0) request_of(turn.sequence).task->amend_probes(*turn.sequence, batch_);
   }
   run_heads(plan);
+  if (!batch_.hidden_reads.empty()) model_->backend->read_hidden(batch_.hidden_reads);
   if (batch_.rows() == 0) return true;
 
   const std::vector<std::size_t> failed = model_->backend->failed_chunks();
@@ -186,65 +178,6 @@ bool Runner::run(const Plan& plan) {
     }
   }
   return failed.empty();
-}
-
-bool Runner::import_states(const Plan& plan) {
-  const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
-  TokenStates states;
-  for (const Turn& turn : plan.turns) {
-    if (!turn.imports) continue;
-    Request& request = request_of(turn.sequence);
-    if (turn.copy) model_->backend->copy_page(*turn.copy);
-    const std::size_t end = turn.position + turn.tokens;
-    for (std::size_t position = turn.position; position < end; position += states.tokens) {
-      const std::size_t slot = position % kPageTokens;
-      try {
-        if (!request.source(position, std::min(kPageTokens - slot, end - position), states)) {
-          request.importable = position;
-          return false;
-        }
-      } catch (...) {
-        calls_.end(request, current_error());
-        return false;
-      }
-      model_->backend->import_states(states, request.lease.pages()[position / kPageTokens], slot);
-    }
-  }
-  return true;
-}
-
-bool Runner::import_snapshots(const Plan& plan) {
-  const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
-  std::vector<float> floats;
-  for (const Turn& turn : plan.turns) {
-    if (!turn.scan || !turn.scan->imports) continue;
-    Request& request = request_of(turn.sequence);
-    try {
-      if (!request.snapshot_source(turn.scan->end, floats)) {
-        request.known_states.clear();
-        return false;
-      }
-    } catch (...) {
-      calls_.end(request, current_error());
-      return false;
-    }
-    model_->backend->extensions().import_snapshot(floats, turn.scan->to);
-  }
-  return true;
-}
-
-bool Runner::check_replays(const Plan& plan) {
-  for (const Turn& turn : plan.turns) {
-    Request& request = request_of(turn.sequence);
-    for (std::size_t i = 0; i < turn.replayed(); ++i) {
-      const RowInput input = request.row_input(turn.scan->start + i);
-      const Token* token = std::get_if<Token>(&input);
-      if (token == nullptr || static_cast<std::size_t>(*token) < model_->info.vocab_size) continue;
-      calls_.end(request, std::make_exception_ptr(not_replayable(turn.scan->start + i)));
-      return false;
-    }
-  }
-  return true;
 }
 
 bool Runner::select_heads(const Plan& plan) {
@@ -294,6 +227,13 @@ void Runner::add_rows(const Request& request, Chunk chunk) {
   chunk.row = batch_.rows();
   chunk.pages = request.lease.pages();
   batch_.chunks.push_back(chunk);
+  request.task->add_taps(chunk, batch_);
+  // The pass copies only the layers that it runs, and the prefix's slots must be whole.
+  const bool shares_prefix_page =
+      chunk.position / kPageTokens * kPageTokens < request.prefix_length;
+  if (chunk.copy && shares_prefix_page && request.depth_at(chunk.position) != kEveryLayer) {
+    model_->backend->copy_page(*chunk.copy);
+  }
   for (std::size_t i = 0; i < chunk.count; ++i) {
     batch_.inputs.push_back(request.row_input(chunk.position + i));
   }
@@ -301,17 +241,18 @@ void Runner::add_rows(const Request& request, Chunk chunk) {
 
 // Neighbouring turns that have the same head share a product.
 void Runner::run_heads(const Plan& plan) {
-  const auto head_of = [&](const Turn& turn) -> const Matrix& {
+  const auto head_of = [&](const Turn& turn) {
     const Request& request = request_of(turn.sequence);
-    return request.head ? *request.head : *model_->transformer.head;
+    return request.head ? request.head.get() : model_->transformer.head.get();
   };
   answers_.clear();
   for (auto turn = plan.turns.begin(); turn != plan.turns.end();) {
-    const Matrix& head = head_of(*turn);
+    const Matrix* const head = head_of(*turn);
     std::size_t reads = 0;
-    for (; turn != plan.turns.end() && &head_of(*turn) == &head; ++turn) reads += turn->reads;
+    for (; turn != plan.turns.end() && head_of(*turn) == head; ++turn) reads += turn->reads;
+    if (reads == 0) continue;
     std::ranges::move(
-        model_->backend->head(head, std::span(batch_.head_rows).subspan(answers_.size(), reads)),
+        model_->backend->head(*head, std::span(batch_.head_rows).subspan(answers_.size(), reads)),
         std::back_inserter(answers_));
   }
 }
@@ -327,6 +268,7 @@ void Runner::fail(const Plan& plan, const std::exception_ptr& error) {
 // The turn's answers are at the front of `answers`.
 void Runner::commit(const Turn& turn, std::span<const Reduced> answers) {
   Request& request = request_of(turn.sequence);
+  if (request.outcome.has_ended) return;  // With a peer.
   const std::size_t reached = turn.replayed() > 0 ? turn.scan->end : turn.position + turn.tokens;
   const std::size_t computed = turn.imports ? 0 : turn.replayed() + turn.tokens;
   stats_.cached_tokens += request.note_turn(reached - computed, reached);
@@ -353,6 +295,19 @@ void Runner::settle(Request& request, const Turn& turn) {
   stats_.drafted_tokens += std::exchange(request.drafted, 0);
   stats_.computed_tokens -= std::min(turn.tokens, reached - request.lease.length());
   if (request.is_blocked) request.blocked_since = Clock::now();
+}
+
+void Runner::start_round(Request& request) {
+  const std::span<Request> peers = request.peers;
+  if (peers.empty() || request.outcome.has_ended) return;
+  if (!std::ranges::all_of(peers, &Request::is_blocked)) return;
+  try {
+    for (Request& peer : peers) peer.task->start_round(peer, tree_);
+    if (!request.has_work()) return calls_.end(request, nullptr);
+    for (Request& peer : peers) calls_.resume(peer);
+  } catch (...) {
+    calls_.end(request, current_error());
+  }
 }
 
 void Runner::drop_untried_drafts() {

@@ -56,6 +56,7 @@ class Runner {
   void fail(const Plan& plan, const std::exception_ptr& error);
   void commit(const Turn& turn, std::span<const Reduced> answers);
   void settle(Request& request, const Turn& turn);
+  void start_round(Request& request);
   void drop_untried_drafts();
   bool relieve_starved(Request& request);
 

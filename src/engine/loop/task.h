@@ -6,6 +6,7 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -34,6 +35,10 @@ struct TaskInput {
   std::shared_ptr<const std::vector<Token>> true_tokens;
   // Unless it is empty, the task's head rows get the logits of these tokens alone.
   std::vector<Token> head_tokens;
+  // The first token after the prefix, if the sequence has another id in its place.
+  std::optional<Token> first_token;
+  // It and this many tasks less one after it are peers: they go on in rounds, and end together.
+  std::size_t peers = 0;
 };
 
 struct Outcome {
@@ -61,6 +66,8 @@ class Task {
   virtual RowInput row_input(const Sequence& sequence, std::size_t position) const {
     return sequence.tokens[position];
   }
+  // May tap the rows of its chunk.
+  virtual void add_taps(const Chunk&, Batch&) {}
   // Adds the probe's transient rows and its head rows, and later takes the answers to the latter.
   // What take_probe() throws fails the task.
   virtual void add_probe(const Sequence&, std::size_t /*index*/, Batch&) {}
@@ -74,6 +81,9 @@ class Task {
   // After a step in which it had a turn or a draft: keeps what was right, and sets up the next
   // step's work, if it has any. Returns how many guesses it kept.
   virtual std::size_t settle(Sequence&, PrefixTree&) noexcept { return 0; }
+  // Once it and all its peers are blocked, for each in turn: sets up the next round's work, if
+  // there is any. What it throws fails them.
+  virtual void start_round(Sequence&, PrefixTree&) {}
 
   // `of_tokens` counts the cached tokens of its prompt, after the prefix.
   virtual Progress progress(const Sequence&, Progress of_tokens) const { return of_tokens; }

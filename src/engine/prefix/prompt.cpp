@@ -99,6 +99,39 @@ void CheckedPrompt::check_predicts(std::size_t length) const {
   }
 }
 
+void CheckedPrompt::check_has_head() const {
+  if (info().has_head) return;
+  throw ModelError(
+      "This checkpoint has no lm_head, so it predicts no tokens and gives only hidden states and "
+      "embeddings. Choose one that was saved as a causal language model.");
+}
+
+void CheckedPrompt::check_layer(std::size_t layer) const {
+  if (layer <= info().layers) return;
+  throw InputError(concat("There is no layer ", layer, ". Choose from 0, the embeddings, to ",
+                          info().layers, "."));
+}
+
+TaskInput CheckedPrompt::task_input(std::size_t length, std::size_t own, std::size_t depth,
+                                    bool is_private) const {
+  TaskInput input = task_input(std::min(length, own));
+  if (length <= own) return input;
+  Sequence& sequence = input.sequence;
+  sequence.reach = length;
+  sequence.own_fork = own;
+  sequence.depth = depth < info().layers ? depth : kEveryLayer;
+  for (std::size_t i = own; i < length; ++i) {
+    sequence.tokens.push_back(i < prefix_length_ ? prefix()[i] : tokens_[i - prefix_length_]);
+  }
+  // Under an id that no token has, these states never answer for plain tokens.
+  Token& first = sequence.tokens.front();
+  input.first_token = first;
+  const std::size_t alias = first + (depth + 1) * info().vocab_size;
+  first = is_private || !std::in_range<Token>(alias) ? engine_->new_private_id()
+                                                     : static_cast<Token>(alias);
+  return input;
+}
+
 TaskInput CheckedPrompt::task_input(std::size_t length) const {
   TaskInput input;
   Sequence& sequence = input.sequence;

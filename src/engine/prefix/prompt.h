@@ -33,9 +33,15 @@ class CheckedPrompt {
   void check_holds(std::size_t length) const;
   // Throws unless the state after `length` positions can predict a token.
   void check_predicts(std::size_t length) const;
+  void check_has_head() const;
+  void check_layer(std::size_t layer) const;
 
   // A sequence of the first `length` positions.
   TaskInput task_input(std::size_t length) const;
+  // The same, where only `depth` layers run from position `own` on. That is the prefix's end, or a
+  // token of it. Unless `is_private`, other sequences of that depth share what it computes.
+  TaskInput task_input(std::size_t length, std::size_t own, std::size_t depth,
+                       bool is_private) const;
 
  private:
   void check_pages(std::size_t length, std::size_t pages) const;

@@ -64,6 +64,7 @@ Transformer build_gpt2(Loader& loader) {
   model.add(EmbeddingBlock(vocabulary.embeddings,
                            loader.table("transformer.wpe", d.context_length, width)));
   for (std::size_t layer = 0; layer < d.layers; ++layer) {
+    model.mark_depth(layer);
     const std::string at = concat("transformer.h.", layer, ".");
     AttentionBlock block(d);
     block.norm = loader.layer_norm(at + "ln_1", width, epsilon);
@@ -78,6 +79,7 @@ Transformer build_gpt2(Loader& loader) {
     mlp.down = loader.conv1d({at + "mlp.c_proj", width, true}, d.mlp_size, Output::kResidual);
     model.add(std::move(mlp));
   }
+  model.mark_depth(d.layers);
   model.add(FinalNormBlock(loader.layer_norm("transformer.ln_f", width, epsilon)));
   return model;
 }

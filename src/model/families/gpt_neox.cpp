@@ -65,6 +65,7 @@ Transformer build_gpt_neox(Loader& loader) {
   Transformer model{d, vocabulary.head};
   model.add(EmbeddingBlock(vocabulary.embeddings));
   for (std::size_t layer = 0; layer < d.layers; ++layer) {
+    model.mark_depth(layer);
     const std::string at = concat("gpt_neox.layers.", layer, ".");
     AttentionBlock block(d);
     block.norm = loader.layer_norm(at + "input_layernorm", width, epsilon);
@@ -86,6 +87,7 @@ Transformer build_gpt_neox(Loader& loader) {
       model.add(std::move(mlp));
     }
   }
+  model.mark_depth(d.layers);
   model.add(FinalNormBlock(loader.layer_norm("gpt_neox.final_layer_norm", width, epsilon)));
   return model;
 }

@@ -22,6 +22,7 @@ Transformer stack_granite(Loader& loader, LlamaParts& parts, const Rope& rope, b
   const auto add_layer = [&](Transformer& model, std::size_t layer) {
     // Unlike Gemma's, it multiplies input vectors too.
     if (layer == 0) model.add(ScaleBlock(loader.multiplier("embedding_multiplier")));
+    model.mark_depth(layer);
     AttentionBlock block = parts.attention(layer, rope, bias, bias);
     block.attention.scale = loader.multiplier("attention_multiplier");
     model.add(std::move(block));

@@ -36,7 +36,11 @@ Transformer LlamaParts::stack(const AddLayer& add_layer, VocabularyScales scales
       loader_->vocabulary(dimensions, layout.embeddings, /*tied_by_default=*/false, scales);
   Transformer model{dimensions, vocabulary.head};
   model.add(EmbeddingBlock(vocabulary.embeddings));
-  for (std::size_t layer = 0; layer < dimensions.layers; ++layer) add_layer(model, layer);
+  for (std::size_t layer = 0; layer < dimensions.layers; ++layer) {
+    model.mark_depth(layer);
+    add_layer(model, layer);
+  }
+  model.mark_depth(dimensions.layers);
   if (model.needs.state.layers.empty()) {
     loader_->refuse("a model without attention", "those with at least one such layer");
   }

@@ -70,6 +70,7 @@ Transformer build_opt(Loader& loader) {
     first.in = loader.linear({{root + "project_in", width}}, d.hidden_size, Output::kPlain);
     first.positions = std::move(positions);
     model.add(std::move(first));
+    model.dimensions.residual_size = width;
     last.out = loader.linear({{root + "project_out", d.hidden_size}}, width, Output::kPlain);
   }
 
@@ -79,6 +80,7 @@ Transformer build_opt(Loader& loader) {
     if (!norms_come_first) model.add(NormBlock(norm(module)));
   };
   for (std::size_t layer = 0; layer < d.layers; ++layer) {
+    model.mark_depth(layer);
     const std::string at = concat(root, "layers.", layer, ".");
     AttentionBlock attention(d);
     attention.qkv = loader.linear({{at + "self_attn.q_proj", width, bias},
@@ -94,6 +96,7 @@ Transformer build_opt(Loader& loader) {
     mlp.down = loader.linear({{at + "fc2", width, bias}}, d.mlp_size, Output::kResidual);
     add_with_norm(std::move(mlp), at + "final_layer_norm");
   }
+  model.mark_depth(d.layers);
 
   const bool has_final_norm = norms_come_first && !config.flag("_remove_final_layer_norm", false);
   if (has_final_norm && d.hidden_size == width) {

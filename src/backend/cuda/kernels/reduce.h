@@ -50,6 +50,7 @@ struct Question {
   std::size_t first_chosen_logit = 0;
   Range top;  // Of top_ranks. No longer than what it lists.
   bool wants_entropy = false;
+  bool wants_rank = false;
   bool needs_draw = false;  // If not, the token to draw is the greedy one.
   DrawSettings draw;
 };
@@ -60,6 +61,7 @@ struct Answer {
   std::uint32_t greedy = 0;
   float log_mass = 0;
   float entropy = 0;
+  std::uint32_t rank = 0;
   std::uint32_t drawn = 0;
   float drawn_logit = 0;
 };

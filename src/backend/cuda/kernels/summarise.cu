@@ -67,6 +67,15 @@ __global__ void __launch_bounds__(kMaxRowThreads) summarise(const Reduce a) {
         logits.sum([&](float logit) { return (logit - peak) * std::exp(logit - peak); });
     answer.entropy = static_cast<float>(answer.normaliser.log_mass - weighted / mass);
   }
+  if (question.wants_rank) {
+    const std::uint32_t token = a.words[question.chosen.first];
+    const RankKey own = logits(token);
+    std::uint32_t ahead = 0;
+    for (std::size_t i = threadIdx.x; i < logits.size; i += blockDim.x) {
+      ahead += logits(i) > own ? 1 : 0;
+    }
+    answer.rank = 1 + fold_block<Sum>(ahead);
+  }
   if (question.mass_of.count > 0) {
     // The subset is normalised by its own peak, so a mass too small for a float still has a log.
     const Logits subset(a, question.mass_of);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <optional>
 #include <vector>
 
@@ -54,6 +55,26 @@ struct Caller {
     return bits_of(model->branch(prompt(row), candidates));
   }
 
+  // Each of the row's own tokens, and their mean.
+  Bits hidden(const Row& row) const {
+    HiddenRequest request = {.prompt = prompt(row), .layers = row.layers};
+    request.spans = {{row.root_length, row.reach()}};
+    for (std::size_t i = row.root_length; i < row.reach(); ++i) request.spans.push_back({i, i + 1});
+    const Hidden found = model->hidden({request}).front();
+    if (found.error) std::rethrow_exception(found.error);
+    Bits bits;
+    for (const std::vector<float>& layer : found.layers) append(bits, layer);
+    return bits;
+  }
+
+  Bits beams(const Row& row) const {
+    const Beams found = model->beam_search({{generation(row), row.beams}}).front();
+    if (found.error) std::rethrow_exception(found.error);
+    Bits bits;
+    for (const Generation& beam : found.best) append(bits, beam);
+    return bits;
+  }
+
   Bits read_states(const Row& row) const {
     const Prefix prefix = model->prefix(prompt(row));
     Bits bits = forest->has_arrays ? bits_of(keys_values_of(prefix, model->info())) : Bits();
@@ -72,6 +93,8 @@ inline Bits run_alone(Model& model, const Forest& forest, const Row& row) {
   if (row.job == Row::Job::kScore) return bits_of(model.score({caller.scoring(row)}).front());
   if (row.job == Row::Job::kBranch) return caller.branch(row);
   if (row.job == Row::Job::kReadStates) return caller.read_states(row);
+  if (row.job == Row::Job::kHidden) return caller.hidden(row);
+  if (row.job == Row::Job::kBeams) return caller.beams(row);
   GenerationRequest request = caller.generation(row);
   request.draft = false;
   Bits bits;

@@ -26,7 +26,7 @@ struct Root {
 };
 
 struct Row {
-  enum class Job : std::uint8_t { kGenerate, kScore, kBranch, kReadStates };
+  enum class Job : std::uint8_t { kGenerate, kScore, kBranch, kReadStates, kHidden, kBeams };
 
   Job job = Job::kGenerate;
   std::size_t root = 0;
@@ -35,9 +35,12 @@ struct Row {
   GenerationRequest generation;  // These two lack their prompts.
   ScoreRequest scoring;
   std::vector<Candidate> candidates;
+  std::vector<std::size_t> layers;
+  std::size_t beams = 0;
 
   std::size_t reach() const {
-    return root_length + tokens.size() + (job == Job::kGenerate ? generation.max_new_tokens : 0);
+    const bool generates = job == Job::kGenerate || job == Job::kBeams;
+    return root_length + tokens.size() + (generates ? generation.max_new_tokens : 0);
   }
 };
 
@@ -54,6 +57,7 @@ class Forest {
         has_arrays(!is_hybrid && info.architecture != "gemma4_text"),
         dice_(&dice),
         new_tokens_(size.new_tokens),
+        layers_(info.layers),
         text_(draw_tokens(TinyModel::kContextLength)) {
     // Rows on the first two run past the ends of attention's segments.
     const std::array lengths = {dice.between(490, 515), dice.between(230, 260), dice.between(1, 99),
@@ -108,10 +112,20 @@ class Forest {
     row.tokens = leave_text(row.root_length, count, dice.between(0, count));
 
     using enum Row::Job;
-    const std::array jobs = {kGenerate, kGenerate, kGenerate,  kGenerate,
-                             kScore,    kBranch,   kReadStates};
+    const std::array jobs = {kGenerate, kGenerate, kGenerate,   kGenerate, kScore,
+                             kScore,    kBranch,   kReadStates, kHidden,   kBeams};
     row.job = jobs[dice.between(0, jobs.size() - 1)];
     if (row.job == kGenerate) draw_generation(row.generation);
+    if (row.job == kBeams) {
+      draw_generation(row.generation);
+      row.beams = dice.between(2, 4);
+      row.generation.max_new_tokens = dice.between(1, 12);
+      row.generation.top_logprobs = 0;
+      row.generation.sampling = {.allow = row.generation.sampling.allow};
+    }
+    for (std::size_t i = row.job == kHidden ? dice.between(1, 2) : 0; i > 0; --i) {
+      row.layers.push_back(dice.between(0, layers_));
+    }
     if (row.job == kScore) draw_scoring(row.scoring, dice.between(root_predicts ? 0 : 1, count));
     for (std::size_t i = row.job == kBranch ? dice.between(1, 20) : 0; i > 0; --i) {
       const auto after = static_cast<std::ptrdiff_t>(dice.between(root_predicts ? 0 : 1, count));
@@ -149,11 +163,14 @@ class Forest {
 
   void draw_scoring(ScoreRequest& request, std::size_t first) {
     request = {.first = first, .after_last = true, .top_logprobs = 2, .entropy = dice_->one_in(2)};
+    request.ranks = true;
+    if (dice_->one_in(2)) request.layer = dice_->between(0, layers_);
     request.mass_of = std::make_shared<const std::vector<Token>>(std::vector<Token>{1, 7, 80});
   }
 
   Dice* dice_;
   std::size_t new_tokens_;
+  std::size_t layers_;
   std::vector<Token> text_;
 };
 

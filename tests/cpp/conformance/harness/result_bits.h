@@ -43,6 +43,7 @@ inline Bits bits_of(const Score& score) {
   for (const auto& top : score.top_logprobs) append(bits, top);
   append(bits, score.log_masses);
   append(bits, score.entropies);
+  bits.insert(bits.end(), score.ranks.begin(), score.ranks.end());
   return bits;
 }
 

@@ -145,6 +145,12 @@ class Schedule {
     for (const std::size_t row : having(Row::Job::kBranch, rows)) {
       expect(row, caller.branch(forest_->rows[row]));
     }
+    for (const std::size_t row : having(Row::Job::kHidden, rows)) {
+      expect(row, caller.hidden(forest_->rows[row]));
+    }
+    for (const std::size_t row : having(Row::Job::kBeams, rows)) {
+      expect(row, caller.beams(forest_->rows[row]));
+    }
 
     std::vector<Bits> outputs(generating.size());
     while (!stream.done()) {
