@@ -49,6 +49,42 @@ class Branching:
         yield Step([text, *candidates], self.positions + len(candidates))
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """Pairs of sentences of equal length, each with a common start. Every token is scored."""
+
+    lengths: Sequence[int]
+    common: Sequence[int]
+
+    def steps(self) -> Iterator[Step]:
+        spans = []
+        for length, common in zip(self.lengths, self.common, strict=True):
+            # The last token is only predicted.
+            spans += [Span(0, common), *[Span(common, length - 1)] * 2]
+        yield Step(spans, sum(span.stop - span.start for span in spans))
+
+
+@dataclass(frozen=True)
+class Searching:
+    """Beam search, in which every beam runs to the same length."""
+
+    prompt_tokens: Sequence[int]
+    beams: int
+    new_tokens: int
+
+    def steps(self) -> Iterator[Step]:
+        yield Step([Span(0, length) for length in self.prompt_tokens], len(self.prompt_tokens))
+        for generated in range(self.new_tokens - 1):
+            starts = [length + generated for length in self.prompt_tokens] * self.beams
+            yield Step([Span(start, start + 1) for start in starts], len(starts))
+
+
+def pairs(count: int) -> Scoring:
+    """Sentences of 6 to 14 tokens, which part anywhere."""
+    lengths = [6 + i % 9 for i in range(count)]
+    return Scoring(lengths, [1 + i // 9 % (length - 1) for i, length in enumerate(lengths)])
+
+
 def ask(questions: int) -> Generating:
     lengths = [8 + 7 * i % 17 for i in range(questions)]
     return Generating(lengths, [32] * questions, DOCUMENT_TOKENS)
@@ -61,3 +97,5 @@ BATCH = Generating(
     new_tokens=[16 + 29 * i % 49 for i in range(32)],
 )
 BRANCH = Branching(positions=256, candidates=16)
+PAIRS = pairs(1000)
+BEAMS = Searching([16 + 7 * (5 * i % 16) for i in range(16)], beams=5, new_tokens=32)

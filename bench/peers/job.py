@@ -27,7 +27,23 @@ class Branch:
     candidates: list[Tokens]
 
 
-Task = Read | Generate | Branch
+@dataclass(frozen=True)
+class Compare:
+    """Which of each pair of sentences is the likelier."""
+
+    pairs: list[tuple[Tokens, Tokens]]
+
+
+@dataclass(frozen=True)
+class Search:
+    """Each prompt's best beam."""
+
+    prompts: list[Tokens]
+    beams: int
+    new_tokens: int
+
+
+Task = Read | Generate | Branch | Compare | Search
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Row:
 
     def _comparable(self, engine: str) -> list[int]:
         # Two generations part for good at their first near tie, so only first tokens count.
-        count = None if self.part == "branch" else 1
+        count = None if self.part in ("branch", "beams") else 1
         return [token for tokens in self.results[engine].tokens for token in tokens[:count]]
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from bench import workloads
 from bench.harness import random_texts
 from bench.peers.engines import ENGINES, OURS
-from bench.peers.job import Branch, Generate, Read, Task
+from bench.peers.job import Branch, Compare, Generate, Read, Search, Task
 from bench.shapes import FAMILIES, GPT2, LLAMA_1B, LLAMA_SLICE, Shape, cut
-from bench.workloads import Branching, Generating, Reading
+from bench.workloads import Branching, Generating, Reading, Scoring, Searching
 
-Work = Reading | Generating | Branching
+Work = Reading | Generating | Branching | Scoring | Searching
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ def groups(smoke: bool) -> list[Group]:
         document = slice_of_document = Parts(LLAMA_SLICE, {"read": Reading(100), **ask})
         batch = slice_of_batch = Parts(GPT2, {"batch": Generating(range(2, 18), [2, 4] * 8)})
         branch = slice_of_branch = Parts(GPT2, {"branch": Branching(18, 16)})
+        pairs = few_pairs = Parts(GPT2, {"pairs": workloads.pairs(18)})
+        beams = few_beams = Parts(GPT2, {"beams": Searching(range(2, 18), 2, 3)})
     else:
         works = {"read": workloads.READ, **workloads.ASKS}
         document, slice_of_document = Parts(LLAMA_1B, works), Parts(LLAMA_SLICE, works)
@@ -51,10 +53,16 @@ def groups(smoke: bool) -> list[Group]:
         slice_of_batch = Parts(GPT2, {"batch": few})
         branch = Parts(GPT2, {"branch": workloads.BRANCH})
         slice_of_branch = Parts(GPT2, {"branch": Branching(workloads.BRANCH.positions, 2)})
+        pairs, few_pairs = (
+            Parts(GPT2, {"pairs": x}) for x in (workloads.PAIRS, workloads.pairs(270))
+        )
+        beams = few_beams = Parts(GPT2, {"beams": workloads.BEAMS})
     return [
         Group(("bfloat16", "int8"), document, slice_of_document),
         Group(("float32", "bfloat16"), batch, slice_of_batch),
         Group(("float32", "bfloat16"), branch, slice_of_branch),
+        Group(("float32",), pairs, few_pairs, (OURS, "transformers")),
+        Group(("float32",), beams, few_beams, (OURS, "transformers")),
         *(_family(shape, document.works, smoke) for shape in FAMILIES),
         Group(("Q4_K_M",), document, slice_of_document, (OURS, "llama.cpp")),
     ]
@@ -73,8 +81,11 @@ def _family(shape: Shape, works: dict[str, Work], smoke: bool) -> Group:
 def _lengths(work: Work) -> list[int]:
     if isinstance(work, Reading):
         return [work.tokens]
-    if isinstance(work, Generating):
+    if isinstance(work, Generating | Searching):
         return list(work.prompt_tokens)
+    if isinstance(work, Scoring):
+        parts = zip(work.lengths, work.common, strict=True)
+        return [n for length, common in parts for n in (common, length - common, length - common)]
     return [work.positions] + [work.candidates] * work.positions
 
 
@@ -84,4 +95,9 @@ def _task(work: Work, texts: Iterator[list[int]]) -> Task:
         return Read(first)
     if isinstance(work, Generating):
         return Generate([first, *rest], list(work.new_tokens))
+    if isinstance(work, Searching):
+        return Search([first, *rest], work.beams, work.new_tokens)
+    if isinstance(work, Scoring):
+        parts = zip([first, *rest][::3], rest[::3], rest[1::3], strict=True)
+        return Compare([(start + one, start + other) for start, one, other in parts])
     return Branch(first, rest)

@@ -17,7 +17,7 @@ from contextlib import closing
 from typing import Any
 
 from bench.peers.drivers.base import BaseDriver, Setting
-from bench.peers.job import Generate, Job, Read, Task, Tokens, Trial
+from bench.peers.job import Compare, Generate, Job, Read, Search, Task, Tokens, Trial
 
 # A part leaves the setting that is best overall only for a gain that a probe can tell from noise.
 _CLEAR_GAIN = 1.1
@@ -115,6 +115,14 @@ def _perform(engine: BaseDriver, task: Task) -> list[Tokens]:
         return []
     if isinstance(task, Generate):
         tokens, wanted = engine.generate(task.prompts, task.new_tokens), task.new_tokens
+    elif isinstance(task, Compare):
+        tokens, wanted = (
+            [[likelier] for likelier in engine.compare(task.pairs)],
+            [1] * len(task.pairs),
+        )
+    elif isinstance(task, Search):
+        tokens = engine.search(task.prompts, task.beams, task.new_tokens)
+        wanted = [task.new_tokens] * len(task.prompts)
     else:
         tokens, wanted = engine.branch(task.text, task.candidates), map(len, task.candidates)
     if list(map(len, tokens)) != list(wanted):

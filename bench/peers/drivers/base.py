@@ -7,7 +7,7 @@ Setting = dict[str, Any]
 
 
 class BaseDriver(ABC):
-    """A loaded model. Only `read`, `generate` and `branch` are timed."""
+    """A loaded model. Only the methods that do a task are timed."""
 
     version: str
     # Whether assigning to `setting` takes effect, which saves reading the document again.
@@ -29,6 +29,12 @@ class BaseDriver(ABC):
     def generate(self, prompts: list[Tokens], new_tokens: list[int]) -> list[Tokens]: ...
 
     def branch(self, text: Tokens, candidates: list[Tokens]) -> list[Tokens]:
+        raise NotImplementedError
+
+    def compare(self, pairs: list[tuple[Tokens, Tokens]]) -> list[int]:
+        raise NotImplementedError
+
+    def search(self, prompts: list[Tokens], beams: int, new_tokens: int) -> list[Tokens]:
         raise NotImplementedError
 
     def forget(self) -> None:

@@ -30,6 +30,16 @@ class Driver(BaseDriver):
         ids, _ = self._model.branch(text, candidates, progress=False).next_top(1)
         return ids.reshape(len(text), -1).tolist()
 
+    def compare(self, pairs: list[tuple[Tokens, Tokens]]) -> list[int]:
+        scores = self._model.score([text for pair in pairs for text in pair], progress=False)
+        return [int(a.logprob < b.logprob) for a, b in zip(scores[::2], scores[1::2], strict=True)]
+
+    def search(self, prompts: list[Tokens], beams: int, new_tokens: int) -> list[Tokens]:
+        results = self._model.generate(
+            prompts, num_beams=beams, max_new_tokens=new_tokens, ignore_eos=True, progress=False
+        )
+        return [result.token_ids for result in results]
+
     def forget(self) -> None:
         if self._document is not None:
             self._document.release()

@@ -2,12 +2,13 @@
 
 import copy
 from functools import partial
+from itertools import groupby, product
 
 import torch
 import transformers
 
 from bench.peers.drivers.base import BaseDriver, Setting
-from bench.peers.job import Job, Tokens, Trial
+from bench.peers.job import Compare, Job, Search, Tokens, Trial
 
 _GROUP_ROWS = 8
 _GROUP_CANDIDATES = 512
@@ -16,6 +17,10 @@ _GROUP_CANDIDATES = 512
 def _cpu_has_bfloat16() -> bool:
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def _common_length(a: Tokens, b: Tokens) -> int:
+    return next(i for i in range(len(a)) if a[i] != b[i])
 
 
 class Driver(BaseDriver):
@@ -29,6 +34,12 @@ class Driver(BaseDriver):
         common = {"dtype": "float32"} if is_emulated else {}
         if job.measured.document:
             return [common | {"questions": way} for way in ("4D mask", "copied cache")]
+        if job.measured.of_kind(Compare):
+            ways = product(("no padding", "4D mask"), (16, 64))
+            return [common | {"pairs": way, "in a batch": size} for way, size in ways]
+        if job.measured.of_kind(Search):
+            ways = product(("for each beam", "once"), (4, 16))
+            return [common | {"prompts read": way, "in a batch": size} for way, size in ways]
         if job.device != "cpu":  # A card gains more from large groups than it loses to padding.
             return [{"larger groups": factor} for factor in (1, 2, 4, 8)]
         return [common]
@@ -80,6 +91,66 @@ class Driver(BaseDriver):
             cache = copy.deepcopy(self._document)
             picked.append(self._pick(ids[None, group], positions[None, group], sees, cache, 0)[0])
         return torch.cat(picked).reshape(len(text), -1).tolist()
+
+    def compare(self, pairs: list[tuple[Tokens, Tokens]]) -> list[int]:
+        """Pairs of one shape share a batch. With a mask, a pair is one row, with its start once."""
+        is_masked = self.setting["pairs"] == "4D mask"
+        shapes = [(len(a), _common_length(a, b) if is_masked else 0) for a, b in pairs]
+        order, likelier = sorted(range(len(pairs)), key=shapes.__getitem__), {}
+        for (_, common), same in groupby(order, shapes.__getitem__):
+            for rows in self._tensor(list(same)).split(self.setting["in a batch"]):
+                logprobs = self._logprobs(self._tensor([pairs[row] for row in rows]), common)
+                likelier.update(zip(rows.tolist(), logprobs.argmax(1).tolist(), strict=True))
+        return [likelier[row] for row in range(len(pairs))]
+
+    def search(self, prompts: list[Tokens], beams: int, new_tokens: int) -> list[Tokens]:
+        order, best = sorted(range(len(prompts)), key=lambda row: len(prompts[row])), {}
+        for rows in self._tensor(order).split(self.setting["in a batch"]):
+            group = [prompts[row] for row in rows]
+            width = max(map(len, group))
+            ids = self._tensor([[0] * (width - len(prompt)) + prompt for prompt in group])
+            real, cache = (ids > 0).long(), transformers.DynamicCache()
+            if self.setting["prompts read"] == "once":
+                positions = (real.cumsum(1) - 1).clamp(min=0)[:, :-1]
+                self._model.base_model(
+                    ids[:, :-1], attention_mask=real[:, :-1], position_ids=positions, cache=cache
+                )
+                cache.batch_repeat_interleave(beams)
+            output = self._model.generate(
+                ids,
+                attention_mask=real,
+                cache=cache,
+                num_beams=beams,
+                max_new_tokens=new_tokens,
+                eos_token_id=None,
+                pad_token_id=0,
+            )
+            best.update(zip(rows.tolist(), output[:, width:].tolist(), strict=True))
+        return [best[row] for row in range(len(prompts))]
+
+    def _logprobs(self, ids: torch.Tensor, common: int) -> torch.Tensor:
+        """[pairs, 2], from [pairs, 2, length]. The first `common` tokens of a pair run once."""
+        count, _, length = ids.shape
+        if common == 0:
+            logits = self._model(ids.flatten(0, 1)[:, :-1], use_cache=False).logits
+            chosen = logits.log_softmax(-1).gather(2, ids.flatten(0, 1)[:, 1:, None])
+            return chosen.view(count, 2, -1).sum(2)
+        positions = torch.cat([self._arange(length - 1), self._arange(common, length - 1)])
+        second = self._arange(len(positions)) >= length - 1
+        sees = (positions <= positions[:, None]) & (
+            (second == second[:, None]) | (positions < common)
+        )
+        logprobs = self._model(
+            torch.cat([ids[:, 0, :-1], ids[:, 1, common:-1]], 1),
+            position_ids=positions[None],
+            attention_mask=sees[None, None],
+            use_cache=False,
+        ).logits.log_softmax(-1)
+        places = [(~second).nonzero()[:, 0], (second | (positions < common)).nonzero()[:, 0]]
+        pair = self._arange(count)[:, None]
+        return torch.stack(
+            [logprobs[pair, at, ids[:, i, 1:]].sum(1) for i, at in enumerate(places)], 1
+        )
 
     def forget(self) -> None:
         self._document = transformers.DynamicCache()

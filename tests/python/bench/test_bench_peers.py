@@ -126,7 +126,7 @@ def test_a_run_that_lacks_the_families_resumes_with_them_alone():
     ]
 
 
-@pytest.mark.parametrize("group", groups(smoke=True)[3:-1], ids=lambda g: g.measured.shape.name)
+@pytest.mark.parametrize("group", groups(smoke=True)[5:-1], ids=lambda g: g.measured.shape.name)
 def test_the_first_tokens_of_a_family_depend_on_the_document(group, tmp_path):
     """Or an engine that lost the document would still agree with the others."""
     read, _, ask = group.measured.tasks().values()
