@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kvfork._branching.branch import BranchResult
 from kvfork._branching.candidates import as_selection
@@ -11,10 +11,12 @@ from kvfork._input.arguments import as_count, as_token_ids, check_ids
 from kvfork._input.keywords import methods_check_keywords
 from kvfork._input.memory import check_room
 from kvfork._input.rows import Array
+from kvfork._native import Branches as NativeBranches
 from kvfork._report.progress import Progress
 from kvfork._runtime.aio import AsyncView, awaitable
 from kvfork._runtime.engine import Engine
-from kvfork._runtime.work import Work, blocking, result_of
+from kvfork._runtime.work import Work, blocking, result_of, work_of
+from kvfork.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,8 +51,8 @@ class Branches:
         import numpy as np  # It is slow to import, and most calls do without it.
 
         native, found = result.native, result.candidates
-        self._engine = engine
-        self._native = native
+        self._live: tuple[Engine, NativeBranches] | None = engine, native
+        self._texts: list[str] | None = None  # Once it has no tokenizer.
         self._first = len(native) - len(found.token_ids)
         self.index = np.array([found.positions, found.options], dtype=np.int64).T.copy()
         self.token_ids = found.token_ids
@@ -62,7 +64,31 @@ class Branches:
         self.offsets = result.offsets
 
     def __len__(self) -> int:
-        return len(self._native) - self._first
+        return len(self.token_ids)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_live": None, "_texts": self._candidate_texts()}
+
+    @blocking
+    def records(
+        self, next_top: int = 0, *, progress: Progress = None
+    ) -> Work[list[dict[str, Any]]]:
+        """A flat dict for each candidate, with its `next_top` likeliest next tokens."""
+        columns: dict[str, Sequence[Any]] = {
+            "position": self.index[:, 0].tolist(),
+            "option": self.index[:, 1].tolist(),
+            "candidate": self._candidate_texts(),
+            "token_id": [ids[0] if len(ids) == 1 else None for ids in self.token_ids],
+            "logprob": self.logprob.tolist(),
+            "merged": self.merged.tolist(),
+        }
+        if as_count("next_top", next_top):
+            ids, logprobs = yield from work_of(Branches.next_top)(self, next_top, progress=progress)
+            for k, own in enumerate(ids.T.tolist()):
+                columns[f"next_token_{k + 1}"] = self._engine.tokenizer.spellings(own)
+                columns[f"next_token_id_{k + 1}"] = own
+                columns[f"next_logprob_{k + 1}"] = logprobs[:, k].tolist()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def next_logits(
         self, rows: Selection = None, tokens: TokenIds = None, *, progress: Progress = None
@@ -100,6 +126,27 @@ class Branches:
     def __repr__(self) -> str:
         return f"<kvfork.Branches: {len(self)} candidates in {len(self.text_token_ids)} tokens>"
 
+    @property
+    def _engine(self) -> Engine:
+        return self._with_model()[0]
+
+    @property
+    def _native(self) -> NativeBranches:
+        return self._with_model()[1]
+
+    def _with_model(self) -> tuple[Engine, NativeBranches]:
+        if self._live is None:
+            raise InputError(
+                "these branches were pickled or copied, and so have no model; ask the original for "
+                "the next tokens, and keep what it gives"
+            )
+        return self._live
+
+    def _candidate_texts(self) -> list[str]:
+        if self._texts is not None:
+            return self._texts
+        return [self._engine.tokenizer.spelling(ids) for ids in self.token_ids]
+
     def _next_scores(
         self, rows: Selection, tokens: TokenIds, normalised: bool, progress: Progress
     ) -> NDArray[np.float32]:
@@ -119,6 +166,7 @@ class Branches:
 class AsyncBranches(AsyncView):
     """The methods of `Branches`, as coroutines."""
 
+    records = awaitable(Branches.records)
     next_logits = awaitable(Branches.next_logits)
     next_logprobs = awaitable(Branches.next_logprobs)
     next_top = awaitable(Branches.next_top)

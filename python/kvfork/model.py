@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 from collections import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
 
 from kvfork._branching.branch import branch
 from kvfork._document import reading, saved
 from kvfork._document.catalogue.collection import Collection
+from kvfork._generation.beams import as_beams, beam_search
 from kvfork._generation.call import Call
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
 from kvfork._input.arguments import (
@@ -23,11 +25,12 @@ from kvfork._input.arguments import (
     as_string,
     as_token_ids,
     check_ids,
+    is_list,
 )
 from kvfork._input.keywords import methods_check_keywords
 from kvfork._input.rows import Array, OnError, Rows, Text, Texts, as_one_text
 from kvfork._prefix import make
-from kvfork._prefix.context import Context
+from kvfork._prefix.context import Context, Continuation
 from kvfork._prefix.held import as_prefix
 from kvfork._prefix.prompts import Bos, Prompt, PromptText
 from kvfork._report.progress import Progress
@@ -35,11 +38,14 @@ from kvfork._runtime import hub
 from kvfork._runtime.aio import AsyncView, awaitable, awaitable_overloads
 from kvfork._runtime.engine import Engine
 from kvfork._runtime.work import Stream, Work, blocking
+from kvfork._scoring.hidden import embed, hidden
+from kvfork._scoring.next_tokens import next_logprobs
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork._scoring.score import score
 from kvfork._scoring.surprisal import surprisal
 from kvfork._text.chat import Message, with_thinking
 from kvfork._text.pieces import Special
+from kvfork._text.regions import MarkedTexts
 from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import InputError
@@ -49,10 +55,16 @@ from kvfork.results import FileText, Generation, ModelInfo, Score, Stats, WordSu
 from kvfork.store import Store
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
     from typing_extensions import Unpack
 
 OnMismatch: TypeAlias = Literal["error", "recompute"]
 Prefixes: TypeAlias = Prefix | Sequence[Prefix | None] | None
+Contexts: TypeAlias = Texts | Sequence[Text | None] | None
+Words: TypeAlias = Sequence[str] | Sequence[Sequence[str] | Array] | Array | None
+Spans: TypeAlias = Sequence[tuple[int, int]] | Sequence[Sequence[tuple[int, int]]] | Array | None
+Candidates: TypeAlias = int | Sequence[Any] | Mapping[int, Any] | Array
 TemplateArgs: TypeAlias = Mapping[str, Any] | None
 
 
@@ -62,6 +74,8 @@ class _GenerateOptions(GenerationSettings, total=False):
     truncate: Literal["left"] | None
     bos: Bos
     special_tokens: bool
+    num_beams: int | None
+    length_penalty: float | None
 
 
 class _ChatOptions(GenerationSettings, total=False):
@@ -72,10 +86,12 @@ class _ChatOptions(GenerationSettings, total=False):
 
 
 class _ScoreOptions(TypedDict, total=False):
-    context: Texts | Sequence[Text | None] | None
     context_separator: PerRow[str]
     prefix: Prefixes
     top_logprobs: PerRow[int]
+    ranks: bool
+    eos: bool | str
+    layer: int | None
     window: PerRow[int]
     stride: PerRow[int]
     attention_mask: Texts | None
@@ -83,6 +99,14 @@ class _ScoreOptions(TypedDict, total=False):
     bos: Bos
     special_tokens: bool
     errors: OnError
+    progress: Progress
+
+
+class _BranchOptions(TypedDict, total=False):
+    allow: abc.Collection[int | str] | Array | None
+    prefix: Prefixes
+    bos: Bos
+    special_tokens: bool
     progress: Progress
 
 
@@ -252,25 +276,30 @@ class Model(AbstractContextManager["Model"]):
         truncate: Literal["left"] | None = None,
         bos: Bos = None,
         special_tokens: bool = False,
+        num_beams: int | None = 1,
+        length_penalty: float | None = 1.0,
         n: PerRow[int] = None,
         stream: bool = False,
         **settings: Unpack[GenerationSettings],
     ) -> Work[Any]:
         """Continues one prompt, or each of a list. The prompts may have any lengths.
 
-        With `n`, a prompt's result is a list of samples. With `stream`, the call returns a
-        generator of `Delta`; closing or dropping it cancels the rows.
+        With `n`, a prompt's result is a list of samples, or of its best beams. With `stream`, the
+        call returns a generator of `Delta`; closing or dropping it cancels the rows.
         """
         as_choice("truncate", truncate, None, "left")
         rows = Rows.of_texts("prompts", prompts).with_options(attention_mask)
-        prefixes = rows.spread("prefix", prefix)
+        text_of = self._row_texts(rows, prefix, bos, special_tokens, "the prompt")
 
         def prompt(row: int, own: RowSettings) -> Prompt:
-            text = self._text(rows.text("the prompt", row), prefixes[row], bos, special_tokens)
+            text = text_of(row)
             if truncate is None:
                 return text.encode_whole()
             return text.shortened().encode_to_fit(self.context_length, own.max_new_tokens)
 
+        beams, penalty = as_beams(num_beams, length_penalty, stream)
+        if beams > 1:
+            return beam_search(self._engine, rows, {**settings, "n": n}, beams, penalty, prompt)
         return Call(self._engine, rows, {**settings, "n": n}, stream=stream).run(prompt)
 
     @overload
@@ -322,22 +351,37 @@ class Model(AbstractContextManager["Model"]):
     # Scoring and branching
 
     @overload
-    def score(self, texts: str, **options: Unpack[_ScoreOptions]) -> Score: ...
+    def score(
+        self,
+        texts: str,
+        *,
+        context: str | list[int] | None = None,
+        **options: Unpack[_ScoreOptions],
+    ) -> Score: ...
     @overload
     def score(
-        self, texts: list[str] | list[list[int]], **options: Unpack[_ScoreOptions]
+        self,
+        texts: list[str] | list[list[int]],
+        *,
+        context: Contexts = None,
+        **options: Unpack[_ScoreOptions],
     ) -> list[Score]: ...
     @overload
-    def score(self, texts: Texts, **options: Unpack[_ScoreOptions]) -> Any: ...
+    def score(
+        self, texts: Texts, *, context: Contexts = None, **options: Unpack[_ScoreOptions]
+    ) -> Any: ...
     @blocking
     def score(
         self,
         texts: Texts,
         *,
-        context: Texts | Sequence[Text | None] | None = None,
+        context: Contexts = None,
         context_separator: PerRow[str] = None,
         prefix: Prefixes = None,
         top_logprobs: PerRow[int] = 0,
+        ranks: bool = False,
+        eos: bool | str = False,
+        layer: int | None = None,
         window: PerRow[int] = None,
         stride: PerRow[int] = None,
         attention_mask: Texts | None = None,
@@ -350,60 +394,147 @@ class Model(AbstractContextManager["Model"]):
         """The log-probability of one text, or of each of a list, after `prefix` and `context`.
 
         With `window`, a text of any length is scored in windows that start `stride` tokens apart.
+        With `layer`, the predictions are those of the logit lens.
         """
         rows = Rows.of_texts("texts", texts).with_options(attention_mask, errors)
-        prefixes = [_held(each) for each in rows.spread("prefix", prefix)]
-        contexts = RowContexts(
-            self._engine, rows, context, context_separator, prefixes, bos, special_tokens
+        return score(
+            RowContexts(
+                self._engine, rows, context, context_separator, _held(prefix), bos, special_tokens
+            ),
+            top_logprobs=top_logprobs,
+            ranks=ranks,
+            eos=eos,
+            layer=layer,
+            window=window,
+            stride=stride,
+            truncate=truncate,
+            progress=progress,
         )
-        return score(contexts, top_logprobs, window, stride, truncate, progress)
 
     @blocking
     def surprisal(
         self,
-        texts: str | Sequence[str] | Array,
+        texts: str | Sequence[str] | Array | None = None,
         *,
-        context: Texts | Sequence[Text | None] | None = None,
+        words: Words = None,
+        spans: Spans = None,
+        context: Contexts = None,
         context_separator: PerRow[str] = None,
+        prefix: Prefixes = None,
         bos: Bos = True,
+        layer: int | None = None,
         window: int | None = None,
         stride: int | None = None,
+        errors: OnError = "raise",
         progress: Progress = None,
     ) -> Work[list[WordSurprisal]]:
-        """A record for each word of each text, in one flat list, ready for `pandas.DataFrame`."""
-        rows = Rows.of_texts("texts", texts)
+        """A record for each word of each text, in one flat list, ready for `pandas.DataFrame`.
+
+        `words` or `spans` give each text's own words or regions.
+        """
+        marked = MarkedTexts(texts, words, spans)
+        rows = marked.rows.with_options(errors=errors)
         contexts = RowContexts(
-            self._engine,
-            rows,
-            context,
-            context_separator,
-            [None] * len(rows),
-            bos,
-            parts_words=True,
+            self._engine, rows, context, context_separator, _held(prefix), bos, parts_words=True
         )
-        return surprisal(contexts, window, stride, progress)
+        return surprisal(marked, contexts, layer, window, stride, progress)
 
     @blocking
-    def branch(
+    def next_logprobs(
         self,
-        text: Text,
-        candidates: int | Sequence[Any] | Mapping[int, Any] | Array,
+        texts: Texts,
+        tokens: Sequence[int] | Array | None = None,
         *,
-        allow: abc.Collection[int] | Array | None = None,
-        prefix: Prefix | None = None,
+        prefix: Prefixes = None,
+        layer: int | None = None,
+        attention_mask: Texts | None = None,
         bos: Bos = None,
         special_tokens: bool = False,
         progress: Progress = None,
-    ) -> Work[Branches]:
-        """Tries other tokens at each position of a text, which is computed once.
+    ) -> Work[NDArray[np.float32]]:
+        """The distribution after each text, [rows, vocabulary], or its columns for `tokens`."""
+        rows = Rows.of_texts("texts", texts).with_options(attention_mask)
+        text_of = self._row_texts(rows, prefix, bos, special_tokens)
+        return next_logprobs(self._engine, rows, text_of, tokens, layer, progress)
+
+    @blocking
+    def hidden(
+        self,
+        texts: Texts | None = None,
+        *,
+        layers: int | Sequence[int] | Array = (-1,),
+        pooling: Literal["word", "mean", "last"] | None = None,
+        words: Words = None,
+        spans: Spans = None,
+        prefix: Prefixes = None,
+        attention_mask: Texts | None = None,
+        bos: Bos = None,
+        special_tokens: bool = False,
+        errors: OnError = "raise",
+        progress: Progress = None,
+    ) -> Work[Any]:
+        """The `States` of one text, or of each of a list. Only the layers that they need are run.
+
+        Layers are numbered as in transformers' `hidden_states`.
+        """
+        marked = MarkedTexts(texts, words, spans)
+        rows = marked.rows.with_options(attention_mask, errors)
+        place = self._placer(rows, prefix, bos, special_tokens)
+        return hidden(self._engine, marked, rows, place, layers, pooling, progress)
+
+    @blocking
+    def embed(
+        self,
+        texts: Texts,
+        *,
+        pooling: Literal["mean", "last"] | None = None,
+        normalize: bool = True,
+        prefix: Prefixes = None,
+        progress: Progress = None,
+    ) -> Work[NDArray[np.float32]]:
+        """A vector for each text, [rows, hidden_size], pooled as the model's folder says."""
+        rows = Rows.of_texts("texts", texts)
+        text_of = self._row_texts(rows, prefix, bos=None, special_tokens=False)
+        return embed(self._engine, rows, text_of, pooling, normalize, progress)
+
+    @overload
+    def branch(
+        self, text: str | list[int], candidates: Candidates, **options: Unpack[_BranchOptions]
+    ) -> Branches: ...
+    @overload
+    def branch(
+        self, text: Texts, candidates: Candidates, **options: Unpack[_BranchOptions]
+    ) -> Any: ...
+    @blocking
+    def branch(
+        self,
+        text: Texts,
+        candidates: Candidates,
+        *,
+        allow: abc.Collection[int | str] | Array | None = None,
+        prefix: Prefixes = None,
+        bos: Bos = None,
+        special_tokens: bool = False,
+        progress: Progress = None,
+    ) -> Work[Any]:
+        """Tries other tokens at each position of a text, or of each of a list.
 
         `candidates[t]` lists the options that follow tokens 0..t: ids, lists of ids or strings. A
-        count means the model's own likeliest. `allow` keeps only options made of those ids.
+        count means the model's own likeliest. `allow` keeps only options made of those tokens.
         """
-        before = Context(self._engine, "", as_prefix(_held(prefix)), bos, special_tokens)
-        placed = before.place(as_one_text("branch", "the text", text))
-        found = yield from branch(self._engine, placed, candidates, allow, progress)
-        return Branches(self._engine, found)
+        rows = Rows.of_texts("text", text)
+        if not rows and isinstance(candidates, Mapping):  # A text of no ids, after its prefix.
+            rows = Rows([[]], single=True)
+        place = self._placer(rows, prefix, bos, special_tokens)
+        found = yield from branch(
+            self._engine,
+            rows,
+            lambda row: place(row, rows.text("the text", row)),
+            candidates,
+            allow,
+            progress,
+        )
+        return rows.shape([Branches(self._engine, each) for each in found])
 
     # Tokens
 
@@ -469,8 +600,7 @@ class Model(AbstractContextManager["Model"]):
     @property
     def eos_token_id(self) -> int | None:
         """The one that the tokenizer names, or else the first of the model's end tokens."""
-        first = next(iter(self._engine.info.end_tokens), None)
-        return self._engine.tokenizer.named_ids.get("eos_token", first)
+        return self._engine.eos_id
 
     @property
     def folder(self) -> Path:
@@ -522,6 +652,21 @@ class Model(AbstractContextManager["Model"]):
     ) -> PromptText:
         return PromptText.of(self._engine, text, _held(prefix), bos, special_tokens)
 
+    def _row_texts(
+        self, rows: Rows, prefix: object, bos: Bos, special_tokens: bool, name: str = "the text"
+    ) -> Callable[[int], PromptText]:
+        """For a call that joins each text to its prefix, as a prompt."""
+        prefixes = rows.spread("prefix", prefix)
+        return lambda row: self._text(rows.text(name, row), prefixes[row], bos, special_tokens)
+
+    def _placer(
+        self, rows: Rows, prefix: object, bos: Bos, special_tokens: bool
+    ) -> Callable[[int, str | list[int]], Continuation]:
+        """For a call in which the prefix keeps its own tokens."""
+        prefixes = rows.spread("prefix", _held(prefix))
+        after = cache(lambda held: Context(self._engine, "", held, bos, special_tokens))
+        return lambda row, text: after(as_prefix(prefixes[row])).place(text)
+
     def _template_arguments(
         self, template_args: TemplateArgs, thinking: bool | None, continues: bool
     ) -> dict[str, Any]:
@@ -547,7 +692,10 @@ class AsyncModel(AsyncView):
     chat = awaitable_overloads(Model.chat)
     score = awaitable_overloads(Model.score)
     surprisal = awaitable(Model.surprisal)
-    branch = awaitable(Model.branch)
+    next_logprobs = awaitable(Model.next_logprobs)
+    hidden = awaitable(Model.hidden)
+    embed = awaitable(Model.embed)
+    branch = awaitable_overloads(Model.branch)
     tokenize = awaitable(Model.tokenize)
     tokenize_chat = awaitable(Model.tokenize_chat)
     render_chat = awaitable(Model.render_chat)
@@ -560,6 +708,8 @@ class AsyncModel(AsyncView):
     close = awaitable(Model.close)
 
 
-def _held(prefix: object) -> object:
+def _held(prefix: Any) -> object:
     """Anything else passes, to be refused with its row."""
-    return prefix._held if isinstance(prefix, Prefix) else prefix
+    if isinstance(prefix, Prefix):
+        return prefix._held
+    return [_held(each) for each in prefix] if is_list(prefix) else prefix

@@ -3,9 +3,13 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from kvfork.errors import Error
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 FinishReason = Literal["stop", "length", "error"]
 
@@ -90,6 +94,47 @@ class Score:
     cached_tokens: int = field(compare=False)
     truncated_tokens: int = 0
     error: Error | None = None
+    tokens: list[str] = field(default_factory=list)
+    """Each token's text, or for part of a character its bytes, as in "bytes:\\xe8"."""
+    ranks: list[int] = field(default_factory=list)
+    """From 1 for the likeliest, and 0 beside a NaN. Empty unless asked for."""
+
+    def records(self) -> list[dict[str, Any]]:
+        """A flat dict for each token, for `pandas.DataFrame`."""
+        unplaced = [(None, None)] * len(self.token_ids)
+        columns: Any = zip(
+            self.tokens, self.token_ids, self.offsets or unplaced, self.logprobs, strict=True
+        )
+        return [
+            {
+                "token_index": index,
+                "token": token,
+                "token_id": token_id,
+                "start": start,
+                "end": end,
+                "logprob": logprob,
+                **({"rank": self.ranks[index] or None} if self.ranks else {}),
+            }
+            for index, (token, token_id, (start, end), logprob) in enumerate(columns)
+        ]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class States:
+    """One text's hidden states."""
+
+    hidden: "dict[int, NDArray[np.float32]]"
+    """By layer, as they were given: [tokens, width], [words, width], or pooled to [width]."""
+    token_ids: list[int]
+    """With any BOS, and without the prefix."""
+    tokens: list[str]
+    offsets: list[tuple[int, int]] | None
+    """Each token's (start, end) in the text. None if the text was given as ids."""
+    words: list[str] = field(default_factory=list)
+    """Empty unless pooled by word, as is the next."""
+    splits_token: list[bool] = field(default_factory=list)
+    """Whether each word starts or ends inside a token."""
+    error: Error | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +173,14 @@ class Put:
     error: Error | None = None
 
 
-class WordSurprisal(TypedDict):
+class _WordNotes(TypedDict, total=False):
+    splits_token: bool
+    """With `words` or `spans`: whether it starts or ends inside a token."""
+    error: Error | None
+    """With `errors="return"`. A row that failed has one record, of NaNs."""
+
+
+class WordSurprisal(_WordNotes):
     """One word of one text. The figures are in bits."""
 
     row: int
@@ -170,6 +222,8 @@ class ModelInfo:
     """The most tokens that a fork of a hybrid computes again."""
     weights: str = ""
     """How its matrices are kept, the commonest format first, as in "Q4_K, Q6_K"."""
+    pooling: str | None = None
+    """How `embed` pools by default: "last" or "mean", if the model's folder says."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,9 +15,11 @@ C = TypeVar("C", bound=type)
 _ELSEWHERE = {
     "device_map": "use device",
     "do_sample": "give a temperature to sample, and none for greedy decoding",
+    "early_stopping": "beams stop as they do by default in transformers, so leave it out",
     "max_length": "use max_new_tokens",
     "max_tokens": "use max_new_tokens",
     "num_return_sequences": "use n",
+    "output_hidden_states": "call model.hidden",
     "pad_token_id": "there is no padding, so leave it out",
     "past_key_values": "use prefix=model.import_prefix(past_key_values)",
     "stop_strings": "use stop",

@@ -36,6 +36,16 @@ class Continuation:
     bos: bool = False
     """Whether a start token comes first."""
 
+    def with_added_bos(self) -> "Continuation":
+        """For a call in which a BOS that was added counts as the text's first token."""
+        before = self.before
+        if not self.bos or (before.prefix and before.prefix.origin.pieces):
+            return self
+        added = before.token_ids
+        offsets = None if self.offsets is None else [(0, 0)] * len(added) + self.offsets
+        ids = added + self.token_ids
+        return replace(self, before=replace(before, token_ids=[]), token_ids=ids, offsets=offsets)
+
     def whole(self) -> Prompt:
         return replace(self.before, token_ids=self.before.token_ids + self.token_ids)
 
@@ -61,7 +71,9 @@ class Context:
         given = PromptText(engine, self._pieces(context) + self._pieces(separator), prefix, bos)
         self._given = given.shortened() if truncate else given
 
-    def place(self, text: str | list[int], *, in_windows: bool = False) -> Continuation:
+    def place(
+        self, text: str | list[int], *, in_windows: bool = False, end_token: int | None = None
+    ) -> Continuation:
         if not in_windows:
             self._engine.refuse_oversized(*([] if self._truncate else self._given.pieces), text)
         is_string = isinstance(text, str)
@@ -74,6 +86,9 @@ class Context:
             placed = replace(
                 placed, offsets=[(max(a - shift, 0), max(b - shift, 0)) for a, b in spans]
             )
+        if end_token is not None:
+            offsets = None if placed.offsets is None else [*placed.offsets, (len(text), len(text))]
+            placed = replace(placed, token_ids=[*placed.token_ids, end_token], offsets=offsets)
         limit = self._engine.info.context_length + 1  # The last token is only predicted.
         if not self._truncate or len(placed.whole()) <= limit:
             return placed

@@ -48,12 +48,12 @@ class Prompt:
         return _native.Prompt(self.token_ids, self.prefix.native, self.kept)
 
 
-def as_bos(tokenizer: Tokenizer, value: object) -> Bos:
+def as_bos(tokenizer: Tokenizer, value: object, name: str = "bos") -> Bos:
     value = plain(value)
     if isinstance(value, str) and tokenizer.special_id(Special(value)) is not None:
         return value
     if not isinstance(value, bool | None):
-        refuse("bos", value, "True or False, or the spelling of one of the model's special tokens")
+        refuse(name, value, "True or False, or the spelling of one of the model's special tokens")
     return value
 
 

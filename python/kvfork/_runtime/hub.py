@@ -10,7 +10,7 @@ from kvfork import _native
 from kvfork._input.arguments import as_path, as_string, refuse
 from kvfork._report.progress import Progress
 from kvfork._report.warnings import warn_caller
-from kvfork._runtime import gguf_tags
+from kvfork._runtime import embedder, gguf_tags
 from kvfork._runtime.snapshot import Snapshot
 from kvfork._text.files import PROCESSOR_TEMPLATE, read_json
 from kvfork.errors import InputError, ModelError
@@ -139,6 +139,7 @@ def _gather_model(files: Snapshot) -> None:
     _native.check_config(files.folder)
     files.get("generation_config.json")
     _gather_tokenizer(files)
+    _gather_embedder(files)
     if "text_config" in read_json(files.folder / "config.json"):
         files.get(PROCESSOR_TEMPLATE)
     if _SETTINGS in files.unknown or {"tokenizer.json", "vocab.json"} <= files.unknown:
@@ -154,6 +155,15 @@ def _gather_model(files: Snapshot) -> None:
     for shard in sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else ():
         if _INNER_PATH.fullmatch(shard):  # The engine refuses any other.
             _require(files, shard, "Use another revision")
+
+
+def _gather_embedder(files: Snapshot) -> None:
+    if files.get(embedder.MODULES):
+        files.get(embedder.SETTINGS)
+        for kind, config in embedder.modules_of(files.folder):
+            if kind == "Pooling" and _INNER_PATH.fullmatch(config):
+                files.get(config)
+    files.unknown.discard(embedder.MODULES)  # Few have it, so it is not worth a wait.
 
 
 def _gather_adapter(files: Snapshot) -> None:

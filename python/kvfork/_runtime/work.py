@@ -6,7 +6,8 @@ over those, and so blocks. `event_loop` awaits them, and so never does.
 
 import functools
 import inspect
-from collections.abc import Callable, Generator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn, ParamSpec, Protocol, TypeAlias, TypeVar
@@ -72,6 +73,26 @@ def result_of(
 
 def _interrupt(done: int, total: int) -> NoReturn:
     raise InterruptedError
+
+
+def together(works: Iterable[Work[T]], most: int) -> Work[list[T]]:
+    """Their results in order. Up to `most` of them wait for the engine at once, and share steps."""
+    results: dict[int, T] = {}
+    waiting: deque[tuple[int, Work[T], Wait]] = deque()
+    unstarted = enumerate(works)
+    try:
+        while (due := len(waiting) < most and next(unstarted, None)) or waiting:
+            if not due:
+                yield waiting[0][2]
+            number, work = due or waiting.popleft()[:2]
+            try:
+                waiting.append((number, work, next(work)))
+            except StopIteration as end:
+                results[number] = end.value
+    finally:
+        for _, work, _ in waiting:
+            work.close()
+    return [results[number] for number in range(len(results))]
 
 
 def run(work: Work[T]) -> T:

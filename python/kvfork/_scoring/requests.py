@@ -50,6 +50,7 @@ class TokenScores:
         self.top_logprobs = [top for window in windows for top in window.top_logprobs]
         self.log_masses = [mass for window in windows for mass in window.log_masses]
         self.entropies = [entropy for window in windows for entropy in window.entropies]
+        self.ranks = [rank for window in windows for rank in window.ranks]
         self.cached_tokens = sum(window.cached_tokens for window in windows)
 
     def total(self) -> float:

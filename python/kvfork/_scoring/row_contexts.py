@@ -1,6 +1,6 @@
 """What comes before each text of a call: its prefix, context, separator and start token."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kvfork._input.arguments import as_string
 from kvfork._input.rows import Rows, as_text
@@ -9,6 +9,7 @@ from kvfork._prefix.held import HeldPrefix, as_prefix
 from kvfork._prefix.prompts import Bos, as_bos
 from kvfork._report.warnings import warn_caller
 from kvfork._runtime.engine import Engine
+from kvfork._text.pieces import Piece
 from kvfork._text.words import letters_meet, separator_between
 
 _NEAR_TOKENS = 8
@@ -22,7 +23,7 @@ class RowContexts:
     rows: Rows
     context: object
     separator: object
-    prefixes: list[object]
+    prefix: object
     bos: Bos
     special_tokens: bool = False
     parts_words: bool = False
@@ -33,6 +34,11 @@ class RowContexts:
     def __post_init__(self) -> None:
         self.bos = as_bos(self.engine.tokenizer, self.bos)
         given = Rows.of_texts("context", "" if self.context is None else self.context)
+        if self.rows.single and not given.single and given:  # One text, after each context.
+            masks = self.rows.masks and self.rows.masks * len(given)
+            items = self.rows.items * len(given)
+            self.rows = replace(self.rows, items=items, single=False, masks=masks)
+        self._prefixes = self.rows.spread("prefix", self.prefix)
         self._contexts = (
             (given.items or [""]) * len(self.rows)
             if given.single or not given
@@ -43,9 +49,10 @@ class RowContexts:
     def before(self, row: int, text: str | list[int], *, truncate: bool = False) -> Context:
         given, tokenizer = self._contexts[row], self.engine.tokenizer
         context = "" if given is None else as_text("the context", given)
-        prefix = as_prefix(self.prefixes[row])
+        prefix = as_prefix(self._prefixes[row])
         separator = self._separator(row, context, prefix, text)
-        bos = self.bos
+        # Words are scored after a start token by default, but a prefix has its own start.
+        bos = None if self.parts_words and prefix and self.bos is True else self.bos
         if bos is None and text and isinstance(text, str) and tokenizer.bos_id is not None:
             is_blank = not context or (isinstance(context, str) and context.isspace())
             bos = True if is_blank and not prefix else None
@@ -65,9 +72,9 @@ class RowContexts:
             return separator if context or prefix else ""
         if not isinstance(text, str):
             return ""
-        if self.parts_words:
-            return separator_between(self._as_words(context), text)
         end = context or (prefix.origin.pieces[-1] if prefix and prefix.origin.pieces else "")
+        if self.parts_words:
+            return separator_between(self._as_words(end), text)
         if isinstance(end, str) and not self._has_warned and letters_meet(end, text):
             self._has_warned = True
             warn_caller(
@@ -76,8 +83,8 @@ class RowContexts:
             )
         return ""
 
-    def _as_words(self, context: str | list[int]) -> str:
-        if isinstance(context, str):
-            return context
+    def _as_words(self, context: Piece) -> str:
+        if not isinstance(context, list):
+            return context if isinstance(context, str) else ""
         near = [token for token in context[-_NEAR_TOKENS:] if token >= 0]
         return self.engine.tokenizer.decode(near, at_start=False, skip_special=True)

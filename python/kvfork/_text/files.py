@@ -124,13 +124,24 @@ def check_file(file: Path, most_bytes: int) -> None:
 
 def read_json(file: Path) -> dict[str, Any]:
     """A JSON object, which is empty if the file is not there."""
-    try:
-        value = json.loads(_read_text(file)) if file.exists() else {}
-    except (ValueError, RecursionError, MemoryError) as error:
-        _refuse(file, f"it is not JSON that can be parsed ({str(error) or 'too large'})")
-    if not isinstance(value, dict):
+    if not isinstance(value := _parsed(file) if file.exists() else {}, dict):
         _refuse(file, "it does not hold a JSON object")
     return value
+
+
+def read_json_list(file: Path) -> list[dict[str, Any]]:
+    """The same for a list of objects."""
+    value = _parsed(file) if file.exists() else []
+    if not isinstance(value, list) or not all(isinstance(each, dict) for each in value):
+        _refuse(file, "it does not hold a list of JSON objects")
+    return value
+
+
+def _parsed(file: Path) -> Any:
+    try:
+        return json.loads(_read_text(file))
+    except (ValueError, RecursionError, MemoryError) as error:
+        _refuse(file, f"it is not JSON that can be parsed ({str(error) or 'too large'})")
 
 
 def _read_text(file: Path) -> str:

@@ -29,7 +29,7 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 
 class Tokenizer:
-    """Safe to use from any thread: nothing in it changes after it is made."""
+    """Safe to use from any thread: nothing in it changes after it is made, but for caches."""
 
     def __init__(self, files: TokenizerFiles) -> None:
         self._backend = backend = open_backend(files)
@@ -48,6 +48,9 @@ class Tokenizer:
         self.named_ids = {name: found[0] for name, found in named.items() if found}
         """Such as {"eos_token": 2}."""
         self.adds_bos = False
+        self.closing_ids: list[int] = []
+        """What the tokenizer itself puts after a text. Only an embedding is made with them."""
+        self._spellings: dict[int, str] = {}
         self.bos_id = self._start_token(files, added)
         if backend is None:
             return
@@ -57,6 +60,8 @@ class Tokenizer:
         sample = guarded(backend.encode, "a")
         if sample.special_tokens_mask[:1] == [1]:
             self.adds_bos, self.bos_id = True, sample.ids[0]
+        own = [i for i, added in enumerate(sample.special_tokens_mask) if not added]
+        self.closing_ids = sample.ids[own[-1] + 1 :] if own else []
 
         # A token of ours, which stands for whatever token a text comes after.
         self._spacer = f"<{os.urandom(12).hex()}>"
@@ -153,6 +158,19 @@ class Tokenizer:
             if _BYTE_OF.keys() >= set(spelling):
                 return bytes(_BYTE_OF[character] for character in spelling)
         return text.encode()
+
+    def spelling(self, ids: Sequence[int]) -> str:
+        """Their text, or their bytes if they cut a character. Empty without a tokenizer."""
+        spelled = b"".join(map(self.token_bytes, ids)) if self.available else b""
+        try:
+            return spelled.decode()
+        except UnicodeDecodeError:
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in spelled)
+
+    def spellings(self, ids: Sequence[int]) -> list[str]:
+        for token in set(ids).difference(self._spellings):
+            self._spellings[token] = self.spelling([token])
+        return [self._spellings[token] for token in ids]
 
     def _in_place(
         self, pieces: Sequence[Piece], i: int, at_start: bool

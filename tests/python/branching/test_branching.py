@@ -215,7 +215,6 @@ def test_a_candidate_may_reach_the_end_of_the_context_but_not_pass_it(tmp_path):
 def test_other_bad_arguments_are_named(gpt2):
     branches = gpt2.branch(IDS, 1)
     for call, message in [
-        (lambda: gpt2.branch([TEXT, TEXT], 1), "one text"),
         (lambda: gpt2.branch(IDS, 1, allow=[10**6]), "an id in allow is 1000000"),
         (lambda: branches.next_logits(rows=[4]), "a row is 4, but must be one of the 4"),
         (lambda: branches.next_logits(rows=[True, False]), "mask of 4 flags"),
