@@ -186,6 +186,25 @@ TEST_P(Sweep, AGuidedStreamWhosePollsAreTriedAgain) {
   sweep(workload, with_pages(8));
 }
 
+TEST_P(Sweep, BeamsAndMiddleLayers) {
+  const Workload workload = [](Model& model, const Prefix& document) -> Work {
+    const Prompt text = {{5, 6}, document};
+    const std::vector<BeamRequest> searches = {{.row = continuing(text, 3), .beams = 2}};
+    const std::vector<HiddenRequest> states = {{text, {1, model.info().layers}, {{35, 37}}}};
+    return [&model, searches, states](Findings& findings) {
+      for (const Beams& beams : model.beam_search(searches)) {
+        if (beams.error) std::rethrow_exception(beams.error);
+        for (const Generation& beam : beams.best) findings.add(beam);
+      }
+      for (const Hidden& hidden : model.hidden(states)) {
+        if (hidden.error) std::rethrow_exception(hidden.error);
+        for (const std::vector<float>& layer : hidden.layers) findings.add(layer);
+      }
+    };
+  };
+  sweep(workload, with_pages(8));
+}
+
 TEST_P(Sweep, ScoringAndBranching) {
   const Workload workload = [](Model& model, const Prefix& document) -> Work {
     const Prompt text = {{5, 6, 7}, document};

@@ -52,6 +52,9 @@ void expect_reduced(const std::vector<float>& logits, const Reduction& asked, co
     EXPECT_NEAR(got.log_mass, expected, 2 * kLogSumError + 0x1p-22 * std::abs(expected));
     EXPECT_LE(got.log_mass, 0);
   }
+  if (asked.rank) {
+    EXPECT_EQ(ranked(all, logits).at(got.rank - 1), asked.chosen.front());
+  }
   if (asked.entropy) {
     double expected = 0;
     for (const double logit : logits) {
@@ -94,8 +97,8 @@ class Head : public TargetTest {
     std::vector<float> logits(wanted.size());
     std::vector<Reduction> asked = {
         {},
-        {.chosen = repeated, .all_logits = logits, .mass_of = least, .entropy = true},
-        {.top = 3, .top_among = few, .chosen = many, .mass_of = all},
+        {.chosen = repeated, .all_logits = logits, .mass_of = least, .entropy = true, .rank = true},
+        {.top = 3, .top_among = few, .chosen = many, .mass_of = all, .rank = true},
         {.top = 50, .top_among = many, .mass_of = many},
         {.top = 2, .top_among = std::span<const Token>(), .mass_of = few}};
     for (const std::size_t top : tops) asked.push_back({.top = top});

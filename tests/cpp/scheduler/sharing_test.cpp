@@ -39,6 +39,38 @@ class Sharing : public ::testing::TestWithParam<Flooder> {
 INSTANTIATE_TEST_SUITE_P(, Sharing,
                          ::testing::Values(Flooder{1, 1}, Flooder{1, 300}, Flooder{0, 1}));
 
+TEST(Depths, TakeTurnsForWholeSteps) {
+  Simulation sim(1000);
+  sim.add({1}, /*call=*/0, /*growth=*/20);
+  for (const std::size_t depth : {5, 2}) {
+    sim.add(Tokens(2000, static_cast<Token>(100 + depth)), /*call=*/depth)->depth = depth;
+  }
+  for (const std::size_t depth : {kEveryLayer, std::size_t{2}, std::size_t{5}, kEveryLayer}) {
+    const Plan plan = sim.step();
+    ASSERT_EQ(plan.turns.size(), 1U);
+    EXPECT_EQ(plan.depth, depth);
+    EXPECT_EQ(plan.turns.front().sequence->depth, depth);
+  }
+}
+
+TEST(Depths, APrefixGoesThroughEveryLayerAndACancelledDepthHoldsNobodyUp) {
+  Simulation sim(1000);
+  Sequence* shallow = sim.add(Tokens(50, 1));
+  shallow->prefix_length = 40;
+  shallow->depth = 2;
+  const Plan first = sim.step();
+  EXPECT_EQ(first.depth, kEveryLayer);
+  EXPECT_EQ(tokens_in(first), 40U);
+
+  sim.add({2}, /*call=*/1, /*growth=*/5);
+  EXPECT_EQ(sim.step().depth, 2U);
+  Sequence* cancelled = sim.add(Tokens(50, 3), /*call=*/2);
+  cancelled->depth = 1;
+  EXPECT_EQ(sim.step().depth, kEveryLayer);
+  sim.drop(*cancelled);
+  EXPECT_EQ(tokens_in(sim.step()), 1U);
+}
+
 TEST_P(Sharing, FourTokensTakeAFewStepsAtAnyMomentOfAFlood) {
   // Some thirty generating sequences take a step's whole work.
   const StepLimits limits = worth(60'000);
