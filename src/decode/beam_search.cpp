@@ -23,7 +23,7 @@ BeamSearch::BeamSearch(const BeamRequest& request, Decoder decoder, std::size_t 
   std::ranges::sort(allowed_);
   allowed_.erase(std::unique(allowed_.begin(), allowed_.end()), allowed_.end());
   beams_.front().path.score = 0;
-  if (is_over_) finished_.emplace_back();
+  if (is_over_) finished_.resize(beams_.size());
 }
 
 // A token that no setting touches can only be among the best if it is among the likeliest of such.

@@ -143,6 +143,7 @@ class Scheduler {
   std::size_t max_running_;
   std::uint64_t step_ = 0;
   std::optional<std::size_t> next_depth_;  // One that the last step left waiting.
+  std::size_t last_lesser_depth_ = 0;      // That had a step for that reason.
 
   std::vector<Sequence*> running_;   // The oldest first.
   std::list<Partition> partitions_;  // The one that has waited longest for a turn first.

@@ -30,6 +30,7 @@ auto least_served(List& list, const Waits& waits) {
 
 Plan Scheduler::Step::make() {
   plan_.depth = std::exchange(scheduler_.next_depth_, std::nullopt);
+  if (plan_.depth && plan_.depth != kEveryLayer) scheduler_.last_lesser_depth_ = *plan_.depth;
   for (Partition& partition : scheduler_.partitions_) {
     partition.use = {};
     for (Queue& queue : partition.queues) {
@@ -179,11 +180,15 @@ bool Scheduler::Step::advance(Sequence& sequence, bool is_urgent) {
   return is_covered;
 }
 
-// If not, the next step goes to the depth that follows this one's, in a circle.
+// If not, it may have the next step. Every other one goes to full depth while that waits, and the
+// lesser depths follow each other in a circle.
 bool Scheduler::Step::can_join(std::size_t depth) {
   if (plan_.depth.value_or(depth) == depth) return true;
+  const auto wait = [&](std::size_t each) {
+    return std::pair(each != kEveryLayer, each - scheduler_.last_lesser_depth_ - 1);
+  };
   std::optional<std::size_t>& next = scheduler_.next_depth_;
-  if (!next || depth - *plan_.depth < *next - *plan_.depth) next = depth;
+  if (!next || wait(depth) < wait(*next)) next = depth;
   return false;
 }
 
@@ -232,7 +237,7 @@ void Scheduler::Step::add_probes(const Sequence& sequence, bool is_urgent, Turn&
     if (probe.anchor > sequence.lease.length()) return;
     const std::optional<Turn::Scan>& span = turn.scan;
     const bool is_reached = span && !span->imports && probe.anchor <= span->end;
-    if (probe.rows > 0 && is_hybrid && !is_reached) return;
+    if (probe.rows > 0 && ((is_hybrid && !is_reached) || !can_join(kEveryLayer))) return;
     const bool is_passed = is_reached && probe.anchor >= span->start && probe.anchor < span->end;
     const bool fills_tile = probe.rows == 0 && turn.reads > 0 && reads_ % whole_.tile_rows != 0 &&
                             reads_ < whole_.max_rows;

@@ -9,7 +9,7 @@ from typing import Any
 from kvfork import _native
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._report.warnings import warn_caller
-from kvfork._runtime.embedder import Embedder
+from kvfork._runtime.embedder import pooling_of
 from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.oversized import oversized_length
@@ -36,7 +36,7 @@ class Engine:
         return self.tokenizer.named_ids.get("eos_token", next(iter(self.info.end_tokens), None))
 
     def describe(self) -> ModelInfo:
-        pooling = Embedder(self.folder).pooling
+        pooling = pooling_of(self.folder)
         own = {"name": self.name, "end_token_ids": self.info.end_tokens, "pooling": pooling}
         copied = (field.name for field in fields(ModelInfo) if field.name not in own)
         values: dict[str, Any] = own | {name: getattr(self.info, name) for name in copied}

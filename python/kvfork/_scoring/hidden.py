@@ -127,19 +127,21 @@ def _means(
     progress: Progress,
 ) -> Work[list[list[NDArray[np.float32]] | Error]]:
     """For each row and layer, the mean state over each of the plan's ranges of positions."""
-    info, states = engine.info, 0
+    info, states, longest = engine.info, 0, 0
     widths = [info.hidden_size if depth == info.layers else info.residual_size for depth in depths]
 
     def request_for(row: int) -> _native.HiddenRequest:
-        nonlocal states
+        nonlocal states, longest
         prompt, ranges = plan(row)
         spans: list[Span] = [(each.start, each.stop) for each in ranges]
         request = _native.HiddenRequest(prompt.native(), depths, spans)
         engine.native.check(request)
         states += len(spans)
+        longest = max(longest, max(map(len, ranges), default=0))  # Kept until it is pooled.
         return request
 
     planned = rows.try_map(request_for)
+    states += longest if longest > 1 else 0
     way_out = "give fewer texts or layers in each call, or pool them"
     check_room(f"{states * len(depths):,} hidden states", 4 * states * sum(widths), way_out)
     with engine.working(progress, "Reading") as bar:

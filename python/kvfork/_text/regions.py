@@ -8,7 +8,7 @@ from typing import Any
 from kvfork._input.arguments import as_string, is_list, plain, refuse
 from kvfork._input.rows import Rows
 from kvfork._text.spans import Span
-from kvfork._text.words import separator_between, word_spans
+from kvfork._text.words import joined_words, word_spans
 from kvfork.errors import InputError
 
 
@@ -45,8 +45,10 @@ class MarkedTexts:
     def _is_of_one_row(self, marks: list[Any]) -> bool:
         first = marks[0] if marks else None
         if self._name == "words":
-            return isinstance(first, str)
-        return isinstance(first, list | tuple) and any(type(plain(x)) is int for x in first[:1])
+            return bool(marks) and not any(map(is_list, marks))
+        if not isinstance(first, list | tuple):
+            return type(first) is int
+        return any(type(plain(edge)) is int for edge in first[:1])
 
     def of_row(self, row: int) -> tuple[str, list[Span] | None]:
         """Its text, and the caller's regions of it."""
@@ -58,7 +60,7 @@ class MarkedTexts:
         if self._name == "spans":
             return text or "", _as_spans(list(marks), len(text or ""))
         words = [as_string(f"word {i}", word) for i, word in enumerate(marks)]
-        text = as_string("the text", _written(words)) if text is None else text
+        text = as_string("the text", joined_words(words)) if text is None else text
         return text, _spans_of_words(text, words)
 
 
@@ -89,13 +91,6 @@ def _words(text: str, token_starts: list[int]) -> list[Span]:
         goes_on = words and words[-1][1] == start and not has_token
         words.append((words.pop()[0] if goes_on else start, stop))
     return words
-
-
-def _written(words: list[str]) -> str:
-    text = ""
-    for word in words:
-        text += separator_between(text, word) + word
-    return text
 
 
 def _spans_of_words(text: str, words: list[str]) -> list[Span]:

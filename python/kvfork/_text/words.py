@@ -34,6 +34,19 @@ def separator_between(context: str, text: str) -> str:
     return "" if is_unspaced(last) or in_unspaced_text else " "
 
 
+def joined_words(words: list[str]) -> str:
+    """With spaces, but for punctuation and clitics that are words by themselves."""
+    text = before = ""
+    for word in filter(None, words):
+        opens = before and _OPENS_A_WORD.fullmatch(before)
+        closes = word == '"' or _CLOSES_A_WORD.fullmatch(word)
+        edges = before[-1:] + word[0]
+        is_in_doubt = opens or closes or UNSPACED.search(edges) or len(edges.strip()) < 2
+        text += (separator_between(text, word) if is_in_doubt else " ") + word
+        before = word
+    return text
+
+
 def letters_meet(context: str, text: str) -> bool:
     """Whether the two, joined as they are, may run two words together."""
     ends_in_letter = bool(context) and unicodedata.category(context[-1])[0] in "LM"

@@ -126,7 +126,8 @@ bool Runner::plan_and_run() noexcept {
     const std::chrono::duration<double> took = ThreadPool::now() - started;
     work_per_second_ = (work_per_second_ + plan.work / took.count()) / 2;
   }
-  return plan.starved != nullptr ? relieve_starved(request_of(plan.starved)) : !plan.turns.empty();
+  if (plan.starved != nullptr) return relieve_starved(request_of(plan.starved));
+  return !plan.turns.empty() || park_blocked_peers();
 }
 
 void Runner::park_long_blocked(Clock::time_point now) {
@@ -135,6 +136,17 @@ void Runner::park_long_blocked(Clock::time_point now) {
     Request& request = request_of(running[i]);
     if (request.is_blocked && now - request.blocked_since >= kPatience) calls_.park(request);
   }
+}
+
+// When nothing can run, the peers that they wait for lack the pages or places that they hold.
+bool Runner::park_blocked_peers() {
+  const std::vector<Sequence*>& running = scheduler_.running();
+  const std::size_t before = running.size();
+  for (std::size_t i = before; i-- > 0;) {
+    Request& request = request_of(running[i]);
+    if (request.is_blocked && !request.peers.empty()) calls_.park(request);
+  }
+  return running.size() < before;
 }
 
 // Up to one tile of rows, a step waits for memory, and more rows cost little.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "scheduler/simulation.h"
 
@@ -45,12 +46,26 @@ TEST(Depths, TakeTurnsForWholeSteps) {
   for (const std::size_t depth : {5, 2}) {
     sim.add(Tokens(2000, static_cast<Token>(100 + depth)), /*call=*/depth)->depth = depth;
   }
-  for (const std::size_t depth : {kEveryLayer, std::size_t{2}, std::size_t{5}, kEveryLayer}) {
+  for (const std::size_t depth :
+       std::vector<std::size_t>{kEveryLayer, 2, kEveryLayer, 5, kEveryLayer, 2}) {
     const Plan plan = sim.step();
     ASSERT_EQ(plan.turns.size(), 1U);
     EXPECT_EQ(plan.depth, depth);
     EXPECT_EQ(plan.turns.front().sequence->depth, depth);
   }
+}
+
+TEST(Depths, ACandidateAfterAnImportWaitsForAStepOfFullDepth) {
+  Simulation sim(1000);
+  sim.add(Tokens(8, 1), /*call=*/1)->depth = 2;
+  Sequence* imported = sim.add(Tokens(8, 2), /*call=*/2);
+  imported->importable = 8;
+  imported->probes = {{.anchor = 8, .rows = 1}};
+  EXPECT_EQ(sim.step().depth, 2U);
+  EXPECT_EQ(imported->lease.length(), 8U);
+  EXPECT_EQ(imported->next_probe, 0U);
+  EXPECT_EQ(sim.step().depth, kEveryLayer);
+  EXPECT_EQ(imported->next_probe, 1U);
 }
 
 TEST(Depths, APrefixGoesThroughEveryLayerAndACancelledDepthHoldsNobodyUp) {

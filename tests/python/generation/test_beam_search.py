@@ -35,6 +35,13 @@ def test_more_beams_than_can_run_at_once_give_what_each_prompt_gives_alone(model
     assert model.generate(prompts, **settings) == [model.generate(x, **settings) for x in prompts]
 
 
+def test_beams_that_do_not_fit_side_by_side_take_turns(llama_folder, llama):
+    expected = llama.generate("Owls hunt", n=4, **BEAMS)
+    llama.clear_cache()
+    with llama.prefix([5]), kvfork.load(llama_folder, memory=2 * llama.stats().kv_bytes) as tight:
+        assert tight.generate("Owls hunt", n=4, **BEAMS) == expected
+
+
 def test_there_may_be_fewer_outputs_than_beams(model):
     assert len(model.generate("Owls", num_beams=4, n=4, max_new_tokens=1, allow=[65, 66])) == 2
     assert model.generate("Owls", num_beams=4, max_new_tokens=0).finish_reason == "length"

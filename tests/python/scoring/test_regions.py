@@ -53,6 +53,13 @@ def test_words_are_joined_as_a_writer_would_and_kept_as_typed(model):
     )
 
 
+@pytest.mark.parametrize(
+    "text", ["first- and second-order", "„Hallo“ sagte er", "5$ now", '"One. "Two," and/ or']
+)
+def test_words_that_carry_their_own_punctuation_keep_their_spaces(gpt2, text):
+    assert gpt2.surprisal(words=text.split()) == gpt2.surprisal(text, words=text.split())
+
+
 def test_a_prefix_is_as_a_context(model):
     with model.prefix("Owls hunt at", bos=True) as prefix:
         assert model.surprisal("night.", prefix=prefix) == model.surprisal(
