@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import lru_cache, partial
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_type_hints
 
 from kvfork._batch.fields import SEPARATOR, is_list_of, one_text, with_number_keys
 from kvfork._batch.runner import attempt
@@ -36,11 +36,25 @@ NO_GENERATION: Record = {
 }
 NO_SCORE: Record = {each.name: None for each in fields(Score) if each.name != "error"}
 NO_SURPRISAL: Record = dict.fromkeys(WordSurprisal.__annotations__)
-NO_BRANCHES: Record = dict.fromkeys(
-    ["index", "token_ids", "texts", "logprob", "merged", "next_top", "text_token_ids", "offsets"]
-)
+BRANCHES_KINDS: Record = {
+    "index": list[tuple[int, int]],
+    "token_ids": list[list[int]],
+    "texts": list[str],
+    "logprob": list[float],
+    "merged": list[bool],
+    "next_top": list[list[tuple[int, float]]],
+    "text_token_ids": list[int],
+    "offsets": list[tuple[int, int]],
+}
+NO_BRANCHES: Record = dict.fromkeys(BRANCHES_KINDS)
 
 _ROLES = ("system", "user", "assistant", "tool")
+
+
+def kinds_of(names: Record, result: type) -> Record:
+    """The annotation of each of a record's fields."""
+    annotations = get_type_hints(result)
+    return {name: annotations[name] for name in names}
 
 
 def generate(model: Model, /, prompt: Any = None, **settings: Any) -> Records:

@@ -1,6 +1,6 @@
 """The frame of every command that works through a file: read, run, write, report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ from kvfork.cli.options.model import ModelOptions
 from kvfork.cli.tables.formats import ERROR
 from kvfork.cli.tables.reader import count_rows
 from kvfork.cli.tables.resume import Keys
-from kvfork.cli.tables.rows import Row, Table
+from kvfork.cli.tables.rows import Kind, Row, Table
 from kvfork.cli.tables.writer import open_writer, output_columns
 from kvfork.cli.tally import Tally
 
@@ -35,18 +35,19 @@ def run_table(
     options: BatchOptions,
     loader: ModelOptions,
     prepare: Callable[[kvfork.Model], Prepared],
-    failure: Record,
+    results: Mapping[str, Kind],
     *,
-    occasional: Sequence[str] = (),
+    failure: Record | None = None,
     view: Callable[[kvfork.ModelInfo], AbstractContextManager[Show]] | None = None,
 ) -> None:
     """`prepare` checks the flags and computes any prefix. Under --ray, each worker calls it too.
 
-    `failure` is the record of a row that fails. Others may have the `occasional` fields as well.
+    `results` are the fields of a record. That of a row that fails is `failure`, or else all null.
     `view` opens a second output, which is shown each row's records.
     """
     # A wrong call or a missing extra is refused before the wait for the model.
-    columns = output_columns(table, (*occasional, *failure))
+    columns = output_columns(table, results)
+    failure = failure or dict.fromkeys(results)
     if options.ray:
         from kvfork.cli.cluster import open_pool
     with ExitStack() as stack:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import count
+from typing import Any
 
 import kvfork
 from kvfork._batch.jobs import Record
@@ -38,7 +39,11 @@ class FieldColumns:
                 )
             taken.add(folded(column))
             self._columns[field].append(column)
-        self.names = [column for columns in self._columns.values() for column in columns]
+        self.kinds = {
+            column: kind
+            for columns in self._columns.values()
+            for column, kind in zip(columns, (Any, str, int), strict=True)
+        }
 
     def record(self, extraction: kvfork.Extraction) -> Record:
         record = {}

@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import tiny_models
 from row_files import read_csv
@@ -68,6 +69,21 @@ def test_each_document_has_the_librarys_values_and_sources(extract, llama, schem
     assert extract("docs", "--batch-size", 3).records == records
 
 
+@pytest.mark.parametrize("output", ["docs/out.parquet", "docs/out.tsv"])
+def test_a_table_in_the_folder_is_brought_up_to_date(extract, files_read, output):
+    extract("docs", "-o", output)
+    Path("docs/b.txt").write_text("Nobody pays for heating.")
+    files_read.clear()
+    extract("docs", "-o", output, "--resume")
+    assert files_read == ["b.txt"]
+    Path(output).rename(moved := Path(output).name)
+    if output.endswith("tsv"):
+        extract("docs", "-o", "fresh.csv")
+        assert read_csv(moved, "\t") == read_csv("fresh.csv")
+    else:
+        assert pq.read_table(moved).to_pylist() == extract("docs").records
+
+
 def test_several_paths_keep_alike_names_apart(extract):
     Path("docs/old/b.txt").write_text("Another.")
     names = extract("docs/old", "docs/b.txt", "docs/old/c.txt").column("document")
@@ -130,7 +146,7 @@ def test_resuming_runs_only_what_is_new_or_changed(extract, files_read):
 def write_names(output, names):
     """With no model. Returns the names that it ran."""
     table = Table("docs", "files", ("document",), (Row(0, {}, {"document": x}) for x in names))
-    keys, columns = resume_by_name.NamedKeys("a job"), output_columns(table, ["value"])
+    keys, columns = resume_by_name.NamedKeys("a job"), output_columns(table, {"value": str})
     destination = Destination(Path(output), resume=True)
     with open_writer(destination, table, columns, keys, resume_by_name.find_done) as writer:
         rows = list(writer.rows)
@@ -139,7 +155,7 @@ def write_names(output, names):
     return [row.kept["document"] for row in rows]
 
 
-@pytest.mark.parametrize("output", ["out.jsonl", "out.csv"])
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.tsv"])
 def test_an_output_cut_at_any_byte_resumes_to_the_same_bytes(output, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
     names = ["=é, 1.txt", "'=é, 1.txt", "README"]
@@ -152,7 +168,7 @@ def test_an_output_cut_at_any_byte_resumes_to_the_same_bytes(output, monkeypatch
     assert counts == {3, 2, 1, 0}
 
 
-@pytest.mark.parametrize("output", ["out.jsonl", "out.csv"])
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.tsv"])
 def test_half_a_row_goes_even_if_its_file_has_gone_but_a_persons_line_stays(output):
     write_names(output, ["a.txt", "gone.txt"])
     Path(output).write_bytes(Path(output).read_bytes()[:-10])
@@ -166,7 +182,7 @@ def test_half_a_row_goes_even_if_its_file_has_gone_but_a_persons_line_stays(outp
     assert Path(output).read_bytes() == edited
 
 
-@pytest.mark.parametrize("output", ["out.jsonl", "out.csv"])
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.tsv"])
 def test_another_jobs_output_is_left_alone(extract, output):
     call = ("docs/b.txt", "-o", output, "--resume")
     extract(*call)

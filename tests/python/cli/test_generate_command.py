@@ -206,7 +206,7 @@ def test_the_input_is_never_the_output(generate):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["-o", "out.xlsx"], 2, ".jsonl or .csv"),
+        (["-o", "out.xlsx"], 2, ".jsonl, .csv, .tsv or .parquet"),
         (["-o", "nowhere/out.csv"], 1, "no folder nowhere"),
         (["--resume"], 2, "needs --output"),
         (["--max-new-tokens", -1], 2, "--max-new-tokens"),

@@ -17,7 +17,7 @@ def write_results(output, *, resume):
     """Gives each row as many records as it has words, with no model. Returns the lines it ran."""
     destination = Destination(Path(output), resume=resume)
     with open_table("rows.txt", Schema(("text",)), ReadOptions()) as table:
-        columns = output_columns(table, ["word"])
+        columns = output_columns(table, {"word": str})
         with open_writer(destination, table, columns, Keys("a job")) as writer:
             rows = list(writer.rows)
             for row in rows:
@@ -55,7 +55,7 @@ def resume_after(text, earlier):
     destination = Destination(Path("out.jsonl"), resume=True)
     with (
         open_table("rows.csv", Schema(("text",)), ReadOptions()) as table,
-        open_writer(destination, table, ["id"], Keys("a job")) as writer,
+        open_writer(destination, table, {"id": str}, Keys("a job")) as writer,
     ):
         return [row.fields["text"] for row in writer.rows]
 

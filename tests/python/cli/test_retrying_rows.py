@@ -46,7 +46,7 @@ def write_results(output, fails, stop_after=None):
     """With no model. Returns the lines that ran."""
     destination, ran = Destination(Path(output), resume=True), []
     with open_table("rows.txt", Schema(("text",)), ReadOptions()) as table:
-        columns = output_columns(table, ["word"])
+        columns = output_columns(table, {"word": str})
         with open_writer(destination, table, columns, Keys("a job")) as writer:
             for row in writer.rows:
                 if len(ran) == stop_after:

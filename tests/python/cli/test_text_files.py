@@ -97,7 +97,7 @@ def test_damaged_utf8_is_not_taken_for_windows_1252():
     [
         ("report.txt", b"%PDF-1.7\n%\xe2\xe3\n", "a PDF.*pdftotext"),
         ("report.docx", b"PK\x03\x04\x14\x00", "a Word document.*plain text"),
-        ("rows.xlsx", b"PK\x03\x04\x14\x00", "an Excel workbook.*CSV"),
+        ("rows.ods", b"PK\x03\x04\x14\x00", "an Excel workbook.*CSV"),
         ("rows.gz", gzip.compress(b"text"), "a compressed file.*unpack"),
         ("noise", random.Random(1).randbytes(2000), "a binary file"),
         ("zeros", bytes(2000), "a binary file"),

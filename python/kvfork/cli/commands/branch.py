@@ -73,7 +73,7 @@ def branch(
                 "there is nothing to try: give --candidates, or JSON rows that have the field "
                 "candidates"
             )
-        run_table(table, rows, loader, prepare, jobs.NO_BRANCHES)
+        run_table(table, rows, loader, prepare, jobs.BRANCHES_KINDS)
 
 
 def _read_words(path: str, encoding: str | None) -> list[str]:

@@ -31,14 +31,16 @@ from kvfork.cli.options.generation import (
 )
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.store import StoreOptions, store_options
-from kvfork.cli.tables import resume_by_name
+from kvfork.cli.tables import resume, resume_by_name
 from kvfork.cli.tables.formats import ERROR
 from kvfork.cli.tables.rows import Row, Table
-from kvfork.cli.tables.writer import Destination, open_writer, output_columns
+from kvfork.cli.tables.writer import PARQUET, Destination, open_writer, output_columns
 from kvfork.cli.tally import Tally
 
 # The first line of a table that this command wrote: a header, a record, or one that was cut short.
-_OWN_TABLE = re.compile(rb'(\xef\xbb\xbf)?document,.*,resume_key|\{"document":.*("resume_key"|\Z)')
+_OWN_TABLE = re.compile(
+    rb'(\xef\xbb\xbf)?document[,\t].*[,\t]resume_key|\{"document":.*("resume_key"|\Z)'
+)
 _LINE_BYTES = 1_000_000
 
 
@@ -86,7 +88,7 @@ def extract(
     fields = FieldColumns(_fields_of(schema, schema_file))
     rows = (_row(name, path, encoding) for name, path in files.items())
     table = Table(paths[0] if len(paths) == 1 else "the input", "files", (DOCUMENT,), rows)
-    columns = output_columns(table, (*fields.names, WARNINGS))
+    columns = output_columns(table, {**fields.kinds, WARNINGS: str})
     layout = given(instructions=instructions) | template
 
     with loader.load(store=kept.store, store_limit=kept.limit) as model:
@@ -123,6 +125,11 @@ def extract(
 
 
 def _is_own_table(path: Path) -> bool:
+    if path.suffix.lower() == PARQUET:
+        from kvfork.cli.tables.parquet.results import column_names
+
+        names = column_names(path)
+        return names[:1] + names[-1:] == [DOCUMENT, resume.KEY]
     with path.open("rb") as file:
         return bool(_OWN_TABLE.match(file.readline(_LINE_BYTES)))
 

@@ -95,5 +95,7 @@ def generate(
     with rows.open_table() as table:
         if template and opening is None and table.format != "json":
             raise WrongCallError("--template-args and --thinking are for a chat: add --chat")
-        occasional = ["sample"] * (n is not None or table.format == "json")
-        run_table(table, rows, loader, prepare, jobs.NO_GENERATION, occasional=occasional)
+        results = jobs.kinds_of(jobs.NO_GENERATION, kvfork.Generation)
+        if n is not None or table.format == "json":
+            results = {"sample": int, **results}
+        run_table(table, rows, loader, prepare, results, failure=jobs.NO_GENERATION)

@@ -64,4 +64,4 @@ def score(
 
     with rows.open_table() as table:
         joined = with_separators(table, context_separator, json_as_given=True)
-        run_table(joined, rows, loader, prepare, jobs.NO_SCORE)
+        run_table(joined, rows, loader, prepare, jobs.kinds_of(jobs.NO_SCORE, kvfork.Score))

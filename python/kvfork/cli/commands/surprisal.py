@@ -59,4 +59,5 @@ def surprisal(
     with rows.open_table() as table:
         page = None if html is None else partial(open_page, html, table.name)
         joined = with_separators(table, context_separator, json_as_given=False)
-        run_table(joined, rows, loader, prepare, jobs.NO_SURPRISAL, view=page)
+        results = jobs.kinds_of(jobs.NO_SURPRISAL, kvfork.WordSurprisal)
+        run_table(joined, rows, loader, prepare, results, view=page)

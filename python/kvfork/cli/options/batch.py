@@ -56,7 +56,7 @@ _OUTPUT_FLAGS = (
         "-o",
         "--output",
         type=OutputPath(),
-        help="A .jsonl or .csv file. By default, JSON Lines go to stdout.",
+        help="A .jsonl, .csv, .tsv or .parquet file. By default, JSON Lines go to stdout.",
     ),
     click.option(
         "--resume", is_flag=True, help="Go on with the output file, and retry its failed rows."
@@ -137,6 +137,7 @@ def batch_options(schema: Schema) -> Decorator:
             type=click.Choice(FORMATS),
             help="By default, told from the file's name or its start.",
         ),
+        click.option("--sheet", metavar="NAME", help="The workbook's sheet that has the rows."),
         click.option(
             "--separator", metavar="CHAR", callback=_separator, help="What parts a table's cells."
         ),

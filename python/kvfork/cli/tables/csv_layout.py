@@ -8,8 +8,8 @@ from itertools import chain
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.limits import HEAD_CHARACTERS, HEAD_LINES
 from kvfork.cli.tables.csv_records import NO_SEPARATOR, CsvRecord, csv_records
-from kvfork.cli.tables.rows import ReadOptions, folded
-from kvfork.cli.text_files import Line, TextFile
+from kvfork.cli.tables.rows import ReadOptions, Schema, Source, folded
+from kvfork.cli.text_files import Line
 
 _SEPARATORS = ",;\t|"
 
@@ -22,6 +22,10 @@ class Layout:
     has_header: bool = True
     padded: bool = False  # Spaces follow each separator, and belong to no cell.
     aligned: bool = False  # They precede it too.
+
+    def is_repeated_by(self, cells: Sequence[str]) -> bool:
+        names = list(map(str.strip, cells[: len(self.names)]))
+        return self.has_header and len(names) > 1 and names == self.names
 
 
 def take_head(lines: Iterator[Line]) -> list[Line]:
@@ -74,10 +78,15 @@ def even_separator(head: Sequence[Line], separators: str = _SEPARATORS) -> str:
     return max(shares, key=shares.__getitem__)
 
 
-def find_layout(
-    file: TextFile, head: Sequence[Line], names: Collection[str], options: ReadOptions
-) -> Layout:
+def check_header_line(file: Source, head: Sequence[Line], options: ReadOptions) -> None:
+    if (start := options.header_line) and (not head or head[0].number != start):
+        raise WrongCallError(f"--header-line {start}: {file.name} has nothing on that line")
+
+
+def find_layout(file: Source, head: Sequence[Line], schema: Schema, options: ReadOptions) -> Layout:
     """`head` starts at the table's first line, or at the header if the user has given its line."""
+    chosen = options.columns.get(schema.text)
+    names = [folded(chosen)] if chosen else schema.text_names
     layout = named_header(head, names, options.separator)
     head, separators = _after_hint(head, options.separator)
     if layout and options.header_line in (None, layout.line):
@@ -112,7 +121,7 @@ def _may_have_title(head: Sequence[Line], separator: str, separators: str) -> bo
     return first.filled == 1 and is_table and not records[0].cells[1].startswith(" ")
 
 
-def _unnamed(file: TextFile, head: Sequence[Line], separator: str, options: ReadOptions) -> Layout:
+def _unnamed(file: Source, head: Sequence[Line], separator: str, options: ReadOptions) -> Layout:
     """No line names the text, so it is in the only column, or a flag gives its number."""
     records = list(csv_records(head, separator))
     first = next((record for record in records if record.filled or record.problem), records[0])

@@ -4,19 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, dropwhile
 
-from kvfork.cli.failures import WrongCallError
 from kvfork.cli.tables import tsv_quotes
-from kvfork.cli.tables.csv_columns import Columns
-from kvfork.cli.tables.csv_layout import Layout, find_layout, take_head
+from kvfork.cli.tables.columns import REPEATED_HEADER, Columns
+from kvfork.cli.tables.csv_layout import Layout, check_header_line, find_layout, take_head
 from kvfork.cli.tables.csv_records import CsvRecord, csv_records
-from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table, folded
+from kvfork.cli.tables.rows import ReadOptions, Row, Schema, Table
 from kvfork.cli.text_files import Line, TextFile
 
 # The line that Markdown and database shells draw under a header.
 _RULE = re.compile(r"[-+:=|\s]*")
 
 _SHORT = "the row has fewer cells than the table has columns; in such rows, the last are empty"
-_REPEATED_HEADER = "the header comes again, as in files that were joined; each repeat is skipped"
 _SWALLOWED = "a quoted cell runs over lines that look like rows; if they are, give --no-quotes"
 
 
@@ -24,13 +22,11 @@ def read_csv(file: TextFile, lines: Iterator[Line], schema: Schema, options: Rea
     start = options.header_line or 0
     lines = dropwhile(lambda line: line.number < start or not line.text.strip(), lines)
     head = take_head(lines)
-    if start and (not head or head[0].number != start):
-        raise WrongCallError(f"--header-line {start}: {file.name} has nothing on that line")
+    check_header_line(file, head, options)
     if not head:
         return Table(file.name, "csv", (), iter(()))
 
-    chosen = options.columns.get(schema.text)
-    layout = find_layout(file, head, [folded(chosen)] if chosen else schema.text_names, options)
+    layout = find_layout(file, head, schema, options)
     columns = Columns(file, layout.names, schema, options)
     lines = dropwhile(lambda line: line.number < layout.line, chain(head, lines))
     if options.quotes is None and tsv_quotes.applies(file, layout):
@@ -54,7 +50,7 @@ def _rows(
             cells = [cell.rstrip(" ") for cell in record.cells] if layout.aligned else record.cells
             if doubt := _doubt(cells, layout):
                 file.warn(doubt, record.line)
-            if doubt is not _REPEATED_HEADER:
+            if doubt is not REPEATED_HEADER:
                 yield columns.row(record.line, cells)
 
 
@@ -64,8 +60,8 @@ def _doubt(cells: list[str], layout: Layout) -> str | None:
         return None
     if len(cells) < width:
         return _SHORT
-    if layout.has_header and list(map(str.strip, cells[:width])) == layout.names:
-        return _REPEATED_HEADER
+    if layout.is_repeated_by(cells):
+        return REPEATED_HEADER
     if "\n" not in joined or (f"{layout.separator} " in joined and not layout.padded):
         return None  # A space after a comma is a sign of prose.
     are_rows = all(line.count(layout.separator) == width - 1 for line in joined.split("\n"))

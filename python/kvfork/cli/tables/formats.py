@@ -1,4 +1,4 @@
-"""How a record of results is spelled in JSON Lines and in CSV, and how it is read back."""
+"""How a record of results is spelled in JSON Lines, CSV and TSV, and how it is read back."""
 
 import csv
 import io
@@ -15,8 +15,11 @@ ERROR = "error"  # Every record has it; it is null unless the row failed.
 
 _SIGN = r"[-+=@\uff0b\uff0d\uff1d\uff20]"
 _FORMULA = re.compile(rf"[\t\r]|\s*{_SIGN}")
-# Some spreadsheets split an unquoted cell at semicolons and tabs too.
-_FORMULA_IF_SPLIT = re.compile(rf"[;\t] *{_SIGN}")
+# Some spreadsheets split an unquoted cell at the other separators too. A list of numbers is safe.
+_FORMULA_IF_SPLIT = {
+    ",": re.compile(rf"[;\t] *{_SIGN}"),
+    "\t": re.compile(rf"[;,\t] *(?!-\d[\d.e+-]*[],]){_SIGN}"),
+}
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
@@ -61,13 +64,14 @@ class JsonLines:
 
 
 class Csv:
-    def __init__(self, columns: Sequence[str]) -> None:
+    def __init__(self, columns: Sequence[str], separator: str) -> None:
         self._columns = columns
+        self._separator = separator
         # Without the mark, Excel takes UTF-8 for the system's legacy encoding.
-        self.header = "\ufeff".encode() + _csv_line(columns)
+        self.header = "\ufeff".encode() + self._line(columns)
 
     def encode(self, record: Record) -> bytes:
-        return _csv_line(record.get(column) for column in self._columns)
+        return self._line(record.get(column) for column in self._columns)
 
     def decode(self, lines: Iterable[bytes]) -> Iterator[tuple[Record, int]]:
         csv.field_size_limit(MAX_CHARACTERS)
@@ -78,7 +82,7 @@ class Csv:
             if quotes % 2 == 0 and line.endswith(b"\n"):  # Otherwise a cell goes on.
                 data = b"".join(parts)
                 try:
-                    cells = next(csv.reader([data.decode()]))
+                    cells = next(csv.reader([data.decode()], delimiter=self._separator))
                 except csv.Error:
                     raise ValueError("not CSV") from None
                 yield dict(zip(self._columns, cells, strict=True)), len(data)
@@ -86,9 +90,19 @@ class Csv:
 
     def could_start(self, data: bytes, kept: Record) -> bool:
         cells = [kept.get(column) for column in self._columns[: len(kept)]]
-        opening = _csv_line([*cells, "x"]).removesuffix(b"\r\n")
+        opening = self._line([*cells, "x"]).removesuffix(b"\r\n")
         # Whether every cell is quoted depends on the results.
         return _agree(data.replace(b'"', b""), opening.replace(b'"', b"")[:-1])
+
+    def _line(self, values: Iterable[Any]) -> bytes:
+        cells, line = list(map(_csv_cell, values)), io.StringIO()
+        quote_all = any(map(_FORMULA_IF_SPLIT[self._separator].search, cells))
+        csv.writer(
+            line,
+            delimiter=self._separator,
+            quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL,
+        ).writerow(cells)
+        return line.getvalue().encode(errors="backslashreplace")
 
 
 Format: TypeAlias = JsonLines | Csv
@@ -96,13 +110,6 @@ Format: TypeAlias = JsonLines | Csv
 
 def _agree(one: bytes, other: bytes) -> bool:
     return one.startswith(other) or other.startswith(one)
-
-
-def _csv_line(values: Iterable[Any]) -> bytes:
-    cells, line = list(map(_csv_cell, values)), io.StringIO()
-    quote_all = any(map(_FORMULA_IF_SPLIT.search, cells))
-    csv.writer(line, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL).writerow(cells)
-    return line.getvalue().encode(errors="backslashreplace")
 
 
 def _csv_cell(value: Any) -> str:

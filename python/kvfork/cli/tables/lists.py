@@ -4,46 +4,70 @@ No flag describes such a file, so its columns and fields are told by their names
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 from kvfork.cli import terminal
-from kvfork.cli.failures import CommandError
+from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.tables import csv_layout
 from kvfork.cli.tables.csv_records import NO_SEPARATOR, csv_records
 from kvfork.cli.tables.csv_rows import read_csv
 from kvfork.cli.tables.json_rows import read_json
-from kvfork.cli.tables.reader import format_by_suffix
+from kvfork.cli.tables.reader import BINARY_FORMATS, format_by_suffix, open_table
 from kvfork.cli.tables.rows import ID, ReadOptions, Row, Schema, folded
 from kvfork.cli.text_files import Line, TextFile, open_text
 
 
 def read_list(path: str, noun: str, most: int, encoding: str | None) -> list[str]:
     """The entries, without the spaces around them. `noun` names one, and so its column too."""
-    with open_text(path, encoding) as file:
-        text = file.read()
+    names = (noun, f"{noun}s", "prompt", "text")
+    if format_by_suffix(path) in BINARY_FORMATS:
+        name, rows = path, _binary_rows(path, names)
+    else:
+        with open_text(path, encoding) as file:
+            name, rows = file.name, _text_rows(file, file.read(), names, encoding)
+    with closing(rows):  # Until then, its file is open or stderr is silenced.
+        return _entries(rows, name, noun, most)
+
+
+def _entries(rows: Iterator[Row], name: str, noun: str, most: int) -> list[str]:
     entries: list[str] = []
-    for row in _rows(file, text, noun, encoding):
+    for row in rows:
         # A JSON row that has the field, but as null, is a table's empty cell.
         value = next(iter(row.fields.values()), "" if row.kept else None)
         given: list[Any] = value if isinstance(value, list) else [value]
         values = [each for each in given if each is not None or each is value]
         if row.problem or not all(isinstance(each, str) for each in values):
             problem = row.problem or f'give a {noun} as a string, or as {{"{noun}": "..."}}'
-            raise CommandError(f"{file.name}, line {row.line}: {problem}")
+            raise CommandError(f"{name}, line {row.line}: {problem}")
         entries += filter(None, map(str.strip, values))
         if len(entries) > most:
-            raise CommandError(f"{file.name} has more than {most:,} {noun}s: give a part of them")
+            raise CommandError(f"{name} has more than {most:,} {noun}s: give a part of them")
     if not entries:
-        raise CommandError(f"{file.name} has no {noun}s in it")
+        raise CommandError(f"{name} has no {noun}s in it")
     return entries
 
 
-def _rows(file: TextFile, text: str, noun: str, encoding: str | None) -> Iterator[Row]:
+def _binary_rows(path: str, names: tuple[str, ...]) -> Generator[Row, None, None]:
+    schema = Schema(names, needs_text=False, header_is_named=True)
+    try:
+        with open_table(path, schema, ReadOptions()) as table:
+            yield from table.rows
+    except WrongCallError:  # Its advice is of flags, which a list does not have.
+        raise CommandError(
+            f"{path}: it is not clear where the {names[0]}s are; give a file with one table, and "
+            f"only a column named {names[0]!r}"
+        ) from None
+
+
+def _text_rows(
+    file: TextFile, text: str, names: tuple[str, ...], encoding: str | None
+) -> Generator[Row, None, None]:
     def lines() -> Iterator[Line]:
         return (Line(*numbered) for numbered in enumerate(io.StringIO(text), start=1))
 
-    names, form = (noun, f"{noun}s", "prompt", "text"), format_by_suffix(file.path)
+    noun, form = names[0], format_by_suffix(file.path)
     if form == "json":
         options = ReadOptions(keep=names, drop=(ID,))
         with terminal.silenced():  # Other fields are no concern, and no flag could keep them.

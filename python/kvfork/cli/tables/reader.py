@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain, islice, tee
 from pathlib import PurePath
@@ -10,24 +10,63 @@ from pathlib import PurePath
 from kvfork.cli import terminal
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.limits import HEAD_LINES
+from kvfork.cli.tables.binary_file import BinaryFile
 from kvfork.cli.tables.csv_layout import named_header, starts_with_header, take_head
 from kvfork.cli.tables.csv_rows import read_csv
 from kvfork.cli.tables.json_rows import read_json
 from kvfork.cli.tables.rows import COLUMN, ReadOptions, Row, Schema, Table, folded
 from kvfork.cli.text_files import Line, TextFile, can_reread, open_text
 
-FORMATS = ("lines", "json", "csv", "whole")
+BINARY_FORMATS = ("parquet", "xlsx")
+FORMATS = ("lines", "json", "csv", "whole", *BINARY_FORMATS)
+
+_SUFFIXES = {
+    "json": (".json", ".jsonl", ".ndjson"),
+    "csv": (".csv", ".tsv", ".tab"),
+    "parquet": (".parquet", ".pq"),
+    "xlsx": (".xlsx", ".xlsm"),
+}
 
 _STARTS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(["{]|\]?$))')
 # A spreadsheet pads its title with separators, and an export starts with comments.
 _MAY_BE_TITLE = re.compile(r"#|sep=|.*[,;\t]$")
 
 
-@contextmanager
-def open_table(path: str, schema: Schema, options: ReadOptions) -> Iterator[Table]:
+def open_table(path: str, schema: Schema, options: ReadOptions) -> AbstractContextManager[Table]:
     """Reads only as far as the header; the rows are read as they are asked for."""
+    form = options.format or format_by_suffix(path)
+    if options.sheet is not None and form != "xlsx":
+        raise WrongCallError(f"--sheet is for an .xlsx workbook, which {path} is not: drop it")
+    opener = _open_binary if form in BINARY_FORMATS else _open_text
+    return opener(path, form, schema, options)
+
+
+@contextmanager
+def _open_binary(
+    path: str, form: str | None, schema: Schema, options: ReadOptions
+) -> Iterator[Table]:
+    if form == "parquet":
+        from kvfork.cli.tables.parquet.rows import open_parquet as opener
+    else:
+        from kvfork.cli.tables.sheets.rows import open_sheet as opener
+    file = BinaryFile(path, "Parquet" if form == "parquet" else "an Excel workbook")
+    with ExitStack() as stack:
+        if len(options.text_columns) < 2:
+            yield stack.enter_context(opener(file, schema, options))
+        else:
+            yield _interleaved(
+                {
+                    name: stack.enter_context(opener(file, schema, _only(name, schema, options)))
+                    for name in options.text_columns
+                }
+            )
+
+
+@contextmanager
+def _open_text(
+    path: str, form: str | None, schema: Schema, options: ReadOptions
+) -> Iterator[Table]:
     with open_text(path, options.encoding) as file:
-        form = options.format or format_by_suffix(path)
         if form is None:
             form, lines = _format_by_start(file, schema, options)
         else:
@@ -55,9 +94,7 @@ def count_rows(path: str, schema: Schema, options: ReadOptions) -> int | None:
 
 def format_by_suffix(path: str) -> str | None:
     suffix = PurePath(path).suffix.lower()
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        return "json"
-    return "csv" if suffix in (".csv", ".tsv", ".tab") else None
+    return next((form for form, suffixes in _SUFFIXES.items() if suffix in suffixes), None)
 
 
 def _only(column: str, schema: Schema, options: ReadOptions) -> ReadOptions:
@@ -82,7 +119,11 @@ def _interleaved(tables: Mapping[str, Table]) -> Table:
         for name, row in zip(tables, alike, strict=True)
     )
     return replace(
-        table, kept_names=(*table.kept_names, COLUMN), rows=rows, texts_in_row=len(tables)
+        table,
+        kept_names=(*table.kept_names, COLUMN),
+        kept_kinds={**table.kept_kinds, COLUMN: str},
+        rows=rows,
+        texts_in_row=len(tables),
     )
 
 

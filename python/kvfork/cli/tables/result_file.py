@@ -4,16 +4,15 @@ import fcntl
 import io
 import os
 import shutil
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from kvfork.cli.failures import CommandError
-from kvfork.cli.output_files import OutputFile
+from kvfork.cli.output_files import OutputFile, replacing
 
-_WAY_OUT = "make room, and go on with --resume"
+WAY_OUT = "make room, and go on with --resume"
 # A replacement copies the whole file, so they are gathered. A kill loses this much work at most.
 _GATHER_SECONDS = 60
 _CHUNK_BYTES = 1 << 20
@@ -22,9 +21,10 @@ _CHUNK_BYTES = 1 << 20
 class ResultFile:
     """Nothing that the file holds is lost before there is something to put in its place."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.stream = _open_locked(path, path)
+    def __init__(self, path: Path, known_as: Path) -> None:
+        self._path, self._known_as = path, known_as
+        self.stream = _open_locked(path, known_as)
+        self.has_changed = False
         self._cut: tuple[int, bytes] | None = None
         self._replacements: list[tuple[int, int, bytes]] = []
         self._growth = 0  # By the replacements that are in the file.
@@ -56,25 +56,14 @@ class ResultFile:
         replacements, self._replacements = self._replacements, []
         if not replacements:
             return
-        target = self._path.resolve()
-        descriptor, name = tempfile.mkstemp(prefix=".kvfork-", dir=target.parent)
-        os.close(descriptor)
-        draft = Path(name)
-        try:
-            with _open_locked(draft, self._path) as new:
-                self.stream.seek(0)
-                for start, end, data in replacements:
-                    _copy(self.stream, new, start - self.stream.tell())
-                    new.write(data)
-                    self.stream.seek(end)
-                shutil.copyfileobj(self.stream, new)
-                new.flush()
-                os.fsync(new.fileno())
-            shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-        old, self.stream = self.stream, _open_locked(self._path, self._path)
+        with replacing(self._path, WAY_OUT) as new:
+            self.stream.seek(0)
+            for start, end, data in replacements:
+                _copy(self.stream, new, start - self.stream.tell())
+                new.write(data)
+                self.stream.seek(end)
+            shutil.copyfileobj(self.stream, new)
+        old, self.stream = self.stream, _open_locked(self._path, self._known_as)
         old.close()
         self._growth += sum(len(data) - (end - start) for start, end, data in replacements)
         self._rewritten_at = time.monotonic()
@@ -92,6 +81,7 @@ class ResultFile:
     def _make_cut(self) -> None:
         if self._cut is not None:
             (size, opening), self._cut = self._cut, None
+            self.has_changed = True
             self.stream.truncate(size)
             self.stream.seek(size)
             self.stream.write(opening)
@@ -105,7 +95,7 @@ def _copy(source: IO[bytes], target: IO[bytes], count: int) -> None:
 
 def _open_locked(path: Path, known_as: Path) -> io.BufferedRandom:
     """Two runs that resumed one file would double its rows. The lock ends with the process."""
-    raw = OutputFile(path, "a+", _WAY_OUT)
+    raw = OutputFile(path, "a+", WAY_OUT)
     raw.name = str(known_as)
     with suppress(OSError):  # Some network file systems have no locks.
         try:

@@ -16,7 +16,7 @@ from kvfork.cli.tables.formats import Format
 from kvfork.cli.tables.rows import Row, Table
 
 # The first cell of a record, if it is a file's name. It is looked for in this many bytes.
-_FILE_NAME = re.compile(r'([^",]+\.\w+)"?,')
+_FILE_NAME = re.compile(r'([^",\t]+\.\w+)"?[,\t]')
 _NAME_BYTES = 4096
 
 

@@ -3,13 +3,26 @@
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 ID = "id"
 COLUMN = "column"  # Names a record's text column, where there are several.
 
 _LONGEST_NAME = 10_000  # A survey's columns are named by whole questions.
 _LONGEST_QUOTE = 60
+
+# What a column holds: an annotation such as list[int], or Arrow's type. With Any, its values tell.
+Kind: TypeAlias = Any
+
+
+class Source(Protocol):
+    """A file of rows, as messages speak of it."""
+
+    name: str
+
+    def note(self, remark: str) -> None: ...
+
+    def warn(self, doubt: str, line: int | None = None) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,7 @@ class Schema:
     # Those of them that get a flag, such as --context-column, to take them from a table.
     column_fields: tuple[str, ...] = ()
     needs_text: bool = True  # An empty cell for the text fails its row.
+    header_is_named: bool = False  # A sheet has a header only if that has one of `text_names`.
 
     @property
     def text(self) -> str:
@@ -35,6 +49,7 @@ class ReadOptions:
 
     format: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
     separator: str | None = None
     quotes: bool | None = None  # Whether quotes enclose cells, or are text.
     header_line: int | None = None  # 0 when there is no header.
@@ -60,6 +75,7 @@ class Table:
     kept_names: tuple[str, ...]  # Every name that a row's `kept` may have.
     rows: Iterator[Row]  # Those that have not been taken yet.
     texts_in_row: int = 1  # How many of them each of the file's rows gives.
+    kept_kinds: Mapping[str, Kind] = field(default_factory=dict)  # Those that are known.
 
 
 def folded(name: str) -> str:

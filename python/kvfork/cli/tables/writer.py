@@ -3,21 +3,24 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from kvfork._batch.jobs import Records
 from kvfork.cli import terminal
 from kvfork.cli.failures import WrongCallError
-from kvfork.cli.output_files import check_output
+from kvfork.cli.output_files import check_output, size_of
 from kvfork.cli.tables import resume
 from kvfork.cli.tables.formats import ERROR, Csv, Format, JsonLines
 from kvfork.cli.tables.result_file import ResultFile
-from kvfork.cli.tables.rows import Row, Table, folded
+from kvfork.cli.tables.rows import Kind, Row, Table, folded
+
+PARQUET = ".parquet"
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,16 @@ class Destination:
             if self.resume:
                 raise WrongCallError("--resume needs --output, the file to go on with")
             return
-        self.protect(check_output("--output", self.path, (".jsonl", ".csv")))
+        self.protect(check_output("--output", self.path, (".jsonl", *_SEPARATORS, PARQUET)))
+        if self.path.suffix.lower() == PARQUET:
+            from kvfork.cli.tables.parquet.journal import journal_of
 
-    def protect(self, size: int) -> None:
+            self.protect(size_of(journal_of(self.path)), "was left unfinished")
+
+    def protect(self, size: int, state: str = "exists") -> None:
         if size and not (self.overwrite or self.resume):
             raise WrongCallError(
-                f"{self.path} exists: --resume goes on with it, and --overwrite replaces it"
+                f"{self.path} {state}: --resume goes on with it, and --overwrite replaces it"
             )
 
 
@@ -85,33 +92,43 @@ class ResultWriter:
             self._file.replace(stale.start, stale.end, b"")
 
 
-def output_columns(table: Table, result_names: Sequence[str]) -> tuple[str, ...]:
+def output_columns(table: Table, results: Mapping[str, Kind]) -> dict[str, Kind]:
     """What passes through, then the results. No name may be both."""
-    results = (*result_names, ERROR, resume.KEY)
+    results = {**results, ERROR: str, resume.KEY: str}
     for name in table.kept_names:
         if folded(name) in results:
             raise WrongCallError(
                 f"{table.name}: {name!r} cannot pass through, because a result has that name; "
                 f"rename it, or leave it out with --drop {name!r}"
             )
-    return (*table.kept_names, *results)
+    return {name: table.kept_kinds.get(name, Any) for name in table.kept_names} | results
 
 
 @contextmanager
 def open_writer(
     destination: Destination,
     table: Table,
-    columns: Sequence[str],
+    columns: Mapping[str, Kind],
     keys: resume.Keys,
     find_done: Callable[[BinaryIO, Format, Table, resume.Keys], resume.Done] = resume.find_done,
 ) -> Iterator[ResultWriter]:
-    path = destination.path
+    path, names = destination.path, list(columns)
     if path is None:
-        yield ResultWriter(None, JsonLines(columns), keys, resume.Done(table.rows))
+        yield ResultWriter(None, JsonLines(names), keys, resume.Done(table.rows))
         return
 
-    form: Format = Csv(columns) if path.suffix.lower() == ".csv" else JsonLines(columns)
-    with closing(ResultFile(path)) as file:
+    suffix = path.suffix.lower()
+    form: Format = Csv(names, _SEPARATORS[suffix]) if suffix in _SEPARATORS else JsonLines(names)
+    opened: AbstractContextManager[ResultFile]
+    if suffix == PARQUET:
+        from kvfork.cli.tables.parquet.journal import open_journal
+
+        destination.protect(size_of(path))  # Another run may have made it while the model loaded.
+        numerals = table.kept_names if table.format in ("csv", "xlsx") else ()
+        opened = open_journal(path, columns, numerals, destination.resume)
+    else:
+        opened = closing(ResultFile(path, known_as=path))
+    with opened as file:
         destination.protect(file.stream.seek(0, os.SEEK_END))
         done = resume.Done(table.rows)
         if destination.resume:

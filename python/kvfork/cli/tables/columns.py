@@ -1,37 +1,40 @@
 """Which of a table's columns are fields, and which pass through."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.limits import MAX_REPORTS
-from kvfork.cli.tables.rows import ID, ReadOptions, Row, Schema, folded, quoted
-from kvfork.cli.text_files import TextFile
+from kvfork.cli.tables.rows import ID, ReadOptions, Row, Schema, Source, folded, quoted
+
+REPEATED_HEADER = "the header comes again, as in files that were joined; each repeat is skipped"
 
 
 class Columns:
     def __init__(
-        self, file: TextFile, names: list[str], schema: Schema, options: ReadOptions
+        self, file: Source, names: list[str], schema: Schema, options: ReadOptions
     ) -> None:
         self._table = table = file.name
         self._schema = schema
-        self._names = [name or f"column_{index + 1}" for index, name in enumerate(names)]
+        self.names = [name or f"column_{index + 1}" for index, name in enumerate(names)]
         self._indices: dict[str, int] = {}
-        for index, name in enumerate(self._names):
+        for index, name in enumerate(self.names):
             if self._indices.setdefault(folded(name), index) != index:
                 raise CommandError(f"{table} has two columns named {quoted(name)}: rename one")
 
-        self._fields = {field: self._index(column) for field, column in options.columns.items()}
-        if schema.text not in self._fields:
-            self._fields[schema.text] = self._find_text(schema.text_names)
+        self.fields = {field: self._index(column) for field, column in options.columns.items()}
+        if schema.text not in self.fields:
+            self.fields[schema.text] = self._find_text(schema.text_names)
 
         asked_for = set(map(self._index, options.keep))
-        left_out = set(self._fields.values()) - asked_for | set(map(self._index, options.drop))
+        left_out = set(self.fields.values()) - asked_for | set(map(self._index, options.drop))
         self.kept = {
             ID if folded(name) == ID else name: index
-            for index, name in enumerate(self._names)
+            for index, name in enumerate(self.names)
             if index not in left_out
         }
+        self.used = sorted({*self.fields.values(), *self.kept.values()})
         for name, index in self.kept.items():
             if folded(name) in schema.fields and index not in asked_for:
                 way_out = "give the rows as JSON Lines"
@@ -41,20 +44,22 @@ class Columns:
                     f"the column {name!r} only passes through; to set it for each row, {way_out}"
                 )
 
-    def row(self, line: int, given: Sequence[str]) -> Row:
-        width = len(self._names)
+    def row(self, line: int, given: Sequence[Any]) -> Row:
+        """Only Parquet has cells that are not strings."""
+        width = len(self.names)
         cells = [*given, *[""] * (width - len(given))]
         kept = {name: cells[index] for name, index in self.kept.items()}
-        fields = {field: cells[index] for field, index in self._fields.items()}
-        problem = None
+        fields = {field: cells[index] for field, index in self.fields.items()}
+        fields = {field: "" if cell is None else cell for field, cell in fields.items()}
+        text, problem = fields[self._schema.text], None
         if any(map(str.strip, cells[width:])):
             problem = (
                 f"the row has {len(cells):,} cells but the table has "
                 f"{terminal.counted(width, 'column')}; put quotes around a cell "
                 "that holds the separator"
             )
-        elif self._schema.needs_text and not fields[self._schema.text].strip():
-            problem = f"the column {quoted(self._names[self._fields[self._schema.text]])} is empty"
+        elif self._schema.needs_text and isinstance(text, str) and not text.strip():
+            problem = f"the column {quoted(self.names[self.fields[self._schema.text]])} is empty"
         return Row(line, fields, kept, problem)
 
     def _index(self, name: str) -> int:
@@ -66,14 +71,14 @@ class Columns:
         found = [self._indices[name] for name in text_names if name in self._indices]
         if len(found) == 1:
             return found[0]
-        if len(self._names) == 1:
+        if len(self.names) == 1:
             return 0
         raise WrongCallError(
             f"{self._table}: say which column holds the text with --text-column. {self._listing()}"
         )
 
     def _listing(self) -> str:
-        listed, more = self._names[:MAX_REPORTS], len(self._names) - MAX_REPORTS
+        listed, more = self.names[:MAX_REPORTS], len(self.names) - MAX_REPORTS
         names = ", ".join(map(quoted, listed)) + (f" and {more:,} more" if more > 0 else "")
         return (
             f"Its columns are {names}; "

@@ -1,0 +1,44 @@
+"""A file of rows that a library reads, since it is not text."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from kvfork.cli import terminal
+from kvfork.cli.failures import CommandError, WrongCallError
+from kvfork.cli.text_files import STDIN, can_reread
+
+
+class BinaryFile:
+    """Like a `TextFile`, it makes each remark once."""
+
+    def __init__(self, path: str, what: str) -> None:
+        self.name, self._what = path, what
+        self._doubts: set[str] = set()
+        self._note = cache(terminal.note)
+        if path != STDIN:
+            Path(path).stat()  # One that is missing is not called damaged.
+        if not can_reread(path):
+            raise WrongCallError(f"{what} is read from its end, so name a file in place of {path}")
+
+    def note(self, remark: str) -> None:
+        self._note(f"{self.name}: {remark}")
+
+    def warn(self, doubt: str, line: int | None = None) -> None:
+        if doubt not in self._doubts:
+            self._doubts.add(doubt)
+            terminal.warn(f"{self.name}, line {line}: {doubt}" if line else f"{self.name}: {doubt}")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around calls to the library, whose errors for a damaged file are of any class."""
+        try:
+            yield
+        except (MemoryError, PermissionError):
+            raise
+        except Exception as error:
+            raise CommandError(
+                f"{self.name} cannot be read as {self._what} ({error}); save it again, with no "
+                "password, or give --input-format if it is something else"
+            ) from None
