@@ -77,7 +77,7 @@ ifeq ($(DEVICE),cuda)
 bench:
 	scripts/bench-cuda.sh run $(PARTS) $(FLAGS)
 else
-bench: build-bench .venv/.has-server ## Measure speed and memory; PARTS="read ask16" picks some
+bench: build-bench .venv/.has-server .venv/.has-tables ## Measure speed and memory; PARTS="read ask16" picks some
 	$(BIN)/python -m bench --tools $(BUILD)/bench \
 	  $(if $(PARTS),,--page docs/performance.md) $(PARTS) $(FLAGS)
 endif

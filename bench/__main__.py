@@ -42,6 +42,7 @@ OTHER_PARTS = {
     "top-p": [scaling.top_p_part],
     "ragged": [scaling.ragged_part],
     "rows": [scaling.rows_part],
+    "parquet": [scaling.parquet_part],
     "candidates": [growth.candidates_part],
     "documents": [growth.documents_part],
     "library": [growth.library_part],

@@ -72,8 +72,6 @@ def rows_part(harness: Harness) -> Iterator[Figure]:
 
 
 def _generate_from_file(harness: Harness, rows: int) -> tuple[float, int]:
-    from kvfork.cli import main  # Here, to keep it out of the other parts' memory.
-
     with tempfile.TemporaryDirectory(dir=harness.models_folder) as scratch:
         source, results = Path(scratch, "rows.jsonl"), Path(scratch, "results.jsonl")
         with source.open("w") as file:
@@ -81,17 +79,54 @@ def _generate_from_file(harness: Harness, rows: int) -> tuple[float, int]:
                 record = {"id": row, "prompt": f"{row:06d} is next", "max_new_tokens": 4}
                 print(json.dumps(record), file=file)
 
-        arguments = ["generate", source, "--output", results, "--threads", harness.threads]
-        arguments += ["--model", harness.model_source(TINY)]
-        start = time.perf_counter()
-        try:
-            main(list(map(str, arguments)))
-        except SystemExit as end:
-            if end.code:
-                raise WrongWork(f"`kvfork generate` ended with status {end.code}.") from None
-        seconds, peak = time.perf_counter() - start, peak_memory()
-
+        seconds, peak = _run_command(harness, "generate", source, "--output", results)
         with results.open("rb") as file:
             if sum(1 for _ in file) != rows:
                 raise WrongWork("`kvfork generate` did not write one result a row.")
     return seconds, peak
+
+
+def parquet_part(harness: Harness) -> Iterator[Figure]:
+    harness.model_source(TINY)
+    peaks = []
+    with tempfile.TemporaryDirectory(dir=harness.models_folder) as scratch:
+        for rows in 10_000, 100_000:
+            source, results = Path(scratch, f"{rows}.parquet"), Path(scratch, f"{rows}-out.parquet")
+            in_new_process(_write_texts, source, rows)
+            # A cache that the smaller run fills too, lest its growth hide the files'.
+            arguments = ("score", source, "--output", results, "--memory", "32MB")
+            peaks.append(in_new_process(_run_command, harness, *arguments)[1])
+            if in_new_process(_read_ids, results) != list(range(rows)):
+                raise WrongWork("`kvfork score` did not write one result a row.")
+    small, large = peaks
+    what = "`kvfork score` from and to Parquet, 100,000 rows over 10,000: peak memory"
+    basis = f"{large / 1e6:.0f} MB and {small / 1e6:.0f} MB"
+    yield Figure("parquet", what, large / small, SLACK, "{:.2f}", basis)
+
+
+def _write_texts(path: Path, rows: int) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    texts = [f"{row:06d} is next" for row in range(rows)]
+    pq.write_table(pa.table({"id": range(rows), "text": texts}), path)
+
+
+def _read_ids(path: Path) -> list[int]:
+    import pyarrow.parquet as pq
+
+    return pq.read_table(path, columns=["id"])["id"].to_pylist()
+
+
+def _run_command(harness: Harness, *arguments: object) -> tuple[float, int]:
+    """Its seconds, and the process's peak memory."""
+    from kvfork.cli import main  # Here, to keep it out of the other parts' memory.
+
+    arguments += ("--threads", harness.threads, "--model", harness.model_source(TINY))
+    start = time.perf_counter()
+    try:
+        main(list(map(str, arguments)))
+    except SystemExit as end:
+        if end.code:
+            raise WrongWork(f"`kvfork {arguments[0]}` ended with status {end.code}.") from None
+    return time.perf_counter() - start, peak_memory()

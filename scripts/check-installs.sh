@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: [PYTHON=python3.13] check-installs.sh [sdist] [git] [wheel] [manual]
-#                                                  [files] [server] [constrained] [eval] [ray]
+#                                          [files] [tables] [server] [constrained] [eval] [ray]
 # Does what a new user does: installs the last commit into fresh environments outside the checkout,
 # and puts each to work. With no argument, it tries every way and every extra.
 set -euo pipefail
@@ -155,6 +155,22 @@ assert kvfork.read_file(b"<p>Rent.", name="a.html").text == "Rent."
 PYTHON
 }
 
+check_tables() {
+  local command=(surprisal notice.txt --model "$model" -o words.parquet)
+  add_extra tables "${command[@]}"
+  (confined "${command[@]}")
+  env/bin/python - <<'PYTHON'
+import openpyxl, pyarrow.parquet
+
+book = openpyxl.Workbook()
+for word in ["word", *pyarrow.parquet.read_table("words.parquet")["word"].to_pylist()]:
+    book.active.append([word])
+book.save("words.xlsx")
+PYTHON
+  (confined surprisal words.xlsx --word-column word --model "$model") | grep '"ferry"' ||
+    fail "the words did not come back from Parquet and a workbook"
+}
+
 check_server() {
   local command=(serve --model "$model" --port 0) url=
   add_extra server "${command[@]}"
@@ -214,7 +230,7 @@ check_ray() {
 tools/bin/pip install --quiet --no-compile build mypy 'pip>=25.1' twine
 echo "The harbour ferry is painted green. It leaves at noon." >notice.txt
 
-[[ $# -gt 0 ]] || set -- sdist git wheel manual files server constrained eval ray
+[[ $# -gt 0 ]] || set -- sdist git wheel manual files tables server constrained eval ray
 for part in "$@"; do
   declare -F "check_$part" >/dev/null || fail "there is no check named $part"
   echo "== $part, on $("$python" --version)"

@@ -3,7 +3,8 @@
 Bind a job to its model and its settings with `partial`. A row's own fields then replace those.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from functools import lru_cache, partial
 from threading import Lock
@@ -16,7 +17,7 @@ from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import Error, InputError
 from kvfork.model import Model
-from kvfork.results import Generation, Score, WordSurprisal
+from kvfork.results import Generation, Score
 
 Record: TypeAlias = Mapping[str, Any]
 Records: TypeAlias = Sequence[Record]  # One at least.
@@ -35,7 +36,28 @@ NO_GENERATION: Record = {
     "top_logprobs": None,
 }
 NO_SCORE: Record = {each.name: None for each in fields(Score) if each.name != "error"}
-NO_SURPRISAL: Record = dict.fromkeys(WordSurprisal.__annotations__)
+
+# The annotation of each field, for a file whose columns have types.
+_TOKEN: Record = {
+    "row": int,
+    "token_index": int,
+    "token": str,
+    "token_id": int,
+    "start": int,
+    "end": int,
+}
+TOKEN_SCORE_KINDS: Record = {**_TOKEN, "logprob": float}
+TOKEN_SURPRISAL_KINDS: Record = {**_TOKEN, "surprisal": float}
+_FIGURES: Record = dict.fromkeys(["surprisal", "corrected", "entropy"], float)
+WORD_KINDS: Record = {
+    "row": int,
+    "word_index": int,
+    "word": str,
+    "start": int,
+    "end": int,
+    **_FIGURES,
+}
+GIVEN_WORD_KINDS: Record = {**_FIGURES, "splits_token": bool}
 BRANCHES_KINDS: Record = {
     "index": list[tuple[int, int]],
     "token_ids": list[list[int]],
@@ -51,7 +73,7 @@ NO_BRANCHES: Record = dict.fromkeys(BRANCHES_KINDS)
 _ROLES = ("system", "user", "assistant", "tool")
 
 
-def kinds_of(names: Record, result: type) -> Record:
+def kinds_of(names: Iterable[str], result: type) -> Record:
     """The annotation of each of a record's fields."""
     annotations = get_type_hints(result)
     return {name: annotations[name] for name in names}
@@ -107,22 +129,56 @@ def generation_record(generation: Generation) -> Record:
 
 
 def score(model: Model, /, text: Any = None, context: Any = None, **settings: Any) -> Records:
+    result = _scored(model, text, context, settings)
+    names = [*NO_SCORE, "ranks"] if settings.get("ranks") else NO_SCORE
+    return [{name: getattr(result, name) for name in names}]
+
+
+def token_scores(
+    model: Model, /, text: Any = None, context: Any = None, **settings: Any
+) -> Records:
+    result = _scored(model, text, context, settings)
+    if not (records := [{"row": 0, **record} for record in result.records()]):
+        raise InputError("the text has no tokens")
+    for record, likeliest in zip(records, result.top_logprobs, strict=False):
+        record["top_logprobs"] = likeliest
+    return records
+
+
+def _scored(model: Model, text: Any, context: Any, settings: dict[str, Any]) -> Score:
     text = one_text("text", text)
     if context is not None and one_text("context", context):
         settings.setdefault(SEPARATOR, "")  # Or each row would warn of words that run together.
-    result = model.score(text, context=context, progress=False, **settings)
-    return [{name: getattr(result, name) for name in NO_SCORE}]
+    result: Score = model.score(text, context=context, progress=False, **settings)
+    return result
 
 
 def surprisal(model: Model, /, text: Any = None, context: Any = None, **settings: Any) -> Records:
     text = one_text("text", text)
-    if context is not None:
-        one_text("context", context)
     if not isinstance(text, str):
         raise InputError("token ids have no words; give the text as a string")
-    if not (words := model.surprisal(text, context=context, progress=False, **settings)):
+    if not (words := _surprisals(model, context, texts=text, **settings)):
         raise InputError("the text has no words")
     return words
+
+
+def given_words(model: Model, /, words: list[str], context: Any = None, **settings: Any) -> Records:
+    return _surprisals(model, context, words=[words], **settings)
+
+
+def _surprisals(model: Model, context: Any, **settings: Any) -> Records:
+    if context is not None:
+        one_text("context", context)
+    return model.surprisal(context=context, progress=False, **settings)
+
+
+def token_surprisals(model: Model, /, text: Any = None, **settings: Any) -> Records:
+    text = text.rstrip() if isinstance(text, str) else text  # As for its words.
+    return [
+        {name: value for name, value in record.items() if name != "logprob"}
+        | {"surprisal": -record["logprob"] / math.log(2)}
+        for record in token_scores(model, text, **settings)
+    ]
 
 
 def branch(

@@ -16,6 +16,7 @@ from kvfork.cli.tables.formats import ERROR
 from kvfork.cli.tables.reader import count_rows
 from kvfork.cli.tables.resume import Keys
 from kvfork.cli.tables.rows import Kind, Row, Table
+from kvfork.cli.tables.word_groups import WORDS
 from kvfork.cli.tables.writer import open_writer, output_columns
 from kvfork.cli.tally import Tally
 
@@ -43,11 +44,11 @@ def run_table(
     """`prepare` checks the flags and computes any prefix. Under --ray, each worker calls it too.
 
     `results` are the fields of a record. That of a row that fails is `failure`, or else all null.
-    `view` opens a second output, which is shown each row's records.
+    `view` opens a second output, which is shown each row's records with all that they have.
     """
     # A wrong call or a missing extra is refused before the wait for the model.
     columns = output_columns(table, results)
-    failure = failure or dict.fromkeys(results)
+    failure, written = failure or dict.fromkeys(results), {*results, ERROR}
     if options.ray:
         from kvfork.cli.cluster import open_pool
     with ExitStack() as stack:
@@ -63,15 +64,16 @@ def run_table(
             finished = runner.run(partial(_run, job), writer.rows, options.batch_size)
         # Opened at the first result, so that a run that cannot start replaces nothing.
         views = cache(lambda: [stack.enter_context(view(info))] if view else [])
-        tally = Tally(writer, "row", "failed")
+        tally = Tally(writer, table.noun, "failed")
         total = None
         if terminal.is_watched():
             total = count_rows(options.file, options.schema, options.reading)
         with closing(finished), tally.progress_bar(total) as bar:
             for (row, result), number in zip(finished, writer.numbers, strict=False):
                 records = _records(row, number // table.texts_in_row, result, failure)
-                for output in *views(), writer.write:
-                    output(row, records)
+                for show in views():
+                    show(row, records)
+                writer.write(row, [_only(written, record) for record in records])
                 bar.update()
                 tally.count(records[0][ERROR] and f"{table.name}, {records[0][ERROR]}")
         views()
@@ -82,8 +84,12 @@ def _run(job: Job, row: Row) -> Records | str:
     return row.problem or job(**row.fields)
 
 
+def _only(names: set[str], record: Record) -> Record:
+    return {name: value for name, value in record.items() if name in names}
+
+
 def _start(row: Row) -> list[str]:
-    return [str(row.fields.get(name)) for name in ("messages", "context", "prompt", "text")]
+    return [str(row.fields.get(name)) for name in ("messages", "context", "prompt", "text", WORDS)]
 
 
 def _records(
@@ -93,5 +99,5 @@ def _records(
     if isinstance(result, kvfork.Error):
         result = failures.in_flags(str(result))
     if isinstance(result, str):
-        return [{**failure, **place, ERROR: f"line {row.line}: {result}"}]
+        return [{**failure, **place, ERROR: f"line {row.line}: {result}"}] * (len(row.members) or 1)
     return [{**record, **place, ERROR: None} for record in result]

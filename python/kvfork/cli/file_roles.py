@@ -23,8 +23,10 @@ _CONTENTS = (
     "instructions",
     "learned_prefix",
     "regex",
+    "sheet",
     "system",
     "template_args",
+    "word_column",
 )
 _MODEL_FILES = (
     "*.safetensors*",

@@ -51,7 +51,7 @@ def branch(
 ) -> None:
     """Try other tokens at each position of each text in a file.
 
-    FILE has a text on each line, or is JSON Lines or a CSV table; - is standard input. A JSON row
+    FILE has a text on each line, or is JSON Lines or a table; - is standard input. A JSON row
     may list options by position, as in {"text": "The cat", "candidates": {"0": [" dog", " owl"]}}.
     """
     source = before.read(rows)

@@ -12,6 +12,7 @@ from kvfork._batch.keyed_fields import KeyedFields
 from kvfork.cli.batch import Prepared, run_table
 from kvfork.cli.failures import WrongCallError, blaming_flags
 from kvfork.cli.options.batch import BatchOptions, batch_options
+from kvfork.cli.options.bundle import bundle
 from kvfork.cli.options.generation import check_settings, generation_options, template_options
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.prefix import PrefixOptions, prefix_identity, prefix_options
@@ -35,7 +36,17 @@ _SCHEMA = Schema(
 @template_options
 @truncate_option
 @token_options()
-@click.option("-n", "--n", type=int, metavar="N", help="Draw this many samples for each row.")
+@click.option(
+    "-n", "--n", type=int, metavar="N", help="Give this many samples, or beams, for each row."
+)
+@bundle(
+    "beams",
+    given,
+    click.option("--num-beams", type=int, metavar="N", help="Search with this many beams."),
+    click.option(
+        "--length-penalty", type=float, metavar="X", help="Above 0, in favour of longer beams."
+    ),
+)
 @generation_options
 @model_options()
 def generate(
@@ -48,12 +59,13 @@ def generate(
     truncate: str | None,
     tokens: dict[str, Any],
     n: int | None,
+    beams: dict[str, Any],
     settings: dict[str, Any],
     loader: ModelOptions,
 ) -> None:
     """Continue each prompt in a file.
 
-    FILE has a prompt on each line, or is JSON Lines or a CSV table; - is standard input. A JSON
+    FILE has a prompt on each line, or is JSON Lines or a table; - is standard input. A JSON
     row may have settings of its own, as in {"id": 7, "prompt": "Once", "max_new_tokens": 20}.
     """
     opening: list[dict[str, str]] | None = [] if chat else None  # The messages before a prompt.
@@ -64,7 +76,7 @@ def generate(
             "the chat template lays out a chat, so --chat and --system cannot go with "
             "--prefix-file, --truncate, --bos or --special-tokens; put shared text in --system"
         )
-    settings |= given(n=n)
+    settings |= given(n=n) | beams
     source = before.read(rows)
 
     def prepare(model: kvfork.Model) -> Prepared:

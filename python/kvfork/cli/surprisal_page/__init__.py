@@ -71,11 +71,11 @@ def _section(row: Row, records: Records) -> Iterator[str]:
         yield f'<p class="error">{_escaped(error)}</p></section>\n'
         return
 
-    text, context, end = row.fields["text"], row.fields.get("context"), 0
+    text, context, end = row.fields.get("text") or _joined(records), row.fields.get("context"), 0
     yield '<p class="passage" dir="auto">'
     if isinstance(context, str):
         yield f'<span class="context">{_escaped(context)}</span>'
-        yield _escaped(row.fields.get(SEPARATOR, ""))
+        yield _escaped(row.fields.get(SEPARATOR, " " if row.members else ""))
     for word in records:
         yield _escaped(text[end : word["start"]]) + _word(word)
         end = word["end"]
@@ -84,6 +84,14 @@ def _section(row: Row, records: Records) -> Iterator[str]:
         mean = f"{math.fsum(known) / len(known):.1f} bits a word"
         yield f'<p class="summary">{terminal.counted(len(records), "word")}<br>{mean}</p>'
     yield "</section>\n"
+
+
+def _joined(words: Records) -> str:
+    """A group's text, which has nothing but spaces between its words."""
+    ends = [0, *(word["end"] for word in words)]
+    return "".join(
+        " " * (word["start"] - end) + word["word"] for word, end in zip(words, ends, strict=False)
+    )
 
 
 def _word(word: Record) -> str:

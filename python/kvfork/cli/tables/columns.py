@@ -73,8 +73,11 @@ class Columns:
             return found[0]
         if len(self.names) == 1:
             return 0
+        flag = "--text-column"
+        if "word" in self._indices:
+            flag += " (for a corpus with a word in each row, use surprisal --word-column)"
         raise WrongCallError(
-            f"{self._table}: say which column holds the text with --text-column. {self._listing()}"
+            f"{self._table}: say which column holds the text with {flag}. {self._listing()}"
         )
 
     def _listing(self) -> str:

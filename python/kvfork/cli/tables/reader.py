@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain, islice, tee
 from pathlib import PurePath
@@ -10,6 +10,7 @@ from pathlib import PurePath
 from kvfork.cli import terminal
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.limits import HEAD_LINES
+from kvfork.cli.tables import word_groups
 from kvfork.cli.tables.binary_file import BinaryFile
 from kvfork.cli.tables.csv_layout import named_header, starts_with_header, take_head
 from kvfork.cli.tables.csv_rows import read_csv
@@ -32,13 +33,19 @@ _STARTS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(["{]|\]?$))')
 _MAY_BE_TITLE = re.compile(r"#|sep=|.*[,;\t]$")
 
 
-def open_table(path: str, schema: Schema, options: ReadOptions) -> AbstractContextManager[Table]:
+@contextmanager
+def open_table(path: str, schema: Schema, options: ReadOptions) -> Iterator[Table]:
     """Reads only as far as the header; the rows are read as they are asked for."""
     form = options.format or format_by_suffix(path)
     if options.sheet is not None and form != "xlsx":
         raise WrongCallError(f"--sheet is for an .xlsx workbook, which {path} is not: drop it")
     opener = _open_binary if form in BINARY_FORMATS else _open_text
-    return opener(path, form, schema, options)
+    if options.word_column is None:
+        with opener(path, form, schema, options) as table:
+            yield table
+    else:
+        with opener(path, form, *word_groups.word_reading(schema, options)) as table:
+            yield word_groups.grouped(table, schema, options)
 
 
 @contextmanager

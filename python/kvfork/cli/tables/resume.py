@@ -42,7 +42,7 @@ class Keys:
     def accepted(self, row: Row) -> Iterator[str]:
         for job in self._jobs:
             digest = job.copy()
-            digest.update(_canonical([self._keyed(row.fields), row.kept]))
+            digest.update(_canonical([self._keyed(row.fields), row.kept, *row.members]))
             yield spelled(digest.digest())
 
 
@@ -82,7 +82,7 @@ def find_done(file: BinaryIO, form: Format, table: Table, keys: Keys) -> Done:
         if (row := next(done.rest, None)) is None:
             return False
         done.rest = chain([row], done.rest)
-        return all(form.could_start(part, row.kept) for part in parts)
+        return all(map(form.could_start, parts, row.each_kept()))
 
     for written in written_rows(file, form, done, is_stump):
         row = _match(written.key, file.name, table, keys)

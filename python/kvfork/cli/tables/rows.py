@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Protocol, TypeAlias
 
 ID = "id"
@@ -58,6 +59,8 @@ class ReadOptions:
     text_columns: tuple[str, ...] = ()  # Each gives a row. The first is in `columns` too.
     keep: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
+    word_column: str | None = None  # Each row has a word there, and each group of rows is a text.
+    group_by: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,13 @@ class Row:
     fields: Mapping[str, Any] = field(default_factory=dict)  # For the command.
     kept: Mapping[str, Any] = field(default_factory=dict)  # Passed through to the results.
     problem: str | None = None  # Why the row cannot be run.
+    # For a group of the file's rows, what each passes through to its one record. `kept` then only
+    # names the group.
+    members: tuple[Mapping[str, Any], ...] = ()
+
+    def each_kept(self) -> Iterator[Mapping[str, Any]]:
+        """What each of its records starts with."""
+        return iter(self.members) if self.members else repeat(self.kept)
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,7 @@ class Table:
     rows: Iterator[Row]  # Those that have not been taken yet.
     texts_in_row: int = 1  # How many of them each of the file's rows gives.
     kept_kinds: Mapping[str, Kind] = field(default_factory=dict)  # Those that are known.
+    noun: str = "row"  # What messages call one of `rows`.
 
 
 def folded(name: str) -> str:

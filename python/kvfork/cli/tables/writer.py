@@ -71,7 +71,8 @@ class ResultWriter:
 
     def write(self, row: Row, results: Records) -> None:
         """Writes one record for each of a row's results, of which there must be one at least."""
-        records = [{**row.kept, **result, resume.KEY: None} for result in results]
+        pairs = zip(row.each_kept(), results, strict=bool(row.members))
+        records = [{**kept, **result, resume.KEY: None} for kept, result in pairs]
         records[-1][resume.KEY] = self._keys.of(row)
         data = b"".join(map(self._form.encode, records))
         if self._file is None:
