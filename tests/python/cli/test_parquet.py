@@ -1,6 +1,6 @@
 import json
 import sys
-from datetime import date, datetime, timezone
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
@@ -116,6 +116,7 @@ def test_parquets_own_columns_pass_through_and_resume(on_gpt2, gpt2):
         "condition": pa.array(["a", "b"]).dictionary_encode(),
         "day": [date(2020, 2, 29), None],
         "moment": [datetime(2020, 1, 2, 3, 4, 5, 6, timezone.utc)] * 2,
+        "pause": [timedelta(seconds=1.5), None],
         "price": [Decimal("1.10"), Decimal("2.00")],
         "more": [{"tags": ["x"], "n": 1}, None],
         "nothing": [None, None],

@@ -31,6 +31,8 @@ _WIDER = {frozenset([int, float]): float, frozenset([int, _Wide]): _Wide}
 def plain_type(stored: pa.DataType) -> pa.DataType:
     """Dates and decimals become text. Raises TypeError for what JSON cannot hold, such as bytes."""
     types = pa.types
+    if types.is_duration(stored):
+        return pa.int64()
     if types.is_dictionary(stored):
         return plain_type(stored.value_type)
     if isinstance(stored, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
@@ -56,7 +58,7 @@ def plain_values(column: pa.Array) -> list[Any]:
 def arrow_type(kind: Kind) -> pa.DataType | None:
     """None for an annotation that says too little, so that the values must tell."""
     if isinstance(kind, pa.DataType):
-        tests = (pa.types.is_timestamp, pa.types.is_date, pa.types.is_decimal)
+        tests = (pa.types.is_timestamp, pa.types.is_date, pa.types.is_duration, pa.types.is_decimal)
         return kind if any(test(kind) for test in tests) else plain_type(kind)
     origin: object = get_origin(kind)
     parts = get_args(kind)
