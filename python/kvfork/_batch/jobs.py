@@ -35,7 +35,10 @@ NO_GENERATION: Record = {
     "logprobs": None,
     "top_logprobs": None,
 }
-NO_SCORE: Record = {each.name: None for each in fields(Score) if each.name != "error"}
+# A released table has neither `tokens` nor `ranks`, and could not be resumed with more columns.
+NO_SCORE: Record = {
+    each.name: None for each in fields(Score) if each.name not in ("error", "tokens", "ranks")
+}
 
 # The annotation of each field, for a file whose columns have types.
 _TOKEN: Record = {
@@ -163,7 +166,7 @@ def surprisal(model: Model, /, text: Any = None, context: Any = None, **settings
 
 
 def given_words(model: Model, /, words: list[str], context: Any = None, **settings: Any) -> Records:
-    return _surprisals(model, context, words=[words], **settings)
+    return _surprisals(model, context, words=words, **settings)
 
 
 def _surprisals(model: Model, context: Any, **settings: Any) -> Records:

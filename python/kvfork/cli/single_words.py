@@ -1,5 +1,6 @@
 """Tells a corpus with a word in each row, whose words would be scored without their context."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,8 @@ _MANY_ROWS = 10
 _JUDGED_ROWS = 200
 _LEAST_SHARE = 0.95  # A corpus may have a few such words as "New York".
 _LONGEST_UNSPACED_WORD = 4
+# A tab is none: a corpus whose name has no known suffix is read as lines, with all of their cells.
+_GAP = re.compile(r"[^\S\t]")
 _WORD_NAMES = ("word", "words", "token")
 
 
@@ -54,6 +57,6 @@ def describe(table: Table) -> str:
 
 def _is_word_alone(row: Row) -> bool:
     text = row.fields.get("text")
-    if row.fields.get("context") or not isinstance(text, str) or len(text.split(maxsplit=1)) > 1:
+    if row.fields.get("context") or not isinstance(text, str) or _GAP.search(text.strip()):
         return False
     return len(text) <= _LONGEST_UNSPACED_WORD or not has_unspaced_script(text)

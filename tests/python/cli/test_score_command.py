@@ -11,7 +11,7 @@ from row_files import read_csv, write_rows
 def assert_equal(records, scores):
     for record, score in zip(records, scores, strict=True):
         expected = json.loads(json.dumps(asdict(score)), parse_constant=lambda _: None)
-        del expected["cached_tokens"]
+        del expected["cached_tokens"], expected["tokens"], expected["ranks"]
         assert {name: record[name] for name in expected} == expected
 
 

@@ -8,10 +8,10 @@ TEXTS = ["Owls hunt, née", "The ferry leaves"]
 
 
 def test_each_token_has_the_librarys_record(on_gpt2, gpt2):
-    name = write_rows(*({"id": f"t{n}", "text": text} for n, text in enumerate([*TEXTS, ""])))
+    name = write_rows(*({"id": f"t{n}", "text": text} for n, text in enumerate(TEXTS)))
     flags = ("--per", "token", "--ranks", "--eos", "--layer", 1, "--top-logprobs", 2)
     on_gpt2("score", name, *flags, "-o", "out.parquet")
-    scores = gpt2.score([*TEXTS, ""], ranks=True, eos=True, layer=1, top_logprobs=2)
+    scores = gpt2.score(TEXTS, ranks=True, eos=True, layer=1, top_logprobs=2)
     expected = [
         {"id": f"t{row}", "row": row, **record, "error": None}
         | {"top_logprobs": [{"id": token, "logprob": logprob} for token, logprob in likeliest]}

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -51,7 +52,7 @@ def test_without_groups_the_file_is_one_text_which_may_need_windows(surprisal, g
     call = (write_table([["word"], *([word] for word in words)]), "--word-column", "word")
     outcome = surprisal(*call, status=1)
     assert "is all one text" in outcome.err
-    assert "--window" in outcome.records[-1]["error"]
+    assert re.match("line 2: the text has .*--window", outcome.records[-1]["error"], re.I)
     expected = gpt2.surprisal(" ".join(words), window=32)
     assert figures(surprisal(*call, "--window", 32).records) == figures(expected)
 
@@ -160,6 +161,12 @@ def test_a_corpus_is_not_scored_as_texts_unless_that_is_meant(on_gpt2, surprisal
     assert not Path("out.csv").exists()
     assert surprisal("rows.csv", *flags, "--single-words").records[-1]["row"] == len(rows) - 2
     assert on_gpt2("score", "rows.csv", *flags).err.count("surprisal --word-column") == 1
+
+
+def test_a_corpus_of_no_known_suffix_is_not_scored_as_lines(surprisal):
+    name = write_rows(*("\t".join(map(str, row)) for row in corpus()), name="stories.tok")
+    assert "--word-column word" in surprisal(name, status=2).err
+    assert surprisal(name, *GROUPED).column("word") == WORDS
 
 
 def test_a_pipe_of_words_is_stopped_on_the_way(surprisal):

@@ -18,7 +18,7 @@ MAX_NEW_TOKENS = 256  # The library's default.
 
 def check_settings(model: kvfork.Model, settings: dict[str, Any]) -> None:
     """Refuses a bad flag once, before any work, where it would otherwise fail every row."""
-    with blaming_flags(settings):
+    with blaming_flags([*settings, "num_beams"]):  # Advice may name it, though it is not given.
         # A setting that all rows share is checked first. The empty row then costs nothing.
         model.generate([[]], errors="return", **settings)
 
