@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from row_files import AWKWARD_WORDS, write_rows, write_table
 
+from kvfork.cli.output_files import OutputFile
 from kvfork.cli.tables.parquet import results
 from kvfork.cli.tables.writer import ResultWriter
 
@@ -167,6 +168,24 @@ def test_an_interrupted_run_keeps_its_rows_and_resumes(on_gpt2, monkeypatch, sto
     assert f"resuming after {2 if function == 'write' else 4} rows" in outcome.err
     assert read_parquet() == read_parquet("whole.parquet")
     assert files() == ["out.parquet", name, "whole.parquet"]
+
+
+def test_a_full_disk_leaves_the_older_file_and_the_new_rows(on_gpt2, monkeypatch):
+    on_gpt2("score", write_parquet(text=TEXTS[:1]), "-o", "out.parquet")
+    call = ("score", write_parquet(text=TEXTS), "-o", "out.parquet")
+
+    def on_a_full_disk(draft, _, way_out):
+        draft.touch()
+        return OutputFile(Path("/dev/full"), "w", way_out)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("kvfork.cli.output_files.OutputFile", on_a_full_disk)
+        error = on_gpt2(*call, "--overwrite", status=1).err
+    assert "cannot write out.parquet: No space left" in error
+    assert "out.parquet is as it was" in error
+    assert len(read_parquet()) == 1
+    assert "resuming after 4 rows" in on_gpt2(*call, "--resume").err
+    assert len(read_parquet()) == 4
 
 
 def test_a_finished_file_resumes_with_its_failed_rows_and_new_ones(on_gpt2):

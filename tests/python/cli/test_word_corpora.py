@@ -95,6 +95,10 @@ def test_a_bad_group_fails_alone(surprisal, line, row, failed):
         assert number not in failed or record["error"].startswith(failed[number])
 
 
+def test_an_empty_corpus_gets_a_warning(surprisal):
+    assert "has no groups" in surprisal("-", *GROUPED, stdin="").err
+
+
 def test_a_row_for_each_reader_gets_a_warning(surprisal):
     header, *rows = corpus()
     name = write_table([header, *(row for row in rows for _ in range(5))])

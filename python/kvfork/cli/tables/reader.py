@@ -141,7 +141,7 @@ def _format_by_start(
     lines = iter(file)
     first = next((line for line in lines if line.text.strip()), None)
     if first is None:
-        return "lines", lines
+        return "csv" if options.word_column else "lines", lines
     lines = chain([first], lines)
     if _STARTS_JSON.match(first.text):
         return "json", lines

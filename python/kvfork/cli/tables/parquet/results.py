@@ -42,7 +42,7 @@ def write_parquet(
                 arrow_column(_column(group, field.name, field.name in numbers), field.type)
                 for field in schema
             ]
-            writer.write_batch(pa.record_batch(columns, schema))
+            writer.write_batch(pa.record_batch(columns, schema=schema))
 
 
 def write_lines(path: Path, target: IO[bytes], names: list[str]) -> None:
