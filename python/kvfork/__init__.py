@@ -32,6 +32,7 @@ from kvfork.results import (
     Stats,
     StoredPrefix,
     SystemInfo,
+    ToolCall,
     WordSurprisal,
 )
 from kvfork.store import Store
@@ -68,6 +69,7 @@ __all__ = [
     "StoreWarning",
     "StoredPrefix",
     "SystemInfo",
+    "ToolCall",
     "WordSurprisal",
     "__version__",
     "load",

@@ -14,6 +14,7 @@ from kvfork._branching.branch import branch
 from kvfork._document import reading, saved
 from kvfork._document.catalogue.collection import Collection
 from kvfork._generation.call import Call
+from kvfork._generation.replies import Replies
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
 from kvfork._input.arguments import (
     as_choice,
@@ -38,8 +39,9 @@ from kvfork._runtime.work import Stream, Work, blocking
 from kvfork._scoring.row_contexts import RowContexts
 from kvfork._scoring.score import score
 from kvfork._scoring.surprisal import surprisal
-from kvfork._text.chat import Message, with_thinking
+from kvfork._text.chat import Message, begun_reply, with_thinking
 from kvfork._text.pieces import Special
+from kvfork._text.tools import Tool, ToolChoice, Tools, as_tools
 from kvfork.branches import Branches
 from kvfork.document import Document
 from kvfork.errors import InputError
@@ -69,6 +71,9 @@ class _ChatOptions(GenerationSettings, total=False):
     template_args: TemplateArgs
     thinking: bool | None
     continue_final_message: bool
+    tools: Sequence[Tool] | None
+    tool_choice: ToolChoice
+    parallel_tool_calls: bool
 
 
 class _ScoreOptions(TypedDict, total=False):
@@ -306,6 +311,9 @@ class Model(AbstractContextManager["Model"]):
         template_args: TemplateArgs = None,
         thinking: bool | None = None,
         continue_final_message: bool = False,
+        tools: Sequence[Tool] | None = None,
+        tool_choice: ToolChoice = "auto",
+        parallel_tool_calls: bool = True,
         n: PerRow[int] = None,
         stream: bool = False,
         **settings: Unpack[GenerationSettings],
@@ -315,9 +323,20 @@ class Model(AbstractContextManager["Model"]):
         prefixes = rows.spread("prefix", prefix)
         arguments = self._template_arguments(template_args, thinking, continue_final_message)
         new_turn = not arguments.get("continue_final_message")
-        return Call(self._engine, rows, {**settings, "n": n}, stream=stream, new_turn=new_turn).run(
-            lambda row, _: self._chat(rows.items[row], prefixes[row], arguments).encode_to_run()
+        offered = as_tools(tools, tool_choice, parallel_tool_calls)
+        replies = Replies(
+            self._engine,
+            arguments,
+            offered,
+            lambda i: None if new_turn else begun_reply(rows.items[i]),
         )
+
+        def prompt(row: int, _: RowSettings) -> Prompt:
+            return self._chat(rows.items[row], prefixes[row], arguments, offered).encode_to_run()
+
+        own = {**settings, "n": n}
+        call = Call(self._engine, rows, own, stream=stream, new_turn=new_turn, replies=replies)
+        return call.run(prompt)
 
     # Scoring and branching
 
@@ -419,10 +438,11 @@ class Model(AbstractContextManager["Model"]):
         template_args: TemplateArgs = None,
         thinking: bool | None = None,
         continue_final_message: bool = False,
+        tools: Sequence[Tool] | None = None,
     ) -> list[int]:
         """The ids that `chat` gives the model for one conversation."""
         arguments = self._template_arguments(template_args, thinking, continue_final_message)
-        return self._chat(messages, None, arguments).tokens.token_ids
+        return self._chat(messages, None, arguments, as_tools(tools)).tokens.token_ids
 
     def render_chat(
         self,
@@ -431,10 +451,11 @@ class Model(AbstractContextManager["Model"]):
         template_args: TemplateArgs = None,
         thinking: bool | None = None,
         continue_final_message: bool = False,
+        tools: Sequence[Tool] | None = None,
     ) -> str:
         """The same as text, in which a marker that a message spells looks like the template's."""
         arguments = self._template_arguments(template_args, thinking, continue_final_message)
-        pieces = self._chat(messages, None, arguments).pieces
+        pieces = self._chat(messages, None, arguments, as_tools(tools)).pieces
         return "".join(p.spelling if isinstance(p, Special) else str(p) for p in pieces)
 
     def detokenize(self, ids: Sequence[int] | Array, *, skip_special_tokens: bool = False) -> str:
@@ -528,8 +549,10 @@ class Model(AbstractContextManager["Model"]):
         arguments = self._engine.chat_template.arguments(template_args, continues=continues)
         return with_thinking(arguments, thinking)
 
-    def _chat(self, messages: object, prefix: object, arguments: dict[str, Any]) -> PromptText:
-        rendered = self._engine.chat_template.render(messages, arguments)
+    def _chat(
+        self, messages: object, prefix: object, arguments: dict[str, Any], tools: Tools | None
+    ) -> PromptText:
+        rendered = self._engine.chat_template.render(messages, arguments, tools)
         return self._text(rendered, prefix, bos=False, special_tokens=True)
 
 

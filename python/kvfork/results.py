@@ -1,5 +1,6 @@
 """What the calls return: plain data, with no tie to a model."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, Literal, TypedDict
 
 from kvfork.errors import Error
 
-FinishReason = Literal["stop", "length", "error"]
+FinishReason = Literal["stop", "length", "tool_calls", "error"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,15 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A whole call, whose arguments are valid under its tool's schema."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Generation:
     """One continuation of one prompt. Log-probabilities are those of the raw distribution."""
 
@@ -52,6 +62,19 @@ class Generation:
     error: Error | None = None
     sources: list[Source] = field(default_factory=list)
     """Where to check an answer, the best first. Empty unless asked for."""
+    reasoning: str = ""
+    """The model's thought, which `text` leaves out."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The assistant's turn, to append to the conversation."""
+        calls = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in self.tool_calls
+        ]
+        more = {"reasoning_content": self.reasoning, "tool_calls": deepcopy(calls)}
+        return {"role": "assistant", "content": self.text} | {k: v for k, v in more.items() if v}
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +89,8 @@ class Delta:
     """Set on the sample's last delta."""
     logprobs: list[float] = field(default_factory=list)
     top_logprobs: list[list[tuple[int, float]]] = field(default_factory=list)
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from kvfork._document.questions import Questions
 from kvfork._document.sources import sources_of
 from kvfork._document.typed import draft_answers
 from kvfork._generation.call import Call
+from kvfork._generation.replies import Replies
 from kvfork._generation.settings import RowSettings
 from kvfork._input.arguments import as_count, as_string
 from kvfork._input.limits import MAX_SOURCES
@@ -32,7 +33,7 @@ class Asking:
         self._questions = questions
         self._progress = settings.get("progress")
         self._sources = as_count("sources", sources, most=MAX_SOURCES)
-        self._starts = [
+        self._starts = starts = [
             # A token has its space before it, so the model writes a last one itself.
             "" if start is None else as_string("answer_start", start).rstrip(" ")
             for start in questions.rows.spread("answer_start", answer_start)
@@ -47,6 +48,7 @@ class Asking:
             new_turn=engine.chat_template.available,
             starts=self._starts,
             sources_of=self._sources_of if self._sources else None,
+            replies=Replies(engine, begun=lambda row: "" if starts[row] else None),
         )
 
     def check(self) -> None:

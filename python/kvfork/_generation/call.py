@@ -12,6 +12,7 @@ from kvfork import _native
 from kvfork._generation.form import Form
 from kvfork._generation.grammar import Grammar
 from kvfork._generation.guide import Guide
+from kvfork._generation.replies import Replies
 from kvfork._generation.sample import Sample, refused
 from kvfork._generation.settings import CallSettings, RowSettings
 from kvfork._input.arguments import as_flag
@@ -47,6 +48,7 @@ class Call:
         new_turn: bool = False,
         starts: Sequence[str] = (),
         sources_of: Callable[[int, str], list[Source]] | None = None,
+        replies: Replies | None = None,
     ) -> None:
         """`stops` are added to every row's, and with `new_turn` the output is a text of its own.
 
@@ -62,6 +64,7 @@ class Call:
         self._new_turn = new_turn
         self._starts = starts
         self._sources_of = sources_of
+        self._replies = replies
         self._forms: Mapping[int, Form] = {}
         self._end_tokens = frozenset(engine.info.end_tokens)
         self._guides: dict[tuple[Grammar, bool], Guide] = {}  # At their start, to be copied.
@@ -121,12 +124,18 @@ class Call:
         native_prompt = prompt.native()
         ignore_eos = settings.native.get("ignore_eos")
         end_tokens = frozenset() if ignore_eos else self._end_tokens
+        replies, is_bound = self._replies, settings.grammar is not None
         guide = self._guide(settings)
+        shape = replies.shape(row, prompt, settings.grammar) if replies and not form else None
+        if replies and shape:
+            guide = replies.guide(
+                shape, lambda whole: self._guide(replace(settings, grammar=whole))
+            )
         model_stops = [] if ignore_eos else self._engine.info.stop_strings
-        stops = () if guide else (*settings.stop, *self._stops, *model_stops)
-        start = self._starts[row] if self._starts and not guide else ""
+        stops = () if is_bound else (*settings.stop, *self._stops, *model_stops)
+        start = self._starts[row] if self._starts and not is_bound else ""
         start = form.before if form else start
-        at_start = self._new_turn and not (guide or start)
+        at_start = self._new_turn and not (is_bound or start)
         for number in range(settings.n or 1):
             request = _native.GenerationRequest(
                 native_prompt,
@@ -141,8 +150,9 @@ class Call:
                 self._make_room(prompt, settings)
             text = Detokenizer(tokenizer, at_start=at_start) if tokenizer.available else None
             scanner = StopScanner(stops)
+            reader = replies.reader(shape, prompt, number) if replies and shape else None
             sample = Sample(
-                row, number, prompt, text, scanner, end_tokens, copy(guide), start, form
+                row, number, prompt, text, scanner, end_tokens, copy(guide), start, form, reader
             )
             self._running[len(self._requests)] = sample, settings.max_new_tokens
             self._most_tokens += settings.max_new_tokens

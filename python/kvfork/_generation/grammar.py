@@ -28,14 +28,18 @@ Schema: TypeAlias = Mapping[str, Any] | type
 @dataclass(frozen=True)
 class Grammar:
     setting: str
-    """Either "json_schema" or "regex"."""
+    """Either "json_schema" or "regex", or what else its faults are blamed on."""
     source: str
     reference_levels: int = 0
     """At least as many as the deepest way through a schema's references has."""
     written: str = ""
     """The start of its text, which the prompt has already."""
+    is_compiled: bool = False
+    """It is in llguidance's own form, and was made of parts that have been checked."""
 
     def __post_init__(self) -> None:
+        if self.is_compiled:
+            return
         name, source, levels = self.setting, self.source, self.reference_levels
         check_size(name, len(source), limits.MAX_GRAMMAR_CHARACTERS, "characters", _WAY_OUT)
         classes = len(_UNICODE_CLASS.findall(source))

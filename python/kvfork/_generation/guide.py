@@ -75,16 +75,21 @@ class Guide:
         return self._vocabulary.mask(tokens)
 
 
-def _matcher(vocabulary: Vocabulary, grammar: Grammar) -> LLMatcher:
-    library = _import_llguidance(grammar.setting)
+def compile_grammar(library: ModuleType, grammar: Grammar) -> str:
+    if grammar.is_compiled:
+        return grammar.source
     if grammar.setting == "regex":
-        compiled = library.LLMatcher.grammar_from_regex(grammar.source)
-    else:
-        schema, options = enforceable(grammar.source), {"whitespace_pattern": _JSON_WHITESPACE}
-        try:
-            compiled = library.LLMatcher.grammar_from_json_schema(schema, options)
-        except ValueError as error:
-            raise _unusable(grammar, str(error)) from None
+        return str(library.LLMatcher.grammar_from_regex(grammar.source))
+    schema, options = enforceable(grammar.source), {"whitespace_pattern": _JSON_WHITESPACE}
+    try:
+        return str(library.LLMatcher.grammar_from_json_schema(schema, options))
+    except ValueError as error:
+        raise _unusable(grammar, str(error)) from None
+
+
+def _matcher(vocabulary: Vocabulary, grammar: Grammar) -> LLMatcher:
+    library = import_llguidance(grammar.setting)
+    compiled = compile_grammar(library, grammar)
     limits = library.LLParserLimits(verbose_errors=False)
     built = vocabulary.for_llguidance(library)
     return _with_stack(
@@ -116,7 +121,7 @@ def _unusable(grammar: Grammar, cause: str) -> InputError:
     )
 
 
-def _import_llguidance(setting: str) -> ModuleType:
+def import_llguidance(setting: str) -> ModuleType:
     try:
         import llguidance
     except ImportError:

@@ -1,11 +1,12 @@
 """One sample of one row, from the engine's tokens to text and a result."""
 
 from collections.abc import Set
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, replace
 
 from kvfork import _native
 from kvfork._generation.form import Form
 from kvfork._generation.guide import Guide
+from kvfork._generation.reply_reader import ReplyReader
 from kvfork._prefix.prompts import Prompt
 from kvfork._text.incremental import Detokenizer, StopScanner
 from kvfork.errors import Error
@@ -27,6 +28,7 @@ class Sample:
     start: str = ""
     """What the text begins with, though the prompt has it."""
     form: Form | None = None
+    reader: ReplyReader | None = None
 
     def __post_init__(self, prompt: Prompt) -> None:
         self._prompt_tokens, self._truncated_tokens = len(prompt), prompt.truncated
@@ -66,9 +68,9 @@ class Sample:
         self._logprobs += logprobs
         self._top_logprobs += top_logprobs
         result = self._result(part) if ended or self.scanner.stopped else None
-        return Delta(
-            self.index, self.number, text, token_ids[:used], result, logprobs, top_logprobs
-        )
+        reasoning = self.reader.new_reasoning() if self.reader else ""
+        new = text, token_ids[:used], result, logprobs, top_logprobs, reasoning
+        return Delta(self.index, self.number, *new, list(result.tool_calls) if result else [])
 
     def _in_form(self, form: Form, text: str, part: _native.Generation) -> str:
         is_whole = self._is_complete or part.finish_reason == "stop"
@@ -80,15 +82,19 @@ class Sample:
     def _read(self, token_ids: list[int], *, last: bool) -> tuple[str, int]:
         """The text that is now certain, and how many tokens come before any stop has been met."""
         text, detokenizer, scanner = "", self.detokenizer, self.scanner
+        reader = self.reader
         if detokenizer is None:
             return text, len(token_ids)
         for count, token in enumerate(token_ids, start=1):
             if token not in self.end_tokens:
-                text += scanner.add(detokenizer.add(token))
+                new = detokenizer.add(token)
+                text += scanner.add(reader.add(new, token) if reader else new)
             if scanner.stopped:
                 return text, count
         if last:
-            text += scanner.add(detokenizer.finish()) + scanner.finish()
+            new = detokenizer.finish()
+            text += scanner.add(reader.add(new) + reader.finish() if reader else new)
+            text += scanner.finish()
         return text, len(token_ids)
 
     def _result(self, part: _native.Generation) -> Generation:
@@ -99,7 +105,7 @@ class Sample:
         elif not (self.scanner.stopped or self._is_complete or part.finish_reason == "stop"):
             error = None if part.finish_reason == "length" else _error_of(part)
             reason = "error" if error else "length"
-        return Generation(
+        result = Generation(
             text="".join(self._texts),
             token_ids=self._token_ids,
             logprobs=self._logprobs,
@@ -110,6 +116,17 @@ class Sample:
             truncated_tokens=self._truncated_tokens,
             error=error,
         )
+        return _with_other_parts(result, self.reader) if self.reader else result
+
+
+def _with_other_parts(result: Generation, reader: ReplyReader) -> Generation:
+    result = replace(result, reasoning=reader.reasoning, tool_calls=reader.calls)
+    if result.finish_reason != "stop":
+        return result
+    if not reader.is_sound:  # Python cannot hold all that JSON can spell, such as 1e999.
+        error = Error("The model wrote a call whose arguments cannot be read. Bound their schema.")
+        return replace(result, finish_reason="error", error=error)
+    return replace(result, finish_reason="tool_calls") if reader.calls else result
 
 
 def refused(index: int, number: int, error: Error) -> Delta:

@@ -19,6 +19,8 @@ _DAY = rf"^(?:(?:..{_BY_FOUR}|{_BY_FOUR}00)-02-29|{_YEAR}-(?:02-(?:[01].|2[0-8])
 # No second 60: it is real only at 27 instants so far, and most parsers refuse those too.
 _CALENDAR = {"date": _DAY, "time": "^..:..:[0-5]", "date-time": _DAY + "...:..:[0-5]"}
 
+_FORMATS = {*_CALENDAR, "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid"}
+
 _NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 _DATA = {"const", "enum", "default", "examples"}
 _JOINS = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties"}
@@ -47,6 +49,15 @@ def enforceable(source: str) -> str:
         if rules and isinstance(others, list):
             part["allOf"] = others + rules
     return json.dumps(schema)
+
+
+def without_unknown_formats(source: str) -> _Schema:
+    """Such as "binary". To JSON Schema they are only notes, but llguidance refuses them."""
+    schema: _Schema = json.loads(source)
+    for part in list(_subschemas(schema)):
+        if isinstance(part.get("format"), str) and part["format"] not in _FORMATS:
+            del part["format"]
+    return schema
 
 
 def listed_strings(source: str) -> list[str]:

@@ -37,7 +37,9 @@ class Vocabulary:
         tokens = int.from_bytes(matcher.compute_bitmask(), "little")
         built = self._built
         # Where the grammar dictates text that spells a special token, the mask holds that token.
-        if built and tokens.bit_count() == 1 and built.is_special_token(tokens.bit_length() - 1):
+        only = tokens.bit_length() - 1
+        is_special = built and tokens.bit_count() == 1 and built.is_special_token(only)
+        if built and is_special and not matcher.validate_tokens([only]):
             dictated = matcher.compute_ff_bytes().decode(errors="ignore")
             tokens = sum(1 << token for token in built.greedy_tokenize(dictated)[:1])
         return tokens & self._text_tokens
@@ -46,6 +48,12 @@ class Vocabulary:
         """Tokens of just these characters. It comes after `for_llguidance`."""
         assert self._built is not None
         return self._built.greedy_tokenize(text)
+
+    def special_ids(self, library: ModuleType) -> frozenset[int]:
+        """Those that llguidance takes for no text, less the end tokens."""
+        built, added = self.for_llguidance(library), self._tokenizer.added_ids
+        special = filter(built.is_special_token, added)
+        return frozenset(token for token in special if self._text_tokens >> token & 1)
 
     def for_llguidance(self, library: ModuleType) -> LLTokenizer:
         backend = self._tokenizer.require()
@@ -60,6 +68,6 @@ class Vocabulary:
                 except ValueError as error:
                     raise ModelError(
                         f"llguidance cannot read this model's tokenizer: {error}. "
-                        "Leave out json_schema and regex, or use another model."
+                        "Leave out json_schema, regex and tools, or use another model."
                     ) from None
             return self._built

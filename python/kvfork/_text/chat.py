@@ -2,17 +2,28 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any
 
 from kvfork._input.arguments import as_flag, as_string, check_data, check_size, is_list, refuse
 from kvfork._input.limits import MAX_MESSAGES
 from kvfork._report.warnings import warn_caller
 from kvfork._text.files import TokenizerFiles
 from kvfork._text.markers import Spellings
+from kvfork._text.pieces import Special
+from kvfork._text.reply_formats import (
+    CALL_FORMATS,
+    GENERIC,
+    THOUGHT_FORMATS,
+    CallFormat,
+    ThoughtFormat,
+    find,
+)
 from kvfork._text.tokenizer import Tokenizer
+from kvfork._text.tool_turns import Message as Message
+from kvfork._text.tool_turns import ToolTurns, text_of
+from kvfork._text.tools import Tool, Tools, as_calls
 from kvfork.errors import InputError
-
-Message: TypeAlias = Mapping[str, Any]
 
 # Shows where a template puts a text. It is a lone surrogate, which no caller's string may hold.
 _TRACER = "\ud801"
@@ -20,6 +31,7 @@ _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
 # In gpt-oss's format, a reply names its channel first, and only this one holds the answer.
 _OPEN_REPLY, _ANSWER_CHANNEL = "<|start|>assistant", "<|channel|>final<|message|>"
+_NO_ANALYSIS = f"<|channel|>analysis<|message|><|end|>{_OPEN_REPLY}"
 _MEDIA = re.compile(r"image|audio|video")
 _ROLES = ("system", "user", "assistant")
 
@@ -31,19 +43,37 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         self._named_tokens = files.named_tokens()
         self._sources = files.chat_templates if tokenizer.available else {}
+        self._tool_turns: dict[tuple[str, bool], ToolTurns] = {}
 
     @property
     def available(self) -> bool:
         return bool(self._sources.get("default"))
 
-    def render(self, messages: Any, arguments: dict[str, Any]) -> str:
+    @cached_property
+    def thought_format(self) -> ThoughtFormat | None:
+        source = self._tokenizer.files.template_text
+        return find(THOUGHT_FORMATS, source, self._is_marker) if self.available else None
+
+    def call_format(self, arguments: Mapping[str, Any]) -> CallFormat:
+        """That of a chat with tools."""
+        return self._turns(arguments, with_tools=True).format if self.available else GENERIC
+
+    def render(self, messages: Any, arguments: dict[str, Any], tools: Tools | None = None) -> str:
         """A caller's conversation, up to where the model writes."""
         if not is_list(messages) or not (listed := list(messages)):
             refuse("a conversation", messages, 'a list such as [{"role": "user", "content": "Hi"}]')
         check_data("the conversation", listed)
         checked = [_as_message(f"message {i}", message) for i, message in enumerate(listed)]
-        escaped = [self._escaped_message(message) for message in checked]
+        escaped = [self._escaped_message(message, bool(tools)) for message in checked]
         self._check(escaped)
+        if tools and arguments.get("tools"):
+            raise InputError("tools is given, and template_args has tools too; drop the latter")
+        if tools or any("tool_calls" in message for message in escaped):
+            turns = self._turns(arguments, with_tools=bool(tools))
+            shown = _escaped(self._tokenizer.markers, "tools", tools.listed) if tools else None
+            escaped = turns.fit(escaped, shown)
+            if tools and turns.lists_tools:
+                arguments = arguments | {"tools": tools.listed}
         escaped = self._with_readable_parts(escaped, arguments)
         if arguments.get("continue_final_message"):
             return self._render_unfinished(escaped, arguments)
@@ -68,7 +98,8 @@ class ChatTemplate:
         if _OPEN_THOUGHT.search(rendered[-64:]):
             return f"{rendered.rstrip()}\n\n</think>\n\n"
         if rendered.endswith(_OPEN_REPLY) and _ANSWER_CHANNEL in source:
-            return rendered + _ANSWER_CHANNEL
+            # A call has a channel of its own.
+            return rendered + (_NO_ANALYSIS if arguments.get("tools") else _ANSWER_CHANNEL)
         return rendered
 
     def arguments(self, template_args: object, *, continues: bool = False) -> dict[str, Any]:
@@ -101,10 +132,36 @@ class ChatTemplate:
                 )
         return arguments
 
-    def _escaped_message(self, message: Message) -> Message:
-        """The model wrote the content of its own turns, where only a turn's markers are text."""
-        markers, is_reply = self._tokenizer.markers, message["role"] == "assistant"
-        in_content = self._tokenizer.turn_markers if is_reply else markers
+    def _turns(self, arguments: Mapping[str, Any], *, with_tools: bool) -> ToolTurns:
+        source = self._source({**arguments, "tools": []} if with_tools else arguments)
+
+        def render(messages: list[Message], tools: list[Tool] | None) -> str:
+            name = next(name for name, each in self._sources.items() if each == source)
+            return self.render_escaped(messages, {"chat_template": name, "tools": tools})
+
+        if (key := (source, with_tools)) not in self._tool_turns:
+            known = find(list(CALL_FORMATS.values()), source, self._is_marker)
+            self._tool_turns[key] = ToolTurns.probe(known, render, with_tools=with_tools)
+        return self._tool_turns[key]
+
+    def _is_marker(self, spelling: str) -> bool:
+        return self._tokenizer.special_id(Special(spelling)) is not None
+
+    @cached_property
+    def _all_but_thoughts(self) -> Spellings:
+        thought = self.thought_format
+        kept = thought.opening + thought.closing if thought and not thought.answer_openings else ""
+        return Spellings(s for s in self._tokenizer.marker_spellings.values() if s not in kept)
+
+    def _escaped_message(self, message: Message, with_tools: bool) -> Message:
+        """The model wrote the content of its own turns, where only a turn's markers are text.
+
+        So are those of a thought or a call, where these come apart from the content.
+        """
+        in_content = markers = self._tokenizer.markers
+        if message["role"] == "assistant" and "reasoning_content" not in message:
+            has_calls = with_tools or "tool_calls" in message
+            in_content = self._all_but_thoughts if has_calls else self._tokenizer.turn_markers
         return {
             _escaped(markers, "a message", key): _escaped(
                 in_content if key == "content" else markers, "a message", value
@@ -117,7 +174,7 @@ class ChatTemplate:
             raise InputError("this model has no chat template; use generate, or an Instruct model")
         check_size("the conversation", len(messages), MAX_MESSAGES, "messages", "leave some out")
 
-    def _source(self, arguments: dict[str, Any]) -> str:
+    def _source(self, arguments: Mapping[str, Any]) -> str:
         with_tools = arguments.get("tools") is not None and "tool_use" in self._sources
         name = arguments.get("chat_template") or ("tool_use" if with_tools else "default")
         if not isinstance(name, str) or name not in self._sources:
@@ -163,6 +220,12 @@ class ChatTemplate:
         return begun if rest.startswith(" ") else begun.rstrip()
 
 
+def begun_reply(messages: Any) -> str:
+    """Of a sound conversation: the content of its last message, if that may open a thought."""
+    last = _as_message("the last message", messages[-1])
+    return text_of(last) if last["role"] == "assistant" and "reasoning_content" not in last else ""
+
+
 def with_thinking(arguments: dict[str, Any], thinking: bool | None) -> dict[str, Any]:
     """The caller's own `enable_thinking` wins. None leaves it to the template."""
     if thinking is None:
@@ -186,9 +249,9 @@ def _escaped(spellings: Spellings, name: str, value: Any) -> Any:
 
 
 def _glued(message: Message) -> Message:
-    if not isinstance(parts := message.get("content"), list):
+    if not isinstance(message.get("content"), list):
         return message
-    return {**message, "content": "".join(part["text"] for part in parts)}
+    return {**message, "content": text_of(message)}
 
 
 def _traced(message: Message) -> Message:
@@ -202,16 +265,13 @@ def _as_message(name: str, given: object) -> Message:
     message = {key: value for key, value in given.items() if value is not None}
     if reasoning := [message[key] for key in _REASONING_KEYS if key in message]:
         message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
+    if calls := as_calls(name, message.pop("tool_calls", [])):
+        message |= {"content": message.get("content", ""), "tool_calls": calls}
     if isinstance(content := message.get("content"), list):
         message["content"] = content = [_without_media(name, part) for part in content]
     in_parts = isinstance(content, list) and all(map(_is_text_part, content))
     is_data = isinstance(content, Mapping) and message["role"] not in _ROLES  # A tool's result.
-    if not (
-        isinstance(content, str)
-        or in_parts
-        or is_data
-        or (content is None and given.get("tool_calls"))
-    ):
+    if not (isinstance(content, str) or in_parts or is_data):
         refuse(f"the content of {name}", content, 'a string, or {"type": "text"} parts')
     return message
 

@@ -41,6 +41,8 @@ class Tokenizer:
         self._specials = {
             t.content: (i, t) for i, t in added.items() if t.special or t.content in self._unmarked
         }
+        self.added_ids = list(added)
+        self.marker_spellings = {i: spelling for spelling, (i, _) in self._specials.items()}
         self._skipped_ids = {i for i, token in added.items() if token.special}
         self.markers = markers.Spellings(self._specials)
         self._unmarked_spellings = markers.Spellings(self._unmarked)
