@@ -21,7 +21,7 @@ options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
 ON_EVERY_CORE := --numprocesses $(JOBS) --dist worksteal
 
 .PHONY: help demo test test-sanitized test-cuda test-cluster test-emulated test-installs oracle fuzz
-.PHONY: test-gguf check-all bench prepare-bench-cuda bench-peers bench-gguf lint lint-each format clean
+.PHONY: test-gguf test-clients check-all bench prepare-bench-cuda bench-peers bench-gguf lint lint-each format clean
 .PHONY: build build-examples build-bench build-all build-sanitized
 .NOTPARALLEL:
 
@@ -48,6 +48,9 @@ test-cuda: .venv/.created ## Compile and test the CUDA backend, with a GPU or wi
 
 test-cluster: build .venv/.has-cluster ## Test the Ray stages and --ray on a local two-node cluster
 	$(BIN)/pytest tests/cluster
+
+test-clients: build .venv/.has-server .venv-clients/.has-clients ## Test the server with openai, LangChain, litellm, DSPy and pydantic-ai
+	.venv-clients/bin/python -m pytest tests/clients
 
 test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under qemu
 	scripts/require.sh emulation
@@ -110,7 +113,7 @@ format: .venv/.has-lint ## Rewrite all code in the project's format
 	$(BIN)/ruff format
 
 clean: ## Delete the builds and the environments
-	rm -rf build .venv .venv-oracle
+	rm -rf build .venv .venv-oracle .venv-clients
 
 build: .venv/.has-build
 	$(INSTALL)
@@ -146,6 +149,12 @@ build-sanitized: .venv/.has-build
 
 .venv-oracle/.has-oracle: pyproject.toml scripts/create-oracle-env.sh .venv/.created
 	scripts/create-oracle-env.sh .venv .venv-oracle
+	@touch $@
+
+# It needs no kvfork: the server is the one in .venv, which is first on the PATH.
+.venv-clients/.has-clients: pyproject.toml .venv/.created
+	$(BIN)/python -m venv --without-pip .venv-clients
+	$(BIN)/pip --python .venv-clients/bin/python install --quiet --no-compile --group clients
 	@touch $@
 
 build/peers/%.installed: scripts/create-peer-env.sh | .venv/.has-build

@@ -42,12 +42,14 @@ class Client:
 
     def events(self, path: str, body: dict[str, Any]) -> Iterator[Any]:
         with self.reply("POST", path, body | {"stream": True}) as response:
-            for line in filter(bytes.strip, response):
+            for line in (line for line in response if line.startswith(b"data: ")):
                 if line.startswith(b"data: [DONE]"):
                     return
                 if "error" in (event := json.loads(line.removeprefix(b"data: "))):
                     raise WrongWork(f"A stream failed: {event}")
                 yield event
+                if event.get("type") in ("response.completed", "response.incomplete"):
+                    return
         raise WrongWork("A stream was cut short.")
 
     def read(self, text: str | list[int]) -> str:

@@ -22,6 +22,7 @@ REQUESTS = 5000
 _WARM_UP = 1000  # By then the cache is full, and every thread has been started.
 _CLIENTS = 8
 _TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+_ARGUMENTS = {"type": "object", "properties": {"ripe": {"type": "boolean"}}, "required": ["ripe"]}
 _CANARY = {"prompt": "The old ferry", "temperature": 0, "logprobs": 1}
 
 
@@ -30,7 +31,8 @@ def soak_part(harness: Harness) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(dir=harness.models_folder) as scratch:
         folder = shutil.copytree(source, Path(scratch, TINY.name))
         (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": _TEMPLATE}))
-        with served(str(folder), "--memory", "8MB", "--threads", harness.threads) as client:
+        flags = ("--memory", "8MB", "--pooling", "mean", "--threads", harness.threads)
+        with served(str(folder), *flags) as client:
             room = _longest_prompt(client)
             early, late, held = _soak(client)
             room_left = _longest_prompt(client)
@@ -70,6 +72,13 @@ def _request(client: Client, documents: list[str], number: int) -> None:
     post = partial(client.call, "POST")
     sampled = {"temperature": 1, "n": random.randint(1, 3), "seed": number}
     chat = {"messages": [{"role": "user", "content": text}], "max_tokens": 16, **sampled}
+    response = {"input": text, "max_output_tokens": 16, "seed": number}
+    asked = {"model": document.rpartition("/")[2]}
+    # Each has a grammar of its own, so a cache of them that only grew would show.
+    tool = {"name": f"pick_{number}", "parameters": _ARGUMENTS}
+    forced = {"tool_choice": "required", "parallel_tool_calls": False}
+    chat_tools = {"tools": [{"type": "function", "function": tool}], "max_tokens": 80}
+    response_tools = {"tools": [{"type": "function", **tool}], "max_output_tokens": 80}
     kinds = [
         lambda: post("/v1/completions", {"prompt": text, "stop": "e", **sampled}),
         lambda: post("/v1/completions", {"prompt": text, "echo": True, "logprobs": 2}),
@@ -77,6 +86,13 @@ def _request(client: Client, documents: list[str], number: int) -> None:
         lambda: post("/v1/completions", {"prompt": [text, [TINY.vocab]]}, status=400),
         lambda: post("/v1/chat/completions", chat),
         lambda: list(client.events("/v1/chat/completions", chat)),
+        lambda: post("/v1/chat/completions", chat | chat_tools | forced),
+        lambda: list(client.events("/v1/chat/completions", chat | chat_tools)),
+        lambda: post("/v1/chat/completions", chat | asked),
+        lambda: post("/v1/responses", response),
+        lambda: list(client.events("/v1/responses", response | response_tools | forced)),
+        lambda: list(client.events("/v1/responses", response | asked)),
+        lambda: post("/v1/embeddings", {"input": [text, text[::-1]], "encoding_format": "base64"}),
         lambda: post(f"{document}/ask", {"questions": [text, "Why?"], "max_new_tokens": 16}),
         lambda: post(f"{document}/choose", {"questions": text, "options": ["Yes", "No"]}),
         lambda: post("/v1/score", {"texts": [text, text[::-1]], "top_logprobs": 2}),
@@ -91,8 +107,13 @@ def _drop(client: Client, document: str, text: str, random: Random) -> None:
     """Each would go on for far longer than its client stays."""
     endless = {"ignore_eos": True, "draft": False}
     if random.random() < 0.5:
-        body = {"questions": text, "max_new_tokens": 2000, **endless}
-        with closing(client.events(f"{document}/ask", body)) as stream:
+        path, body = random.choice(
+            [
+                (f"{document}/ask", {"questions": text, "max_new_tokens": 2000}),
+                ("/v1/responses", {"input": text, "max_output_tokens": 2000}),
+            ]
+        )
+        with closing(client.events(path, body | endless)) as stream:
             next(stream)
         return
     long = _text(random, 6000)
@@ -100,6 +121,7 @@ def _drop(client: Client, document: str, text: str, random: Random) -> None:
         [
             ("/v1/completions", {"prompt": long, "max_tokens": 1000, **endless}),
             ("/v1/score", {"texts": [long, long[::-1]]}),
+            ("/v1/embeddings", {"input": [long, long[::-1]]}),
             ("/v1/branch", {"text": long, "candidates": 8}),
         ]
     )

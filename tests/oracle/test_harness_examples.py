@@ -30,7 +30,10 @@ def test_kvfork_eval_reports_a_perplexity(evaluate):
 
 
 def test_the_harness_evaluates_the_server(evaluate):
-    (serve, *_), (arguments,) = (commands("serving.md", each) for each in ("kvfork", "lm_eval"))
+    (serve, *_), (arguments,) = (
+        commands("serving.md", "kvfork"),
+        commands("openai-api.md", "lm_eval"),
+    )
     command = [sys.executable, "-m", "kvfork", *serve, "--port=0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

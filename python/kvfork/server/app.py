@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 import kvfork
 from kvfork._document.catalogue.catalogue import Catalogue
 from kvfork.server.access import Access
+from kvfork.server.defaults import Defaults
 from kvfork.server.errors import ErrorReply, Refusal, of_invalid_body
 from kvfork.server.gate import Gate
 from kvfork.server.jobs import Service
@@ -19,10 +20,12 @@ from kvfork.server.routes import (
     chat,
     completions,
     documents,
+    embeddings,
     models,
     operations,
     page,
     questions,
+    responses,
     scoring,
 )
 from kvfork.server.tenants import make_tenants, settle_owners
@@ -31,7 +34,12 @@ from kvfork.server.workers import Workers
 
 
 def create_app(
-    model: kvfork.Model, name: str, access: Access, limits: Limits, workers: Workers
+    model: kvfork.Model,
+    name: str,
+    access: Access,
+    limits: Limits,
+    defaults: Defaults,
+    workers: Workers,
 ) -> FastAPI:
     catalogue = Catalogue(model.store.folder if model.store else None, model.store_limit)
     notices = settle_owners(model.store, catalogue, access) if model.store else []
@@ -50,8 +58,11 @@ def create_app(
         exception_handlers={RequestValidationError: _invalid_body, HTTPException: _http_error},
     )
     app.state.notices = notices
-    app.state.service = Service(name, int(time.time()), limits, metrics, TokenNames(model))
-    for routes in (completions, chat, documents, questions, scoring, models, operations, page):
+    app.state.service = Service(
+        name, int(time.time()), limits, defaults, metrics, TokenNames(model)
+    )
+    openai = (completions, chat, responses, embeddings)
+    for routes in (*openai, documents, questions, scoring, models, operations, page):
         app.include_router(routes.router)
     app.add_middleware(Gate, access, tenants, limits, metrics, workers)
     return app

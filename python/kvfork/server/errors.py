@@ -17,6 +17,8 @@ from kvfork._document.catalogue.database import NoRoom
 log = logging.getLogger("kvfork.server")
 
 _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+# Fields that the library never names so, though its messages have the words.
+_PLAIN_WORDS = {"model", "text", "reasoning"}
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     429: {"Retry-After": "1"},
@@ -46,12 +48,15 @@ class Refusal(Exception):
         self.message, self.param, self.status, self.code = message, param, status, code
 
     @property
-    def json(self) -> str:
-        """Written as ASCII, as the message may quote a lone surrogate."""
+    def problem(self) -> dict[str, str | None]:
         status = self.status
         kind = "server_error" if status >= 500 else _KINDS.get(status, "invalid_request_error")
-        problem = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
-        return json.dumps({"error": problem})
+        return {"message": self.message, "type": kind, "param": self.param, "code": self.code}
+
+    @property
+    def json(self) -> str:
+        """Written as ASCII, as the message may quote a lone surrogate."""
+        return json.dumps({"error": self.problem})
 
     def response(self, headers: Mapping[str, str] | None = None) -> Response:
         headers = headers or _HEADERS.get(self.status)
@@ -62,6 +67,12 @@ def check_limit(param: str, count: int, limit: int, what: str) -> None:
     if count > limit:
         message = f"{param} asks for {count:,} {what}, but a request may have {limit:,}; split it"
         raise Refusal(message, param, code="limit_exceeded")
+
+
+def too_long(param: str, detail: str) -> Refusal:
+    """litellm knows an overflow by these words, and not by the code."""
+    message = f"{param}: the input is longer than the model's context length: {detail}"
+    return Refusal(message, param, code="context_length_exceeded")
 
 
 @contextmanager
@@ -81,9 +92,10 @@ def blaming(text: str, body: BaseModel, /, **renamed: str) -> Iterator[None]:
     except kvfork.InputError as error:
         message = _in_fields(str(error), body, renamed)
         if isinstance(error, kvfork.ContextOverflow):
-            raise Refusal(f"{text}: {message}", text, code="context_length_exceeded") from None
-        given = body.model_fields_set
-        words = (word + s for word in re.findall(r"\w+", message) for s in ("", "s"))
+            raise too_long(text, message) from None
+        nested = {name for name in renamed.values() if "." in name}
+        given = (body.model_fields_set - (_PLAIN_WORDS - {text})) | nested
+        words = (word + s for word in re.findall(r"\w+(?:\.\w+)?", message) for s in ("", "s"))
         param = next((word for word in words if word in given), text)
         named = message if message.startswith(param) else f"{param}: {message}"
         raise Refusal(named, param) from None
@@ -104,7 +116,8 @@ def _in_fields(message: str, body: BaseModel, renamed: Mapping[str, str]) -> str
 def of_invalid_body(faults: Sequence[Mapping[str, Any]]) -> Refusal:
     """The first of pydantic's complaints."""
     fault = faults[0]
-    path = fault["loc"][1:]
+    # A union's tags, which are written like <list>, are no part of the request.
+    path = [part for part in fault["loc"][1:] if not re.fullmatch(r"<\w+>", str(part))]
     if fault["type"] == "json_invalid":
         return Refusal(f"the body is not JSON: {fault['ctx']['error']} at character {path[0]}")
     if not path:

@@ -1,13 +1,15 @@
 """What the routes' schemas share. They check types and sizes; the library knows the ranges."""
 
 import json
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
+    Tag,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -26,6 +28,8 @@ from kvfork.server.limits import (
     MAX_TEMPLATE_ARGS_CHARACTERS,
     MAX_TOP_LOGPROBS,
 )
+
+T = TypeVar("T")
 
 STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 """For the `responses` of a route that can stream."""
@@ -72,6 +76,18 @@ Texts: TypeAlias = Annotated[
     | Annotated[list[str | TokenIds], Field(min_length=1, fail_fast=True)],
     one_of("a string, a list of token ids, or a list of one or more of those"),
 ]
+TextOrList: TypeAlias = Annotated[
+    Annotated[str, Tag("<text>")] | Annotated[list[T], Field(fail_fast=True), Tag("<list>")],
+    Discriminator(
+        lambda value: {str: "<text>", list: "<list>"}.get(type(value)),
+        custom_error_type="form",
+        custom_error_message="it must be a string or a list",
+    ),
+]
+"""A complaint about an item names the item."""
+_UNUSED = Field(exclude=True, description="It cannot change the answer, and is not kept.")
+Unused: TypeAlias = Annotated[Any, _UNUSED]
+Label: TypeAlias = Annotated[str | None, _UNUSED]
 Name: TypeAlias = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS)]
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
 TopCount: TypeAlias = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]

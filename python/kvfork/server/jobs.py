@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import Annotated, ParamSpec, TypeAlias
+from typing import Annotated, ParamSpec, TypeAlias, TypeGuard
 
 from fastapi import Depends, Request
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 import kvfork
+from kvfork.server.defaults import Defaults
 from kvfork.server.errors import Refusal, of_failure
 from kvfork.server.limits import Limits
 from kvfork.server.metrics import Metrics
@@ -40,13 +41,23 @@ class Service:
     name: str
     started: int
     limits: Limits
+    defaults: Defaults
     metrics: Metrics
     token_names: TokenNames
 
+    def names_a_document(self, name: str | None) -> TypeGuard[str]:
+        return name is not None and name != self.name and name.startswith("doc-")
+
     def check_model(self, name: str | None) -> None:
         if name is not None and name != self.name:
-            message = f"model is {name[:100]!r}, but this server has only {self.name!r}"
+            message = f"model is {name[:100]!r}, but this route has only {self.name!r}"
             raise Refusal(message, "model", status=404, code="model_not_found")
+
+
+class NamedEvent(BaseModel, extra="allow"):
+    """One of a stream whose events differ in kind. Its `type` is on the `event:` line too."""
+
+    type: str
 
 
 class Job:
@@ -58,6 +69,8 @@ class Job:
         self.model, self.documents = tenant.model, tenant.documents
         self.end_turn: Callable[[], object] = lambda: None
         """Lets the next large body be parsed and tokenised."""
+        self.failure_event: Callable[[Refusal], BaseModel] | None = None
+        """For a stream whose errors have a shape of their own."""
         self._is_large = is_large
         self._arrived: float = scope["arrived"]
         self._send = send
@@ -79,7 +92,9 @@ class Job:
             except Exception as error:
                 if not self._streaming:
                     raise
-                await self._write_event(_as_event(of_failure(error).json), more=False)
+                refusal, shaped = of_failure(error), self.failure_event
+                event = _as_event(shaped(refusal) if shaped else refusal.json)
+                await self._write_event(event, more=False)
         except asyncio.CancelledError:
             if self._dropped:
                 raise ClientDisconnect from None
@@ -114,12 +129,12 @@ class Job:
     ) -> None:
         """Waits while the client is behind. The engine meanwhile parks its rows and runs others."""
         await self.begin_stream()
-        event = await in_thread(lambda: _as_event(make(*args, **kwargs).model_dump_json()))
+        event = await in_thread(lambda: _as_event(make(*args, **kwargs)))
         await self._write_event(event)
 
-    def end_stream(self) -> Response:
+    def end_stream(self, last: BaseModel | str = "[DONE]") -> Response:
         """For the route to return, so that the client hears of the end after all the tidying up."""
-        return _LastEvent(partial(self._write_event, _as_event("[DONE]"), more=False))
+        return _LastEvent(partial(self._write_event, _as_event(last), more=False))
 
     @asynccontextmanager
     async def sending(self) -> AsyncIterator[Callable[[BaseModel], object]]:
@@ -172,8 +187,10 @@ def as_response(reply: BaseModel) -> Response:
     return Response(reply.model_dump_json(), media_type="application/json")
 
 
-def _as_event(data: str) -> bytes:
-    return f"data: {data.translate(_LINE_BREAKS)}\n\n".encode()
+def _as_event(event: BaseModel | str) -> bytes:
+    name = f"event: {event.type}\n" if isinstance(event, NamedEvent) else ""
+    data = event if isinstance(event, str) else event.model_dump_json()
+    return f"{name}data: {data.translate(_LINE_BREAKS)}\n\n".encode()
 
 
 class _LastEvent(Response):

@@ -23,6 +23,7 @@ MAX_TEMPLATE_ARGS_CHARACTERS = 262_144
 """Of `chat_template_kwargs` as JSON. A document keeps them, whether or not they make tokens."""
 MAX_MESSAGES = 2048
 """As at OpenAI. Some templates take time by the square of this."""
+MAX_TOOLS = 1024
 MAX_STOPS = 32
 MAX_STOP_CHARACTERS = 256
 MAX_IDLE_SECONDS = 75

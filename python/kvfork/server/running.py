@@ -9,6 +9,7 @@ import kvfork
 from kvfork.server import connections
 from kvfork.server.access import Access
 from kvfork.server.app import create_app
+from kvfork.server.defaults import Defaults
 from kvfork.server.errors import log
 from kvfork.server.limits import MAX_IDLE_SECONDS, Limits
 from kvfork.server.workers import Workers
@@ -41,12 +42,13 @@ class Server:
         name: str,
         access: Access,
         limits: Limits,
+        defaults: Defaults,
     ) -> None:
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._listener = listener
         self._workers = Workers()
-        self._app = create_app(model, name, access, limits, self._workers)
+        self._app = create_app(model, name, access, limits, defaults, self._workers)
         config = uvicorn.Config(
             self._app,
             http=connections.protocol(limits.stall_seconds),

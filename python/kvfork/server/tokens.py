@@ -24,7 +24,7 @@ def count_tokens(
 class TokenNames:
     def __init__(self, model: kvfork.Model) -> None:
         self._model = model
-        self._end_tokens = frozenset(model.info().end_token_ids)
+        self.end_tokens = frozenset(model.info().end_token_ids)
         self.name = cache(self._name)
 
     def _name(self, token: int) -> str:
@@ -46,7 +46,7 @@ class TokenNames:
 
     def added_bytes(self, token: int, *, ignore_eos: bool) -> list[int]:
         """What it adds to a reply. A token that ends one adds nothing."""
-        ends = token in self._end_tokens and not ignore_eos
+        ends = token in self.end_tokens and not ignore_eos
         return [] if ends else list(self._model.token_bytes(token))
 
     @cached_property

@@ -1,5 +1,6 @@
 """A server on a loopback port, run by a thread of the test, and the ways to talk to it."""
 
+import functools
 import json
 import socket
 import threading
@@ -8,16 +9,33 @@ from contextlib import closing, contextmanager
 
 import httpx
 import openai
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response, ResponseStreamEvent
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import TypeAdapter
 
 import kvfork
 from kvfork.server.access import Access
+from kvfork.server.defaults import Defaults
 from kvfork.server.limits import Limits
 from kvfork.server.running import Server, listen
 
 MODEL = "acme/tiny"
 PATIENCE = 120  # Seconds. Only a test that is about to fail waits this long.
 CHAT = [{"role": "user", "content": "Name a fruit."}]
+FUNCTION = {
+    "name": "pick",
+    "description": "Picks a fruit.",
+    "parameters": {
+        "type": "object",
+        "properties": {"fruit": {"enum": ["fig", "plum", "梨"]}},
+        "required": ["fruit"],
+        "additionalProperties": False,
+    },
+}
+CHAT_TOOLS = [{"type": "function", "function": FUNCTION}]
+RESPONSE_TOOLS = [{"type": "function", **FUNCTION}]
+_response_event = functools.cache(lambda: TypeAdapter(ResponseStreamEvent))
 
 
 class Client:
@@ -55,6 +73,29 @@ class Client:
         *events, done, rest = response.text.split("\n\n")
         assert (done, rest) == ("data: [DONE]", "")
         return [json.loads(event.removeprefix("data: ")) for event in events]
+
+    # These four hold what comes back to the types of OpenAI's own client, with no coercion.
+
+    def chat(self, **body):
+        return ChatCompletion.model_validate(self.post("/v1/chat/completions", **body), strict=True)
+
+    def chat_chunks(self, **body):
+        chunks = self.events("/v1/chat/completions", **body)
+        return [ChatCompletionChunk.model_validate(chunk, strict=True) for chunk in chunks]
+
+    def respond(self, **body):
+        return Response.model_validate(self.post("/v1/responses", **body), strict=True)
+
+    def response_events(self, **body):
+        reply = self.http.post("/v1/responses", json=body | {"stream": True})
+        assert reply.headers["content-type"] == "text/event-stream", reply.text
+        events = []
+        for number, lines in enumerate(reply.text.removesuffix("\n\n").split("\n\n")):
+            name, data = lines.split("\n")
+            event = _response_event().validate_json(data.removeprefix("data: "), strict=True)
+            assert (name, event.sequence_number) == (f"event: {event.type}", number)
+            events.append(event)
+        return events
 
     def read(self, text, **options):
         """The path of a new document."""
@@ -99,12 +140,15 @@ def _json(response, status):
 
 
 @contextmanager
-def serving(folder, *, access=None, limits=None, **options):
+def serving(folder, *, access=None, limits=None, defaults=None, **options):
     """Yields a `Client`, whose `model` is the one that is being served."""
     with kvfork.load(folder, threads=1, **options) as model, listen("127.0.0.1", 0) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)  # So that stalls are quick.
         access, limits = access or Access(), limits or Limits(shutdown_seconds=10)
-        server = Server(model, listener, name=MODEL, access=access, limits=limits)
+        defaults = defaults or Defaults()
+        server = Server(
+            model, listener, name=MODEL, access=access, limits=limits, defaults=defaults
+        )
         thread = threading.Thread(target=server.run, daemon=True)
         thread.start()
         client = Client(server.url)

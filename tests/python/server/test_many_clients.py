@@ -7,13 +7,15 @@ from contextlib import ExitStack
 
 import pytest
 import tiny_models
-from serving import receive_until, serving, wait_until
+from serving import CHAT, CHAT_TOOLS, RESPONSE_TOOLS, receive_until, serving, wait_until
 from support import DOC, QUESTION
 
+from kvfork.server.defaults import Defaults
 from kvfork.server.limits import THREADS, Limits
 
 ENDLESS = {"prompt": "The sea", "max_tokens": 250_000, "ignore_eos": True, "stream": True}
 LONG = 200_000  # Tokens.
+MEAN = Defaults(pooling="mean")
 
 
 def test_64_clients_at_once_get_their_solo_answers_and_share_a_cold_document(llama_folder, llama):
@@ -41,6 +43,51 @@ def test_64_clients_at_once_get_their_solo_answers_and_share_a_cold_document(lla
         document = len(llama.tokenize(DOC))
         own = sum(x.prompt_tokens - document + len(x.token_ids) for x in solo)
         assert server.model.stats().computed_tokens <= document + own
+
+
+def test_64_clients_of_mixed_kinds_get_the_answers_that_they_get_alone(llama_folder):
+    def said(messages):
+        calls = [x.function.arguments for m in messages for x in m.tool_calls or ()]
+        return "".join(message.content or "" for message in messages), calls
+
+    def output(response):
+        return response.output_text, [x.arguments for x in response.output if hasattr(x, "name")]
+
+    def ask(i):
+        text = tiny_models.prose(3 + i, seed=i)
+        chat = {"messages": [{"role": "user", "content": text}], "max_tokens": 60, "seed": i}
+        response = {"input": text, "max_output_tokens": 60, "seed": i}
+        forced = {"tool_choice": "required", "parallel_tool_calls": False}
+        calling = {"tools": CHAT_TOOLS, **forced, **chat}
+        kinds = [
+            lambda: said([server.chat(**calling).choices[0].message]),
+            lambda: said([x.choices[0].delta for x in server.chat_chunks(**calling)]),
+            lambda: said([server.chat(model=document, **chat).choices[0].message]),
+            lambda: output(server.respond(tools=RESPONSE_TOOLS, **response)),
+            lambda: output(server.respond(tools=RESPONSE_TOOLS, **forced, **response)),
+            lambda: output(server.response_events(**response)[-1].response),
+            lambda: output(server.response_events(model=document, **response)[-1].response),
+            lambda: server.post("/v1/embeddings", input=[text, DOC])["data"],
+            lambda: server.post("/v1/completions", prompt=text, seed=i)["choices"],
+            lambda: server.post("/v1/score", texts=text)["data"][0]["logprobs"],
+        ]
+        return kinds[i % len(kinds)]()
+
+    def ask_alone(i):
+        server.model.clear_cache()
+        return ask(i)
+
+    def ask_together(i):
+        together.wait()
+        return ask(i)
+
+    together = threading.Barrier(64)
+    with serving(llama_folder, defaults=MEAN) as server, ThreadPoolExecutor(64) as clients:
+        document = server.post("/v1/documents", text=DOC)["id"]
+        alone = list(map(ask_alone, range(64)))
+        assert all(alone[i][1] for i in (0, 1, 4))
+        server.model.clear_cache()
+        assert list(clients.map(ask_together, range(64))) == alone
 
 
 def test_64_streams_run_at_once_and_a_full_queue_is_a_429(long_folder):
@@ -78,7 +125,7 @@ def test_requests_that_wait_take_no_thread_each(long_folder):
 
 @pytest.fixture(scope="module")
 def long_server(long_folder):
-    with serving(long_folder) as server:
+    with serving(long_folder, defaults=MEAN) as server:
         yield server
 
 
@@ -93,6 +140,7 @@ def long_server(long_folder):
         ("/ask", "questions", {}),
         ("/choose", "questions", {"options": ["Yes"]}),
         ("/v1/score", "texts", {}),
+        ("/v1/embeddings", "input", {}),
         ("/v1/branch", "text", {"candidates": {LONG - 1: [5]}}),
     ],
 )
@@ -118,9 +166,14 @@ def test_50_dropped_streams_leave_only_the_document(long_server):
     path = server.read(DOC)
     server.model.clear_cache()
     before = stats()
-    body = {"max_new_tokens": 250_000, "ignore_eos": True, "stream": True}
+    id = path.rpartition("/")[2]
     for i in range(50):
-        with server.start(f"{path}/ask", questions=[f"Why {i}?", QUESTION], **body) as stream:
+        url, body = [
+            (f"{path}/ask", {"questions": [f"Why {i}?", QUESTION], "max_new_tokens": 250_000}),
+            ("/v1/responses", {"model": id, "input": f"Why {i}?"}),
+            ("/v1/chat/completions", {"model": id, "messages": CHAT}),
+        ][i % 3]
+        with server.start(url, ignore_eos=True, stream=True, **body) as stream:
             receive_until(stream, b"data: " if i % 2 else b"")
     server.wait_until_idle()
     server.model.clear_cache()

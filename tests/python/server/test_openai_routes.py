@@ -11,6 +11,8 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from serving import CHAT, MODEL, serving
 from support import DOC
 
+from kvfork.server.defaults import Defaults
+
 # The client marks /v1/completions as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
@@ -32,7 +34,7 @@ def chat(server, messages=CHAT, **options):
 
 
 def test_the_model_is_listed_and_found_by_a_name_with_a_slash(server):
-    assert [model.id for model in server.openai.models.list()] == [MODEL]
+    assert server.openai.models.list().data[0].id == MODEL
     assert server.openai.models.retrieve(MODEL).context_length == 4096
     with pytest.raises(openai.NotFoundError, match=MODEL):
         server.openai.models.retrieve("another")
@@ -221,8 +223,8 @@ def test_messages_come_in_all_of_openais_forms(server, llama):
     plain = [
         {"role": "system", "content": "Be brief."},
         *CHAT,
-        {"role": "assistant", "content": ""},
-        {"role": "tool", "content": "<|eot_id|>"},
+        {"role": "assistant", "tool_calls": [call]},
+        given[-1],
     ]
     reply = chat(server, given, temperature=0, max_tokens=8, logprobs=True, tools=[], user="ann")
     found = [entry.logprob for entry in reply.choices[0].logprobs.content]
@@ -304,6 +306,33 @@ def test_a_reply_can_be_sent_back_with_the_options_that_frameworks_add(server):
     assert chat(server, [*CHAT, said, *CHAT], max_tokens=1, extra_body=idle | labels).choices
     with pytest.raises(openai.BadRequestError, match="tool_choice"):
         chat(server, tool_choice="required")
+
+
+def test_what_cannot_change_a_chat_is_accepted(server, llama):
+    marked = {"cache_control": {"type": "ephemeral"}}
+    said = {"role": "assistant", "content": "Fig."}
+    added = {"parsed": {"a": 1}, "reasoning_content": "Hm.", "annotations": [], "refusal": None}
+    asked = {"role": "user", "content": [{"type": "text", "text": "Another.", **marked}], **marked}
+    idle = {"store": True, "verbosity": "low", "top_k": -1, "reasoning_effort": "none", **marked}
+    idle["stop_token_ids"] = llama.info().end_token_ids
+    reply = server.chat(messages=[*CHAT, said | added, asked], seed=1, max_tokens=8, **idle)
+    plain = [*CHAT, said, {"role": "user", "content": "Another."}]
+    expected = llama.chat(plain, temperature=1, seed=1, max_new_tokens=8)
+    assert reply.choices[0].message.content == expected.text
+    error = server.refusal("/v1/chat/completions", messages=CHAT, ignore_eos=True, **idle)
+    assert error["param"] == "stop_token_ids"
+
+
+def test_the_operator_may_have_every_prompts_special_tokens_read(server, llama, llama_folder):
+    rendered = llama.render_chat(CHAT)
+
+    def length(server, **body):
+        reply = server.post("/v1/completions", prompt=rendered, max_tokens=1, **body)
+        return reply["usage"]["prompt_tokens"]
+
+    with serving(llama_folder, defaults=Defaults(special_tokens=True)) as trusting:
+        assert length(trusting) == length(trusting, echo=True) == len(llama.tokenize_chat(CHAT))
+        assert length(trusting, special_tokens=False) == length(server) > length(trusting)
 
 
 def test_an_event_is_one_line_whatever_its_text(server):

@@ -12,7 +12,7 @@ import tiny_models
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import given as for_all
 from schemathesis.checks import not_a_server_error
-from serving import CHAT, MODEL, receive_until, serving
+from serving import CHAT, CHAT_TOOLS, MODEL, receive_until, serving
 
 from kvfork.server.limits import Limits
 
@@ -20,6 +20,7 @@ JSON = {"Content-Type": "application/json"}
 GOOD = {
     "/v1/completions": {"prompt": "The sea is"},
     "/v1/chat/completions": {"messages": CHAT, "max_tokens": 2},
+    "/v1/responses": {"input": "Name a fruit.", "max_output_tokens": 2},
     "/v1/documents": {"text": "Owls hunt."},
     "/ask": {"questions": "Why?", "max_new_tokens": 2},
     "/choose": {"questions": "Why?", "options": ["Yes", "No"]},
@@ -32,6 +33,9 @@ GOOD = {
 TOO_LONG = [7] * 5000
 WIDE = {"properties": {f"field {i}": {"type": "boolean"} for i in range(257)}}
 PICTURE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "cat.png"}}]}]
+SEEN = [{"role": "user", "content": [{"type": "input_image", "image_url": "cat.png"}]}]
+SEALED = [{"type": "reasoning", "summary": [], "encrypted_content": "gAAA"}]
+ONLY_EAT = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "eat"}]}
 
 
 def as_format(schema):
@@ -71,7 +75,40 @@ def as_format(schema):
         ("/v1/completions", {"regex": "a" * 1_000_001}, "regex", "1,000,000"),
         ("/v1/chat/completions", {"messages": CHAT * 2049}, "messages", "2048"),
         ("/v1/completions", {"regex": "("}, "regex", "regex"),
-        ("/v1/chat/completions", {"tools": [{"type": "function"}]}, "tools", "not an option"),
+        ("/v1/completions", {"stop_token_ids": [5]}, "stop_token_ids", "has 5.*in stop"),
+        ("/v1/chat/completions", {"stop_token_ids": [5]}, "stop_token_ids", "has 5.*in stop"),
+        ("/v1/chat/completions", {"top_k": -2}, "top_k", "-2"),
+        ("/v1/chat/completions", {"tools": [{"type": "custom"}]}, "tools[0].type", "custom"),
+        ("/v1/chat/completions", {"tools": CHAT_TOOLS * 2}, "tools", "pick"),
+        ("/v1/chat/completions", {"tools": CHAT_TOOLS * 1025}, "tools", "1024"),
+        ("/v1/chat/completions", {"tool_choice": "required"}, "tool_choice", "tools"),
+        ("/v1/chat/completions", {"tool_choice": "any"}, "tool_choice", '"required"'),
+        ("/v1/chat/completions", {"web_search_options": {}}, "web_search_options", "not an"),
+        ("/v1/chat/completions", {"reasoning_effort": "hard"}, "reasoning_effort", "'high'"),
+        ("/v1/responses", {"previous_response_id": "r"}, "previous_response_id", "whole conv"),
+        ("/v1/responses", {"conversation": "c"}, "conversation", "nothing is stored"),
+        ("/v1/responses", {"prompt": {"id": "p"}}, "prompt", "nothing is stored"),
+        ("/v1/responses", {"background": True}, "background", "nothing is stored"),
+        ("/v1/responses", {"input": [{"id": "msg_1"}]}, "input[0]", "nothing is stored"),
+        ("/v1/responses", {"input": [{"type": "web_search_call"}]}, "input[0]", "built in"),
+        ("/v1/responses", {"input": SEALED}, "input[0].encrypted_content", "in content"),
+        ("/v1/responses", {"input": SEEN}, "input[0].content[0].type", "images"),
+        ("/v1/responses", {"input": []}, "input", "empty"),
+        ("/v1/responses", {"input": 5}, "input", "a string or a list"),
+        ("/v1/responses", {"input": CHAT * 2049}, "input", "2,049 messages.*2,048"),
+        ("/v1/responses", {"input": CHAT * 400, "text": {}}, "input", r"\d+ tokens.*4096"),
+        ("/v1/responses", {"tools": [{"type": "web_search"}]}, "tools[0].type", "built-in"),
+        ("/v1/responses", {"tool_choice": {"type": "file_search"}}, "tool_choice", "function"),
+        ("/v1/responses", {"tool_choice": ONLY_EAT}, "tool_choice", "'eat'"),
+        ("/v1/responses", {"truncation": "auto"}, "truncation", "not an option"),
+        ("/v1/responses", {"include": ["message.output_text.logprobs"]}, "include", "chat"),
+        ("/v1/responses", {"n": 2}, "n", "chat"),
+        (
+            "/v1/responses",
+            {"text": {"format": {"type": "json_schema", "schema": {"type": "colour"}}}},
+            "text.format",
+            "colour",
+        ),
         ("/v1/chat/completions", {"messages": PICTURE}, "messages[0].content", "image_url.* only"),
         ("/v1/chat/completions", {"messages": [{"role": "user"}]}, "messages", "needs content"),
         ("/v1/chat/completions", {"messages": CHAT * 400}, "messages", r"\d+ tokens.*4096"),
@@ -160,9 +197,10 @@ def test_an_option_at_the_value_that_asks_for_nothing_is_accepted(server):
 
 
 def test_an_unknown_model_or_route_is_a_404(server):
-    error = server.refusal("/v1/completions", 404, model="gpt-4", prompt="a")
-    assert (error["param"], error["code"]) == ("model", "model_not_found")
-    assert "/openapi.json" in server.refusal("/v1/embeddings", 404, input="a")["message"]
+    for path in ("/v1/completions", "/v1/chat/completions", "/v1/responses"):
+        error = server.refusal(path, 404, model="gpt-4", **GOOD[path])
+        assert (error["param"], error["code"]) == ("model", "model_not_found")
+    assert "/openapi.json" in server.refusal("/v1/moderations", 404, input="a")["message"]
 
 
 @pytest.mark.parametrize(
@@ -247,7 +285,7 @@ def test_deeply_nested_data_is_refused(server, depth):
     ]:
         response = server.http.post(path, content=content, headers=JSON)
         assert response.status_code == 400
-        assert "nested" in response.json()["error"]["message"]
+        assert re.search("nested|a JSON object", response.json()["error"]["message"])
 
 
 @pytest.mark.parametrize("mode", list(schemathesis.GenerationMode))
@@ -257,7 +295,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, monkeypatch, mode):
     with serving(tiny_models.write_llama(tmp_path / "m", max_position_embeddings=96)) as server:
         schema = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
         operations = [result.ok() for result in schema.get_all_operations()]
-        assert len(operations) >= 21
+        assert len(operations) >= 23
         statuses = set()
         for operation in operations:
             known = {}

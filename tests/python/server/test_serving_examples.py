@@ -1,4 +1,4 @@
-"""Runs the examples in docs/serving.md, with a tiny model in the place of the real one."""
+"""Runs the examples of the server's pages, with a tiny model in the place of the real one."""
 
 import json
 import os
@@ -27,6 +27,14 @@ def test_the_openai_client_gets_a_reply(url):
     names = {}
     exec(replaced(code, {ADDRESS: url, "HuggingFaceTB/SmolLM2-360M-Instruct": MODEL}), names)
     assert names["reply"].usage.completion_tokens > 0
+
+
+def test_a_tools_result_is_sent_back(url):
+    (code,) = blocks("openai-api.md", "python")
+    names = {}
+    exec(replaced(code, {ADDRESS: url, "messages=messages": "messages=messages, seed=1"}), names)
+    assert names["messages"][-1]["role"] == "tool"
+    assert names["reply"].usage.prompt_tokens_details.cached_tokens > 0
 
 
 def test_every_request_by_curl_is_answered(url):

@@ -7,7 +7,7 @@ from support import BRIEF, QUESTION
 
 import kvfork
 
-TEMPLATE = r"""{{- tone | default("plain") }}
+TEMPLATE = r"""{{- tone | default("plain") }}{{ reasoning_effort }}{{ verbosity }}
 {%- for message in messages %}
     {{- "<|start_header_id|>" + message.role + "<|end_header_id|>" }}
     {%- if message.content is string %}{{ message.content }}
@@ -49,8 +49,14 @@ def folder(tmp_path_factory):
             {"messages": [{"role": "user", "content": PARTS}]},
             f"plain{USER}one\ntwo<|eot_id|>{ASSISTANT}",
         ),
+        ({"reasoning_effort": "none"}, f"plain{ASKED}<think></think>"),
+        ({"reasoning_effort": "high", "verbosity": "low"}, f"plainhighlow{ASKED}"),
+        (
+            {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": True}},
+            f"plain{ASKED}",
+        ),
     ],
-    ids=["default", "variables", "continued", "parts"],
+    ids=["default", "variables", "continued", "parts", "no effort", "hints", "overridden"],
 )
 def test_a_chat_is_rendered_as_its_fields_say(folder, body, prompt):
     settings = {"max_tokens": 8, "ignore_eos": True, "temperature": 0, "logprobs": True}

@@ -16,6 +16,7 @@ from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.options.bundle import Decorator, bundle
 from kvfork.cli.options.model import ModelOptions, model_options
 from kvfork.cli.options.store import store_limit_option
+from kvfork.server.defaults import Defaults
 from kvfork.server.limits import Limits
 
 _NAMED_KEYS = "KVFORK_NAMED_KEY"
@@ -72,6 +73,20 @@ def _limit(flag: str, field: str, metavar: str, meaning: str) -> Decorator:
 )
 @store_limit_option
 @bundle(
+    "defaults",
+    Defaults,
+    click.option(
+        "--special-tokens",
+        is_flag=True,
+        help="Read their spellings as tokens in every prompt of /v1/completions.",
+    ),
+    click.option(
+        "--pooling",
+        type=click.Choice(["mean", "last"]),
+        help="How /v1/embeddings makes one vector of a text. By default, the model's own way.",
+    ),
+)
+@bundle(
     "limits",
     Limits,
     _limit("--max-body", "body_bytes", "BYTES", "The largest request, but for a file."),
@@ -93,6 +108,7 @@ def serve(
     name: str | None,
     store: Path | None,
     store_limit: str,
+    defaults: Defaults,
     limits: Limits,
     loader: ModelOptions,
 ) -> None:
@@ -124,7 +140,7 @@ def serve(
     logging.getLogger("kvfork.server").setLevel(logging.INFO)
     with listener, loader.load(store=store, store_limit=store_limit) as model:
         name = name or model.info().name
-        server = Server(model, listener, name=name, access=access, limits=limits)
+        server = Server(model, listener, name=name, access=access, limits=limits, defaults=defaults)
         # uvicorn raises the signal again after it has shut down, which is no failure here.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: server.stop())

@@ -1,71 +1,75 @@
 """OpenAI's /v1/chat/completions."""
 
 import json
-from contextlib import aclosing
-from typing import Annotated, Any, ClassVar, Literal
+from collections import Counter
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field, field_validator
 from pydantic_core import PydanticCustomError
 
 import kvfork
-from kvfork.server.errors import Refusal, blaming
-from kvfork.server.fields import (
-    STREAMS,
-    Body,
-    Count,
-    TemplateArgs,
-    TopCount,
-    check_reply_size,
-    one_of,
-)
+from kvfork.server.errors import Refusal
+from kvfork.server.fields import STREAMS, Body, Count, TopCount, Unused, one_of
 from kvfork.server.jobs import TheJob
-from kvfork.server.limits import MAX_MESSAGES, MAX_REPLY_TOKENS
-from kvfork.server.routes.openai import LABEL, RENAMED, Envelope, OpenAIRequest, Reply
+from kvfork.server.limits import MAX_MESSAGES, MAX_TOOLS
+from kvfork.server.routes.conversation import (
+    TOOL_CHOICES,
+    Conversation,
+    ConversationRequest,
+    Effort,
+    Function,
+    FunctionType,
+    ToolMode,
+    Verbosity,
+    arguments_of,
+    next_turn,
+    offered,
+)
+from kvfork.server.routes.openai import RENAMED, Envelope, OpenAIRequest, Reply
 from kvfork.server.tokens import TokenNames
-from kvfork.server.workers import in_thread
 
 router = APIRouter(tags=["OpenAI"])
+
+Written: TypeAlias = dict[str, str | list[dict[str, Any]] | None]
 
 
 class TextPart(Body):
     type: Literal["text"]
     text: str
+    cache_control: Unused = None
+    prompt_cache_breakpoint: Unused = None
 
 
-class Function(Body):
+class CalledFunction(Body):
     name: str
     arguments: str
+    parsed_arguments: Unused = None
 
 
 class ToolCall(Body):
+    type: FunctionType
     id: str
-    type: Literal["function"]
-    function: Function
-
-    def for_template(self) -> dict[str, Any]:
-        """OpenAI sends the arguments as a string of JSON, but templates expect the data."""
-        try:
-            arguments = json.loads(self.function.arguments)
-        except (ValueError, RecursionError):
-            message = "messages: a tool call's arguments are not JSON, or are nested too deeply"
-            raise Refusal(message, "messages") from None
-        return self.model_dump() | {
-            "function": {"name": self.function.name, "arguments": arguments}
-        }
+    function: CalledFunction
+    index: Unused = None
 
 
 class Message(Body):
-    asks_for_nothing: ClassVar = {"annotations": [[]]}
-
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
         str | Annotated[list[TextPart], Field(fail_fast=True)],
         one_of('a string, or a list of {"type": "text"} parts; only text is supported'),
     ] = ""
     name: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = Field(None, description="Another name for reasoning_content.")
     tool_calls: Annotated[list[ToolCall], Field(fail_fast=True)] | None = None
     tool_call_id: str | None = None
+    # Clients add these to a reply, and send it back whole.
+    annotations: Unused = None
+    cache_control: Unused = None
+    parsed: Unused = None
+    provider_specific_fields: Unused = None
 
     @field_validator("content", mode="before")
     @classmethod
@@ -77,28 +81,45 @@ class Message(Body):
                 raise PydanticCustomError("part", message, {"kind": json.dumps(kind[:30])})
         return content
 
-    def for_template(self) -> dict[str, Any]:
+    def for_library(self) -> dict[str, Any]:
         if "content" not in self.model_fields_set and self.role != "assistant":
             raise Refusal(f"messages: a {self.role} message needs content", "messages")
-        message = self.model_dump(exclude_none=True, exclude={"tool_calls"})
-        if self.role == "developer":
-            message["role"] = "system"
-        if self.tool_calls:
-            message["tool_calls"] = [call.for_template() for call in self.tool_calls]
-        return message
+        message = self.model_dump(
+            exclude_none=True, exclude=None if self.tool_calls else {"tool_calls"}
+        )
+        return message | {"role": "system"} if self.role == "developer" else message
 
 
-class ChatRequest(OpenAIRequest):
-    asks_for_nothing: ClassVar = {
-        "tools": [[]],
+class Tool(Body):
+    type: FunctionType
+    function: Function
+    cache_control: Unused = None
+
+
+class FunctionName(Body):
+    name: str
+
+
+class NamedTool(Body):
+    type: Literal["function"]
+    function: FunctionName
+
+
+class AllowedTools(Body):
+    mode: Literal["auto", "required"]
+    tools: Annotated[list[NamedTool], Field(max_length=MAX_TOOLS, fail_fast=True)]
+
+
+class AllowedChoice(Body):
+    type: Literal["allowed_tools"]
+    allowed_tools: AllowedTools
+
+
+class ChatRequest(ConversationRequest, OpenAIRequest):
+    asks_for_nothing: ClassVar = OpenAIRequest.asks_for_nothing | {
         "functions": [[]],
-        # With no tools, these choose nothing.
-        "tool_choice": ["none", "auto"],
-        "function_call": ["none", "auto"],
-        "parallel_tool_calls": [False, True],
+        "function_call": ["none", "auto"],  # With no functions, these choose nothing.
         "modalities": [["text"]],
-        "service_tier": ["auto", "default"],
-        "store": [False],
     }
 
     messages: Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
@@ -106,11 +127,30 @@ class ChatRequest(OpenAIRequest):
     max_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: TopCount = 0
-    chat_template_kwargs: TemplateArgs = None
-    continue_final_message: bool = False
-    metadata: dict[str, str] | None = Field(None, description=LABEL)
-    prompt_cache_key: str | None = Field(None, description=LABEL)
-    safety_identifier: str | None = Field(None, description=LABEL)
+    tools: list[Tool] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    tool_choice: Annotated[ToolMode | NamedTool | AllowedChoice, TOOL_CHOICES] = "auto"
+    reasoning_effort: Effort | None = None
+    verbosity: Verbosity | None = None
+    prediction: Unused = None
+
+    def conversation(self) -> Conversation:
+        if self.top_logprobs and not self.logprobs:
+            raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
+        if len(most := {self.max_completion_tokens, self.max_tokens} - {None}) > 1:
+            raise Refusal("max_tokens and max_completion_tokens differ; give one", "max_tokens")
+        choice, allowed = self.tool_choice, None
+        if isinstance(choice, AllowedChoice):
+            allowed = [tool.function.name for tool in choice.allowed_tools.tools]
+            choice = choice.allowed_tools.mode
+        return Conversation(
+            messages=[message.for_library() for message in self.messages],
+            tools=offered([tool.function for tool in self.tools], allowed),
+            tool_choice=choice if isinstance(choice, str) else choice.model_dump(),
+            effort=self.reasoning_effort,
+            verbosity=self.verbosity,
+            most_tokens=next(iter(most), None),
+            top_logprobs=self.top_logprobs,
+        )
 
 
 class TokenLogprob(BaseModel):
@@ -125,80 +165,75 @@ class ChosenToken(TokenLogprob):
 
 class ChatLogprobs(BaseModel):
     content: list[ChosenToken]
+    refusal: None = None
 
 
 class ChatChoice(BaseModel):
     index: int
-    message: dict[str, str]
+    message: Written
     logprobs: ChatLogprobs | None
     finish_reason: str
 
 
 class ChunkChoice(BaseModel):
     index: int
-    delta: dict[str, str]
+    delta: Written
     logprobs: ChatLogprobs | None = None
     finish_reason: str | None = None
 
 
 @router.post("/v1/chat/completions", response_model=Envelope[ChatChoice], responses=STREAMS)
 async def create_chat_completion(job: TheJob, body: ChatRequest) -> Response:
-    """Writes the assistant's next turn."""
-    job.service.check_model(body.model)
-    if body.top_logprobs and not body.logprobs:
-        raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
-    if not job.model.has_chat_template:
-        raise Refusal("this model has no chat template; use /v1/completions", "model")
+    """Writes the assistant's next turn. `model` may be the id of a document."""
     kind = "chat.completion.chunk" if body.stream else "chat.completion"
     reply = Reply(job, body, "chatcmpl", kind)
+    calls_sent = Counter[int]()
 
     def logprobs(new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs | None:
         return _logprobs(job.service.token_names, body, new) if body.logprobs else None
 
     def part(index: int, delta: kvfork.Delta) -> ChunkChoice:
-        return ChunkChoice(index=index, delta={"content": delta.text}, logprobs=logprobs(delta))
+        written = _written(delta)
+        for call in written.get("tool_calls", ()):
+            call["index"] = calls_sent[index]
+            calls_sent[index] += 1
+        return ChunkChoice(index=index, delta=written, logprobs=logprobs(delta))
 
-    with blaming("messages", body, **RENAMED):
-        deltas = await job.model.aio.chat(
-            await in_thread(lambda: [message.for_template() for message in body.messages]),
-            template_args=body.chat_template_kwargs,
-            continue_final_message=body.continue_final_message,
-            max_new_tokens=_most_tokens(body, job.model.context_length),
-            top_logprobs=body.top_logprobs,
-            stream=True,
-            progress=False,
-            **body.settings(),
-        )
-        async with aclosing(deltas):
-            for index in range(body.n if body.stream else 0):
-                opening = {"role": "assistant", "content": ""}
-                await reply.send(ChunkChoice, index=index, delta=opening)
-            async for index, delta in reply.counted(deltas):
-                if body.stream and (delta.text or body.logprobs):
-                    await reply.send(part, index, delta)
-                if body.stream and delta.result:
-                    reason = delta.result.finish_reason
-                    await reply.send(ChunkChoice, index=index, delta={}, finish_reason=reason)
+    most = "max_tokens" if body.max_completion_tokens is None else "max_completion_tokens"
+    async with next_turn(job, body, RENAMED | {"max_new_tokens": most}) as deltas:
+        for index in range(body.n if body.stream else 0):
+            await reply.send(ChunkChoice, index=index, delta={"role": "assistant", "content": ""})
+        async for index, delta in reply.counted(deltas):
+            if body.stream and (delta.text or delta.reasoning or delta.tool_calls or body.logprobs):
+                await reply.send(part, index, delta)
+            if body.stream and delta.result:
+                reason = delta.result.finish_reason
+                await reply.send(ChunkChoice, index=index, delta={}, finish_reason=reason)
     return await reply.finish(
         lambda index, result: ChatChoice(
             index=index,
-            message={"role": "assistant", "content": result.text},
+            message={"role": "assistant", "refusal": None, **_written(result)},
             logprobs=logprobs(result),
             finish_reason=result.finish_reason,
         )
     )
 
 
-def _most_tokens(body: ChatRequest, context_length: int) -> int:
-    """By default, a turn may fill the context, or else the largest reply."""
-    given = {body.max_completion_tokens, body.max_tokens} - {None}
-    if len(given) > 1:
-        raise Refusal("max_tokens and max_completion_tokens differ; give one", "max_tokens")
-    if (most := next(iter(given), None)) is None:
-        return min(context_length, MAX_REPLY_TOKENS // (body.n * (1 + body.top_logprobs)))
-    param = "max_completion_tokens" if body.max_tokens is None else "max_tokens"
-    check_reply_size(param, body.n * min(most, context_length), body.top_logprobs)
-    return most
+def _written(new: kvfork.Delta | kvfork.Generation) -> dict[str, Any]:
+    written: dict[str, Any] = {"content": new.text}
+    if new.reasoning:
+        written["reasoning_content"] = new.reasoning
+    if new.tool_calls:
+        written["content"] = new.text or None
+        written["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": arguments_of(call)},
+            }
+            for call in new.tool_calls
+        ]
+    return written
 
 
 def _logprobs(

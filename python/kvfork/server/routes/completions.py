@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel
 
 import kvfork
-from kvfork.server.errors import Refusal, blaming
+from kvfork.server.errors import Refusal, blaming, too_long
 from kvfork.server.fields import (
     STREAMS,
     Count,
@@ -32,7 +32,7 @@ _COUNTED_CHARACTERS = 250_000
 
 
 class CompletionRequest(OpenAIRequest):
-    asks_for_nothing: ClassVar = {"best_of": [1], "suffix": [""]}
+    asks_for_nothing: ClassVar = OpenAIRequest.asks_for_nothing | {"best_of": [1], "suffix": [""]}
 
     prompt: Texts
     max_tokens: Count = 16
@@ -64,6 +64,9 @@ class CompletionChoice(BaseModel):
 async def create_completion(job: TheJob, body: CompletionRequest) -> Response:
     """Continues one prompt, or each of a list. With `echo`, it scores the prompt too."""
     job.service.check_model(body.model)
+    body.check_stop_tokens(job.service.token_names)
+    if "special_tokens" not in body.model_fields_set:
+        body = body.model_copy(update={"special_tokens": job.service.defaults.special_tokens})
     prompts, top = as_rows("prompt", body.prompt, body.n), body.logprobs or 0
     most = min(body.max_tokens, job.model.context_length)
     check_reply_size("max_tokens", len(prompts) * body.n * most, top)
@@ -142,11 +145,10 @@ def _tokens_to_echo(
     check_reply_size("prompt", sum(map(len, ids)) * body.n, body.logprobs or 0)
     # Harnesses drop the last entry as the generated one, and would lose the prompt's last instead.
     if (longest := max(map(len, ids))) + bool(body.max_tokens) > model.context_length:
-        raise Refusal(
-            f"prompt has {longest} tokens and max_tokens is {body.max_tokens}, but the model's "
-            f"context holds {model.context_length}; shorten the prompt",
+        raise too_long(
             "prompt",
-            code="context_length_exceeded",
+            f"it has {longest} tokens and max_tokens is {body.max_tokens}, but the context "
+            f"holds {model.context_length}; shorten the prompt",
         )
     return ids
 

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Literal
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import kvfork
+from kvfork._document.catalogue.entries import Entry
 from kvfork.server.errors import blaming
 from kvfork.server.fields import Body, TokenIds
 from kvfork.server.jobs import Service, TheJob, TheService, TheTenant
@@ -21,6 +22,7 @@ class ModelCard(BaseModel):
     created: int
     owned_by: str = "kvfork"
     context_length: int
+    name: str | None = Field(default=None, description="A document's label.")
 
 
 class ModelList(BaseModel):
@@ -55,13 +57,18 @@ class Prompt(BaseModel):
 
 @router.get("/v1/models")
 async def list_models(service: TheService, tenant: TheTenant) -> ModelList:
-    return ModelList(data=[_card(service, tenant.model)])
+    """The model, and then the owner's documents, which the chat routes take as models too."""
+    entries = await tenant.look_up(tenant.documents.entries)
+    return ModelList(data=[_card(service, tenant.model, entry) for entry in [None, *entries]])
 
 
 @router.get("/v1/models/{model:path}")
 async def get_model(model: str, service: TheService, tenant: TheTenant) -> ModelCard:
+    if service.names_a_document(model):
+        entry = await tenant.look_up(partial(tenant.documents.entry, model))
+        return _card(service, tenant.model, entry)
     service.check_model(model)
-    return _card(service, tenant.model)
+    return _card(service, tenant.model, None)
 
 
 @router.get("/tokenizer_info")
@@ -93,5 +100,8 @@ async def detokenize(job: TheJob, body: DetokenizeRequest) -> Response:
         return await job.reply(lambda: Prompt(prompt=job.model.detokenize(body.tokens)))
 
 
-def _card(service: Service, model: kvfork.Model) -> ModelCard:
-    return ModelCard(id=service.name, created=service.started, context_length=model.context_length)
+def _card(service: Service, model: kvfork.Model, document: Entry | None) -> ModelCard:
+    card = partial(ModelCard, context_length=model.context_length)
+    if document is None:
+        return card(id=service.name, created=service.started)
+    return card(id=document.id, created=document.created, name=document.name)

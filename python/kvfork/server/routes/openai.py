@@ -1,4 +1,4 @@
-"""What OpenAI's two kinds of completion share."""
+"""What OpenAI's routes that generate share."""
 
 import secrets
 import time
@@ -11,8 +11,9 @@ from pydantic import BaseModel, Field
 
 import kvfork
 from kvfork.server.errors import Refusal
-from kvfork.server.fields import Body, Count, Sampling
+from kvfork.server.fields import Body, Count, Label, Sampling, TokenIds
 from kvfork.server.jobs import Deltas, Job
+from kvfork.server.tokens import TokenNames
 
 RENAMED = {
     "max_new_tokens": "max_tokens",
@@ -21,8 +22,6 @@ RENAMED = {
     "template_args": "chat_template_kwargs",
 }
 """The library's keywords, as these routes spell them."""
-
-LABEL = "A label for the caller's own use. It is not kept."
 
 P = ParamSpec("P")
 ChoiceT = TypeVar("ChoiceT", bound=BaseModel)
@@ -54,18 +53,38 @@ class ResponseFormat(Body):
         return {"type": "object"} if self.type == "json_object" else None
 
 
-class OpenAIRequest(Sampling):
+class OpenAISampling(Sampling):
+    asks_for_nothing: ClassVar = {"top_k": [-1]}  # vLLM's way to say all.
+
     model: str | None = None
     temperature: float = 1.0
     min_tokens: Count | None = None
+    stop_token_ids: TokenIds = Field([], description="Only the model's own end tokens.")
+    user: Label = None
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"min_new_tokens": self.min_tokens}
+
+    def check_stop_tokens(self, token_names: TokenNames) -> None:
+        ends = frozenset() if self.ignore_eos else token_names.end_tokens
+        if others := set(self.stop_token_ids) - ends:
+            raise Refusal(
+                f"stop_token_ids has {min(others)}, but may have only the tokens that end this "
+                f"reply anyway, {sorted(ends)}; give the token's text in stop",
+                "stop_token_ids",
+            )
+
+
+class OpenAIRequest(OpenAISampling):
+    """Of a completion, or of a chat's."""
+
     response_format: ResponseFormat | None = None
     stream_options: StreamOptions | None = None
-    user: str | None = Field(None, description=LABEL)
 
     def settings(self) -> dict[str, Any]:
         if self.stream_options is not None and not self.stream:
             raise Refusal("stream_options needs stream to be true", "stream_options")
-        settings = super().settings() | {"min_new_tokens": self.min_tokens}
+        settings = super().settings()
         if self.response_format and (schema := self.response_format.required_schema()) is not None:
             settings["json_schema"] = schema
         return settings
@@ -103,7 +122,7 @@ class Reply:
             "id": f"{id_prefix}-{secrets.token_hex(12)}",
             "object": kind,
             "created": int(time.time()),
-            "model": job.service.name,
+            "model": body.model or job.service.name,
         }
         self._prompt_tokens: dict[int, int] = {}
         self._cached_tokens: dict[int, int] = {}

@@ -1,0 +1,39 @@
+import dspy
+import pytest
+from weather import CAPITAL, KEY, MODEL, QUESTION, TEXTS, check_likeness, get_weather
+
+
+class ChooseTool(dspy.Signature):
+    """Call a tool to answer the question."""
+
+    question: str = dspy.InputField()
+    tools: list[dspy.Tool] = dspy.InputField()
+    calls: dspy.ToolCalls = dspy.OutputField()
+
+
+@pytest.fixture
+def server(url):
+    return {"model": f"openai/{MODEL}", "api_base": url, "api_key": KEY}
+
+
+@pytest.fixture(params=["auto", "chat"], autouse=True)
+def lm(server, request):
+    """Left to itself, it uses /v1/responses."""
+    settings = {"temperature": 0, "max_tokens": 128, "cache": False, "num_retries": 0}
+    with dspy.context(lm=dspy.LM(model_type=request.param, **server, **settings)):
+        yield
+
+
+def test_a_prediction():
+    assert "Paris" in dspy.Predict("question -> answer")(question=CAPITAL).answer
+
+
+def test_native_tool_calls():
+    with dspy.context(adapter=dspy.ChatAdapter(use_native_function_calling=True)):
+        found = dspy.Predict(ChooseTool)(question=QUESTION, tools=[dspy.Tool(get_weather)])
+    (call,) = found.calls.tool_calls
+    assert (call.name, call.args) == ("get_weather", {"city": "Paris"})
+
+
+def test_embeddings(server):
+    check_likeness(dspy.Embedder(caching=False, **server)(TEXTS))
