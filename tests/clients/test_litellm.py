@@ -16,6 +16,8 @@ from weather import (
 )
 
 litellm.disable_hf_tokenizer_download = True
+# They are about litellm's own types.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydantic.*")
 
 
 @pytest.fixture

@@ -70,9 +70,10 @@ def check_limit(param: str, count: int, limit: int, what: str) -> None:
 
 
 def too_long(param: str, detail: str) -> Refusal:
-    """litellm knows an overflow by these words, and not by the code."""
-    message = f"{param}: the input is longer than the model's context length: {detail}"
-    return Refusal(message, param, code="context_length_exceeded")
+    """litellm knows an overflow by these words, and LangChain by the code in the message."""
+    code = "context_length_exceeded"
+    message = f"{param}: the input is longer than the model's context length ({code}): {detail}"
+    return Refusal(message, param, code=code)
 
 
 @contextmanager
@@ -118,6 +119,7 @@ def of_invalid_body(faults: Sequence[Mapping[str, Any]]) -> Refusal:
     fault = faults[0]
     # A union's tags, which are written like <list>, are no part of the request.
     path = [part for part in fault["loc"][1:] if not re.fullmatch(r"<\w+>", str(part))]
+    path = path or fault["loc"][1:]
     if fault["type"] == "json_invalid":
         return Refusal(f"the body is not JSON: {fault['ctx']['error']} at character {path[0]}")
     if not path:

@@ -1,5 +1,8 @@
 """A document's id as the `model` of a chat or a response."""
 
+import json
+import re
+
 import pytest
 from serving import CHAT, CHAT_TOOLS, MODEL, RESPONSE_TOOLS, two_owners
 from support import BRIEF, DOC, QUESTION
@@ -83,6 +86,14 @@ def test_what_its_layout_cannot_follow_is_refused(server, id, body, param):
     error = server.refusal(path, model=id, **body)
     assert error["param"] == param
     assert error["message"].startswith(param)
+
+
+def test_the_way_out_of_a_refused_effort_works(server, id):
+    request = {"messages": CHAT, "max_tokens": 1, "reasoning_effort": "high"}
+    message = server.refusal("/v1/chat/completions", model=id, **request)["message"]
+    variables = json.loads(re.search("{.*}", message)[0])
+    again = server.post("/v1/documents", text=DOC, chat_template_kwargs=variables)["id"]
+    assert server.chat(model=again, **request).model == again
 
 
 def test_what_its_layout_has_already_is_accepted(server, id):

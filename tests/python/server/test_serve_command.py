@@ -55,6 +55,17 @@ def test_sigterm_lets_a_running_request_finish_and_the_log_holds_no_secret(long_
     assert "secret" not in log
 
 
+def test_the_flags_that_set_defaults_reach_the_routes(llama_folder, llama):
+    with (
+        serve(llama_folder, "--pooling=last", "--special-tokens") as (_, url),
+        closing(Client(url)) as client,
+    ):
+        (found,) = client.post("/v1/embeddings", input="Owls hunt.")["data"]
+        usage = client.post("/v1/completions", prompt="<|eot_id|>", max_tokens=1)["usage"]
+    assert [found["embedding"]] == llama.embed(["Owls hunt."], pooling="last").tolist()
+    assert usage["prompt_tokens"] == 2  # With BOS.
+
+
 def test_a_second_ctrl_c_drops_running_requests(long_folder):
     with serve(long_folder) as (process, url), closing(Client(url)) as client:
         with client.start("/v1/score", texts=[7] * 250_000):

@@ -172,16 +172,20 @@ def _check_layout(
         refuse("tools", 'leave it out, or set tool_choice to "none"')
     if body.continue_final_message:
         refuse("continue_final_message", "end with a question")
-    if conversation.verbosity not in (None, "medium"):
-        refuse("verbosity", "ask for the length in the question")
-    if conversation.thinking is None and not body.chat_template_kwargs:
-        return
-    source = job.documents.source(id)
-    kept = {"enable_thinking": source.thinking} | source.template_args
-    if conversation.thinking not in (None, kept["enable_thinking"]):
-        refuse("reasoning_effort", 'upload it with the "thinking" that you want')
-    if kept | (body.chat_template_kwargs or {}) != kept:
-        refuse("template_args", "upload it with them")
+    thinking = {} if conversation.thinking is None else {"enable_thinking": conversation.thinking}
+    wanted: dict[str, dict[str, Any]] = {
+        name: {name: hint} for name, hint in conversation.hints.items()
+    }
+    wanted["reasoning_effort"] = thinking | wanted.get("reasoning_effort", {})
+    wanted["template_args"] = body.chat_template_kwargs or {}
+    if any(wanted.values()):
+        source = job.documents.source(id)
+        kept = {"enable_thinking": source.thinking} | source.template_args
+        for keyword, variables in wanted.items():
+            if kept | variables != kept:
+                refuse(
+                    keyword, f"upload it with {json.dumps(variables)[:200]} in chat_template_kwargs"
+                )
 
 
 def _as_question(messages: list[dict[str, Any]]) -> tuple[str, list[tuple[str, str]]]:
