@@ -89,7 +89,8 @@ def _generated(method: Callable[..., Any], prompt: object, settings: dict[str, A
 
 
 def generation_record(generation: Generation) -> Record:
-    return {name: getattr(generation, name) for name in NO_GENERATION}
+    thought = {"reasoning": generation.reasoning} if generation.reasoning else {}
+    return thought | {name: getattr(generation, name) for name in NO_GENERATION}
 
 
 def score(model: Model, /, text: Any = None, context: Any = None, **settings: Any) -> Records:

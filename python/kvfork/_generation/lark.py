@@ -4,11 +4,14 @@ import json
 import re
 from collections.abc import Iterable
 
+from kvfork._input.arguments import check_size
+from kvfork._input.limits import MAX_GRAMMAR_CHARACTERS
 from kvfork._text.pieces import Special
 from kvfork._text.reply_formats import CALL_ID, ID_PATTERN
 from kvfork._text.tokenizer import Tokenizer
 
 ANY_TEXT = "(?s:.*)"
+_MOST_COPIES = 16  # Each parameter that is JSON has its own copy of its tool's definitions.
 
 
 class Lark:
@@ -22,6 +25,7 @@ class Lark:
         self._tokenizer = tokenizer
         self._rules: dict[tuple[str, str], str] = {}
         self._others: dict[str, str] = {}
+        self._size = 0  # Of those.
 
     def rule(self, body: str, options: str = "") -> str:
         return self._rules.setdefault((body, options), f"rule{len(self._rules)}")
@@ -31,6 +35,9 @@ class Lark:
 
     def include(self, compiled: str) -> str:
         """A whole grammar, as `LLMatcher.grammar_from_...` gives it."""
+        self._size += 0 if compiled in self._others else len(compiled)
+        most = _MOST_COPIES * MAX_GRAMMAR_CHARACTERS
+        check_size("the grammar of tools", self._size, most, "characters", "give fewer $defs")
         return "@" + self._others.setdefault(compiled, f"part{len(self._others)}")
 
     def marked(self, *choices: str) -> str:

@@ -1,11 +1,12 @@
 """A tool's parameters: the grammar of its arguments in a notation, and reading them back.
 
-A notation's own spelling serves for plain strings, lists of strings, constants, and arrays and
+A notation's own spelling serves for plain strings, listed strings, constants, and arrays and
 objects of those. Any other value is written as JSON, which llguidance holds to all of its schema.
 """
 
 import json
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -17,11 +18,14 @@ from kvfork._text.notations import GEMMA_QUOTE, PUNCTUATION, to_json, written_ke
 from kvfork._text.reply_formats import Notation
 from kvfork.errors import InputError
 
-_Schema: TypeAlias = Mapping[str, Any]
+_Schema: TypeAlias = dict[str, Any]
+_Choice: TypeAlias = _Schema | str
+"""A schema without its notes, or the one string that it allows."""
 
+_DEFINITIONS = ("$defs", "definitions")
 # The keywords that bind nothing.
 _NOTES = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
-_NOTES |= {"$schema", "$comment", "$defs", "definitions", "nullable"}
+_NOTES |= {"$schema", "$comment", "nullable", *_DEFINITIONS}
 _OF_OBJECTS = {"type", "properties", "required", "additionalProperties"}
 _CONSTANTS = {"null": ("null", "None"), "boolean": ("true", "false", "True", "False")}
 _STRING = {"type": "string"}
@@ -30,44 +34,40 @@ _SINGLE_QUOTED = r"""/'(?:[^'\\]|\\['"\\nrt])*'/"""
 _ANY_KEY = "/[A-Za-z_][0-9A-Za-z_]*/"
 # As templates print it, so that the next turn finds the call in the cache.
 _JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_MOST_LEVELS = 4  # Of references, arrays and objects. What lies deeper is JSON.
+# What lies deeper, or has more, is JSON.
+_MOST_LEVELS = 4
+_MOST_CHOICES = 1000
 
 
 class Parameters:
-    def __init__(self, name: str, schema: _Schema, notation: Notation) -> None:
-        self._name = f"the schema of the tool {name}"
-        self.checked = as_schema(self._name, schema)
-        self._root = _closed(without_unknown_formats(self.checked.source))
-        self._notation = notation
+    def __init__(self, tool: str, schema: Mapping[str, Any], notation: Notation) -> None:
+        self.name = f"the schema of the tool {tool}"
+        self.notation = notation
+        self.checked = as_schema(self.name, schema)
+        self.root = root = without_unknown_formats(self.checked.source)
+        if target := self._target(_bare(root)):  # As pydantic writes a class that holds itself.
+            root = target | {key: root[key] for key in _DEFINITIONS if key in root}
+        self.root = _closed(root)
 
     def read(self, text: str, start: int, quote: str) -> tuple[dict[str, Any], int]:
-        if self._notation == "json":
+        if self.notation == "json":
             return notations.read_json(text, start)
-        if self._notation == "xml":
+        if self.notation == "xml":
             return notations.read_xml(text, start, self._is_text)
         return notations.read_keywords(text, start, quote)
 
-    def grammar(self, lark: Lark, library: ModuleType) -> str:
-        self._lark, self._library = lark, library
-        if self._notation == "json":
-            return self._json(self._root)
-        root = next(self._choices(self._root))
-        if not _is_plain_object(root) or len(list(self._choices(self._root))) > 1:
-            raise InputError(
-                f"{self._name} has {min(_bare(self._root).keys() - _OF_OBJECTS, default='a fault')}"
-                " at its top, but this model writes its arguments one by one; give it only "
-                "properties and required there"
-            )
-        return self._members(root, 0)
-
-    def _choices(self, schema: Any, level: int = 0) -> Iterator[Any]:
+    def choices(self, schema: object) -> list[_Choice]:
         """The simpler schemas of which a value must fit one."""
-        if not isinstance(schema, Mapping) or level > _MOST_LEVELS:
-            yield schema
+        found = list(islice(self._choices(schema, 0), _MOST_CHOICES + 1))
+        return found if len(found) <= _MOST_CHOICES else [{"allOf": [schema]}]
+
+    def _choices(self, schema: object, level: int) -> Iterator[_Choice]:
+        if not isinstance(schema, dict) or level > _MOST_LEVELS:
+            yield {"allOf": [schema]}
             return
         bare = _bare(schema)
         kinds, values = bare.get("type"), bare.get("enum", [bare.get("const")])
-        if bare.keys() == {"$ref"} and (target := self._definition(bare["$ref"])):
+        if target := self._target(bare):
             yield from self._choices(target, level + 1)
         elif bare.keys() == {"anyOf"} and isinstance(bare["anyOf"], list) and bare["anyOf"]:
             for choice in bare["anyOf"]:
@@ -79,98 +79,127 @@ class Parameters:
         else:
             yield bare
 
-    def _definition(self, reference: object) -> Any:
-        for section in ("$defs", "definitions"):
-            name = str(reference).removeprefix(f"#/{section}/")
-            if name != reference and isinstance(definitions := self._root.get(section), Mapping):
-                return definitions.get(name)
+    def _target(self, bare: _Schema) -> _Schema | None:
+        """What a schema refers to, if it does nothing else."""
+        for section in _DEFINITIONS if bare.keys() == {"$ref"} else ():
+            _, found, name = str(bare["$ref"]).partition(f"#/{section}/")
+            definitions = self.root.get(section)
+            if found and isinstance(definitions, dict) and isinstance(definitions.get(name), dict):
+                return dict(definitions[name])
         return None
 
+    def _is_text(self, key: str, value: str) -> bool:
+        other = self.root.get("additionalProperties")
+        choices = self.choices(self.root.get("properties", {}).get(key, other))
+        if _NULL in choices and value in _CONSTANTS["null"]:
+            return False
+        # A template prints a string that has rules without the quotes that the grammar asks for.
+        kinds = [each.get("type") for each in choices if isinstance(each, dict)]
+        is_bare = all(kind in ("string", "null") for kind in kinds) and not value.startswith('"')
+        return _are_strings(choices) or is_bare
+
+
+class ArgumentGrammar:
+    def __init__(self, parameters: Parameters, lark: Lark, library: ModuleType) -> None:
+        self._parameters, self._lark, self._library = parameters, lark, library
+        self._notation = parameters.notation
+        self._values: dict[tuple[str, int], str] = {}
+
+    def written(self) -> str:
+        root = self._parameters.root
+        if self._notation == "json":
+            return self._json(root)
+        if not _is_plain_object(bare := _bare(root)):
+            fault = min(bare.keys() - _OF_OBJECTS, default="malformed properties or required")
+            raise InputError(
+                f"{self._parameters.name} has {fault} at its top, but this model writes its "
+                "arguments one by one; give it only properties and required there"
+            )
+        if root.get("properties") or (other := root.get("additionalProperties", {})) is False:
+            return self._members(root, 0)
+        marks = PUNCTUATION[self._notation]
+        key = f"{literal(marks.before_key)} {_ANY_KEY} {literal(marks.after_key)}"
+        return self._list(self._lark.rule(f"{key} {self._argument(other, 0)}"))
+
     def _members(self, schema: _Schema, level: int) -> str:
-        lark, marks = self._lark, PUNCTUATION[self._notation]
-        comma, schema = literal(marks.comma), _closed(schema)
-        properties = schema.get("properties", {})
-        if not properties and (other := schema.get("additionalProperties", {})) is not False:
-            key = f"{literal(marks.before_key)} {_ANY_KEY} {literal(marks.after_key)}"
-            member = lark.rule(f"{key} {self._argument(other, level)}")
-            return f"({member} ({comma} {member})*)?"
+        lark, comma = self._lark, literal(PUNCTUATION[self._notation].comma)
+        properties, required = schema.get("properties", {}), set(schema.get("required", ()))
         # Gemma's template shows them, and prints them again, in this order.
         keys = sorted(properties, key=str.lower) if self._notation == "gemma" else list(properties)
         first = rest = ""  # From each key on: with no member before it, and with one.
         for key in reversed(keys):
-            value = self._argument(properties[key], level)
-            member = lark.rule(f"{literal(written_key(self._notation, key))} {value}")
-            is_needed = key in schema.get("required", ())
-            first = lark.rule(either([f"{member} {rest}", *[first] * (not is_needed)]))
-            rest = lark.rule(f"({comma} {member}){'?' * (not is_needed)} {rest}")
+            spelled = literal(written_key(self._notation, key))
+            if level and self._notation == "python":
+                spelled = f'{self._choice(key, level)} ": "'
+            member = lark.rule(f"{spelled} {self._argument(properties[key], level)}")
+            is_optional = key not in required
+            first = lark.rule(either([f"{member} {rest}", *[first] * is_optional]))
+            rest = lark.rule(f"({comma} {member}){'?' * is_optional} {rest}")
         return first
 
-    def _argument(self, schema: Any, level: int) -> str:
+    def _list(self, item: str) -> str:
+        return f"({item} ({literal(PUNCTUATION[self._notation].comma)} {item})*)?"
+
+    def _argument(self, schema: object, level: int) -> str:
         if self._notation != "xml":
             return self._value(schema, level)
-        end, choices = PUNCTUATION["xml"].after_value, list(self._choices(schema))
-        if not _are_strings(choices):
-            return f"{either(self._constant(c) or self._json(c) for c in choices)} {literal(end)}"
-        if _STRING in choices:
+        end, choices = PUNCTUATION["xml"].after_value, self._parameters.choices(schema)
+        spell = literal if _are_strings(choices) else self._json
+        if _are_strings(choices) and _STRING in choices:
             return self._lark.rule(f"/{ANY_TEXT}{escaped(end)}/", "[lazy]")
-        return f"{either(self._constant(c) or literal(c) for c in choices)} {literal(end)}"
+        values = (
+            spell(c) if isinstance(c, str) else _constant(c) or self._json(c) for c in choices
+        )
+        return f"{either(values)} {literal(end)}"
 
-    def _is_text(self, key: str, value: str) -> bool:
-        root = _closed(next(self._choices(self._root)))
-        schema = root.get("properties", {}).get(key, root.get("additionalProperties"))
-        choices = list(self._choices(schema))
-        if _are_strings(choices):
-            return not (_NULL in choices and value in _CONSTANTS["null"])
-        return False
+    def _value(self, schema: object, level: int) -> str:
+        choices = self._parameters.choices(schema)
+        if (key := (json.dumps(choices), level)) not in self._values:
+            self._values[key] = self._lark.rule(either(self._choice(c, level) for c in choices))
+        return self._values[key]
 
-    def _value(self, schema: Any, level: int) -> str:
-        choices = self._choices(schema, level)
-        return self._lark.rule(either(self._choice(choice, level) for choice in choices))
-
-    def _choice(self, schema: Any, level: int) -> str:
+    def _choice(self, choice: _Choice, level: int) -> str:
         lark, is_gemma = self._lark, self._notation == "gemma"
         quote = lark.marked(GEMMA_QUOTE)
-        if isinstance(schema, str):
+        if isinstance(choice, str):
             if is_gemma:
-                return f"{quote} {literal(schema)} {quote}"
-            in_python = repr(schema) if schema.isprintable() else to_json(schema)
-            return either(map(literal, [to_json(schema), in_python]))
-        if schema == _STRING:
+                return f"{quote} {literal(choice)} {quote}"
+            in_python = repr(choice) if choice.isprintable() else to_json(choice)
+            return either(map(literal, [to_json(choice), in_python]))
+        if choice == _STRING:
             if is_gemma:
                 return f"{quote} {lark.through(GEMMA_QUOTE, f'/{ANY_TEXT}/')}"
             return either([self._json(_STRING), _SINGLE_QUOTED])
-        if isinstance(schema, Mapping) and level < _MOST_LEVELS:
-            if schema.get("type") == "array" and schema.keys() == {"type", "items"}:
-                item = self._value(schema["items"], level + 1)
-                return f'"[" ({item} ({literal(PUNCTUATION[self._notation].comma)} {item})*)? "]"'
-            if is_gemma and schema.get("type") == "object" and _is_plain_object(schema):
-                return f'"{{" {self._members(schema, level + 1)} "}}"'
-        return self._constant(schema) or self._json(schema)
+        kind = choice.get("type") if level < _MOST_LEVELS else None
+        if kind == "array" and choice.keys() == {"type", "items"}:
+            return f'"[" {self._list(self._value(choice["items"], level + 1))} "]"'
+        if kind == "object" and _is_plain_object(choice) and choice.get("properties"):
+            return f'"{{" {self._members(_closed(choice), level + 1)} "}}"'
+        return _constant(choice) or self._json(choice)
 
-    @staticmethod
-    def _constant(schema: Any) -> str:
-        kinds = (kind for kind in _CONSTANTS if schema == {"type": kind})
-        return either(literal(word) for kind in kinds for word in _CONSTANTS[kind])
-
-    def _json(self, schema: Any) -> str:
-        schema = {"const": schema} if isinstance(schema, str) else schema
-        if schema is not self._root and '"$ref"' in json.dumps(schema):
-            schema = field_schema(self._root, schema)
+    def _json(self, choice: _Choice) -> str:
+        schema, root = (
+            {"const": choice} if isinstance(choice, str) else choice,
+            self._parameters.root,
+        )
         try:
+            if schema is not root and '"$ref"' in json.dumps(schema):
+                schema = field_schema(root, schema)
             source = enforceable(json.dumps(schema))
             compiled = self._library.LLMatcher.grammar_from_json_schema(source, None, _JSON_LAYOUT)
-        except (InputError, ValueError) as error:
-            raise InputError(str(error).replace("json_schema", self._name, 1)) from None
+        except ValueError as error:
+            cause = str(error).replace("json_schema", "it", 1)
+            raise InputError(f"{self._parameters.name} is unusable: {cause}") from None
         return self._lark.include(compiled)
 
 
-def _bare(schema: _Schema) -> dict[str, Any]:
+def _bare(schema: _Schema) -> _Schema:
     return {key: value for key, value in schema.items() if key not in _NOTES}
 
 
 def _closed(schema: _Schema) -> _Schema:
     """An object with no keys but those that it names: a function would refuse any other."""
-    schema = {**schema, "type": "object"}
+    schema = schema | {"type": "object"}
     if not _is_plain_object(_bare(schema)) or not schema.keys() & {"properties", "required"}:
         return schema
     properties, other = schema.get("properties", {}), schema.get("additionalProperties", {})
@@ -178,14 +207,18 @@ def _closed(schema: _Schema) -> _Schema:
     return {"additionalProperties": False, **schema, "properties": properties | unlisted}
 
 
-def _is_plain_object(schema: Any) -> bool:
+def _is_plain_object(bare: _Schema) -> bool:
     return (
-        isinstance(schema, Mapping)
-        and schema.keys() <= _OF_OBJECTS
-        and isinstance(schema.get("properties", {}), Mapping)
-        and isinstance(required := schema.get("required", []), list)
+        bare.keys() <= _OF_OBJECTS
+        and isinstance(bare.get("properties", {}), dict)
+        and isinstance(required := bare.get("required", []), list)
         and all(isinstance(key, str) for key in required)
     )
+
+
+def _constant(bare: _Schema) -> str:
+    kinds = (kind for kind in _CONSTANTS if bare == {"type": kind})
+    return either(literal(word) for kind in kinds for word in _CONSTANTS[kind])
 
 
 def _are_words(values: object, kinds: object) -> bool:
@@ -198,5 +231,5 @@ def _are_words(values: object, kinds: object) -> bool:
     )
 
 
-def _are_strings(choices: list[Any]) -> bool:
+def _are_strings(choices: list[_Choice]) -> bool:
     return all(isinstance(choice, str) or choice in (_STRING, _NULL) for choice in choices)

@@ -35,6 +35,11 @@ class Replies:
             for name, schema in (tools.allowed if tools else {}).items()
             if self._calls
         }
+        checked = [each.checked for each in self._parameters.values()]
+        # The limits on a schema are on all of them together.
+        self._all = Grammar(
+            "tools", "".join(c.source for c in checked), sum(c.reference_levels for c in checked)
+        )
         self._grammars: dict[ReplyShape, Grammar] = {}
         if tools and tools.is_forced and (arguments or {}).get("continue_final_message"):
             raise InputError(
@@ -68,7 +73,7 @@ class Replies:
             return make(self._grammars[shape])
         except InputError:
             for name, parameters in self._parameters.items():  # To name the one at fault.
-                make(self._grammar(shape, {name: parameters}, f"the schema of the tool {name}"))
+                make(self._grammar(shape, {name: parameters}, parameters.name))
             raise
 
     def reader(self, shape: ReplyShape, prompt: Prompt, sample: int) -> ReplyReader:
@@ -113,6 +118,5 @@ class Replies:
             shape, Lark(self._engine.tokenizer), library, vocabulary.special_ids(library)
         )
         source = writer.compiled(tools, parallel=bool(self._tools and self._tools.is_parallel))
-        parts = [*(each.checked for each in tools.values()), *filter(None, [shape.answer])]
-        levels = max((part.reference_levels for part in parts), default=0)
+        levels = max(part.reference_levels for part in (self._all, shape.answer) if part)
         return Grammar(name, source, levels, is_compiled=True)

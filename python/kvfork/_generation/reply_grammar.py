@@ -5,7 +5,7 @@ from types import ModuleType
 
 from kvfork._generation.guide import compile_grammar
 from kvfork._generation.lark import ANY_TEXT, Lark, either, escaped, literal
-from kvfork._generation.parameters import Parameters
+from kvfork._generation.parameters import ArgumentGrammar, Parameters
 from kvfork._generation.reply_shape import ReplyShape
 
 
@@ -70,8 +70,8 @@ class ReplyGrammar:
         assert form
         after_name = lark.rule(lark.marked(*form.after_name))
         named = either(
-            f"{literal(name)} {after_name} {parameters.grammar(lark, self._library)}"
-            for name, parameters in tools.items()
+            f"{literal(name)} {after_name} {ArgumentGrammar(each, lark, self._library).written()}"
+            for name, each in tools.items()
         )
         call = lark.rule(
             f"{lark.marked(form.before_name)} {named} {lark.marked(*form.after_arguments)}"

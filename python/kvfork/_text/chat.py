@@ -21,13 +21,12 @@ from kvfork._text.reply_formats import (
 )
 from kvfork._text.tokenizer import Tokenizer
 from kvfork._text.tool_turns import Message as Message
-from kvfork._text.tool_turns import ToolTurns, text_of
+from kvfork._text.tool_turns import REASONING_KEYS, ToolTurns, text_of
 from kvfork._text.tools import Tool, Tools, as_calls
 from kvfork.errors import InputError
 
 # Shows where a template puts a text. It is a lone surrogate, which no caller's string may hold.
 _TRACER = "\ud801"
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
 # In gpt-oss's format, a reply names its channel first, and only this one holds the answer.
 _OPEN_REPLY, _ANSWER_CHANNEL = "<|start|>assistant", "<|channel|>final<|message|>"
@@ -263,7 +262,7 @@ def _as_message(name: str, given: object) -> Message:
     if not isinstance(given, Mapping) or not isinstance(given.get("role"), str):
         refuse(name, given, 'a dict with a "role" and a "content"')
     message = {key: value for key, value in given.items() if value is not None}
-    if reasoning := [message[key] for key in _REASONING_KEYS if key in message]:
+    if reasoning := [message[key] for key in REASONING_KEYS if key in message]:
         message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
     if calls := as_calls(name, message.pop("tool_calls", [])):
         message |= {"content": message.get("content", ""), "tool_calls": calls}

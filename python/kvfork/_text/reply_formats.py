@@ -46,6 +46,8 @@ class CallFormat:
     ending: str = ""
     """What some models write between their last call and their end token."""
     follows_text: bool = True
+    keeps_text_as_thought: bool = False
+    """The template has no other place for what was said before a call."""
     tools_in_system_message: bool = False
     """The template takes the tools from that message's key, as JSON."""
     result_role: str = "tool"
@@ -105,6 +107,7 @@ CALL_FORMATS = {
             " <|constrain|>json<|message|>",
         ),
         follows_text=False,
+        keeps_text_as_thought=True,
     ),
     "Gemma 4": CallFormat(
         "<|tool_call>",
@@ -115,6 +118,7 @@ CALL_FORMATS = {
         after_arguments=("}<tool_call|>",),
         separator="<|tool_call>",
         ending="<|tool_response>",
+        keeps_text_as_thought=True,
     ),
     "Qwen3.5": replace(
         _HERMES,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from kvfork._text.notations import to_json, write
@@ -11,6 +12,8 @@ from kvfork._text.tools import Tool, call_id
 from kvfork.errors import InputError
 
 Message: TypeAlias = Mapping[str, Any]
+
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 _PROBE = "kvfork_probe"
 _INSTRUCTIONS = (
@@ -69,6 +72,8 @@ class ToolTurns:
     def fit(self, messages: list[Message], tools: list[Tool] | None) -> list[Message]:
         if self.format.has_ids:
             messages = list(map(_with_short_ids, messages))
+        if self.format.keeps_text_as_thought:
+            messages = list(map(_with_text_as_thought, messages))
         if self.format.separator is None:
             messages = list(_one_call_a_turn(messages))
         if not self.prints_calls:
@@ -132,31 +137,33 @@ def _with_short_ids(message: Message) -> Message:
     return message
 
 
+def _with_text_as_thought(message: Message) -> Message:
+    if not (message.get("tool_calls") and (said := text_of(message))):
+        return message
+    thought = "\n\n".join(filter(None, [str(message.get("reasoning_content", "")), said]))
+    return {**message, "content": ""} | dict.fromkeys(REASONING_KEYS, thought)
+
+
 def _one_call_a_turn(messages: list[Message]) -> Iterator[Message]:
     """Each is followed by its own result."""
     waiting = messages[::-1]
     while waiting:
         message = waiting.pop()
-        results = []
-        while message.get("tool_calls") and waiting and waiting[-1]["role"] == "tool":
-            results.append(waiting.pop())
         if not (calls := message.get("tool_calls")):
             yield message
             continue
-        if message.get("thinking") and text_of(message):  # gpt-oss refuses the two together.
-            thought = f"{message['thinking']}\n\n{text_of(message)}"
-            message = {**message, "thinking": thought, "content": ""}
-        by_id = {str(result.get("tool_call_id")): result for result in results}
-        if len(by_id) != len(results) or not by_id.keys() <= {str(c.get("id")) for c in calls}:
-            # Without ids to go by, they come in the order of the calls.
-            calls = [{**call, "id": number} for number, call in enumerate(calls)]
-            by_id = {str(number): result for number, result in enumerate(results)}
-        for call in calls:
-            yield {**message, "tool_calls": [call]}
-            message = {"role": message["role"], "content": ""}
-            if result := by_id.pop(str(call.get("id")), None):
+        results = []
+        while waiting and waiting[-1]["role"] == "tool":
+            results.append(waiting.pop())
+        places = {str(result.get("tool_call_id")): i for i, result in enumerate(results)}
+        # Without ids to go by, they keep their order.
+        calls = sorted(calls, key=lambda call: places.get(str(call.get("id")), len(results)))
+        for call, result in zip_longest(calls, results):
+            if call:
+                yield {**message, "tool_calls": [call]}
+                message = {"role": message["role"], "content": ""}
+            if result:
                 yield result
-        yield from by_id.values()
 
 
 def _with_results_as_text(messages: list[Message]) -> list[Message]:

@@ -61,9 +61,13 @@ def _deltas_of(
 
 
 def _await_answer(deltas: Iterator[kvfork.Delta], *, shown: bool) -> kvfork.Generation:
-    latest = ""
+    latest = thought = ""
     try:
         for delta in deltas:
+            thought += delta.reasoning
+            if shown and thought and (delta.text or delta.result):
+                terminal.note(thought, dim=True)
+                thought = ""
             if shown and (text := delta.text if latest else delta.text.lstrip()):
                 terminal.show(latest := text, end="")
     finally:

@@ -1,6 +1,8 @@
+import csv
 from pathlib import Path
 
 import pytest
+import tiny_chats
 import tiny_models
 from row_files import write_rows
 
@@ -63,3 +65,23 @@ def test_a_files_content_is_text_even_if_it_is_only_a_name(ask, text):
     Path("f.txt").write_text(text)
     assert ask("f.txt", "Which file?", "--json").column("error") == [None]
     assert [entry.preview for entry in kvfork.Store().list()] == [text]
+
+
+def test_a_thought_is_shown_and_written_apart(ask, generate, in_own_folder):
+    template, reply = tiny_chats.TEMPLATES["Hermes"], "<think>Hm.</think>Ada"
+    Path("f.txt").write_text("Who pays?")
+    flags = ("--thinking", "--max-new-tokens", 20, "-m")
+
+    def question(model):
+        return model.read("Who pays?", thinking=True).tokenize("Who?")
+
+    tiny_chats.saying(Path("reader"), template, reply, question).close()
+    shown = ask("f.txt", "Who?", *flags, "reader")
+    assert shown.out == "Ada\n"
+    assert "Hm." in shown.err.splitlines()
+    assert ask("f.txt", "Who?", "--json", *flags, "reader").column("reasoning") == ["Hm."]
+
+    tiny_chats.chat(Path("talker"), template, reply)
+    generate("f.txt", "--chat", "-o", "out.csv", *flags, "talker")
+    [row] = csv.DictReader(Path("out.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert (row["reasoning"], row["text"]) == ("Hm.", "Ada")

@@ -222,7 +222,7 @@ def write_hybrid(folder, **config):
         "linear_conv_kernel_dim": 4,
     }
     modules = {
-        "embed_tokens": (llama["vocab_size"], 64),
+        "embed_tokens": ((llama | config)["vocab_size"], 64),
         "norm": (64,),
         "layers.0.linear_attn.in_proj_qkv": (384, 64),
         "layers.0.linear_attn.in_proj_z": (128, 64),

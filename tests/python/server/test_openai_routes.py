@@ -221,7 +221,7 @@ def test_messages_come_in_all_of_openais_forms(server, llama):
     plain = [
         {"role": "system", "content": "Be brief."},
         *CHAT,
-        {"role": "assistant", "content": ""},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
         {"role": "tool", "content": "<|eot_id|>"},
     ]
     reply = chat(server, given, temperature=0, max_tokens=8, logprobs=True, tools=[], user="ann")

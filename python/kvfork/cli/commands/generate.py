@@ -96,4 +96,5 @@ def generate(
         if template and opening is None and table.format != "json":
             raise WrongCallError("--template-args and --thinking are for a chat: add --chat")
         occasional = ["sample"] * (n is not None or table.format == "json")
+        occasional += ["reasoning"] * (opening is not None or table.format == "json")
         run_table(table, rows, loader, prepare, jobs.NO_GENERATION, occasional=occasional)

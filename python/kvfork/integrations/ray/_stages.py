@@ -118,9 +118,9 @@ def ask(
         return partial(jobs.ask, read, document=document, **settings)
 
     columns = given(document=document_column, question=column)
-    return run_stage(
-        dataset, columns, _GENERATION, prepare, model, load, workers, threads, batch_size
-    )
+    may_think = thinking is not False or "enable_thinking" in (template_args or {})
+    results = _GENERATION | ({"reasoning": pa.string()} if may_think else {})
+    return run_stage(dataset, columns, results, prepare, model, load, workers, threads, batch_size)
 
 
 def _check_for_every_row(settings: dict[str, Any]) -> None:
