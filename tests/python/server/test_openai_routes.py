@@ -223,8 +223,8 @@ def test_messages_come_in_all_of_openais_forms(server, llama):
     plain = [
         {"role": "system", "content": "Be brief."},
         *CHAT,
-        {"role": "assistant", "tool_calls": [call]},
-        given[-1],
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "<|eot_id|>"},
     ]
     reply = chat(server, given, temperature=0, max_tokens=8, logprobs=True, tools=[], user="ann")
     found = [entry.logprob for entry in reply.choices[0].logprobs.content]
