@@ -38,8 +38,8 @@ def create_app(
     name: str,
     access: Access,
     limits: Limits,
-    defaults: Defaults,
     workers: Workers,
+    defaults: Defaults | None = None,
 ) -> FastAPI:
     catalogue = Catalogue(model.store.folder if model.store else None, model.store_limit)
     notices = settle_owners(model.store, catalogue, access) if model.store else []
@@ -59,7 +59,7 @@ def create_app(
     )
     app.state.notices = notices
     app.state.service = Service(
-        name, int(time.time()), limits, defaults, metrics, TokenNames(model)
+        name, int(time.time()), limits, defaults or Defaults(), metrics, TokenNames(model)
     )
     openai = (completions, chat, responses, embeddings)
     for routes in (*openai, documents, questions, scoring, models, operations, page):

@@ -42,13 +42,13 @@ class Server:
         name: str,
         access: Access,
         limits: Limits,
-        defaults: Defaults,
+        defaults: Defaults | None = None,
     ) -> None:
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._listener = listener
         self._workers = Workers()
-        self._app = create_app(model, name, access, limits, defaults, self._workers)
+        self._app = create_app(model, name, access, limits, self._workers, defaults)
         config = uvicorn.Config(
             self._app,
             http=connections.protocol(limits.stall_seconds),

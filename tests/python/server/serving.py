@@ -16,7 +16,6 @@ from pydantic import TypeAdapter
 
 import kvfork
 from kvfork.server.access import Access
-from kvfork.server.defaults import Defaults
 from kvfork.server.limits import Limits
 from kvfork.server.running import Server, listen
 
@@ -145,7 +144,6 @@ def serving(folder, *, access=None, limits=None, defaults=None, **options):
     with kvfork.load(folder, threads=1, **options) as model, listen("127.0.0.1", 0) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)  # So that stalls are quick.
         access, limits = access or Access(), limits or Limits(shutdown_seconds=10)
-        defaults = defaults or Defaults()
         server = Server(
             model, listener, name=MODEL, access=access, limits=limits, defaults=defaults
         )

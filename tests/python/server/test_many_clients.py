@@ -55,8 +55,8 @@ def test_64_clients_of_mixed_kinds_get_the_answers_that_they_get_alone(llama_fol
 
     def ask(i):
         text = tiny_models.prose(3 + i, seed=i)
-        chat = {"messages": [{"role": "user", "content": text}], "max_tokens": 60, "seed": i}
-        response = {"input": text, "max_output_tokens": 60, "seed": i}
+        chat = {"messages": [{"role": "user", "content": text}], "max_tokens": 100, "seed": i}
+        response = {"input": text, "max_output_tokens": 100, "seed": i}
         forced = {"tool_choice": "required", "parallel_tool_calls": False}
         calling = {"tools": CHAT_TOOLS, **forced, **chat}
         kinds = [

@@ -177,6 +177,7 @@ def as_format(schema):
         ("/v1/score", {"stride": 2}, "stride", "without window"),
         ("/v1/score", {"texts": TOO_LONG, "window": 4000, "stride": 1}, "stride", "20,000,000"),
         ("/v1/branch", {"text": [7] * 200, "candidates": 400}, "candidates", "80,000 .*65,536"),
+        ("/v1/branch", {"text": []}, "text", "empty"),
         ("/v1/branch", {"candidates": {"99": [1]}}, "candidates", "99.*: the position is outside"),
         ("/v1/branch", {"candidates": {"first": [1]}}, "candidates", "a count"),
     ],

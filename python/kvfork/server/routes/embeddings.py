@@ -42,9 +42,9 @@ async def create_embeddings(job: TheJob, body: EmbeddingRequest) -> Response:
     """A vector of length 1 for one text, or for each of a list."""
     job.service.check_model(body.model)
     texts, info = as_rows("input", body.input), await in_thread(job.model.info)
-    if (pooling := job.service.defaults.pooling or info.pooling) is None:
+    if not ((pooling := job.service.defaults.pooling) or info.pooling):
         raise Refusal(
-            "model: its files do not say how to make one vector of a text; serve an embedding "
+            "model: its files name no pooling that is implemented here; serve an embedding "
             "model, or start the server with --pooling mean or --pooling last",
             "model",
         )

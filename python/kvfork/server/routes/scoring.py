@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 import kvfork
 from kvfork._batch.jobs import branches_record
-from kvfork.server.errors import blaming, check_limit
+from kvfork.server.errors import Refusal, blaming, check_limit
 from kvfork.server.fields import (
     Body,
     Count,
@@ -127,6 +127,8 @@ def _check_scores(model: kvfork.Model, body: ScoreRequest, texts: list[str | lis
 
 def _checked_candidates(model: kvfork.Model, body: BranchRequest) -> Any:
     """As the library takes them."""
+    if body.text == []:  # The library would take it for a batch of no texts.
+        raise Refusal("text is empty; give some text", "text")
     candidates: Any = body.candidates
     if isinstance(candidates, int):
         width = min(candidates, len(body.allow) if body.allow else model.vocab_size)
