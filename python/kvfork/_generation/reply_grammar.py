@@ -32,9 +32,7 @@ class ReplyGrammar:
         if thought is None or shape.first == "answer":
             return lark.compiled(body)
 
-        rest = (
-            f"{lark.through(thought.closing, self._free([thought.closing]))} {self._gap()} {body}"
-        )
+        rest = f"{self._free([thought.closing], [], thought.closing)} {self._gap()} {body}"
         if shape.first == "thought":
             return lark.compiled(rest)
         return lark.compiled(either([f"{lark.marked(thought.opening)} {rest}", body]))
@@ -49,21 +47,17 @@ class ReplyGrammar:
 
     def _answer(self, calls: str, called: str) -> str:
         """With any calls that follow it. `calls` is `called` less its opening."""
-        shape, lark, thought = self._shape, self._lark, self._shape.thought
+        shape, thought = self._shape, self._shape.thought
         if shape.answer:
-            return lark.include(compile_grammar(self._library, shape.answer))
+            return self._lark.include(compile_grammar(self._library, shape.answer))
         anywhere = list(shape.call_openings) if shape.calls_follow_text else []
         at_start = [each for each in shape.call_openings if each not in anywhere]
         if thought:
             at_start += [thought.opening]
             anywhere += [thought.closing] * bool(thought.answer_openings)
-        is_no_other_part = self._without(r"\s*", at_start)
-        text = self._free(
-            [*anywhere, *at_start], is_no_other_part + self._without(ANY_TEXT, anywhere)
-        )
         after = calls if shape.calls_follow_text else called
-        ended = [f"{lark.through(end, text, is_no_other_part)} {after}" for end in anywhere]
-        return either([text, *(ended if calls else [])])
+        ended = [f"{self._free(anywhere, at_start, end)} {after}" for end in anywhere if calls]
+        return either([self._free(anywhere, at_start), *ended])
 
     def _calls(self, tools: Mapping[str, Parameters], parallel: bool) -> str:
         lark, form = self._lark, self._shape.calls
@@ -82,13 +76,17 @@ class ReplyGrammar:
             f"{lark.marked(*form.lead)} {call} {more} {lark.marked(form.closing)} {ending}"
         )
 
-    def _free(self, markers: list[str], condition: str = "") -> str:
-        """Any text, and any special token that starts none of `markers`."""
-        ids = self._special_ids - set(map(self._lark.first_token, markers))
-        starts, ends = (sorted(i for i in ids if i + step not in ids) for step in (-1, 1))
-        ranges = ",".join(f"{start}-{end}" for start, end in zip(starts, ends, strict=True))
-        text = self._lark.lexeme(f"/(?s:.+)/{condition}")
-        return self._lark.rule(f"({text}{f' | <[{ranges}]>' * bool(ids)})*")
+    def _free(self, anywhere: list[str], at_start: list[str], end: str = "") -> str:
+        """Any text and special tokens, but for those markers. `end` is one of them, to end with."""
+        lark = self._lark
+        ids = self._special_ids - set(map(lark.first_token, [*anywhere, *at_start]))
+        firsts, lasts = (sorted(i for i in ids if i + step not in ids) for step in (-1, 1))
+        ranges = ",".join(f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True))
+        start = self._without(r"\s*", at_start)
+        text = lark.lexeme(f"/(?s:.+)/{start}{self._without(ANY_TEXT, anywhere)}") + "?"
+        # Never two texts in a row, which could spell a marker between them.
+        before = f"({text} <[{ranges}]>)*" if ids else ""
+        return lark.rule(f"{before} {lark.through(end, text, start) if end else text}")
 
     def _without(self, before: str, markers: list[str]) -> str:
         """Keeps a lexeme from spelling those of `markers` that are plain text."""

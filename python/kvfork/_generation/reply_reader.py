@@ -96,7 +96,8 @@ class ReplyReader:
             exits["answer"] |= calls
         if thought:
             exits["start"] |= dict.fromkeys(thought.answer_openings, "answer")
-            exits["start"][thought.opening] = "thought"
+            if shape.first == "start" or not shape.answer:  # A regex could match the opening.
+                exits["start"][thought.opening] = "thought"
             exits["thought"] = {thought.closing: "start"}
             if thought.answer_openings and not shape.answer:
                 exits["answer"][thought.closing] = "start"

@@ -20,8 +20,8 @@ from kvfork._text.reply_formats import (
     find,
 )
 from kvfork._text.tokenizer import Tokenizer
-from kvfork._text.tool_turns import Message as Message
 from kvfork._text.tool_turns import REASONING_KEYS, ToolTurns, text_of
+from kvfork._text.tool_turns import Message as Message
 from kvfork._text.tools import Tool, Tools, as_calls
 from kvfork.errors import InputError
 

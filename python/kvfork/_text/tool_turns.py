@@ -16,9 +16,11 @@ Message: TypeAlias = Mapping[str, Any]
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 _PROBE = "kvfork_probe"
+_ROLE = "You are a helpful assistant."  # In the place of the template's own system message.
 _INSTRUCTIONS = (
-    "You can call these tools:\n{tools}\n\nTo call one, write:\n{example}\n\n"
-    "If none of them helps, answer in plain words."
+    "You can call these tools:\n{tools}\n\n"
+    "To call a tool, reply in this form:\n{example}\n\n"
+    "If no tool is needed, answer the user directly."
 )
 
 
@@ -74,7 +76,8 @@ class ToolTurns:
             messages = list(map(_with_short_ids, messages))
         if self.format.keeps_text_as_thought:
             messages = list(map(_with_text_as_thought, messages))
-        if self.format.separator is None:
+        is_unknown = self.format is GENERIC and self.prints_calls
+        if self.format.separator is None and not is_unknown:
             messages = list(_one_call_a_turn(messages))
         if not self.prints_calls:
             messages = list(map(self._with_calls_as_text, messages))
@@ -105,7 +108,7 @@ class ToolTurns:
 
     def _with_tools(self, messages: list[Message], tools: list[Tool]) -> list[Message]:
         if messages[0]["role"] != "system" and self.prints_system:
-            messages = [{"role": "system", "content": ""}, *messages]
+            messages = [{"role": "system", "content": _ROLE}, *messages]
         first, *rest = messages
         functions = [tool["function"] for tool in tools]
         if self.format.tools_in_system_message:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+from functools import partial
 
 import pytest
 import tiny_chats
@@ -68,7 +69,9 @@ def test_free_text_stays_free(chat, as_tokens, choice):
     assert result.message == {"role": "assistant", "content": text}
 
 
-def test_the_choice_decides_what_is_called(chat):
+@pytest.mark.parametrize("as_tokens", [True, False])
+def test_the_choice_decides_what_is_called(chat, as_tokens):
+    chat = partial(chat, as_tokens=as_tokens)
     both, brief = f"{WAIT}\n{PAY}", {"max_new_tokens": 200}
     assert names(chat(both, parallel_tool_calls=False)) == ["wait"]
     assert names(chat(both, tool_choice=NAMED)) == ["pay"]
@@ -79,8 +82,9 @@ def test_the_choice_decides_what_is_called(chat):
 
 
 @pytest.mark.parametrize("as_tokens", [True, False])
-def test_a_call_that_the_model_gets_wrong_is_set_right(chat, as_tokens):
-    wrong = PAY.replace("mark", "euro").replace("pay", "pry")
+@pytest.mark.parametrize("before", ["", "a<|user|>b", "<think>a<|user|></think>"])
+def test_a_call_that_the_model_gets_wrong_is_set_right(chat, as_tokens, before):
+    wrong = before + PAY.replace("mark", "euro").replace("pay", "pry")
     [call] = chat(wrong, as_tokens=as_tokens, parallel_tool_calls=False).tool_calls
     assert call.name == "pay"
     assert call.arguments["unit"] in ("crown", "mark")
@@ -177,7 +181,7 @@ def test_a_template_that_knows_no_tools_is_told_all(load):
 
 def test_phi_gets_its_tools_in_the_system_message(load):
     rendered = load(TEMPLATES["Phi-4-mini"]).render_chat(history("a"), tools=TOOLS)
-    assert rendered.startswith('<|system|><|tool|>[{"name": "pay"')
+    assert re.match(r'<\|system\|>[\w .]+<\|tool\|>\[{"name": "pay"', rendered)
     assert "<|tool_response|>paid a" in rendered
 
 
@@ -186,7 +190,9 @@ def test_each_turn_of_a_loop_computes_only_what_is_new(load, writer):
     model, messages, ids, known = load(TEMPLATES["Qwen3.5"], writer=writer), list(ASK), set(), []
     for turn in range(10):
         prompt = model.tokenize_chat(messages, tools=TOOLS)
-        reply, count = computed(model, lambda: model.chat(messages, tools=TOOLS, tool_choice=NAMED))
+        reply, count = computed(
+            model, partial(model.chat, messages, tools=TOOLS, tool_choice=NAMED)
+        )
         assert prompt[: len(known)] == known
         # The last token of a reply is never run.
         assert count <= len(prompt) - len(known) + len(reply.token_ids) + bool(turn)
