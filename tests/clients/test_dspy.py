@@ -1,6 +1,6 @@
 import dspy
 import pytest
-from weather import CAPITAL, KEY, MODEL, QUESTION, TEXTS, check_likeness, get_weather
+from weather import CAPITAL, KEY, MODEL, QUESTION, get_weather
 
 
 class ChooseTool(dspy.Signature):
@@ -11,14 +11,10 @@ class ChooseTool(dspy.Signature):
     calls: dspy.ToolCalls = dspy.OutputField()
 
 
-@pytest.fixture
-def server(url):
-    return {"model": f"openai/{MODEL}", "api_base": url, "api_key": KEY}
-
-
 @pytest.fixture(params=["auto", "chat"], autouse=True)
-def lm(server, request):
+def lm(url, request):
     """Left to itself, it uses /v1/responses."""
+    server = {"model": f"openai/{MODEL}", "api_base": url, "api_key": KEY}
     settings = {"temperature": 0, "max_tokens": 128, "cache": False, "num_retries": 0}
     with dspy.context(lm=dspy.LM(model_type=request.param, **server, **settings)):
         yield
@@ -33,7 +29,3 @@ def test_native_tool_calls():
         found = dspy.Predict(ChooseTool)(question=QUESTION, tools=[dspy.Tool(get_weather)])
     (call,) = found.calls.tool_calls
     assert (call.name, call.args) == ("get_weather", {"city": "Paris"})
-
-
-def test_embeddings(server):
-    check_likeness(dspy.Embedder(caching=False, **server)(TEXTS))

@@ -1,7 +1,6 @@
 """OpenAI's /v1/chat/completions."""
 
 import json
-from collections import Counter
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from fastapi import APIRouter, Response
@@ -187,16 +186,14 @@ async def create_chat_completion(job: TheJob, body: ChatRequest) -> Response:
     """Writes the assistant's next turn. `model` may be the id of a document."""
     kind = "chat.completion.chunk" if body.stream else "chat.completion"
     reply = Reply(job, body, "chatcmpl", kind)
-    calls_sent = Counter[int]()
 
     def logprobs(new: kvfork.Delta | kvfork.Generation) -> ChatLogprobs | None:
         return _logprobs(job.service.token_names, body, new) if body.logprobs else None
 
     def part(index: int, delta: kvfork.Delta) -> ChunkChoice:
         written = _written(delta)
-        for call in written.get("tool_calls", ()):
-            call["index"] = calls_sent[index]
-            calls_sent[index] += 1
+        for number, call in enumerate(written.get("tool_calls", ())):  # One delta has them all.
+            call["index"] = number
         return ChunkChoice(index=index, delta=written, logprobs=logprobs(delta))
 
     most = "max_tokens" if body.max_completion_tokens is None else "max_completion_tokens"
