@@ -95,7 +95,7 @@ def as_format(schema):
         ("/v1/responses", {"input": SEEN}, "input[0].content[0].type", "images"),
         ("/v1/responses", {"input": []}, "input", "empty"),
         ("/v1/responses", {"input": 5}, "input", "a string or a list"),
-        ("/v1/responses", {"input": CHAT * 2049}, "input", "2,049 messages.*2,048"),
+        ("/v1/responses", {"input": CHAT * 2049}, "input", "2,049 items.*2,048"),
         ("/v1/responses", {"input": CHAT * 400, "text": {}}, "input", r"\d+ tokens.*4096"),
         ("/v1/responses", {"tools": [{"type": "web_search"}]}, "tools[0].type", "built-in"),
         ("/v1/responses", {"tool_choice": {"type": "file_search"}}, "tool_choice", "function"),

@@ -199,9 +199,9 @@ class ResponseRequest(ConversationRequest):
             return [*messages, {"role": "user", "content": self.input}]
         if not self.input:
             raise Refusal("input is empty; give a string, or one item or more", "input")
+        check_limit("input", len(self.input), MAX_MESSAGES, "items")
         for item in self.input:
             _add(messages, item)
-        check_limit("input", len(messages), MAX_MESSAGES, "messages")
         return messages
 
 
