@@ -83,6 +83,21 @@ def test_a_document_keeps_its_templates_variables(folder, tmp_path):
     assert len(answers) == len(ways)
 
 
+def test_a_documents_thought_is_given_apart_by_every_route(tmp_path):
+    opened = TEMPLATE.replace("<think></think>", "<think></think>{% else %}<think>")
+    (tiny_models.write_llama(tmp_path) / "chat_template.jinja").write_text(opened)
+    with serving(tmp_path) as server:
+        expected = server.model.read("Owls hunt.", thinking=True).ask("Name a fruit.", **BRIEF)
+        assert expected.reasoning
+        path, asked = server.read("Owls hunt.", thinking=True), {"questions": "Name a fruit."}
+        (answer,) = server.post(f"{path}/ask", **asked, **BRIEF)["data"]
+        deltas = server.events(f"{path}/ask", **asked, **BRIEF)
+        settings = {"model": path.rpartition("/")[2], "temperature": 0, "ignore_eos": True}
+        (choice,) = server.chat(messages=CHAT, max_tokens=8, **settings).choices
+    assert answer["reasoning"] == "".join(x["reasoning"] for x in deltas) == expected.reasoning
+    assert (choice.message.reasoning_content, choice.message.content) == (expected.reasoning, "")
+
+
 def test_scores_take_a_separator_and_a_start_tokens_spelling(server, llama):
     def logprobs(**body):
         return [x["logprobs"] for x in server.post("/v1/score", **body)["data"]]

@@ -83,6 +83,7 @@ class AskLibraryRequest(AskRequest):
 
 class Written(BaseModel):
     text: str
+    reasoning: str
     token_ids: list[int]
     logprobs: list[float]
     top_logprobs: TopLogprobs
