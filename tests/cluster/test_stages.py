@@ -32,6 +32,8 @@ def assert_equal(rows, results):
         expected = asdict(result)
         del expected["cached_tokens"]
         assert expected.pop("sources", []) == []  # No stage asks for them.
+        assert not expected.pop("tool_calls", [])
+        assert expected.pop("reasoning", "") == (row.get("reasoning") or "")
         expected["top_logprobs"] = [
             [{"id": token, "logprob": logprob} for token, logprob in top]
             for top in result.top_logprobs

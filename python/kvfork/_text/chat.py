@@ -1,7 +1,7 @@
 """Renders a conversation with the model's chat template."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -221,6 +221,8 @@ class ChatTemplate:
 
 def begun_reply(messages: Any) -> str:
     """Of a sound conversation: the content of its last message, if that may open a thought."""
+    if not isinstance(messages, Sequence):  # An iterator, which rendering has used up.
+        return ""
     last = _as_message("the last message", messages[-1])
     return text_of(last) if last["role"] == "assistant" and "reasoning_content" not in last else ""
 
