@@ -33,6 +33,7 @@ from kvfork.results import (
     Stats,
     StoredPrefix,
     SystemInfo,
+    ToolCall,
     WordSurprisal,
 )
 from kvfork.store import Store
@@ -70,6 +71,7 @@ __all__ = [
     "StoreWarning",
     "StoredPrefix",
     "SystemInfo",
+    "ToolCall",
     "WordSurprisal",
     "__version__",
     "load",

@@ -19,6 +19,11 @@ _DAY = rf"^(?:(?:..{_BY_FOUR}|{_BY_FOUR}00)-02-29|{_YEAR}-(?:02-(?:[01].|2[0-8])
 # No second 60: it is real only at 27 instants so far, and most parsers refuse those too.
 _CALENDAR = {"date": _DAY, "time": "^..:..:[0-5]", "date-time": _DAY + "...:..:[0-5]"}
 
+_FORMATS = {*_CALENDAR, "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid"}
+
+# llguidance refuses these keywords even where they rule nothing out, as zod writes them.
+_VACUOUS = {"propertyNames": {"type": "string"}, "uniqueItems": False}
+
 _NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 _DATA = {"const", "enum", "default", "examples"}
 _JOINS = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties"}
@@ -43,10 +48,22 @@ def enforceable(source: str) -> str:
     _check_steps(parts)
     for part in parts:
         _check_numbers(part)
+        for keyword, value in _VACUOUS.items():
+            if keyword in part and part[keyword] == value:
+                del part[keyword]
         rules, others = list(_further_rules(part)), part.get("allOf", [])
         if rules and isinstance(others, list):
             part["allOf"] = others + rules
     return json.dumps(schema)
+
+
+def without_unknown_formats(source: str) -> _Schema:
+    """Such as "binary". To JSON Schema they are only notes, but llguidance refuses them."""
+    schema: _Schema = json.loads(source)
+    for part in list(_subschemas(schema)):
+        if isinstance(part.get("format"), str) and part["format"] not in _FORMATS:
+            del part["format"]
+    return schema
 
 
 def listed_strings(source: str) -> list[str]:

@@ -29,6 +29,7 @@ class Prepared(NamedTuple):
     # first are other spellings of it.
     identities: Sequence[Any]
     keyed: Callable[[Fields], Fields]  # A row's fields, as --resume compares them.
+    more_results: Mapping[str, Kind] = {}  # Fields that only some models' records have.
 
 
 def run_table(
@@ -47,13 +48,15 @@ def run_table(
     `view` opens a second output, which is shown each row's records with all that they have.
     """
     # A wrong call or a missing extra is refused before the wait for the model.
-    columns = output_columns(table, results)
-    failure, written = failure or dict.fromkeys(results), {*results, ERROR}
+    output_columns(table, results)
     if options.ray:
         from kvfork.cli.cluster import open_pool
     with ExitStack() as stack:
         model = stack.enter_context(loader.load())
-        (job, identities, keyed), info = prepare(model), model.info()
+        (job, identities, keyed, more_results), info = prepare(model), model.info()
+        results = {**more_results, **results}
+        columns, written = output_columns(table, results), {*results, ERROR}
+        failure = failure or dict.fromkeys(results)
         keys = Keys(*([info.fingerprint, each] for each in identities), keyed=keyed)
         writer = stack.enter_context(open_writer(options.destination, table, columns, keys))
         if options.ray:

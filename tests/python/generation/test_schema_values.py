@@ -154,3 +154,10 @@ def test_an_exclusive_bound_is_never_reached(schema, edge, inside):
     assert admitted(inside)
     assert not admitted(edge)
     assert not admitted(f"{edge}.0")
+
+
+def test_keywords_that_rule_nothing_out_are_accepted():
+    numbers = {"type": "array", "items": {"type": "integer"}, "uniqueItems": False}
+    admitted = admits({"propertyNames": {"type": "string"}, "additionalProperties": numbers})
+    assert admitted('{"a":[1,1]}')
+    assert not admitted('{"a":["b"]}')

@@ -7,7 +7,7 @@ from support import BRIEF, QUESTION
 
 import kvfork
 
-TEMPLATE = r"""{{- tone | default("plain") }}
+TEMPLATE = r"""{{- tone | default("plain") }}{{ reasoning_effort }}{{ verbosity }}
 {%- for message in messages %}
     {{- "<|start_header_id|>" + message.role + "<|end_header_id|>" }}
     {%- if message.content is string %}{{ message.content }}
@@ -49,8 +49,14 @@ def folder(tmp_path_factory):
             {"messages": [{"role": "user", "content": PARTS}]},
             f"plain{USER}one\ntwo<|eot_id|>{ASSISTANT}",
         ),
+        ({"reasoning_effort": "none"}, f"plain{ASKED}<think></think>"),
+        ({"reasoning_effort": "high", "verbosity": "low"}, f"plainhighlow{ASKED}"),
+        (
+            {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": True}},
+            f"plain{ASKED}",
+        ),
     ],
-    ids=["default", "variables", "continued", "parts"],
+    ids=["default", "variables", "continued", "parts", "no effort", "hints", "overridden"],
 )
 def test_a_chat_is_rendered_as_its_fields_say(folder, body, prompt):
     settings = {"max_tokens": 8, "ignore_eos": True, "temperature": 0, "logprobs": True}
@@ -75,6 +81,21 @@ def test_a_document_keeps_its_templates_variables(folder, tmp_path):
             assert answer["logprobs"] == document.ask(QUESTION, **BRIEF).logprobs
             answers.add(tuple(answer["logprobs"]))
     assert len(answers) == len(ways)
+
+
+def test_a_documents_thought_is_given_apart_by_every_route(tmp_path):
+    opened = TEMPLATE.replace("<think></think>", "<think></think>{% else %}<think>")
+    (tiny_models.write_llama(tmp_path) / "chat_template.jinja").write_text(opened)
+    with serving(tmp_path) as server:
+        expected = server.model.read("Owls hunt.", thinking=True).ask("Name a fruit.", **BRIEF)
+        assert expected.reasoning
+        path, asked = server.read("Owls hunt.", thinking=True), {"questions": "Name a fruit."}
+        (answer,) = server.post(f"{path}/ask", **asked, **BRIEF)["data"]
+        deltas = server.events(f"{path}/ask", **asked, **BRIEF)
+        settings = {"model": path.rpartition("/")[2], "temperature": 0, "ignore_eos": True}
+        (choice,) = server.chat(messages=CHAT, max_tokens=8, **settings).choices
+    assert answer["reasoning"] == "".join(x["reasoning"] for x in deltas) == expected.reasoning
+    assert (choice.message.reasoning_content, choice.message.content) == (expected.reasoning, "")
 
 
 def test_scores_take_a_separator_and_a_start_tokens_spelling(server, llama):

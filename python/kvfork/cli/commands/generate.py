@@ -102,12 +102,15 @@ def generate(
         identity = [prefix_identity(prefix), opening, settings | prompt_settings | template]
         keyed = KeyedFields(model, row_tokens.get("bos"))
         after_prefix = partial(keyed.of_prompt_after_prefix, settings.get("repetition_penalty"))
-        return Prepared(job, [identity], keyed.of_prompt if source is None else after_prefix)
+        may_think = model.has_reasoning and (opening is not None or is_json)
+        fields = keyed.of_prompt if source is None else after_prefix
+        return Prepared(job, [identity], fields, {"reasoning": str} if may_think else {})
 
     with rows.open_table() as table:
-        if template and opening is None and table.format != "json":
+        is_json = table.format == "json"
+        if template and opening is None and not is_json:
             raise WrongCallError("--template-args and --thinking are for a chat: add --chat")
         results = jobs.kinds_of(jobs.NO_GENERATION, kvfork.Generation)
-        if n is not None or table.format == "json":
+        if n is not None or is_json:
             results = {"sample": int, **results}
         run_table(table, rows, loader, prepare, results, failure=jobs.NO_GENERATION)
