@@ -53,12 +53,15 @@ def _describe(name, value):
 def _describe_class(name, cls):
     if typing.is_typeddict(cls):
         return {f"dict {name}": list(cls.__annotations__)}
-    bases = [base.__name__ for base in cls.__mro__[1:] if base not in Exception.__mro__]
+    # A base in a private module only holds some of the class's own members.
+    parts = [base for base in cls.__mro__[1:] if re.match(r"kvfork.*\._", base.__module__)]
+    bases = [base.__name__ for base in cls.__mro__[1:] if base not in (*Exception.__mro__, *parts)]
     facts, methods = [f"extends {base}" for base in bases], {}
     if dataclasses.is_dataclass(cls):
         facts.append("is a dataclass")
     attributes = {*inspect.get_annotations(cls), *_set_on_self(cls)}
     inherited = {member: None for member in PROTOCOLS if hasattr(cls, member)}
+    inherited |= {member: value for part in parts for member, value in vars(part).items()}
     for member, value in sorted({**inherited, **vars(cls)}.items()):
         function = getattr(value, "__func__", value)
         if member in PROTOCOLS:
