@@ -99,9 +99,11 @@ def test_an_empty_corpus_gets_a_warning(surprisal):
     assert "has no groups" in surprisal("-", *GROUPED, stdin="").err
 
 
-def test_a_row_for_each_reader_gets_a_warning(surprisal):
+@pytest.mark.parametrize("readers", [2, 3, 5])
+@pytest.mark.parametrize("order", [lambda row: row[::2], lambda row: row[0]], ids=["word", "text"])
+def test_a_row_for_each_reader_gets_a_warning(surprisal, readers, order):
     header, *rows = corpus()
-    name = write_table([header, *(row for row in rows for _ in range(5))])
+    name = write_table([header, *sorted(rows * readers, key=order)])
     assert surprisal(name, *GROUPED).err.count("item '1' repeats its words") == 1
 
 

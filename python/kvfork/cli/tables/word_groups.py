@@ -95,7 +95,9 @@ def _fault(row: Row, first: Row, field: str, word: str) -> str | None:
 
 
 def _repeats_itself(words: Sequence[Any]) -> bool:
-    return len(words) >= _LEAST_REPEATED_WORDS and 2 * len(set(pairwise(words))) <= len(words)
+    """Readers' rows come word by word, or as whole copies of the text."""
+    steps = {(one, other) for one, other in pairwise(words) if one != other}
+    return len(words) >= _LEAST_REPEATED_WORDS and 2 * len(steps) <= len(words)
 
 
 def _settings(row: Row, field: str) -> dict[str, Any]:
