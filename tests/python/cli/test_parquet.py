@@ -237,3 +237,23 @@ def test_a_missing_extra_is_named_before_a_model_loads(run, monkeypatch, names):
     Path(names[0]).write_text("Owls hunt")
     outcome = run("score", *names, "--model", "./missing", status=1)
     assert 'pip install "kvfork[tables]"' in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("name", "stop", "kept"),
+    [("item", 9, [1, 3, 5, 7]), (None, 9, None), ("item", 99, None), ("text", 9, None)],
+)
+def test_a_named_index_that_pandas_only_describes_passes_through(on_gpt2, name, stop, kept):
+    index = {"kind": "range", "name": name, "start": 1, "stop": stop, "step": 2}
+    metadata = {"pandas": json.dumps({"index_columns": [index]})}
+    pq.write_table(pa.table({"text": TEXTS}, metadata=metadata), "rows.parquet")
+    on_gpt2("score", "rows.parquet", "-o", "out.parquet")
+    written = pq.read_table("out.parquet").to_pydict()
+    assert (next(iter(written)), written.get("item")) == ("item" if kept else "logprob", kept)
+
+
+def test_periods_do_not_pass_through_as_their_ordinals(on_gpt2):
+    month = pa.field("month", pa.int64(), metadata={"ARROW:extension:name": "pandas.period"})
+    schema = pa.schema([("text", pa.string()), month])
+    pq.write_table(pa.table([["a"], [600]], schema=schema), "rows.parquet")
+    assert "--drop 'month'" in on_gpt2("score", "rows.parquet", status=2).err

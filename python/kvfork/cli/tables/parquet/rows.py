@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.tables.binary_file import BinaryFile
 from kvfork.cli.tables.columns import Columns
-from kvfork.cli.tables.parquet.values import plain_type, plain_values
-from kvfork.cli.tables.rows import ReadOptions, Schema, Table, quoted
+from kvfork.cli.tables.parquet.values import check_field, plain_values
+from kvfork.cli.tables.rows import ReadOptions, Schema, Table, folded, quoted
 
 _BATCH_ROWS = 256
 _BUFFER_BYTES = 1 << 20  # Without one, a column of a row group is read whole.
@@ -19,24 +20,44 @@ _BUFFER_BYTES = 1 << 20  # Without one, a column of a row group is read whole.
 @contextmanager
 def open_parquet(file: BinaryFile, schema: Schema, options: ReadOptions) -> Iterator[Table]:
     with opened(file) as source:
-        fields = list(source.schema_arrow)
+        counted = _named_ranges(file, source)
+        fields = [*source.schema_arrow, *(pa.field(name, pa.int64()) for name in counted)]
         columns = Columns(file, [field.name for field in fields], schema, options)
         for field in (fields[index] for index in columns.used):
             try:
-                plain_type(field.type)
-            except TypeError:
+                check_field(field)
+            except TypeError as held:
                 raise WrongCallError(
-                    f"{file.name}: the column {quoted(field.name)} holds {field.type}, which no "
+                    f"{file.name}: the column {quoted(field.name)} holds {held}, which no "
                     f"result can; leave it out with --drop {field.name!r}, or store it as text"
                 ) from None
 
-        def cells(values: dict[str, Any]) -> list[Any]:
+        def cells(line: int, values: dict[str, Any]) -> list[Any]:
+            values |= {name: numbers[line - 1] for name, numbers in counted.items()}
             return [values.get(field.name) for field in fields]
 
-        found = records(file, source, [fields[index].name for index in columns.used])
-        rows = (columns.row(line, cells(values)) for line, values in enumerate(found, start=1))
+        used = (fields[index].name for index in columns.used)
+        found = records(file, source, [name for name in used if name not in counted])
+        rows = (columns.row(line, cells(line, each)) for line, each in enumerate(found, start=1))
         kinds = {name: fields[index].type for name, index in columns.kept.items()}
         yield Table(file.name, "parquet", tuple(columns.kept), rows, kept_kinds=kinds)
+
+
+def _named_ranges(file: BinaryFile, source: pq.ParquetFile) -> dict[str, range]:
+    """pandas writes no column for an index of evenly spaced numbers, such as items 1 to 40."""
+    with file.reading():
+        ranges = {
+            str(index["name"]): range(index["start"], index["stop"], index["step"])
+            for index in (source.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+            if isinstance(index, dict) and index["name"] is not None
+        }
+    taken = set(map(folded, source.schema_arrow.names))
+    return {
+        name: numbers
+        for name, numbers in ranges.items()
+        # Another program may have removed rows, and kept the description.
+        if len(numbers) == source.metadata.num_rows and folded(name) not in taken
+    }
 
 
 def opened(file: BinaryFile) -> pq.ParquetFile:

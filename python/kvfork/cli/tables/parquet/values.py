@@ -51,6 +51,13 @@ def plain_type(stored: pa.DataType) -> pa.DataType:
     raise TypeError(stored)
 
 
+def check_field(field: pa.Field) -> None:
+    """Raises TypeError with what the column holds, if it would not pass through as that."""
+    if (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
+        raise TypeError("pandas' periods")  # January 2020 is stored as 600.
+    plain_type(field.type)
+
+
 def plain_values(column: pa.Array) -> list[Any]:
     return list(column.cast(plain_type(column.type)).to_pylist())
 
