@@ -171,3 +171,13 @@ def test_a_list_may_be_a_workbook(rows):
 def test_a_list_of_several_unnamed_columns_is_refused():
     with pytest.raises(CommandError, match="a column named 'word'"):
         read_list(write_book(a=[["owl", "bird"], ["mill", "house"]]), "word", 10, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_doubted"), [("tis true", True), ("'tis", False), ("007", False), ("true", False)]
+)
+def test_an_apostrophe_that_the_sheet_has_taken_gets_a_warning(words, text, is_doubted):
+    book = openpyxl.load_workbook(name := write_book(a=[["text"], [text]]))
+    book.active["A2"].quotePrefix = True
+    book.save(name)
+    assert ("line 2: in the column 'text', the spreadsheet" in words(name).err) == is_doubted

@@ -17,6 +17,7 @@ UNSAVED = "a formula with no saved value"
 class Cell(NamedTuple):
     text: str = ""
     holds: str | None = None  # What the spreadsheet has made of it, if it is not text.
+    has_lost_apostrophe: bool = False  # A sheet takes a typed 'tis as an order to keep tis as text.
 
 
 def sheet_rows(values: Any, formulas: Any) -> Iterator[tuple[int, list[Cell]]]:
@@ -36,7 +37,9 @@ def _cell(cell: Any, source: Any) -> Cell:
     if isinstance(value, str):
         text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), value)
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-        return Cell(text, "an error" if cell.data_type == "e" else None)
+        is_word = text[:1].isalpha() and text.upper() not in ("TRUE", "FALSE")
+        is_marked = is_word and cell.has_style and bool(cell.style_array.quotePrefix)
+        return Cell(text, "an error" if cell.data_type == "e" else None, is_marked)
     shown = _shown(value, cell.number_format)
     return Cell(shown.text, "a formula's result") if is_formula else shown
 

@@ -24,6 +24,10 @@ _NUMBER_AS_TEXT = (
     "a number is read as a text, and the spreadsheet may have changed what was typed, as 01 to 1; "
     f"if so, {_AS_TEXT}"
 )
+_APOSTROPHE = (
+    "the spreadsheet has taken an apostrophe off the start of a text, as in 'tis; "
+    "if it belongs there, type it twice"
+)
 _UNSAVED = f"{UNSAVED} passes through as it is spelled; for its value, save the file in Excel"
 _OUTSIDE = "a cell lies outside the table's columns, and is left out; to keep it, name its column"
 
@@ -129,12 +133,14 @@ def _rows(file: BinaryFile, sheet: _Sheet, layout: Layout, columns: Columns) -> 
 def _doubt(file: BinaryFile, line: int, cells: list[Cell], columns: Columns) -> str | None:
     """Warns of what is likely to be right, and returns why the row cannot be run."""
     for field, index in columns.fields.items():
-        text, holds = cells[index]
+        text, holds, has_lost_apostrophe = cells[index]
         column = f"the column {quoted(columns.names[index])}"
         if holds == NUMBER:
             file.warn(f"in {column}, {_NUMBER_AS_TEXT}", line)
         elif holds:
             return f"{column} holds {holds} ({quoted(text)}), and not text; {_AS_TEXT}"
+        elif has_lost_apostrophe:
+            file.warn(f"in {column}, {_APOSTROPHE}", line)
         elif field == "context" and not text:
             file.warn(f"{column} is empty; of merged cells, only the first has their text", line)
     if any(cells[index].holds == UNSAVED for index in columns.kept.values()):
