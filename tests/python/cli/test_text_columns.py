@@ -76,3 +76,9 @@ def test_no_other_repeated_flag_drops_an_input(ask, flag):
 def test_a_null_is_an_empty_entry_of_a_list(saved):
     Path("q.json").write_text(saved)
     assert read_list("q.json", "question", 9, None) == ["Who?"]
+
+
+def test_json_rows_whose_text_has_another_name_are_told_of_the_flag(on_gpt2):
+    name = write_rows({"sentence_good": "Owls hunt.", "UID": "agreement"})
+    assert "--text-column" in on_gpt2("score", name, status=1).err
+    assert "--text-column" not in on_gpt2("score", name, "--text-column", "sentence_good").err

@@ -37,11 +37,12 @@ class _FieldSorter:
 
         named = [name for name in self._text_names if name in values]
         text_name = min(named, key=lambda name: values[name] is None, default=None)
+        is_text_unnamed = bool(self._text_names) and not named and "messages" not in values
         fields = {}
         for name, value in values.items():
             field = self._schema.text if name == text_name else self._fields.get(name)
             if field is None:
-                self._warn_unless_known(name, source.number)
+                self._warn_unless_known(name, source.number, is_text_unnamed)
             elif value is not None:  # Tables exported as JSON have null for "not set".
                 fields[field] = _whole_if_exact(value)
         kept = {kept: values[name] for name, kept in self._kept.items() if name in values}
@@ -55,12 +56,13 @@ class _FieldSorter:
             raise JsonError(f'a row is an object, as in {{"{self._schema.text}": "..."}}')
         return without_repeats((folded(name), item) for name, item in value.items())
 
-    def _warn_unless_known(self, name: str, line: int) -> None:
+    def _warn_unless_known(self, name: str, line: int, may_be_text: bool) -> None:
         if name not in self._kept and name not in self._dropped:
             if len(self._ignored) < MAX_REPORTS:
                 self._ignored.add(name)
             what = f"the field {quoted(name)} is" if name in self._ignored else "more fields are"
-            self._file.warn(f"{what} ignored (--keep passes a field through)", line)
+            flags = "--text-column names the text's, and --keep" if may_be_text else "--keep"
+            self._file.warn(f"{what} ignored ({flags} passes a field through)", line)
 
 
 def _failed(source: Line, problem: str) -> Row:
