@@ -195,3 +195,19 @@ def test_a_pipe_of_words_is_stopped_on_the_way(surprisal):
 )
 def test_other_uses_of_single_words_go_on(surprisal, rows, flags):
     assert surprisal(write_table(rows), *flags).records[-1]["row"] == len(rows) - 2
+
+
+@pytest.mark.parametrize(
+    ("words", "line"),
+    [
+        ([" The", "owl"], 2),
+        (["The ", " owl"], 3),
+        (["The\xa0", "owl"], 3),
+        (["The ", "owl  "], None),
+        (["The", " owl"], None),
+    ],
+)
+def test_a_stray_space_gets_one_warning(surprisal, words, line):
+    rows = [["item", "word"], *([item, word] for item in (1, 2) for word in words)]
+    err = surprisal(write_table(rows), *GROUPED).err
+    assert re.findall(r"line (\d+): this word has a stray space", err) == [str(line)] * bool(line)

@@ -43,7 +43,7 @@ def _groups(table: Table, field: str, word: str, group_by: Sequence[str]) -> Ite
     """Only neighbours are joined: a value that comes back may as well be another text's."""
     first_lines: dict[tuple[str, ...], int] = {}
     stray: Row | None = None  # The row before, if it is not known whose word it is.
-    warned = False
+    warned = warned_of_space = False
 
     def label(row: Row) -> tuple[str, ...]:
         return tuple(_spelled(row.kept.get(name)) for name in group_by)
@@ -75,6 +75,12 @@ def _groups(table: Table, field: str, word: str, group_by: Sequence[str]) -> Ite
                 f"{table.name}, line {line}: {group} repeats its words, and is scored so; if each "
                 "word has a row for each reader, give a file that has it once"
             )
+        if not (problem or warned_of_space) and (spaced := _oddly_spaced(members, field)):
+            warned_of_space = True
+            terminal.warn(
+                f"{table.name}, line {spaced.line}: this word has a stray space before it, which "
+                "changes its figures; if that is not meant, trim its cell and the one above"
+            )
         fields = {**_settings(first, field), WORDS: words}
         yield Row(line, fields, {ID: group}, problem, tuple(row.kept for row in members))
 
@@ -98,6 +104,17 @@ def _repeats_itself(words: Sequence[Any]) -> bool:
     """Readers' rows come word by word, or as whole copies of the text."""
     steps = {(one, other) for one, other in pairwise(words) if one != other}
     return len(words) >= _LEAST_REPEATED_WORDS and 2 * len(steps) <= len(words)
+
+
+def _oddly_spaced(members: Sequence[Row], field: str) -> Row | None:
+    """Spaces at a cell's edge cannot be seen. One between two words does no harm."""
+    gap = "" if members[0].fields.get("context") else " "  # A text starts with none.
+    for row in members:
+        word = row.fields[field]
+        if gap + word.removesuffix(word.lstrip()) not in ("", " "):
+            return row
+        gap = word.removeprefix(word.rstrip())
+    return None
 
 
 def _settings(row: Row, field: str) -> dict[str, Any]:
