@@ -68,14 +68,14 @@ def test_only_its_owner_has_it(llama_folder):
 @pytest.mark.parametrize(
     ("body", "param"),
     [
-        ({"messages": CHAT, "tools": CHAT_TOOLS}, "tools"),
+        ({"messages": CHAT, "tools": CHAT_TOOLS, "tool_choice": "required"}, "tool_choice"),
         ({"messages": CHAT, "reasoning_effort": "high"}, "reasoning_effort"),
         ({"messages": CHAT, "chat_template_kwargs": {"tone": "curt"}}, "chat_template_kwargs"),
         ({"messages": [*CHAT, ANSWER], "continue_final_message": True}, "continue_final_message"),
         ({"messages": [*CHAT, ANSWER]}, "messages"),
         ({"messages": [ANSWER, *CHAT]}, "messages"),
         ({"messages": [*CHAT, ANSWER, RESULT]}, "messages"),
-        ({"input": CHAT, "tools": RESPONSE_TOOLS}, "tools"),
+        ({"input": CHAT, "tools": RESPONSE_TOOLS, "tool_choice": "required"}, "tool_choice"),
         ({"input": CHAT, "reasoning": {"effort": "low"}}, "reasoning.effort"),
         ({"input": CHAT, "text": {"verbosity": "high"}}, "text.verbosity"),
         ({"input": " "}, "input"),
@@ -101,3 +101,12 @@ def test_what_its_layout_has_already_is_accepted(server, id):
     same = {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}}
     same |= {"tools": CHAT_TOOLS, "tool_choice": "none"}
     assert server.chat(**request, **same).choices == server.chat(**request).choices
+
+
+@pytest.mark.parametrize("choice", [{}, {"tool_choice": "auto"}])
+def test_tools_that_need_not_be_called_change_nothing(server, id, choice):
+    request = {"model": id, **SETTINGS, **choice}
+    plain = server.chat(messages=CHAT, max_tokens=8, **request).choices
+    assert server.chat(messages=CHAT, max_tokens=8, tools=CHAT_TOOLS, **request).choices == plain
+    reply = server.respond(input=CHAT, max_output_tokens=8, tools=RESPONSE_TOOLS, **request)
+    assert reply.output_text == plain[0].message.content

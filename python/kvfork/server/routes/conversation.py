@@ -167,9 +167,8 @@ def _check_layout(
         param = fields.get(keyword, keyword)
         raise Refusal(f"{param} cannot be set for a document; {way_out}", param)
 
-    choice = conversation.tool_choice
-    if choice != "none" and (conversation.tools or choice != "auto"):
-        refuse("tools", 'leave it out, or set tool_choice to "none"')
+    if conversation.tool_choice not in ("auto", "none"):
+        refuse("tool_choice", "it makes no calls, so leave it out")
     if body.continue_final_message:
         refuse("continue_final_message", "end with a question")
     thinking = {} if conversation.thinking is None else {"enable_thinking": conversation.thinking}
