@@ -74,8 +74,9 @@ def beam_search(
 def _check(engine: Engine, settings: RowSettings, beams: int) -> None:
     if (settings.n or 1) > beams:
         raise InputError(f"n is {settings.n}, but there are {beams} beams; raise num_beams")
-    if settings.grammar or settings.stop:
-        name = settings.grammar.setting if settings.grammar else "stop"
+    if settings.grammar or settings.stop or settings.stop_token_ids:
+        name = "stop" if settings.stop else "stop_token_ids"
+        name = settings.grammar.setting if settings.grammar else name
         raise InputError(f"beam search does not take {name}; leave out that or num_beams")
     if engine.info.stop_strings and not settings.native.get("ignore_eos"):
         raise InputError(

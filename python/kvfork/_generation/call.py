@@ -15,7 +15,7 @@ from kvfork._generation.guide import Guide
 from kvfork._generation.replies import Replies
 from kvfork._generation.sample import Sample, refused
 from kvfork._generation.settings import CallSettings, RowSettings
-from kvfork._input.arguments import as_flag
+from kvfork._input.arguments import as_flag, check_ids
 from kvfork._input.memory import ALTERNATIVE_BYTES, Reservation
 from kvfork._input.rows import Rows
 from kvfork._prefix.prompts import Prompt
@@ -121,6 +121,7 @@ class Call:
         prompt = prompt_of(row, settings)
         if settings.stop:
             tokenizer.require()
+        check_ids("stop_token_ids", sorted(settings.stop_token_ids), self._engine.info.vocab_size)
         native_prompt = prompt.native()
         ignore_eos = settings.native.get("ignore_eos")
         end_tokens = frozenset() if ignore_eos else self._end_tokens
@@ -142,7 +143,7 @@ class Call:
                 sample=number,
                 penalty_start=prompt.document_tokens,
                 mask=guide.first_mask if guide else None,
-                in_parts=self._streaming or bool(stops),
+                in_parts=self._streaming or bool(stops or settings.stop_token_ids),
                 **settings.native,
             )
             if number == 0:
@@ -152,7 +153,17 @@ class Call:
             scanner = StopScanner(stops)
             reader = replies.reader(shape, prompt, number) if replies and shape else None
             sample = Sample(
-                row, number, prompt, text, scanner, end_tokens, copy(guide), start, form, reader
+                row,
+                number,
+                prompt,
+                text,
+                scanner,
+                end_tokens,
+                copy(guide),
+                start,
+                form,
+                reader,
+                settings.stop_token_ids,
             )
             self._running[len(self._requests)] = sample, settings.max_new_tokens
             self._most_tokens += settings.max_new_tokens

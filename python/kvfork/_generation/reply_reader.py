@@ -59,6 +59,11 @@ class ReplyReader:
     def reasoning(self) -> str:
         return "".join(self._thoughts)
 
+    @property
+    def is_calling(self) -> bool:
+        """Whether a call would be lost if the reply ended here."""
+        return self._part == "calls" or self._shape.must_call
+
     def new_reasoning(self) -> str:
         told, self._told = self._told, len(self._thoughts)
         return "".join(self._thoughts[told:])

@@ -29,10 +29,11 @@ class Sample:
     """What the text begins with, though the prompt has it."""
     form: Form | None = None
     reader: ReplyReader | None = None
+    stop_token_ids: Set[int] = frozenset()
 
     def __post_init__(self, prompt: Prompt) -> None:
         self._prompt_tokens, self._truncated_tokens = len(prompt), prompt.truncated
-        self._is_complete = False  # By its grammar.
+        self._is_complete = False  # By its grammar, or by a stop token.
         self._grammar_error: Error | None = None
         self._choice = ""  # What it has written of a form's.
         self._texts: list[str] = []
@@ -59,6 +60,7 @@ class Sample:
         token_ids = part.tokens
         ended = bool(part.finish_reason or self._is_complete or self._grammar_error)
         text, used = self._read(token_ids, last=ended)
+        ended = ended or self._is_complete
         if self.form:
             text = self._in_form(self.form, text, part)
         text, self.start = self.start + text, ""
@@ -83,19 +85,21 @@ class Sample:
         """The text that is now certain, and how many tokens come before any stop has been met."""
         text, detokenizer, scanner = "", self.detokenizer, self.scanner
         reader = self.reader
-        if detokenizer is None:
-            return text, len(token_ids)
+        count = 0
         for count, token in enumerate(token_ids, start=1):
-            if token not in self.end_tokens:
+            if token in self.stop_token_ids and not (reader and reader.is_calling):
+                self._is_complete = last = True
+                break
+            if detokenizer and token not in self.end_tokens:
                 new = detokenizer.add(token)
                 text += scanner.add(reader.add(new, token) if reader else new)
             if scanner.stopped:
                 return text, count
-        if last:
+        if detokenizer and last:
             new = detokenizer.finish()
             text += scanner.add(reader.add(new) + reader.finish() if reader else new)
             text += scanner.finish()
-        return text, len(token_ids)
+        return text, count
 
     def _result(self, part: _native.Generation) -> Generation:
         reason: FinishReason = "stop"

@@ -69,6 +69,7 @@ class GenerationSettings(TypedDict, total=False):
     allow: Annotated[PerRow[Collection[int]], as_token_set]
     seed: Annotated[PerRow[int], _as_seed]
     stop: Annotated[PerRow[str | Sequence[str]], _as_stops]
+    stop_token_ids: Annotated[PerRow[Collection[int]], as_token_set]
     ignore_eos: Annotated[PerRow[bool], as_flag]
     top_logprobs: Annotated[PerRow[int], as_count]
     json_schema: Annotated[PerRow[Schema], as_schema]
@@ -92,6 +93,7 @@ class RowSettings:
     stop: tuple[str, ...]
     n: int | None
     grammar: Grammar | None
+    stop_token_ids: frozenset[int]
 
     @property
     def max_new_tokens(self) -> int:
@@ -127,17 +129,19 @@ class CallSettings:
         schema, regex = values.pop("json_schema", None), values.pop("regex", None)
         if schema and regex:
             raise InputError("json_schema and regex are both given; give one of the two")
-        if (grammar := schema or regex) and stop:
+        stop_ids = frozenset(values.pop("stop_token_ids", ()))
+        if (grammar := schema or regex) and (stop or stop_ids):
+            name = "stop" if stop else "stop_token_ids"
             raise InputError(
-                f"stop is given with {grammar.setting}, and could cut the text before it is "
-                "valid; leave stop out"
+                f"{name} is given with {grammar.setting}, and could cut the text before it is "
+                f"valid; leave {name} out"
             )
         if values.get("temperature") == 0:
             # No filter removes the likeliest token. One out of range stays, to be refused.
             for name, most in (("top_k", MAX_COUNT), ("top_p", 1), ("min_p", 1)):
                 if name in values and 0 <= values[name] <= most:
                     del values[name]
-        return RowSettings(values, stop, n, grammar)
+        return RowSettings(values, stop, n, grammar, stop_ids)
 
     def samples_of_row(self, row: int) -> int | None:
         """A row's `n`, even if the row is bad: its result keeps the shape that was asked for."""
@@ -152,6 +156,6 @@ class CallSettings:
 
 
 def _is_by_row(name: str, values: list[Any]) -> bool:
-    if name in ("stop", "allow"):  # One row's value is itself a list.
+    if name in ("stop", "stop_token_ids", "allow"):  # One row's value is itself a list.
         return any(item is None or isinstance(item, Set) or is_list(plain(item)) for item in values)
     return True

@@ -224,6 +224,11 @@ def test_schemas_come_in_many_shapes(chat, load, name, schema, arguments):
     assert [call.arguments for call in result.tool_calls] == [arguments]
 
 
+def test_a_stop_token_does_not_cut_a_call(chat):
+    whole = chat(PAY)
+    assert chat(PAY, stop_token_ids=whole.token_ids[3:5]).tool_calls == whole.tool_calls
+
+
 UNIQUE = tool("list", items={"type": "array", "uniqueItems": True})
 
 

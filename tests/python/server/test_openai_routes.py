@@ -11,6 +11,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from serving import CHAT, MODEL, serving
 from support import DOC
 
+import kvfork
 from kvfork.server.defaults import Defaults
 
 # The client marks /v1/completions as deprecated.
@@ -319,8 +320,25 @@ def test_what_cannot_change_a_chat_is_accepted(server, llama):
     plain = [*CHAT, said, {"role": "user", "content": "Another."}]
     expected = llama.chat(plain, temperature=1, seed=1, max_new_tokens=8)
     assert reply.choices[0].message.content == expected.text
-    error = server.refusal("/v1/chat/completions", messages=CHAT, ignore_eos=True, **idle)
-    assert error["param"] == "stop_token_ids"
+
+
+def test_a_stop_token_ends_a_reply_on_every_route(server, llama):
+    settings = {"temperature": 1, "seed": 1, "ignore_eos": True}
+    ids = llama.chat(CHAT, max_new_tokens=8, **settings).token_ids[:5]
+    before = llama.chat(CHAT, max_new_tokens=ids.index(ids[-1]), **settings)
+    settings["stop_token_ids"] = ids[-1:]
+    chat = server.chat(messages=CHAT, logprobs=True, **settings)
+    (choice,) = chat.choices
+    assert (choice.message.content, choice.finish_reason) == (before.text, "stop")
+    assert chat.usage.completion_tokens == len(before.token_ids) + 1
+    assert choice.logprobs.content[-1].bytes == []
+    assert server.respond(input=CHAT, **settings).output_text == before.text
+    completion = server.post("/v1/completions", prompt=llama.tokenize_chat(CHAT), **settings)
+    assert completion["usage"]["completion_tokens"] == chat.usage.completion_tokens
+    rows = llama.chat([CHAT, CHAT], **settings | {"stop_token_ids": [ids[:1], ids[-1:]]})
+    assert [row.token_ids for row in rows] == [ids[:1], [*before.token_ids, ids[-1]]]
+    with pytest.raises(kvfork.InputError, match="does not take stop_token_ids"):
+        llama.generate("a", num_beams=2, stop_token_ids=[5])
 
 
 def test_the_operator_may_have_every_prompts_special_tokens_read(server, llama, llama_folder):

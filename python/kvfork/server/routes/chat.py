@@ -236,8 +236,11 @@ def _written(new: kvfork.Delta | kvfork.Generation) -> dict[str, Any]:
 def _logprobs(
     token_names: TokenNames, body: ChatRequest, new: kvfork.Delta | kvfork.Generation
 ) -> ChatLogprobs:
+    stops = set(body.stop_token_ids)
+
     def entry(token: int, logprob: float) -> dict[str, Any]:
         added = token_names.added_bytes(token, ignore_eos=bool(body.ignore_eos))
+        added = [] if token in stops else added
         return {"token": token_names.name(token), "logprob": logprob, "bytes": added}
 
     tops = new.top_logprobs or [[]] * len(new.token_ids)

@@ -64,7 +64,6 @@ class CompletionChoice(BaseModel):
 async def create_completion(job: TheJob, body: CompletionRequest) -> Response:
     """Continues one prompt, or each of a list. With `echo`, it scores the prompt too."""
     job.service.check_model(body.model)
-    body.check_stop_tokens(job.service.token_names)
     if "special_tokens" not in body.model_fields_set:
         body = body.model_copy(update={"special_tokens": job.service.defaults.special_tokens})
     prompts, top = as_rows("prompt", body.prompt, body.n), body.logprobs or 0
@@ -77,6 +76,7 @@ async def create_completion(job: TheJob, body: CompletionRequest) -> Response:
             prompts,
             max_new_tokens=body.max_tokens,
             top_logprobs=top,
+            stop_token_ids=body.stop_tokens(job.service.token_names),
             truncate=body.truncate,
             special_tokens=body.special_tokens,
             stream=True,

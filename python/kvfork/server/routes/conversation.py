@@ -98,13 +98,13 @@ async def next_turn(
 
     `fields` has the route's names for the library's keywords.
     """
-    body.check_stop_tokens(job.service.token_names)
     with blaming(fields.get("messages", "messages"), body, **fields):
         conversation = await in_thread(body.conversation)
         most = _most_tokens(conversation, body.n, job.model.context_length, fields)
         settings = body.settings() | {
             "max_new_tokens": most,
             "top_logprobs": conversation.top_logprobs,
+            "stop_token_ids": body.stop_tokens(job.service.token_names),
             "progress": False,
         }
         async with AsyncExitStack() as stack:

@@ -59,20 +59,16 @@ class OpenAISampling(Sampling):
     model: str | None = None
     temperature: float = 1.0
     min_tokens: Count | None = None
-    stop_token_ids: TokenIds = Field([], description="Only the model's own end tokens.")
+    stop_token_ids: TokenIds = Field([])
     user: Label = None
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"min_new_tokens": self.min_tokens}
 
-    def check_stop_tokens(self, token_names: TokenNames) -> None:
+    def stop_tokens(self, token_names: TokenNames) -> set[int] | None:
+        """Those that would not end the reply anyway, as only they cannot go with a format."""
         ends = frozenset() if self.ignore_eos else token_names.end_tokens
-        if others := set(self.stop_token_ids) - ends:
-            raise Refusal(
-                f"stop_token_ids has {min(others)}, but may have only the tokens that end this "
-                f"reply anyway, {sorted(ends)}; give the token's text in stop",
-                "stop_token_ids",
-            )
+        return set(self.stop_token_ids) - ends or None
 
 
 class OpenAIRequest(OpenAISampling):
