@@ -249,6 +249,10 @@ class ModelInfo:
     """How its matrices are kept, the commonest format first, as in "Q4_K, Q6_K"."""
     pooling: str | None = None
     """How `embed` pools by default: "last" or "mean", if the model's folder says."""
+    instruction: str | None = None
+    """What `embed` puts before a string that has no prefix."""
+    closing_tokens: int = 0
+    """How many tokens `embed` puts after a string."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,11 +22,12 @@ def modules_of(folder: Path) -> list[tuple[str, str]]:
     ]
 
 
-def pooling_of(folder: Path) -> str | None:
+def pooling_and_instruction(folder: Path) -> tuple[str | None, str | None]:
     """Only `embed` has reason to fail for a file that cannot be read."""
     with suppress(ModelError):
-        return Embedder(folder).pooling
-    return None
+        embedder = Embedder(folder)
+        return embedder.pooling, embedder.instruction or None
+    return None, None
 
 
 class Embedder:

@@ -9,7 +9,7 @@ from typing import Any
 from kvfork import _native
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._report.warnings import warn_caller
-from kvfork._runtime.embedder import pooling_of
+from kvfork._runtime.embedder import pooling_and_instruction
 from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.oversized import oversized_length
@@ -36,10 +36,12 @@ class Engine:
         return self.tokenizer.named_ids.get("eos_token", next(iter(self.info.end_tokens), None))
 
     def describe(self) -> ModelInfo:
-        pooling = pooling_of(self.folder)
-        own = {"name": self.name, "end_token_ids": self.info.end_tokens, "pooling": pooling}
+        pooling, instruction = pooling_and_instruction(self.folder)
+        own: dict[str, Any] = {"name": self.name, "end_token_ids": self.info.end_tokens}
+        own |= {"pooling": pooling, "instruction": instruction}
+        own["closing_tokens"] = len(self.tokenizer.closing_ids)
         copied = (field.name for field in fields(ModelInfo) if field.name not in own)
-        values: dict[str, Any] = own | {name: getattr(self.info, name) for name in copied}
+        values = own | {name: getattr(self.info, name) for name in copied}
         return ModelInfo(**values)
 
     def refuse_oversized(self, *pieces: Piece) -> None:

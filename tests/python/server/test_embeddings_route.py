@@ -1,10 +1,15 @@
 """/v1/embeddings gives the library's vectors."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
+import tokenizers
 from openai.types import CreateEmbeddingResponse
 from serving import MODEL, serving
 
+import kvfork
 from kvfork.server.defaults import Defaults
 
 TEXTS = ["Owls hunt at night.", "The sea is cold"]
@@ -65,3 +70,21 @@ def test_bad_input_is_named(pooled, body, param, message):
 
 def test_a_model_with_no_pooling_names_the_flag(server):
     assert "--pooling" in server.refusal("/v1/embeddings", input="a")["message"]
+
+
+def test_usage_counts_the_instruction_and_the_closing_token(llama_folder, tmp_path):
+    folder = shutil.copytree(llama_folder, tmp_path / "embedder")
+    settings = {"prompts": {"query": "Find this: "}, "default_prompt_name": "query"}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+    (folder / "modules.json").write_text('[{"type": "Transformer", "path": ""}]')
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single="$A end", special_tokens=[("end", 0)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    with kvfork.load(folder, threads=1) as model:
+        ids = [*model.tokenize(f"Find this: {TEXTS[0]}"), 0]
+    with serving(folder, defaults=Defaults(pooling="last")) as server:
+        of_text, of_ids = (embed(server, input=given) for given in (TEXTS[0], ids))
+    assert vectors(of_text) == vectors(of_ids)
+    assert of_text.usage.prompt_tokens == of_ids.usage.prompt_tokens == len(ids)

@@ -56,8 +56,13 @@ async def create_embeddings(job: TheJob, body: EmbeddingRequest) -> Response:
     with blaming("input", body):
         vectors = await job.model.aio.embed(texts, pooling=pooling, progress=job.progress)
 
+    def length(text: str | list[int]) -> int:
+        if not isinstance(text, str):
+            return len(text)
+        return len(job.model.tokenize((info.instruction or "") + text)) + info.closing_tokens
+
     def reply() -> Embeddings:
-        tokens = sum(len(job.model.tokenize(text)) for text in texts)
+        tokens = sum(map(length, texts))
         return Embeddings(
             model=job.service.name,
             data=[Embedding(index=i, embedding=_spelled(x, body)) for i, x in enumerate(vectors)],
