@@ -5,6 +5,7 @@ objects of those. Any other value is written as JSON, which llguidance holds to 
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from types import ModuleType
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 
 from kvfork._generation.grammar import as_schema, field_schema
 from kvfork._generation.lark import ANY_TEXT, Lark, either, escaped, literal
-from kvfork._generation.schema import enforceable, without_unknown_formats
+from kvfork._generation.schema import enforceable, for_a_tool
 from kvfork._text import notations
 from kvfork._text.notations import GEMMA_QUOTE, PUNCTUATION, to_json, written_key
 from kvfork._text.reply_formats import Notation
@@ -25,8 +26,9 @@ _Choice: TypeAlias = _Schema | str
 _DEFINITIONS = ("$defs", "definitions")
 # The keywords that bind nothing.
 _NOTES = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
-_NOTES |= {"$schema", "$comment", "nullable", *_DEFINITIONS}
+_NOTES |= {"$schema", "$id", "$comment", "example", "nullable", *_DEFINITIONS}
 _OF_OBJECTS = {"type", "properties", "required", "additionalProperties"}
+_NAMES_ARGUMENTS = re.compile(r'"(properties|\$ref)"')
 _CONSTANTS = {"null": ("null", "None"), "boolean": ("true", "false", "True", "False")}
 _STRING = {"type": "string"}
 _NULL = {"type": "null"}
@@ -40,13 +42,20 @@ _MOST_CHOICES = 1000
 
 
 class Parameters:
-    def __init__(self, tool: str, schema: Mapping[str, Any], notation: Notation) -> None:
+    def __init__(
+        self, tool: str, schema: Mapping[str, Any], notation: Notation, *, is_strict: bool = False
+    ) -> None:
         self.name = f"the schema of the tool {tool}"
         self.notation = notation
         self.checked = as_schema(self.name, schema)
-        self.root = root = without_unknown_formats(self.checked.source)
+        self.root = root = for_a_tool(self.checked.source, is_strict=is_strict)
         if target := self._target(_bare(root)):  # As pydantic writes a class that holds itself.
             root = target | {key: root[key] for key in _DEFINITIONS if key in root}
+        if not is_strict and notation != "json" and root.get("properties"):
+            # Arguments that are written one by one cannot keep a rule across them.
+            rules = {key: rule for key, rule in _bare(root).items() if key not in _OF_OBJECTS}
+            if not _NAMES_ARGUMENTS.search(json.dumps(rules)):
+                root = {key: value for key, value in root.items() if key not in rules}
         self.root = _closed(root)
 
     def read(self, text: str, start: int, quote: str) -> tuple[dict[str, Any], int]:
@@ -194,7 +203,7 @@ class ArgumentGrammar:
 
 
 def _bare(schema: _Schema) -> _Schema:
-    return {key: value for key, value in schema.items() if key not in _NOTES}
+    return {key: value for key, value in schema.items() if key not in _NOTES and key[:2] != "x-"}
 
 
 def _closed(schema: _Schema) -> _Schema:

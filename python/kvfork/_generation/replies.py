@@ -31,9 +31,9 @@ class Replies:
         self._thought = engine.chat_template.thought_format
         self._calls = engine.chat_template.call_format(arguments or {}) if tools else None
         self._parameters = {
-            name: Parameters(name, schema, self._calls.notation)
+            name: Parameters(name, schema, self._calls.notation, is_strict=name in tools.strict)
             for name, schema in (tools.allowed if tools else {}).items()
-            if self._calls
+            if tools and self._calls
         }
         checked = [each.checked for each in self._parameters.values()]
         # The limits on a schema are on all of them together.

@@ -5,7 +5,9 @@ llguidance knows no leap years, holds numbers as doubles, and divides in 32 bits
 
 import json
 import math
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -23,6 +25,13 @@ _FORMATS = {*_CALENDAR, "duration", "email", "hostname", "ipv4", "ipv6", "uri", 
 
 # llguidance refuses these keywords even where they rule nothing out, as zod writes them.
 _VACUOUS = {"propertyNames": {"type": "string"}, "uniqueItems": False}
+
+# What llguidance refuses.
+_BEYOND_A_GRAMMAR = {"uniqueItems", "contains", "minContains", "maxContains", "propertyNames"}
+_BEYOND_A_GRAMMAR |= {"not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"}
+_BEYOND_A_GRAMMAR |= {"dependencies", "dependentRequired", "dependentSchemas"}
+_LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
+_WIDEST_BOUND = 9 * 10**18
 
 _NAMED_SCHEMAS = {"properties", "patternProperties", "$defs", "definitions"}
 _DATA = {"const", "enum", "default", "examples"}
@@ -57,13 +66,52 @@ def enforceable(source: str) -> str:
     return json.dumps(schema)
 
 
-def without_unknown_formats(source: str) -> _Schema:
-    """Such as "binary". To JSON Schema they are only notes, but llguidance refuses them."""
+def for_a_tool(source: str, *, is_strict: bool) -> _Schema:
+    """A caller seldom writes a tool's schema, so this mends what the usual generators write.
+
+    If it `is_strict`, all that is valid under the result is valid under the source.
+    """
     schema: _Schema = json.loads(source)
-    for part in list(_subschemas(schema)):
+    parts = list(_subschemas(schema))
+    for part in parts:
+        _define_target(schema, part)
+    for part in parts:
         if isinstance(part.get("format"), str) and part["format"] not in _FORMATS:
-            del part["format"]
+            del part["format"]  # Such as "binary". To JSON Schema it is only a note.
+        if isinstance(choices := part.get("anyOf"), list):  # zod's `optional` has this one.
+            part["anyOf"] = [choice for choice in choices if choice != {"not": {}}]
+        for bound, _, side in _BOUNDS:  # Those of a type, such as int64.
+            if isinstance(number := part.get(bound), int | float) and -side * number >= 2**63:
+                part[bound] = -side * _WIDEST_BOUND
+        if not is_strict:
+            _loosen(part)
     return schema
+
+
+def _define_target(schema: _Schema, part: _Schema) -> None:
+    """zod refers to the first property that has a schema. That gets a definition."""
+    if not (pointer := str(part.get("$ref"))).startswith("#/properties/"):
+        return
+    target: Any = schema
+    with suppress(LookupError, TypeError, ValueError):  # llguidance names the fault.
+        for step in pointer.split("/")[1:]:
+            target = target[int(step) if isinstance(target, list) else step]
+        name = pointer[1:].replace("/", ".")
+        schema.setdefault("$defs", {})[name] = target
+        part["$ref"] = f"#/$defs/{name}"
+
+
+def _loosen(part: _Schema) -> None:
+    """Leaves to the model, which sees the whole schema, what no grammar holds it to."""
+    dropped = set(_BEYOND_A_GRAMMAR)
+    if _LOOKS_AROUND.search(str(part.get("pattern")).replace("\\\\", "")):
+        dropped.add("pattern")
+    if part.get("properties"):
+        dropped |= {"minProperties", "maxProperties"}
+    for keyword in dropped & part.keys():
+        del part[keyword]
+    if "oneOf" in part and "anyOf" not in part:
+        part["anyOf"] = part.pop("oneOf")
 
 
 def listed_strings(source: str) -> list[str]:

@@ -29,6 +29,8 @@ class Tools:
     """By name, the schemas of those that it may call."""
     is_forced: bool
     is_parallel: bool
+    strict: frozenset[str] = frozenset()
+    """The names of those whose schemas must be enforced whole, or else refused."""
 
 
 def as_tools(tools: Any, choice: object = "auto", parallel: object = True) -> Tools | None:
@@ -38,24 +40,29 @@ def as_tools(tools: Any, choice: object = "auto", parallel: object = True) -> To
     check_data("tools", given)
     schemas: dict[str, Mapping[str, Any]] = {}
     listed: list[Tool] = []
+    strict: frozenset[str] = frozenset()
     for number, tool in enumerate(given):
         function = _as_function(f"tool {number} of tools", tool)
         if function["name"] in schemas:
             raise InputError(f"tools has two that are named {function['name']}; rename one")
         schemas[function["name"]] = function["parameters"]
+        if as_flag(f"strict of tool {number} of tools", function.pop("strict", False)):
+            strict |= {function["name"]}
         listed.append({"type": "function", "function": function})
 
     is_parallel = as_flag("parallel_tool_calls", parallel)
     if isinstance(choice, Mapping) and (named := _function_of(choice)):
         if not isinstance(name := named.get("name"), str) or name not in schemas:
             refuse("the name in tool_choice", name, f"one of those in tools: {list(schemas)}")
-        return Tools(listed, {name: schemas[name]}, is_forced=True, is_parallel=False)
+        return Tools(
+            listed, {name: schemas[name]}, is_forced=True, is_parallel=False, strict=strict
+        )
     if choice not in ("auto", "none", "required"):
         refuse("tool_choice", choice, _CHOICES)
     if choice == "required" and not listed:
         raise InputError('tool_choice is "required", but there is nothing to call; give tools')
     allowed = {} if choice == "none" else schemas
-    return Tools(listed, allowed, choice == "required", is_parallel) if listed else None
+    return Tools(listed, allowed, choice == "required", is_parallel, strict) if listed else None
 
 
 def as_calls(name: str, calls: Any) -> list[dict[str, Any]]:

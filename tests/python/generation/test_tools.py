@@ -229,7 +229,36 @@ def test_a_stop_token_does_not_cut_a_call(chat):
     assert chat(PAY, stop_token_ids=whole.token_ids[3:5]).tool_calls == whole.tool_calls
 
 
-UNIQUE = tool("list", items={"type": "array", "uniqueItems": True})
+TEXT = {"type": "string"}
+SET = {"type": "array", "items": TEXT, "uniqueItems": True}
+UNIQUE = {"name": "list", "parameters": {"properties": {"items": SET}}, "strict": True}
+EITHER = [{"required": ["a"]}, {"required": ["b"]}]
+
+
+@pytest.mark.parametrize("name", ["Hermes", "Qwen3.5", "OLMo 3", "Gemma 4"])
+@pytest.mark.parametrize(
+    ("strict", "top", "schema", "value"),
+    [
+        (True, {"$id": "urn:pay", "x-order": 1}, TEXT, "x"),
+        (True, {}, {"$ref": "#/properties/a"}, "x"),
+        (True, {}, {"anyOf": [{"not": {}}, TEXT]}, "x"),
+        (True, {}, {"type": "integer", "minimum": -(2**63), "maximum": 2**64 - 1}, 2**60 + 1),
+        (True, {}, {"type": "number", "maximum": 1.7976931348623157e308}, 1.5),
+        (False, {}, SET, ["x", "y"]),
+        (False, {}, {"type": "object", "propertyNames": {"enum": ["c"]}}, {}),
+        (False, {}, TEXT | {"pattern": r"^(?!\.)[a-z.]+$"}, "x"),
+        (False, {}, {"oneOf": [{"type": "integer"}, {"type": "number"}]}, 1.5),
+        (False, {"oneOf": EITHER}, TEXT, "x"),
+        (False, {"minProperties": 1, "if": EITHER[0], "then": EITHER[1]}, TEXT, "x"),
+    ],
+)
+def test_what_schema_generators_write_is_accepted(chat, load, name, strict, top, schema, value):
+    parameters = {"properties": {"a": TEXT, "b": schema}, **top}
+    whole = load(TEMPLATES[name]).render_chat(history("a", arguments={"b": value}))
+    reply = whole.split(END)[1].removeprefix("<|assistant|>")
+    tools = [{"name": "pay", "parameters": parameters, "strict": strict}]
+    result = chat(reply, TEMPLATES[name], tools=tools)
+    assert [call.arguments for call in result.tool_calls] == [{"b": value}]
 
 
 @pytest.mark.parametrize(

@@ -195,3 +195,11 @@ def test_a_forced_call_is_the_librarys_by_either_route(server, llama, kind):
         call.name,
         made.function.arguments,
     )
+
+
+def test_only_a_strict_tool_is_refused_for_a_rule_that_no_grammar_holds(server):
+    function = {"name": "tag", "parameters": {"properties": {"tags": {"uniqueItems": True}}}}
+    request = {"input": "Hi", "max_output_tokens": 1}
+    assert server.respond(tools=[{"type": "function", **function}], **request).usage
+    strict = [{"type": "function", "strict": True, **function}]
+    assert "uniqueItems" in server.refusal("/v1/responses", tools=strict, **request)["message"]

@@ -29,11 +29,11 @@ class Function(Body):
     name: str
     description: str | None = None
     parameters: dict[str, Any] | None = None
-    strict: bool | None = Field(None, description="The schema is always enforced.")
+    strict: bool | None = Field(None, description="Refuse a schema that cannot be enforced whole.")
 
     def as_tool(self) -> dict[str, Any]:
         """Templates print it, so it has the same keys in the same order from either route."""
-        shown = {name: getattr(self, name) for name in ("name", "description", "parameters")}
+        shown = {name: getattr(self, name) for name in Function.model_fields}
         return {"type": "function", "function": {k: v for k, v in shown.items() if v is not None}}
 
 
