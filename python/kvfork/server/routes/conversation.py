@@ -29,11 +29,11 @@ class Function(Body):
     name: str
     description: str | None = None
     parameters: dict[str, Any] | None = None
-    strict: bool | None = Field(None, description="The schema is always enforced.")
+    strict: bool | None = Field(None, description="Refuse a schema that cannot be enforced whole.")
 
     def as_tool(self) -> dict[str, Any]:
         """Templates print it, so it has the same keys in the same order from either route."""
-        shown = {name: getattr(self, name) for name in ("name", "description", "parameters")}
+        shown = {name: getattr(self, name) for name in Function.model_fields}
         return {"type": "function", "function": {k: v for k, v in shown.items() if v is not None}}
 
 
@@ -98,13 +98,13 @@ async def next_turn(
 
     `fields` has the route's names for the library's keywords.
     """
-    body.check_stop_tokens(job.service.token_names)
     with blaming(fields.get("messages", "messages"), body, **fields):
         conversation = await in_thread(body.conversation)
         most = _most_tokens(conversation, body.n, job.model.context_length, fields)
         settings = body.settings() | {
             "max_new_tokens": most,
             "top_logprobs": conversation.top_logprobs,
+            "stop_token_ids": body.stop_tokens(job.service.token_names),
             "progress": False,
         }
         async with AsyncExitStack() as stack:
@@ -167,9 +167,8 @@ def _check_layout(
         param = fields.get(keyword, keyword)
         raise Refusal(f"{param} cannot be set for a document; {way_out}", param)
 
-    choice = conversation.tool_choice
-    if choice != "none" and (conversation.tools or choice != "auto"):
-        refuse("tools", 'leave it out, or set tool_choice to "none"')
+    if conversation.tool_choice not in ("auto", "none"):
+        refuse("tool_choice", "it makes no calls, so leave it out")
     if body.continue_final_message:
         refuse("continue_final_message", "end with a question")
     thinking = {} if conversation.thinking is None else {"enable_thinking": conversation.thinking}
