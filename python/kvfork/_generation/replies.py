@@ -16,6 +16,7 @@ from kvfork._text.tools import Tools, call_id
 from kvfork.errors import InputError
 
 _LAST_TOKENS = 48  # Enough for any marker, a character at a time, and the whitespace after it.
+_LOOSENING = 'If the tool has "strict" false, rules that no grammar holds are left to the model'
 
 
 class Replies:
@@ -73,7 +74,12 @@ class Replies:
             return make(self._grammars[shape])
         except InputError:
             for name, parameters in self._parameters.items():  # To name the one at fault.
-                make(self._grammar(shape, {name: parameters}, parameters.name))
+                try:
+                    make(self._grammar(shape, {name: parameters}, parameters.name))
+                except InputError as error:
+                    if not (self._tools and name in self._tools.strict):
+                        raise
+                    raise InputError(f"{error}. {_LOOSENING}") from None
             raise
 
     def reader(self, shape: ReplyShape, prompt: Prompt, sample: int) -> ReplyReader:

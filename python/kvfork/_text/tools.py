@@ -46,7 +46,7 @@ def as_tools(tools: Any, choice: object = "auto", parallel: object = True) -> To
         if function["name"] in schemas:
             raise InputError(f"tools has two that are named {function['name']}; rename one")
         schemas[function["name"]] = function["parameters"]
-        if as_flag(f"strict of tool {number} of tools", function.pop("strict", False)):
+        if as_flag(f"strict of tool {number} of tools", function.pop("strict", True)):
             strict |= {function["name"]}
         listed.append({"type": "function", "function": function})
 

@@ -231,7 +231,7 @@ def test_a_stop_token_does_not_cut_a_call(chat):
 
 TEXT = {"type": "string"}
 SET = {"type": "array", "items": TEXT, "uniqueItems": True}
-UNIQUE = {"name": "list", "parameters": {"properties": {"items": SET}}, "strict": True}
+UNIQUE = {"name": "list", "parameters": {"properties": {"items": SET}}}
 EITHER = [{"required": ["a"]}, {"required": ["b"]}]
 
 

@@ -34,6 +34,7 @@ class Function(Body):
     def as_tool(self) -> dict[str, Any]:
         """Templates print it, so it has the same keys in the same order from either route."""
         shown = {name: getattr(self, name) for name in Function.model_fields}
+        shown["strict"] = bool(self.strict)  # OpenAI's default, and not the library's.
         return {"type": "function", "function": {k: v for k, v in shown.items() if v is not None}}
 
 
