@@ -34,7 +34,7 @@ def test_every_method_has_its_coroutine(llama):
     library = llama.library()
     library.put(DOC, name="a")
     for each in (llama, llama.read("A."), llama.branch("A", 1), library, library["a"]):
-        methods = {name for name, value in vars(type(each)).items() if inspect.isfunction(value)}
+        methods = dict(inspect.getmembers(type(each), inspect.isfunction))
         public = {name for name in methods if not name.startswith("_")}
         assert {name for name in dir(each.aio) if not name.startswith("_")} == public
         assert all(inspect.iscoroutinefunction(getattr(each.aio, name)) for name in public)
