@@ -33,6 +33,8 @@ def assert_equal(rows, results):
         del expected["cached_tokens"]
         assert expected.pop("sources", []) == []  # No stage asks for them.
         assert not expected.pop("tool_calls", [])
+        assert not expected.pop("ranks", [])
+        expected.pop("tokens", None)  # As in the commands, the ids stand for them.
         assert expected.pop("reasoning", "") == (row.get("reasoning") or "")
         expected["top_logprobs"] = [
             [{"id": token, "logprob": logprob} for token, logprob in top]
