@@ -160,7 +160,10 @@ def _gather_model(files: Snapshot) -> None:
 def _gather_embedder(files: Snapshot) -> None:
     if files.get(embedder.MODULES):
         files.get(embedder.SETTINGS)
-        for kind, config in embedder.modules_of(files.folder):
+        modules = []
+        with suppress(ModelError):  # Only `embed` has reason to fail for this file.
+            modules = embedder.modules_of(files.folder)
+        for kind, config in modules:
             if kind == "Pooling" and _INNER_PATH.fullmatch(config):
                 files.get(config)
     files.unknown.discard(embedder.MODULES)  # Few have it, so it is not worth a wait.

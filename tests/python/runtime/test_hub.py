@@ -135,6 +135,17 @@ def test_only_the_needed_files_come_and_a_warm_start_asks_for_nothing(hub, load,
     assert load("test/llama", json.dumps({"revision": COMMIT})) == [*expected, False]
 
 
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_the_files_that_embed_reads_come_and_a_broken_one_stops_no_load(hub, load, is_whole):
+    modules = json.dumps([{"path": "1_Pooling", "type": "models.Pooling"}]).encode()
+    hub.repositories["test/llama"] |= {
+        "modules.json": modules if is_whole else modules[:-1],
+        "1_Pooling/config.json": b'{"pooling_mode": "mean"}',
+    }
+    assert load("test/llama")[0] == "test/llama"
+    assert ("1_Pooling/config.json" in hub.fetched) == is_whole
+
+
 @pytest.mark.parametrize("lost", ["model.safetensors", "tokenizer.json"])
 def test_a_partial_download_is_completed(hub, load, tmp_path, lost):
     expected = load("test/llama")
