@@ -76,8 +76,8 @@ struct ModelInfo {
   std::size_t snapshot_interval = 0;
   // How the matrices are kept, the commonest format first, as in "Q4_K, Q6_K".
   std::string weights;
-  std::size_t residual_size =
-      0;                 // The width between layers. Only OPT's may differ from hidden_size.
+  // The width between layers. Only OPT's may differ from hidden_size.
+  std::size_t residual_size = 0;
   bool has_head = true;  // Without one, a model gives only hidden states.
 };
 

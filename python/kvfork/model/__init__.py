@@ -11,14 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from kvfork._document import reading, saved
 from kvfork._document.catalogue.collection import Collection
-from kvfork._input.arguments import (
-    as_count,
-    as_flag,
-    as_path,
-    as_string,
-    as_token_ids,
-    check_ids,
-)
+from kvfork._input.arguments import as_count, as_flag, as_path, as_string, as_token_ids, check_ids
 from kvfork._input.keywords import methods_check_keywords
 from kvfork._input.rows import Array, Text, Texts, as_one_text
 from kvfork._prefix import make

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from kvfork._input.arguments import (
-    is_list,
-)
+from kvfork._input.arguments import is_list
 from kvfork._input.rows import Rows
 from kvfork._prefix.prompts import Bos, PromptText
 from kvfork._runtime.engine import Engine
 from kvfork.prefix import Prefix
-
-if TYPE_CHECKING:
-    pass
 
 Prefixes: TypeAlias = Prefix | Sequence[Prefix | None] | None
 

@@ -9,9 +9,7 @@ from kvfork._generation.beams import as_beams, beam_search
 from kvfork._generation.call import Call
 from kvfork._generation.replies import Replies
 from kvfork._generation.settings import GenerationSettings, PerRow, RowSettings
-from kvfork._input.arguments import (
-    as_choice,
-)
+from kvfork._input.arguments import as_choice
 from kvfork._input.keywords import methods_check_keywords
 from kvfork._input.rows import Rows, Texts
 from kvfork._prefix.prompts import Bos, Prompt, PromptText

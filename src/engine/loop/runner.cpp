@@ -94,7 +94,9 @@ bool Runner::plan_and_run() noexcept {
   const Profile::Zone zone(model_->profile, Profile::Part::kScheduling);
   const Clock::time_point started = ThreadPool::now();
   limits_.work = kStepSeconds * work_per_second_;
-  park_long_blocked(Clock::now());
+  park_blocked([now = Clock::now()](const Request& request) {
+    return now - request.blocked_since >= kPatience;
+  });
 
   Plan plan;
   bool has_run = false;
@@ -127,24 +129,18 @@ bool Runner::plan_and_run() noexcept {
     work_per_second_ = (work_per_second_ + plan.work / took.count()) / 2;
   }
   if (plan.starved != nullptr) return relieve_starved(request_of(plan.starved));
-  return !plan.turns.empty() || park_blocked_peers();
+  if (!plan.turns.empty()) return true;
+  // When nothing can run, the peers that they wait for lack the pages or places that they hold.
+  return park_blocked([](const Request& request) { return !request.peers.empty(); });
 }
 
-void Runner::park_long_blocked(Clock::time_point now) {
-  const std::vector<Sequence*>& running = scheduler_.running();
-  for (std::size_t i = running.size(); i-- > 0;) {
-    Request& request = request_of(running[i]);
-    if (request.is_blocked && now - request.blocked_since >= kPatience) calls_.park(request);
-  }
-}
-
-// When nothing can run, the peers that they wait for lack the pages or places that they hold.
-bool Runner::park_blocked_peers() {
+template <typename Predicate>
+bool Runner::park_blocked(Predicate gives_way) {
   const std::vector<Sequence*>& running = scheduler_.running();
   const std::size_t before = running.size();
   for (std::size_t i = before; i-- > 0;) {
     Request& request = request_of(running[i]);
-    if (request.is_blocked && !request.peers.empty()) calls_.park(request);
+    if (request.is_blocked && gives_way(request)) calls_.park(request);
   }
   return running.size() < before;
 }

@@ -40,8 +40,8 @@ class Runner {
 
   bool plan_and_run() noexcept;
   void trim_cache() noexcept;
-  void park_long_blocked(Clock::time_point now);
-  bool park_blocked_peers();  // Returns whether there were any.
+  template <typename Predicate>
+  bool park_blocked(Predicate gives_way);  // Returns whether there were any.
   void draft();
   // These return false if the step must be rolled back, and have then ended whoever is at
   // fault.
