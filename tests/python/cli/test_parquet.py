@@ -200,6 +200,16 @@ def test_a_finished_file_resumes_with_its_failed_rows_and_new_ones(on_gpt2):
     assert as_json(read_parquet()) == as_json(read_parquet("whole.parquet"))
 
 
+@pytest.mark.parametrize("cells", [["7", "350.5", ""], ["7.0", "350.5"], ["7", ""]], ids=str)
+def test_numbers_that_become_text_on_resuming_are_as_typed(on_gpt2, cells):
+    rows = [["rt", "text"], *([cell, "a"] for cell in cells)]
+    for _ in range(2):  # A file that was itself resumed must still know the spelling.
+        on_gpt2("score", write_table(rows), "-o", "out.parquet", "--resume")
+    assert read_parquet()[0]["rt"] == 7
+    on_gpt2("score", write_table([*rows, ["NA", "a"]]), "-o", "out.parquet", "--resume")
+    assert [record["rt"] for record in read_parquet()] == [*cells, "NA"]
+
+
 @pytest.mark.parametrize(
     ("call", "complaint"),
     [

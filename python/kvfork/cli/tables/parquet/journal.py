@@ -28,7 +28,7 @@ def open_journal(
     is_new = not size_of(journal)
     if is_new and resume and size_of(path):
         with replacing(journal, WAY_OUT) as lines:
-            write_lines(path, lines, list(kinds))
+            write_lines(path, lines, list(kinds), numerals)
     file = ResultFile(journal, known_as=path)
     try:
         with closing(file):

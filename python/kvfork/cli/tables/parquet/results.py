@@ -20,6 +20,8 @@ from kvfork.cli.tables.rows import Kind
 
 _GROUP_BYTES = 1 << 20  # Of JSON, for each row group. Memory follows this.
 _NUMERAL = re.compile(r"-?[0-9]{1,19}(\.[0-9]+)?(e-[0-9]+)?")
+# Marks a column of floats in which 7.0 was typed as 7.
+_NO_POINT = {b"kvfork.whole_numbers": b"no point"}
 
 
 def write_parquet(
@@ -29,12 +31,20 @@ def write_parquet(
     types = {name: arrow_type(kind) for name, kind in kinds.items()}
     # A file has one schema, which its last row may decide.
     found: dict[str, Kind] = {name: NoneType for name in types if types[name] is None}
+    has_integers = set()
     for group in _groups(lines) if found else ():
         for name in found:
-            for value in _column(group, name, as_numbers=name in numerals):
-                found[name] = common_kind(found[name], kind_of(value))
-    schema = pa.schema(types | {name: arrow_type(kind) for name, kind in found.items()})
+            for kind in dict.fromkeys(map(kind_of, _column(group, name, name in numerals))):
+                found[name] = common_kind(found[name], kind)
+                if kind is int:
+                    has_integers.add(name)
+    types |= {name: arrow_type(kind) for name, kind in found.items()}
     numbers = {name for name in numerals if found.get(name, str) not in (str, NoneType)}
+    marked = {name for name in numbers & has_integers if found[name] is float}
+    schema = pa.schema(
+        pa.field(name, stored, metadata=_NO_POINT if name in marked else None)
+        for name, stored in types.items()
+    )
 
     with pq.ParquetWriter(target, schema) as writer:
         for group in _groups(lines):
@@ -45,12 +55,16 @@ def write_parquet(
             writer.write_batch(pa.record_batch(columns, schema=schema))
 
 
-def write_lines(path: Path, target: IO[bytes], names: list[str]) -> None:
+def write_lines(path: Path, target: IO[bytes], names: list[str], numerals: Collection[str]) -> None:
+    """The columns in `numerals` go back to text, which a later row may force on them."""
     file, form = BinaryFile(str(path), "Parquet"), JsonLines(names)
     with opened(file) as source:
         if source.schema_arrow.names != names:
             raise CommandError(f"cannot resume {path}, which has other columns; {resume.WAY_OUT}")
-        target.writelines(map(form.encode, records(file, source, names)))
+        marked = {field.name for field in source.schema_arrow if field.metadata == _NO_POINT}
+        for record in records(file, source, names):
+            record |= {name: _as_typed(record[name], name in marked) for name in numerals}
+            target.write(form.encode(record))
 
 
 def column_names(path: Path) -> list[str]:
@@ -67,6 +81,11 @@ def _groups(lines: IO[bytes]) -> Iterator[list[dict[str, Any]]]:
 def _column(group: list[dict[str, Any]], name: str, as_numbers: bool) -> list[Any]:
     values = [record.get(name) for record in group]
     return list(map(_number_if_exact, values)) if as_numbers else values
+
+
+def _as_typed(value: str | float | None, has_no_point: bool) -> str:
+    cell = "" if value is None else str(value)
+    return cell.removesuffix(".0") if has_no_point else cell
 
 
 def _number_if_exact(cell: Any) -> Any:
