@@ -95,6 +95,20 @@ def test_a_bad_group_fails_alone(surprisal, line, row, failed):
         assert number not in failed or record["error"].startswith(failed[number])
 
 
+@pytest.mark.parametrize(
+    ("lines", "errors"),
+    [
+        (["item,word", "1,1,000", "2,Owls", "2,hunt"], ["line 2: the row has 3 cells", "", ""]),
+        # The 000 is taken for the item, and the true one is the next group's.
+        (["word,item", "1,000,2", "owls,2"], ["line 2: the row has 3 cells", "line 3: line 2 has"]),
+    ],
+)
+def test_a_failed_row_fails_the_next_group_only_if_it_may_belong_there(surprisal, lines, errors):
+    records = surprisal(write_rows(*lines, name="rows.csv"), *GROUPED, status=1).records
+    for record, error in zip(records, errors, strict=True):
+        assert record["error"].startswith(error) if error else record["error"] is None
+
+
 def test_an_empty_corpus_gets_a_warning(surprisal):
     assert "has no groups" in surprisal("-", *GROUPED, stdin="").err
 

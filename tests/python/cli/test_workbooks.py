@@ -120,6 +120,12 @@ def test_a_text_that_the_spreadsheet_has_changed_fails_its_row(words, value, num
     assert second.startswith(f"line 3: the column 'text' holds {holds}")
 
 
+def test_a_changed_word_fails_only_its_own_group(on_gpt2):
+    name = write_book(corpus=[["word", "item"], [True, 1], ["Owls", 2]])
+    outcome = on_gpt2("surprisal", name, "--word-column", "word", "--group-by", "item", status=1)
+    assert [error is None for error in outcome.column("error")] == [False, True]
+
+
 def test_a_number_is_a_text_with_one_warning(words):
     outcome = words(write_book([("A4", "0.00")], a=[["text"], [1984], [0.1 + 0.2], [2.5]]))
     assert outcome.column("word") == ["1984", "0.3", "2.50"]
