@@ -13,7 +13,9 @@ from kvfork._text.markers import Spellings
 from kvfork._text.pieces import Special
 from kvfork._text.reply_formats import (
     CALL_FORMATS,
+    CHANNELS,
     GENERIC,
+    OPEN_REPLY,
     THOUGHT_FORMATS,
     CallFormat,
     ThoughtFormat,
@@ -28,9 +30,8 @@ from kvfork.errors import InputError
 # Shows where a template puts a text. It is a lone surrogate, which no caller's string may hold.
 _TRACER = "\ud801"
 _OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
-# In gpt-oss's format, a reply names its channel first, and only this one holds the answer.
-_OPEN_REPLY, _ANSWER_CHANNEL = "<|start|>assistant", "<|channel|>final<|message|>"
-_NO_ANALYSIS = f"<|channel|>analysis<|message|><|end|>{_OPEN_REPLY}"
+_ANSWER_CHANNEL = CHANNELS.answer_openings[0]
+_NO_ANALYSIS = CHANNELS.opening + CHANNELS.closing
 _MEDIA = re.compile(r"image|audio|video")
 _ROLES = ("system", "user", "assistant")
 
@@ -96,7 +97,7 @@ class ChatTemplate:
         # Some templates have no switch, and open a thought whatever they are told.
         if _OPEN_THOUGHT.search(rendered[-64:]):
             return f"{rendered.rstrip()}\n\n</think>\n\n"
-        if rendered.endswith(_OPEN_REPLY) and _ANSWER_CHANNEL in source:
+        if rendered.endswith(OPEN_REPLY) and _ANSWER_CHANNEL in source:
             # A call has a channel of its own.
             return rendered + (_NO_ANALYSIS if arguments.get("tools") else _ANSWER_CHANNEL)
         return rendered

@@ -57,17 +57,21 @@ class CallFormat:
         return CALL_ID in "".join([*self.after_name, *self.after_arguments])
 
 
-THOUGHT_FORMATS = [
-    ThoughtFormat(
-        "<|channel|>",
-        "<|channel|>analysis<|message|>",
-        "<|end|><|start|>assistant",
-        answer_openings=(
-            "<|channel|>final<|message|>",
-            "<|channel|>final <|constrain|>json<|message|>",
-            "<|channel|>commentary<|message|>",
-        ),
+# In gpt-oss's format, a reply names its channel first.
+OPEN_REPLY = "<|start|>assistant"
+CHANNELS = ThoughtFormat(
+    "<|channel|>",
+    "<|channel|>analysis<|message|>",
+    f"<|end|>{OPEN_REPLY}",
+    answer_openings=(
+        "<|channel|>final<|message|>",
+        "<|channel|>final <|constrain|>json<|message|>",
+        "<|channel|>commentary<|message|>",
     ),
+)
+
+THOUGHT_FORMATS = [
+    CHANNELS,
     ThoughtFormat("<channel|>", "<|channel>thought", "<channel|>"),
     ThoughtFormat("[THINK]", "[THINK]", "[/THINK]"),
     ThoughtFormat("<think>", "<think>", "</think>", gap="\n\n"),

@@ -33,12 +33,7 @@ class TextFile(PlainText):
             utf8_first=utf8_first,
             most=MAX_CHARACTERS,
         )
-
-    def warn(self, doubt: str, line: int | None = None) -> None:
-        """Each doubt is named once, at its first line."""
-        if doubt not in self._said:
-            self._said.add(doubt)
-            terminal.warn(f"{self.name}, line {line}: {doubt}" if line else f"{self.name}: {doubt}")
+        self.warn = terminal.Doubts(self.name).warn
 
 
 @contextmanager

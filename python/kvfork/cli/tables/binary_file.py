@@ -15,7 +15,7 @@ class BinaryFile:
 
     def __init__(self, path: str, what: str) -> None:
         self.name, self._what = path, what
-        self._doubts: set[str] = set()
+        self.warn = terminal.Doubts(path).warn
         self._note = cache(terminal.note)
         if path != STDIN:
             Path(path).stat()  # One that is missing is not called damaged.
@@ -24,11 +24,6 @@ class BinaryFile:
 
     def note(self, remark: str) -> None:
         self._note(f"{self.name}: {remark}")
-
-    def warn(self, doubt: str, line: int | None = None) -> None:
-        if doubt not in self._doubts:
-            self._doubts.add(doubt)
-            terminal.warn(f"{self.name}, line {line}: {doubt}" if line else f"{self.name}: {doubt}")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
