@@ -1,10 +1,8 @@
 """What a folder's sentence-transformers files say about making an embedding."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from kvfork._text.files import read_json, read_json_list
-from kvfork.errors import ModelError
 
 MODULES = "modules.json"
 SETTINGS = "config_sentence_transformers.json"
@@ -20,14 +18,6 @@ def modules_of(folder: Path) -> list[tuple[str, str]]:
         (str(module.get("type")).rpartition(".")[2], f"{module.get('path')}/config.json")
         for module in listed
     ]
-
-
-def pooling_and_instruction(folder: Path) -> tuple[str | None, str | None]:
-    """Only `embed` has reason to fail for a file that cannot be read."""
-    with suppress(ModelError):
-        embedder = Embedder(folder)
-        return embedder.pooling, embedder.instruction or None
-    return None, None
 
 
 class Embedder:

@@ -1,21 +1,22 @@
 """A loaded model's parts, which the model, its prefixes and its documents share."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kvfork import _native
 from kvfork._report.progress import Progress, ProgressBar
 from kvfork._report.warnings import warn_caller
-from kvfork._runtime.embedder import pooling_and_instruction
+from kvfork._runtime.embedder import Embedder
 from kvfork._runtime.vocabulary import Vocabulary
 from kvfork._text.chat import ChatTemplate
 from kvfork._text.oversized import oversized_length
 from kvfork._text.pieces import Piece
 from kvfork._text.tokenizer import Tokenizer
-from kvfork.errors import ContextOverflow, InputError, StoreWarning
+from kvfork.errors import ContextOverflow, InputError, ModelError, StoreWarning
 from kvfork.results import ModelInfo
 
 
@@ -35,8 +36,14 @@ class Engine:
     def eos_id(self) -> int | None:
         return self.tokenizer.named_ids.get("eos_token", next(iter(self.info.end_tokens), None))
 
+    @cached_property
+    def embedder(self) -> Embedder:
+        return Embedder(self.folder)
+
     def describe(self) -> ModelInfo:
-        pooling, instruction = pooling_and_instruction(self.folder)
+        pooling = instruction = None
+        with suppress(ModelError):  # Only `embed` has reason to fail for an unreadable file.
+            pooling, instruction = self.embedder.pooling, self.embedder.instruction or None
         own: dict[str, Any] = {"name": self.name, "end_token_ids": self.info.end_tokens}
         own |= {"pooling": pooling, "instruction": instruction}
         own["closing_tokens"] = len(self.tokenizer.closing_ids)

@@ -13,7 +13,6 @@ from kvfork._input.rows import Rows
 from kvfork._prefix.context import Continuation
 from kvfork._prefix.prompts import Prompt, PromptText
 from kvfork._report.progress import Progress
-from kvfork._runtime.embedder import Embedder
 from kvfork._runtime.engine import Engine
 from kvfork._runtime.work import Work, result_of
 from kvfork._scoring.layers import as_layer
@@ -86,7 +85,7 @@ def embed(
     import numpy as np  # It is slow to import, and most calls do without it.
 
     as_choice("pooling", pooling, None, "mean", "last")
-    embedder, normalize = Embedder(engine.folder), as_flag("normalize", normalize)
+    embedder, normalize = engine.embedder, as_flag("normalize", normalize)
     if not (pooling := pooling or embedder.pooling):
         reason = (
             f"this model's embeddings need {' and '.join(embedder.lacking)}, which kvfork lacks"
