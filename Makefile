@@ -11,6 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 CXX_FILES = $(shell find bench bindings examples include src tests \
   -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
 SANITIZERS = $(or $(PARTS),asan tsan)
+PYTHONS = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 PEERS := llama.cpp openvino transformers
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 
@@ -20,7 +21,7 @@ INSTALL := $(PIP) --no-build-isolation --editable . -C build-dir=$(BUILD)
 options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
 ON_EVERY_CORE := --numprocesses $(JOBS) --dist worksteal
 
-.PHONY: help demo test test-sanitized test-cuda test-cluster test-emulated test-installs oracle fuzz
+.PHONY: help demo wheel test test-sanitized test-cuda test-cluster test-emulated test-installs oracle fuzz
 .PHONY: test-gguf test-clients check-all bench prepare-bench-cuda bench-peers bench-gguf lint lint-each format clean
 .PHONY: build build-examples build-bench build-all build-sanitized
 .NOTPARALLEL:
@@ -31,6 +32,9 @@ help:
 demo: build ## Ask a small model about a contract
 	$(BIN)/kvfork ask examples/contract.txt --questions examples/questions.txt \
 	  --model HuggingFaceTB/SmolLM2-360M-Instruct
+
+wheel: .venv/.has-wheel ## Build a manylinux wheel in dist/; PYTHONS="3.10 3.13" builds one for each
+	scripts/build-wheel.sh $(PYTHONS)
 
 test: build-all .venv/.has-test lint ## Run the linters, GoogleTest and pytest
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
@@ -60,8 +64,8 @@ test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under
 	scripts/test-emulated.sh $(BUILD)/tests/cpp/kvfork_tests build/arm64/tests/cpp/kvfork_tests
 
 test-installs: build .venv/.has-test ## Install a wheel, an sdist, a git URL and the CMake package, each afresh
-	PYTHON=$(PYTHON) scripts/check-installs.sh
 	scripts/require.sh clang googletest
+	PYTHON=$(PYTHON) scripts/check-installs.sh
 	scripts/check-cmake-package.sh
 	$(BIN)/pytest tests/installs
 	scripts/check-layers.sh
