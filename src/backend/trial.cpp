@@ -93,6 +93,26 @@ class Trial {
     }
   }
 
+  // What some families have between and after their products.
+  void other_blocks(std::vector<Reading>& readings) {
+    const auto gated = matrix(2 * kWidth, kWidth, {.output = Output::kGeGlu});
+    const auto relu = matrix(kWidth, kWidth, {.output = Output::kRelu});
+    const auto capped = matrix(kWidth, kWidth, {.output = Output::kCapped, .scale = 3, .limit = 1});
+    const auto narrow_norm = backend_->make_norm(floats(kWidth / 2, 4), {}, 1e-5F);
+    Extensions& extensions = backend_->extensions();
+    Batch batch;
+    std::vector<float> hidden(kWidth);
+    add(batch, {.count = 2, .transient_hidden = hidden.data()}, 0);
+    step(batch, [&] {
+      backend_->project(*residual_, rms_norm_.get(), *gated, *wide_);
+      extensions.normalise({*wide_}, *narrow_norm, /*group=*/0);
+      backend_->project(*wide_, nullptr, *relu, *attended_);
+      backend_->project(*attended_, nullptr, *capped, *wide_);
+      extensions.combine(Combination::kAdd, {*residual_}, {*wide_}, 0.5F);
+    });
+    readings.push_back({"gates, caps and norms between products", hidden});
+  }
+
   // After a prefix of several segments: a chunk, a fork of it, and a transient copy of its end.
   void attention(std::vector<Reading>& readings) {
     constexpr std::size_t kPrefix = 530;
@@ -110,7 +130,9 @@ class Trial {
                                  .frequencies = std::make_shared<std::vector<float>>(
                                      floats(std::min<std::size_t>(head_dim / 2, 40), 1)),
                                  .query_norm = backend_->make_norm(floats(head_dim, 2), {}, 1e-5F),
-                                 .key_norm = backend_->make_norm(floats(head_dim, 2), {}, 1e-5F)};
+                                 .key_norm = backend_->make_norm(floats(head_dim, 2), {}, 1e-5F),
+                                 .rope_scale = 1.125F,
+                                 .cap = head_dim > kCommonHeadDim ? 4.0F : 0.0F};
 
     constexpr std::size_t kLastPage = (kPrefix + kRows) / kPageTokens;
     std::vector<PageId> forked(pages_.begin(), pages_.begin() + kLastPage + 1);
@@ -247,8 +269,11 @@ std::vector<Reading> run_trials(const BackendFactory& open) {
     Trial trial(open, head_dim, weights);
     trial.products(readings);
     trial.attention(readings);
-    if (weights == Element::kFloat32) trial.head(readings);
+    if (weights != Element::kFloat32) continue;
+    trial.head(readings);
+    trial.other_blocks(readings);
   }
+  Trial(open, kCommonHeadDim + 8, Element::kBFloat16).attention(readings);
   return readings;
 }
 

@@ -4,6 +4,8 @@
 #include "engine/load/devices.h"
 #include "kvfork/device.h"
 #include "pretended_card.h"
+#include "support/gguf_writer.h"
+#include "support/tiny_families.h"
 
 namespace kvfork::testing {
 namespace {
@@ -46,7 +48,14 @@ TEST_F(Choosing, NoDriver) {
 
 TEST_F(Choosing, AnOldDriver) {
   configure({.driver_version = 12040});
-  expect_no_gpu("supports CUDA 12.4", "Update the driver");
+  EXPECT_THAT([&] { load("cuda"); },
+              throws_saying<InputError>("supports CUDA 12.4", "Update the driver"));
+  EXPECT_THAT(devices().back().problem, HasSubstr("supports CUDA 12.4"));
+  expect_auto_to_warn("Update the driver", "CUDACXX naming the nvcc of CUDA 12");
+  EXPECT_THAT(load("cpu").take_warnings(), IsEmpty());
+
+  configure({.driver_version = 11080});  // No build would help.
+  expect_auto_to_warn("supports CUDA 11.8", "Update the driver. The model runs on the processor.");
 }
 
 TEST_F(Choosing, NoCard) {
@@ -72,10 +81,29 @@ TEST_F(Choosing, WhatTheBackendLacksIsNamed) {
   Model model = load("auto", "int8");
   EXPECT_EQ(model.info().device, "cpu");
   EXPECT_THAT(model.take_warnings(), ElementsAre(AllOf(HasSubstr("cuda:0"), HasSubstr("int8"))));
+}
 
+TEST_F(Choosing, ExpertsRecurrentLayersAndQuantisedWeightsAreRefusedByName) {
+  const TempFolder folder;
+  TinyFamily::gpt_oss().write(folder / "mixtures of experts");
+  TinyFamily::lfm2().write(folder / "recurrent layers");
+  write_file(folder / "quantised weights", GgufWriter::llama().bytes());
+  for (const char* lacking : {"mixtures of experts", "recurrent layers", "quantised weights"}) {
+    const std::string cause = concat("lacks ", lacking);
+    EXPECT_THAT([&] { Model(folder / lacking, {.device = "cuda"}); },
+                throws_saying<InputError>(cause, "device to cpu"));
+    Model model(folder / lacking, {.device = "auto"});
+    EXPECT_EQ(model.info().device, "cpu");
+    EXPECT_THAT(model.take_warnings(), ElementsAre(HasSubstr(cause)));
+  }
+}
+
+TEST_F(Choosing, TablesThatTheProcessorLeavesOnDiskMustFitACard) {
   Profile profile;
-  EXPECT_THAT([&] { open_backend("cuda", {}, 1, profile, {Feature::kMixedLayers}); },
-              throws_saying<InputError>("differ from layer to layer", "device to cpu"));
+  DeviceRequest request = {.device = "auto", .weight_bytes = 1000, .table_bytes = Card().memory};
+  EXPECT_THAT(choose_device(request, profile).warning, HasSubstr("weights take"));
+  request.device = "cuda";
+  EXPECT_THROW(choose_device(request, profile), OutOfMemory);
 }
 
 TEST_F(Choosing, AModelThatDoesNotFit) {

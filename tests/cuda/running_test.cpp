@@ -1,8 +1,12 @@
 // What a model asks of its card, and what it does when the card refuses.
 #include <functional>
+#include <numeric>
 #include <set>
 
+#include "backend/cuda/stream.h"
+#include "engine/load/loaded_model.h"
 #include "pretended_card.h"
+#include "support/tiny_families.h"
 
 namespace kvfork::testing {
 namespace {
@@ -72,7 +76,8 @@ TEST_F(Running, TheSelfCheckLaunchesEveryKernelThatAModelUses) {
     load(card, dtype);
     const auto checked = take_counts().launches;
 
-    for (const TinyModel& tiny : {TinyModel::gpt2(), TinyModel::mistral(), TinyModel::qwen3()}) {
+    for (const TinyModel& tiny :
+         {TinyModel::gpt2(), TinyModel::mistral(), TinyModel::qwen3(), TinyFamily::gemma4()}) {
       const TempFolder folder;
       tiny.write(folder.path());
       Model model(folder.path(), {.dtype = dtype, .device = card});
@@ -140,6 +145,45 @@ TEST_F(Running, OutOfMemoryLeavesTheModelUsable) {
   Model fresh = load("cuda");
   EXPECT_EQ(model.generate({request(200, 1)}).front().logprobs,
             fresh.generate({request(200, 1)}).front().logprobs);
+}
+
+TEST_F(Running, StepsAreAsLargeAsTheBudgetLeavesRoomFor) {
+  const TempFolder folder;
+  TinyModel::llama().write(folder.path());
+  const auto step_rows = [&](std::optional<std::size_t> budget) {
+    const LoadedModel model(folder.path(), {.device = "cuda", .memory = budget}, {});
+    return model.backend->step_shape().max_rows;
+  };
+  EXPECT_EQ(step_rows({}), 4096);
+  const std::size_t card = stand_in::Card().memory;
+  EXPECT_EQ(step_rows(card - (12 << 20)), 2048);
+  EXPECT_EQ(step_rows(card), 512);
+}
+
+// Logits and hidden states cross by these two.
+TEST_F(Running, LargeResultsCrossThroughBoundedPinnedMemory) {
+  constexpr std::size_t kRows = 200;
+  constexpr std::size_t kWidth = 70'001;
+  std::vector<float> sent(kRows * kWidth);
+  std::iota(sent.begin(), sent.end(), 0.0F);
+  cuda::Stream stream(0);
+  stream.run([&] {
+    const cuda::Allocation card(cuda::Allocation::Side::kCard, sent.size() * sizeof(float));
+    ASSERT_EQ(cudaMemcpyAsync(card.data(), sent.data(), card.size(), cudaMemcpyHostToDevice,
+                              stream.queue()),
+              cudaSuccess);
+    std::vector<float> whole(sent.size());
+    std::vector<float> by_rows(sent.size());
+    stream.download_into(card.as<float>(), whole);
+    EXPECT_LT(holdings().pinned_bytes, 32 << 20);
+    stream.download_rows(card.as<float>(), kRows, kWidth, [&](std::size_t row, auto arrived) {
+      std::ranges::copy(arrived, &by_rows[row * kWidth]);
+    });
+    EXPECT_LT(holdings().pinned_bytes, 32 << 20);
+    stream.wait();
+    EXPECT_TRUE(whole == sent);
+    EXPECT_TRUE(by_rows == sent);
+  });
 }
 
 TEST_F(Running, TheDefaultBudgetIsHalfOfWhatIsFreeOnTheCard) {

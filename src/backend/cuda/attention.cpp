@@ -11,17 +11,21 @@ void SharedAttention::begin() {
 
 void SharedAttention::run(const Step& step, const Pages& pages, FloatRows qkv,
                           const Attention& attention, CardRows& out) {
-  const RecordLayout& layout = pages.layout();
+  const LayerLayout& layout = pages.layout().layers[attention.layer];
+  // Transient keys last for one layer, so a block that borrows keys stores them again: from the
+  // same columns of `qkv`, through the lender's norm and the RoPE that both have.
+  NormView& key_norm = key_norms_[attention.layer];
+  if (!attention.shares_keys) key_norm = CardNorm::view(attention.key_norm.get());
   auto* queries =
       queries_.reserve<std::byte>(*stream_, qkv.rows * attention.heads * layout.vector_bytes());
   queue(StoreHeads{.qkv = qkv,
                    .heads = attention.heads,
-                   .layer = attention.layer,
                    .layout = layout,
                    .query_norm = CardNorm::view(attention.query_norm.get()),
-                   .key_norm = CardNorm::view(attention.key_norm.get()),
+                   .key_norm = key_norm,
                    .frequencies = frequencies_of(attention),
                    .rotated = attention.frequencies ? 2 * attention.frequencies->size() : 0,
+                   .rope_scale = attention.rope_scale,
                    .to = step.destinations(),
                    .queries = queries},
         stream_->queue());
@@ -31,9 +35,11 @@ void SharedAttention::run(const Step& step, const Pages& pages, FloatRows qkv,
   for (const AttentionPlan::Wave& wave : plan.waves) {
     const std::size_t floats = wave.partials * attention.heads * partial_floats(layout);
     queue(Attend{.layout = layout,
-                 .layer = attention.layer,
+                 .record_bytes = pages.layout().bytes(),
+                 .transient_bytes = pages.layout().most_layer_bytes,
                  .heads = attention.heads,
                  .scale = attention.scale,
+                 .cap = attention.cap,
                  .queries = queries,
                  .readers = plan.readers,
                  .first_reader = wave.first_reader,
@@ -49,7 +55,7 @@ void SharedAttention::run(const Step& step, const Pages& pages, FloatRows qkv,
 
 const SharedAttention::SentPlan& SharedAttention::plan_for(const Step& step, const Pages& pages,
                                                            const Attention& attention) {
-  const RecordLayout& layout = pages.layout();
+  const LayerLayout& layout = pages.layout().layers[attention.layer];
   const AttentionPlan::Settings settings = {
       .group = attention.heads / layout.kv_heads,
       .window = attention.window,

@@ -39,6 +39,7 @@ class SharedAttention {
   Buffer partials_;
   std::map<AttentionPlan::Settings, SentPlan> plans_;
   std::map<const std::vector<float>*, const float*> frequencies_;
+  std::map<std::size_t, NormView> key_norms_;  // By layer.
 };
 
 }  // namespace kvfork::cuda

@@ -129,7 +129,7 @@ class Planner {
       if (visit.stored < visit.filled) {
         visit.transient =
             step_.transient_keys()[chunk_index] +
-            (position + visit.stored - chunk.position) * pages_.layout().layer_bytes();
+            (position + visit.stored - chunk.position) * pages_.layout().most_layer_bytes;
       }
       add_visit(visit);
     }

@@ -16,15 +16,10 @@ int count_cards() {
   check(cudaDriverGetVersion(&driver), "tell its driver's version");
   if (driver == 0) throw InputError("No NVIDIA driver was found. Install one.");
 
+  if (const std::string problem = driver_problem(); !problem.empty()) throw InputError(problem);
+
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaErrorInsufficientDriver) {
-    int runtime = 0;
-    check(cudaRuntimeGetVersion(&runtime), "tell its runtime's version");
-    throw InputError(concat("The NVIDIA driver is too old: it supports CUDA ", driver / 1000, ".",
-                            driver % 1000 / 10, ", and this build needs CUDA ", runtime / 1000,
-                            ". Update the driver."));
-  }
   if (status != cudaErrorNoDevice) check(status, "be found");
   if (status == cudaErrorNoDevice || count == 0) {
     throw InputError(
@@ -35,6 +30,19 @@ int count_cards() {
 }
 
 }  // namespace
+
+std::string driver_problem() {
+  // A driver runs any toolkit of its own major version.
+  constexpr int kNeeded = CUDART_VERSION / 1000;
+  int driver = 0;
+  if (is_forked() || cudaDriverGetVersion(&driver) != cudaSuccess) return {};
+  if (driver == 0 || driver / 1000 >= kNeeded) return {};
+  return concat("The NVIDIA driver is too old: it supports CUDA ", driver / 1000, ".",
+                driver % 1000 / 10, ", and this build needs CUDA ", kNeeded, ". Update the driver",
+                driver / 1000 == 12 ? ", or install kvfork again with KVFORK_CUDA=1 set and "
+                                      "CUDACXX naming the nvcc of CUDA 12."
+                                    : ".");
+}
 
 std::vector<Card> find_cards() {
   std::vector<Card> cards;

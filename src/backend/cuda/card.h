@@ -16,6 +16,9 @@ struct Card {
   std::string problem;  // Why kvfork cannot use it, and the way out; or empty.
 };
 
+// If there is a driver, and it is too old for this build: that, and the way out. Else empty.
+std::string driver_problem();
+
 // Throws an InputError that says why, if there is none.
 std::vector<Card> find_cards();
 

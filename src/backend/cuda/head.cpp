@@ -120,9 +120,10 @@ void Head::reduce(std::span<const HeadRow> rows, std::span<Reduced> results) {
              results[i]);
   });
   if (std::ranges::any_of(rows, [](const HeadRow& r) { return !r.reduction.all_logits.empty(); })) {
-    download_lists(logits.data, logits.rows * logits.width, [=](std::size_t i, auto all) {
+    stream_->download_rows(logits.data, logits.rows, logits.width, [=](std::size_t i, auto row) {
       const std::span<float> out = rows[i].reduction.all_logits;
-      if (!out.empty()) std::ranges::copy(all.subspan(i * logits.width, logits.width), out.begin());
+      if (out.empty() || results[i].status == Reduced::Status::kNotFinite) return;
+      std::ranges::copy(row, out.begin());
     });
   }
 }

@@ -11,32 +11,37 @@ namespace {
 template <typename States, typename Byte, typename Move>
 void for_each_vector(const RecordLayout& layout, States& states, std::size_t at, Byte* records,
                      std::size_t count, const Move& move) {
-  const std::size_t bytes = layout.head_dim * size_of(layout.element);
-  std::size_t offset = at * layout.layers * layout.kv_heads * bytes;
+  std::size_t offset = 0;
+  for (const LayerLayout& layer : layout.layers) {
+    offset += at * layer.kv_heads * layer.head_dim * size_of(layer.element);
+  }
   for (std::size_t token = 0; token < count; ++token) {
     Byte* record = records + token * layout.bytes();
-    for (std::size_t layer = 0; layer < layout.layers; ++layer) {
-      Byte* own = record + layer * layout.layer_bytes();
-      for (std::size_t head = 0; head < layout.kv_heads; ++head, offset += bytes) {
-        move(&states.keys[offset], own + layout.key_offset(head), bytes);
-        move(&states.values[offset], own + layout.value_offset(head), bytes);
+    for (const LayerLayout& layer : layout.layers) {
+      const std::size_t bytes = layer.head_dim * size_of(layer.element);
+      for (std::size_t head = 0; head < layer.kv_heads; ++head, offset += bytes) {
+        move(&states.keys[offset], record + layer.offset + layer.key_offset(head), bytes);
+        move(&states.values[offset], record + layer.offset + layer.value_offset(head), bytes);
       }
     }
     if (states.hidden.empty()) continue;
-    move(&states.hidden[(at + token) * layout.hidden_size], record + layout.hidden_offset(),
+    move(&states.hidden[(at + token) * layout.hidden_size], record + layout.hidden_offset,
          layout.hidden_size * sizeof(float));
   }
 }
 
 }  // namespace
 
-Pages::Pages(const StateShape& shape, std::size_t count)
-    : layout_(layout_of(shape)), count_(count), blocks_(ceil_div(count, kPagesPerBlock)) {}
-
-RecordLayout Pages::layout_of(const StateShape& shape) {
-  const LayerShape layer = shape.common_layer();
-  return {shape.layers.size(), layer.kv_heads, layer.head_dim, shape.hidden_size, shape.element};
+RecordLayout::RecordLayout(const StateShape& shape) : hidden_size(shape.hidden_size) {
+  for (const LayerShape& layer : shape.layers) {
+    layers.push_back({layer.kv_heads, layer.head_dim, shape.element, hidden_offset});
+    hidden_offset += layers.back().layer_bytes();
+    most_layer_bytes = std::max(most_layer_bytes, layers.back().layer_bytes());
+  }
 }
+
+Pages::Pages(const StateShape& shape, std::size_t count)
+    : layout_(shape), count_(count), blocks_(ceil_div(count, kPagesPerBlock)) {}
 
 std::byte* Pages::record(PageId page, std::size_t slot) const {
   return blocks_[page / kPagesPerBlock].data() +
@@ -44,7 +49,7 @@ std::byte* Pages::record(PageId page, std::size_t slot) const {
 }
 
 float* Pages::hidden(PageId page, std::size_t slot) const {
-  return reinterpret_cast<float*>(record(page, slot) + layout_.hidden_offset());
+  return reinterpret_cast<float*>(record(page, slot) + layout_.hidden_offset);
 }
 
 std::byte* Pages::claim(PageId page, std::size_t slot) {

@@ -11,13 +11,24 @@
 
 namespace kvfork::cuda {
 
+// Where each layer and the hidden state lie in a record.
+struct RecordLayout {
+  explicit RecordLayout(const StateShape& shape);
+
+  std::size_t bytes() const { return hidden_offset + round_up(hidden_size * sizeof(float), 16); }
+
+  std::vector<LayerLayout> layers;
+  std::size_t hidden_size;
+  std::size_t hidden_offset = 0;
+  std::size_t most_layer_bytes = 0;  // A transient row has this much room, for one layer at a time.
+};
+
 // The cache's bytes, taken from the card a few pages at a time. A slot holds anything at all until
 // it is written, and no kernel reads it before then.
 class Pages {
  public:
   Pages(const StateShape& shape, std::size_t count);
 
-  static RecordLayout layout_of(const StateShape& shape);
   const RecordLayout& layout() const { return layout_; }
 
   // Of a page that has been written.

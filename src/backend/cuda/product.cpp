@@ -14,6 +14,8 @@ void Product::run(FloatRows in, const Norm* norm, const CardMatrix& matrix, Card
                             .weights = matrix.weights(),
                             .bias = matrix.bias(),
                             .output = matrix.output(),
+                            .scale = matrix.scale(),
+                            .limit = matrix.limit(),
                             .out = out.reshape(*stream_, in.rows, matrix.outputs())};
   queue(product, multiprocessors_, stream_->queue());
 }

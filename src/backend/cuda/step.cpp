@@ -21,8 +21,7 @@ void Step::place_stored_rows(Pages& pages, Stream& stream, Places& places) const
   std::unordered_map<PageId, std::vector<Arrival>> arrivals;
   const auto place = [&](PageId page, Arrival arrival) {
     std::byte* record = pages.claim(page, arrival.slot);
-    places[arrival.row].push_back(
-        {record, pages.layout().layer_bytes(), pages.hidden(page, arrival.slot)});
+    places[arrival.row].push_back({.states = record, .hidden = pages.hidden(page, arrival.slot)});
     arrivals[page].push_back(arrival);
   };
 
@@ -49,14 +48,14 @@ void Step::place_transient_rows(const RecordLayout& layout, Stream& stream, Plac
   }
   transient_hidden_.width = layout.hidden_size;
   transient_hidden_.data = stream.borrow<float>(transient_hidden_.rows * transient_hidden_.width);
-  auto* keys = stream.borrow<std::byte>(rows * layout.layer_bytes());
+  auto* keys = stream.borrow<std::byte>(rows * layout.most_layer_bytes);
 
   std::size_t transient_chunks = 0;
   for (const Chunk& chunk : batch_->chunks) {
     transient_keys_.push_back(chunk.is_transient() ? keys : nullptr);
     if (!chunk.is_transient()) continue;
-    for (std::size_t i = 0; i < chunk.count; ++i, keys += layout.layer_bytes()) {
-      places[chunk.row + i].push_back({.first_layer = keys});
+    for (std::size_t i = 0; i < chunk.count; ++i, keys += layout.most_layer_bytes) {
+      places[chunk.row + i].push_back({.states = keys, .is_transient = true});
     }
     places[chunk.row + chunk.count - 1].back().hidden = transient_hidden_[transient_chunks++];
   }
@@ -100,12 +99,11 @@ const Embed::Input* Step::upload_inputs(std::size_t width, Stream& stream) const
 }
 
 void Step::download_results(Stream& stream) {
-  const auto keep_in = [](auto& kept) {
-    return [&kept](auto arrived) { kept.assign(arrived.begin(), arrived.end()); };
-  };
-  stream.download(destinations_.failed, batch_->chunks.size(), keep_in(arrived_failures_));
-  stream.download(transient_hidden_.data, transient_hidden_.rows * transient_hidden_.width,
-                  keep_in(arrived_hidden_));
+  stream.download(destinations_.failed, batch_->chunks.size(), [this](auto arrived) {
+    arrived_failures_.assign(arrived.begin(), arrived.end());
+  });
+  arrived_hidden_.resize(transient_hidden_.rows * transient_hidden_.width);
+  stream.download_into(transient_hidden_.data, arrived_hidden_);
 }
 
 std::vector<std::size_t> Step::deliver_results() const {

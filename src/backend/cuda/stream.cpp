@@ -34,9 +34,17 @@ void Stream::send(std::span<const std::byte> values, void* to) {
 
 const std::byte* Stream::fetch(const void* from, std::size_t bytes) {
   if (bytes == 0) return nullptr;
+  if (!deliveries_.empty() && pinned_.taken() + bytes > kMostStagedBytes) deliver();
   std::byte* staged = pinned_.take(bytes);
   check(cudaMemcpyAsync(staged, from, bytes, cudaMemcpyDeviceToHost, queue()), "copy to the host");
   return staged;
+}
+
+void Stream::download_into(const float* from, std::span<float> out) {
+  for (std::size_t first = 0; first < out.size(); first += kPieceFloats) {
+    download(from + first, std::min(kPieceFloats, out.size() - first),
+             [to = &out[first]](auto arrived) { std::ranges::copy(arrived, to); });
+  }
 }
 
 void Stream::copy(const void* from, std::size_t bytes, void* to) {
@@ -48,9 +56,15 @@ void Stream::zero(void* bytes, std::size_t count) {
   if (count > 0) check(cudaMemsetAsync(bytes, 0, count, queue()), "clear memory");
 }
 
-void Stream::wait() {
+void Stream::deliver() {
   if (is_busy_) check(cudaStreamSynchronize(stream_), "finish its work");
-  for (const auto& deliver : deliveries_) deliver();
+  for (const auto& delivery : deliveries_) delivery();
+  deliveries_.clear();
+  pinned_.reset();
+}
+
+void Stream::wait() {
+  deliver();
   recycle();
 }
 
@@ -76,14 +90,15 @@ std::byte* Stream::Arena::take(std::size_t bytes) {
     first = 0;
   }
   used_ = first + bytes;
+  taken_ += bytes;
   return blocks_.back().data() + first;
 }
 
 void Stream::Arena::reset() noexcept {
   if (!blocks_.empty()) blocks_.erase(blocks_.begin(), blocks_.end() - 1);
-  // A call for whole rows of logits must not keep its memory for good.
+  // One unusual step must not keep its memory for good.
   if (!blocks_.empty() && blocks_.back().size() > kMostKeptBytes) blocks_.clear();
-  used_ = 0;
+  used_ = taken_ = 0;
 }
 
 void Buffer::grow(Stream& stream, std::size_t bytes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -10,7 +11,8 @@
 namespace kvfork::cuda {
 
 // A queue of work on one card, with the memory that the work borrows until the next wait(). Nothing
-// but wait() blocks. Whatever queues work or takes memory does so within run().
+// else blocks, but a download that finds its pinned memory full. Whatever queues work or takes
+// memory does so within run().
 class Stream {
  public:
   explicit Stream(int card);
@@ -59,12 +61,28 @@ class Stream {
     return upload(std::span(values));
   }
 
-  // Copies from the card. wait() calls receive(std::span<const T>), in the order of these calls.
+  // Copies from the card. receive(std::span<const T>) is called by the end of the next wait(), in
+  // the order of these calls.
   template <typename T, typename Receive>
   void download(const T* from, std::size_t count, const Receive& receive) {
     const std::span arrived(reinterpret_cast<const T*>(fetch(from, count * sizeof(T))), count);
     deliveries_.emplace_back([arrived, receive] { receive(arrived); });
   }
+
+  // The same for any amount, a piece at a time. Calls receive(row, std::span<const float>).
+  template <typename Receive>
+  void download_rows(const float* from, std::size_t rows, std::size_t width,
+                     const Receive& receive) {
+    const std::size_t piece = std::max<std::size_t>(kPieceFloats / width, 1);
+    for (std::size_t first = 0; first < rows; first += piece) {
+      const std::size_t count = std::min(piece, rows - first);
+      download(from + first * width, count * width, [=](std::span<const float> arrived) {
+        for (std::size_t i = 0; i < count; ++i)
+          receive(first + i, arrived.subspan(i * width, width));
+      });
+    }
+  }
+  void download_into(const float* from, std::span<float> out);
 
   void copy(const void* from, std::size_t bytes, void* to);
   void zero(void* bytes, std::size_t count);
@@ -82,6 +100,7 @@ class Stream {
    public:
     explicit Arena(Allocation::Side side) : side_(side) {}
     std::byte* take(std::size_t bytes);
+    std::size_t taken() const { return taken_; }
     void reset() noexcept;
 
    private:
@@ -90,9 +109,16 @@ class Stream {
     Allocation::Side side_;
     std::vector<Allocation> blocks_;
     std::size_t used_ = 0;  // Of the last block.
+    std::size_t taken_ = 0;
   };
 
+  // Pinned memory cannot be swapped out, and is slow to take.
+  static constexpr std::size_t kMostStagedBytes = 16 << 20;
+  static constexpr std::size_t kPieceFloats = 1 << 20;
+
   const std::byte* fetch(const void* from, std::size_t bytes);
+  // Waits and frees the pinned memory for more, but leaves what is borrowed on the card.
+  void deliver();
   void recycle() noexcept;
 
   int card_;

@@ -28,7 +28,11 @@ std::size_t outputs_of(const TensorSource& part, bool transposed) {
 }  // namespace
 
 CardMatrix::CardMatrix(const MatrixSource& source, WeightFormat format, Stream& stream)
-    : inputs_(inputs_of(*source.parts.front(), source.transposed)), output_(source.output) {
+    : inputs_(inputs_of(*source.parts.front(), source.transposed)),
+      output_(source.output),
+      scale_(source.scale),
+      limit_(source.limit),
+      lookup_scale_(source.lookup_scale) {
   std::size_t rows = 0;
   for (const auto& part : source.parts) rows += outputs_of(*part, source.transposed);
   allocate(stored_element(source, format), rows);
@@ -49,7 +53,7 @@ CardMatrix::CardMatrix(const MatrixSource& source, WeightFormat format, Stream& 
 }
 
 CardMatrix::CardMatrix(const CardMatrix& whole, std::span<const Token> outputs, Stream& stream)
-    : inputs_(whole.inputs_) {
+    : inputs_(whole.inputs_), output_(whole.output_), scale_(whole.scale_), limit_(whole.limit_) {
   allocate(whole.weights_.element, outputs.size());
   std::vector<const void*> sources;
   for (const Token token : outputs) {

@@ -24,17 +24,23 @@ class CardMatrix final : public Matrix {
   const Operand& weights() const { return weights_; }
   const float* bias() const { return bias_.as<float>(); }
   Output output() const { return output_; }
+  float scale() const { return scale_; }
+  float limit() const { return limit_; }
+  float lookup_scale() const { return lookup_scale_; }
   std::size_t inputs() const { return inputs_; }
   std::size_t outputs() const { return is_interleaved() ? weights_.rows / 2 : weights_.rows; }
   std::size_t bytes() const { return memory_.size() + bias_.size(); }
 
  private:
-  bool is_interleaved() const { return output_ == Output::kSwiGlu; }
+  bool is_interleaved() const { return is_gated(output_); }
   void allocate(Element element, std::size_t rows);
   void place_part(const TensorSource& part, bool transposed, std::size_t earlier, Stream& stream);
 
   std::size_t inputs_;
-  Output output_ = Output::kPlain;
+  Output output_;
+  float scale_;
+  float limit_;
+  float lookup_scale_ = 1;
   Operand weights_;
   Allocation memory_;
   Allocation bias_;
@@ -48,6 +54,7 @@ class CardNorm final : public Norm {
 
   // `norm` is a CardNorm, or null.
   static NormView view(const Norm* norm);
+  std::size_t width() const { return weight_.size() / sizeof(float); }
 
  private:
   Allocation weight_;

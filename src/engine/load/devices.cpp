@@ -34,12 +34,13 @@ ChosenDevice open_named(const DeviceRequest& request, Profile& profile) {
       open_backend(request.device, request.formats, request.threads, profile, request.needed)};
   const bool is_cpu = request.device == "cpu";
   chosen.memory = is_cpu ? memory_limit() : chosen.backend->free_bytes();
-  if (request.weight_bytes <= chosen.memory) return chosen;
-  throw OutOfMemory(
-      concat("The weights take ", format_bytes(request.weight_bytes), " in this dtype, and ",
-             is_cpu ? "this machine or container" : chosen.backend->device(), " has ",
-             format_bytes(chosen.memory), is_cpu ? "" : " free", ". Choose a smaller model",
-             is_cpu ? " or a narrower dtype." : ", or set device to cpu."));
+  const std::size_t weight_bytes = request.weight_bytes + (is_cpu ? 0 : request.table_bytes);
+  if (weight_bytes <= chosen.memory) return chosen;
+  throw OutOfMemory(concat("The weights take ", format_bytes(weight_bytes), " in this dtype, and ",
+                           is_cpu ? "this machine or container" : chosen.backend->device(), " has ",
+                           format_bytes(chosen.memory), is_cpu ? "" : " free",
+                           ". Choose a smaller model",
+                           is_cpu ? " or a narrower dtype." : ", or set device to cpu."));
 }
 
 // Having none is no fault.
@@ -74,7 +75,9 @@ std::unique_ptr<Backend> open_backend(const std::string& device, const Formats& 
 ChosenDevice choose_device(const DeviceRequest& request, Profile& profile) {
   if (request.device != "auto") return open_named(request, profile);
 
-  std::string warning;
+  const std::size_t weight_bytes = request.weight_bytes + request.table_bytes;
+  std::string warning = driver_problem();
+  if (!warning.empty()) warning = concat("No GPU is used. ", warning, " ");
   const std::vector<Device> gpus = gpus_if_any();
   for (std::size_t index = 0; index < gpus.size(); ++index) {
     if (!gpus[index].problem.empty()) continue;
@@ -82,8 +85,8 @@ ChosenDevice choose_device(const DeviceRequest& request, Profile& profile) {
     try {
       std::unique_ptr<Backend> backend = open_gpu(index, request.formats, request.needed);
       const std::size_t free = backend->free_bytes();
-      if (with_working_room(request.weight_bytes) <= free) return {std::move(backend), free};
-      reason = concat("The weights take ", format_bytes(request.weight_bytes), ", and it has only ",
+      if (with_working_room(weight_bytes) <= free) return {std::move(backend), free};
+      reason = concat("The weights take ", format_bytes(weight_bytes), ", and it has only ",
                       format_bytes(free), " free.");
     } catch (const Error& error) {
       reason = error.what();

@@ -24,12 +24,13 @@ struct DeviceRequest {
   Features needed;  // By the formats and by the blocks.
   std::size_t threads = 1;
   std::size_t weight_bytes = 0;
+  std::size_t table_bytes = 0;  // Besides those. The processor leaves them on disk; a GPU cannot.
 };
 
 struct ChosenDevice {
   std::unique_ptr<Backend> backend;
   std::size_t memory = 0;  // The most that weights and pages could take.
-  std::string warning;     // Why "auto" passed over a GPU that is in working order.
+  std::string warning;     // Why "auto" passed over a GPU that is new enough.
 };
 
 // "auto" is the first GPU that works, has the features and has room for the weights, or else the

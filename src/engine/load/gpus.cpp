@@ -57,6 +57,8 @@ std::vector<Device> list_gpus() {
   return gpus;
 }
 
+std::string driver_problem() { return cuda::driver_problem(); }
+
 std::unique_ptr<Backend> open_gpu(std::size_t index, const Formats& formats,
                                   const Features& needed) {
   const cuda::Card card = usable_card(index);
@@ -85,6 +87,8 @@ constexpr const char* kNotBuilt =
 }  // namespace
 
 std::vector<Device> list_gpus() { throw InputError(kNotBuilt); }
+
+std::string driver_problem() { return {}; }
 
 std::unique_ptr<Backend> open_gpu(std::size_t /*index*/, const Formats& /*formats*/,
                                   const Features& /*needed*/) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "backend/backend.h"
@@ -12,6 +13,9 @@ namespace kvfork {
 
 // By index. Throws an Error that says why, if there is none.
 std::vector<Device> list_gpus();
+
+// Why there is none, if that is for a driver that is too old; or empty.
+std::string driver_problem();
 
 // Throws an Error that says why, if that GPU is not there, is too old, lacks one of the
 // features, or fails its self-check.

@@ -160,15 +160,15 @@ LoadedModel::LoadedModel(const fs::path& path, const ModelOptions& options,
   needed.merge(Features(plan.features()));
   needed.merge(features_of(formats));
   if (has_blocks) needed.insert(Feature::kQuantised);
-  ChosenDevice chosen =
-      choose_device({.device = options.device,
-                     .formats = formats,
-                     .needed = std::move(needed),
-                     .threads = options.threads ? *options.threads : usable_cores(),
-                     .weight_bytes = weight_bytes(
-                         plan.names().bytes(checkpoint, /*with_those_left_on_disk=*/false), weights,
-                         formats.weights)},
-                    profile);
+  const std::size_t held = plan.names().bytes(checkpoint, /*with_those_left_on_disk=*/false);
+  ChosenDevice chosen = choose_device(
+      {.device = options.device,
+       .formats = formats,
+       .needed = std::move(needed),
+       .threads = options.threads ? *options.threads : usable_cores(),
+       .weight_bytes = weight_bytes(held, weights, formats.weights),
+       .table_bytes = plan.names().bytes(checkpoint, /*with_those_left_on_disk=*/true) - held},
+      profile);
   backend = std::move(chosen.backend);
   if (!chosen.warning.empty()) warnings.push_back(std::move(chosen.warning));
   Loader loader(plan, checkpoint, lora.get(), *backend, watcher);

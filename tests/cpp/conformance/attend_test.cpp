@@ -40,6 +40,13 @@ TEST_P(Attend, HeadsOfEveryWidth) {
   }
 }
 
+// A card takes their values a slice at a time.
+TEST_P(Attend, HeadsWiderThanMost) {
+  for (const std::size_t width : {kCommonHeadDim + 2, kMaxHeadDim}) {
+    expect_mixed_step({.heads = 6, .kv_heads = 2, .head_dim = width}, 12);
+  }
+}
+
 TEST_P(Attend, GroupsOfEverySize) {
   for (const auto& [group, kv_heads] :
        {std::pair{1, 1}, {1, 5}, {3, 2}, {4, 3}, {7, 2}, {16, 1}, {17, 1}, {71, 1}}) {

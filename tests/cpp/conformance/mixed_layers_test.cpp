@@ -24,10 +24,12 @@ class MixedLayers : public TargetTest {
     Rig rig(target(), shape);
     Activations& qkv = rig.activations();
     Activations& out = rig.activations();
+    std::vector<const Matrix*> tables;  // No weights may be packed within a step.
+    for (const Table& input : inputs) tables.push_back(&rig.lookup(input));
     for (const std::size_t position : {0, 25}) {
       rig.step(rig.straight_batch(25, position), [&] {
         for (std::size_t layer = 0; layer < layers.size(); ++layer) {
-          rig->embed(rig.lookup(inputs[layer]), nullptr, qkv);
+          rig->embed(*tables[layer], nullptr, qkv);
           rig->attend(qkv, {layer, kQueryWidth / layers[layer].head_dim}, out);
         }
         rig.finish_unchanged(out);
@@ -41,7 +43,6 @@ class MixedLayers : public TargetTest {
 };
 
 TEST_P(MixedLayers, EachIsAsItIsAlone) {
-  if (!Rig(target(), 1)->supports(Feature::kMixedLayers)) GTEST_SKIP();
   const std::vector<LayerShape> layers = {{2, 12}, {1, 24}, {4, 6}};
   std::vector<Table> inputs(layers.size());
   States expected = {Table(18), Table(18)};

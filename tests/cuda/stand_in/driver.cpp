@@ -127,7 +127,9 @@ Counts take_counts() {
 Holdings holdings() {
   Driver& state = driver();
   const std::scoped_lock lock(state.mutex);
-  Holdings held{.allocations = state.memory.allocations(), .streams = state.streams.size()};
+  Holdings held{.allocations = state.memory.allocations(),
+                .pinned_bytes = state.memory.bytes_of(Memory::kPinned),
+                .streams = state.streams.size()};
   for (std::size_t card = 0; card < state.machine.cards.size(); ++card) {
     held.card_bytes += state.memory.bytes_of(static_cast<int>(card));
   }

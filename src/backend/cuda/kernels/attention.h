@@ -44,16 +44,18 @@ struct Tile {
 };
 
 // The most queries that a tile may have.
-std::size_t tile_queries(const RecordLayout& layout);
+std::size_t tile_queries(const LayerLayout& layout);
 
 // The floats of one head's partial softmax: its weighted values, their weight and their peak score.
-constexpr std::size_t partial_floats(const RecordLayout& layout) { return layout.padded_dim() + 2; }
+constexpr std::size_t partial_floats(const LayerLayout& layout) { return layout.padded_dim() + 2; }
 
 struct Attend {
-  RecordLayout layout;
-  std::size_t layer = 0;
+  LayerLayout layout;
+  std::size_t record_bytes = 0;     // From one slot of a page to the next,
+  std::size_t transient_bytes = 0;  // and from one transient row to the next.
   std::size_t heads = 0;
   float scale = 1;
+  float cap = 0;                       // As Attention's.
   const std::byte* queries = nullptr;  // As StoreHeads leaves them.
 
   const Reader* readers = nullptr;

@@ -41,6 +41,8 @@ __device__ __forceinline__ void write_element(std::byte* array, Element element,
   }
 }
 
+__device__ __forceinline__ float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
 // Whether it is finite, and stays so when it is rounded.
 __device__ __forceinline__ bool is_in_range(float value) { return std::fabs(value) < 0x1p127F; }
 

@@ -82,12 +82,25 @@ __device__ __forceinline__ void fill_slab(SharedRows<T, kDepth> shared, int rows
   });
 }
 
-__device__ __forceinline__ float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
-
-__device__ __forceinline__ float activate(Output output, float x) {
-  if (output == Output::kGeluErf) return x * 0.5F * (1 + std::erf(x * 0.70710678F));
-  if (output == Output::kGeluTanh) return x * sigmoid(1.5957691216F * (x + 0.044715F * x * x * x));
-  return x;
+// For a gated output, `x` is the gate. ReLU keeps a NaN.
+__device__ __forceinline__ float activate(const Multiply& product, float x) {
+  switch (product.output) {
+    case Output::kCapped:
+      return std::tanh(x * product.scale / product.limit) * product.limit;
+    case Output::kGeluErf:
+      return x * 0.5F * (1 + std::erf(x * 0.70710678F));
+    case Output::kGeluTanh:
+    case Output::kGeGlu:
+      return x * sigmoid(1.5957691216F * (x + 0.044715F * x * x * x));
+    case Output::kRelu:
+      return x < 0 ? 0 : x;
+    case Output::kReluSquared:
+      return x < 0 ? 0 : x * x;
+    case Output::kSwiGlu:
+      return x * sigmoid(x);
+    default:
+      return x * product.scale;
+  }
 }
 
 // The sums of an even column and the next.
@@ -101,15 +114,16 @@ __device__ __forceinline__ void write_pair(const Multiply& product, std::size_t 
     if (has_second) second += product.bias[column + 1];
   }
   float* out = product.out[row];
-  if (product.output == Output::kSwiGlu) {
-    out[column / 2] = first * sigmoid(first) * second;
+  first = activate(product, first);
+  if (is_gated(product.output)) {
+    out[column / 2] = first * second;
     return;
   }
   const bool adds = product.output == Output::kResidual;
-  out[column] = adds ? out[column] + first : activate(product.output, first);
-  if (has_second) {
-    out[column + 1] = adds ? out[column + 1] + second : activate(product.output, second);
-  }
+  out[column] = adds ? out[column] + first : first;
+  if (!has_second) return;
+  second = activate(product, second);
+  out[column + 1] = adds ? out[column + 1] + second : second;
 }
 
 template <typename Tile, typename Input, typename Weight>

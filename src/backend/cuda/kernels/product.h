@@ -12,9 +12,11 @@ namespace kvfork::cuda {
 // out[i, j] = output(input's row i times weights' row j, plus bias[j])
 struct Multiply {
   Operand input;    // In float32, or bfloat16.
-  Operand weights;  // bfloat16 if the input is. For SwiGLU, the two parts' rows alternate.
+  Operand weights;  // bfloat16 if the input is. For a gate, the two parts' rows alternate.
   const float* bias = nullptr;
   Output output = Output::kPlain;
+  float scale = 1;  // These two are `output`'s.
+  float limit = 0;
   FloatRows out;
 };
 

@@ -38,8 +38,9 @@ __device__ float look_up(const Operand& table, std::size_t row, std::size_t colu
 
 __global__ void embed(const Embed a) {
   const Embed::Input input = a.inputs[block_index()];
+  const float* given = a.tokens.data != nullptr ? input.vector : a.out[block_index()];
   for (std::size_t i = threadIdx.x; i < a.out.width; i += blockDim.x) {
-    float value = input.vector != nullptr ? input.vector[i] : look_up(a.tokens, input.token, i);
+    float value = given != nullptr ? given[i] : look_up(a.tokens, input.token, i) * a.token_scale;
     if (a.positions.data != nullptr) value += look_up(a.positions, input.position, i);
     a.out[block_index()][i] = value;
   }
@@ -51,6 +52,31 @@ __global__ void __launch_bounds__(kMaxRowThreads) make_operand(const MakeOperand
     write_element(a.out.data, a.out.element, block_index() * a.out.depth + i,
                   i < a.in.width ? row[i] : 0);
   }
+}
+
+// A block for each group of each row.
+__global__ void __launch_bounds__(kMaxRowThreads) normalise_groups(const NormaliseGroups a) {
+  const std::size_t groups = a.x.count / a.group;
+  const std::size_t first = block_index() % groups * a.group;
+  NormView norm = a.norm;
+  norm.weight += first % a.norm_width;
+  if (norm.bias != nullptr) norm.bias += first % a.norm_width;
+  float* group = a.x[block_index() / groups] + first;
+  const Normalised<WholeBlock> normalised(group, a.group, norm);
+  for (std::size_t i = threadIdx.x; i < a.group; i += blockDim.x) group[i] = normalised[i];
+}
+
+__global__ void combine(const Combine a) {
+  const std::size_t row = flat_index() / a.x.count;
+  const std::size_t column = flat_index() % a.x.count;
+  if (row >= a.x.of.rows) return;
+  float& x = a.x[row][column];
+  const float y = a.y[row][column % a.y.count] * a.factor;
+  if (a.how == Combination::kCopy) x = y;
+  if (a.how == Combination::kAdd) x += y;
+  if (a.how == Combination::kMultiply) x *= y;
+  if (a.how == Combination::kSigmoidGate) x *= sigmoid(y);
+  if (a.how == Combination::kSiluGate) x *= y * sigmoid(y);
 }
 
 }  // namespace
@@ -69,6 +95,15 @@ void queue(const Embed& arguments, cudaStream_t stream) {
 
 void queue(const MakeOperand& arguments, cudaStream_t stream) {
   launch(make_operand, row_grid(arguments.in.rows, arguments.in.width), stream, arguments);
+}
+
+void queue(const NormaliseGroups& arguments, cudaStream_t stream) {
+  const std::size_t groups = arguments.x.of.rows * (arguments.x.count / arguments.group);
+  launch(normalise_groups, row_grid(groups, arguments.group), stream, arguments);
+}
+
+void queue(const Combine& arguments, cudaStream_t stream) {
+  launch(combine, flat_grid(arguments.x.of.rows * arguments.x.count), stream, arguments);
 }
 
 }  // namespace kvfork::cuda

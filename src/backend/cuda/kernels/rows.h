@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "backend/cuda/kernels/views.h"
+#include "tensor/operations.h"
 
 namespace kvfork::cuda {
 
@@ -22,7 +23,7 @@ struct PlaceWeights {
   Operand matrix;
 };
 
-// The row of a matrix that holds an output. Interleaving makes neighbours of SwiGLU's two factors.
+// The row of a matrix that holds an output. Interleaving makes neighbours of a gate's two factors.
 constexpr std::size_t row_of_output(std::size_t output, std::size_t outputs, bool interleaved) {
   return interleaved ? output % (outputs / 2) * 2 + output / (outputs / 2) : output;
 }
@@ -41,7 +42,8 @@ struct Embed {
   };
 
   const Input* inputs = nullptr;
-  Operand tokens;
+  Operand tokens;  // If it is empty, the positions are added to what `out` holds.
+  float token_scale = 1;
   Operand positions;  // May be empty.
   FloatRows out;
 };
@@ -53,9 +55,35 @@ struct MakeOperand {
   Operand out;
 };
 
+// The same columns of every row.
+struct FloatColumns {
+  FloatRows of;
+  std::size_t first = 0;
+  std::size_t count = 0;
+
+  constexpr float* operator[](std::size_t row) const { return of[row] + first; }
+};
+
+// These two are Extensions::normalise() and combine().
+struct NormaliseGroups {
+  FloatColumns x;
+  NormView norm;
+  std::size_t norm_width = 0;
+  std::size_t group = 0;
+};
+
+struct Combine {
+  Combination how = Combination::kCopy;
+  FloatColumns x;
+  FloatColumns y;
+  float factor = 1;
+};
+
 void queue(const PlaceWeights& arguments, cudaStream_t stream);
 void queue(const GatherRows& arguments, cudaStream_t stream);
 void queue(const Embed& arguments, cudaStream_t stream);
 void queue(const MakeOperand& arguments, cudaStream_t stream);
+void queue(const NormaliseGroups& arguments, cudaStream_t stream);
+void queue(const Combine& arguments, cudaStream_t stream);
 
 }  // namespace kvfork::cuda

@@ -9,16 +9,16 @@ namespace {
 
 // RoPE pairs each number with the one `half` away. The angle is rounded as transformers does.
 __device__ float rotated(const Normalised<OneWarp>& head, std::size_t i, std::size_t half,
-                         const float* frequencies, std::uint32_t position) {
+                         const float* frequencies, float scale, std::uint32_t position) {
   const bool is_first = i < half;
   const float angle = static_cast<float>(position) * frequencies[is_first ? i : i - half];
   const float partner = is_first ? -head[i + half] : head[i - half];
-  return head[i] * std::cos(angle) + partner * std::sin(angle);
+  return head[i] * (std::cos(angle) * scale) + partner * (std::sin(angle) * scale);
 }
 
 // A warp for each head of each row.
 __global__ void store_heads(const StoreHeads a) {
-  const RecordLayout& layout = a.layout;
+  const LayerLayout& layout = a.layout;
   const std::size_t all_heads = a.heads + 2 * layout.kv_heads;
   const std::size_t row = flat_index() / kWarpLanes / all_heads;
   const std::size_t index = flat_index() / kWarpLanes % all_heads;
@@ -35,7 +35,7 @@ __global__ void store_heads(const StoreHeads a) {
     if (i < layout.head_dim) {
       value = is_value || i >= a.rotated
                   ? head[i]
-                  : rotated(head, i, a.rotated / 2, a.frequencies, own.position);
+                  : rotated(head, i, a.rotated / 2, a.frequencies, a.rope_scale, own.position);
     }
     if (is_query) {
       write_element(a.queries + layout.key_offset(row * a.heads + index), layout.element, i, value);
@@ -48,7 +48,7 @@ __global__ void store_heads(const StoreHeads a) {
     for (std::uint32_t p = own.first; p < own.end; ++p) {
       const Place& place = a.to.places[p];
       // Values follow keys in a record, as they do in the row.
-      std::byte* layer = place.first_layer + a.layer * place.layer_stride;
+      std::byte* layer = place.states + (place.is_transient ? 0 : layout.offset);
       write_element(layer + layout.key_offset(index - a.heads), layout.element, i, value);
     }
   }

@@ -13,8 +13,8 @@ namespace kvfork::cuda {
 
 // A record in a page, or a transient row's room for one layer at a time.
 struct Place {
-  std::byte* first_layer = nullptr;
-  std::size_t layer_stride = 0;
+  std::byte* states = nullptr;
+  bool is_transient = false;
   float* hidden = nullptr;  // Null if it is not wanted.
 };
 
@@ -37,17 +37,17 @@ struct Destinations {
 struct StoreHeads {
   FloatRows qkv;
   std::size_t heads = 0;
-  std::size_t layer = 0;
-  RecordLayout layout;
+  LayerLayout layout;
   NormView query_norm;
   NormView key_norm;
   const float* frequencies = nullptr;
   std::size_t rotated = 0;  // How many numbers of each head: two for each frequency.
+  float rope_scale = 1;
   Destinations to;
   std::byte* queries = nullptr;  // [rows, heads], each laid out as a key is.
 };
 
-// Normalises the rows in place, and copies them to their places.
+// Normalises the rows in place, if there is a norm, and copies them to their places.
 struct StoreHidden {
   FloatRows hidden;
   NormView norm;

@@ -56,6 +56,7 @@ Counts take_counts();  // Since they were last taken.
 struct Holdings {
   std::size_t allocations = 0;  // On cards, and pinned.
   std::size_t card_bytes = 0;
+  std::size_t pinned_bytes = 0;
   std::size_t streams = 0;
 
   bool operator==(const Holdings&) const = default;
