@@ -23,7 +23,11 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
 endif()
 
 # Those packages keep their libraries in lib/, where their own nvcc does not look.
-cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH nvcc_folder)
+set(nvcc "${CMAKE_CUDA_COMPILER}")
+if(NOT nvcc)
+  get_filename_component(nvcc "$ENV{CUDACXX}" PROGRAM PROGRAM_ARGS ignored)
+endif()
+cmake_path(GET nvcc PARENT_PATH nvcc_folder)
 if(EXISTS "${nvcc_folder}/../lib/libcudart_static.a")
   string(APPEND CMAKE_CUDA_FLAGS_INIT " \"-L${nvcc_folder}/../lib\"")
 endif()
@@ -39,6 +43,10 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 cmake_minimum_required(VERSION 3.25.2)  # The first that knows C++20 for nvcc.
 enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.5)  # The first with cudaGetDriverEntryPointByVersion.
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is from CUDA ${CMAKE_CUDA_COMPILER_VERSION}, and kvfork "
+                      "needs 12.5 or later. Set CUDACXX to a newer nvcc.")
+endif()
 
 # The static runtime opens the driver only when first called, so the build also runs without one.
 find_library(KVFORK_CUDA_RUNTIME cudart_static REQUIRED NO_DEFAULT_PATH
