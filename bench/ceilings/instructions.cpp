@@ -36,6 +36,11 @@ std::vector<Instruction> instructions() {
 #define KVFORK_REPEAT "dec %0\njnz 1b"
 #define KVFORK_TWELVE "0,1,2,3,4,5,6,7,8,9,10,11"
 #define KVFORK_AVX(body) KVFORK_SPIN("vzeroall", KVFORK_TWELVE, body, "vzeroupper")
+// Twelve chains leave Zen 5's vdpbf16ps, which takes six cycles on two ports, 6% short.
+#define KVFORK_MORE "16,17,18,19,20,21,22,23,24,25,26,27"
+#define KVFORK_AVX512(body)                                                        \
+  KVFORK_SPIN("vzeroall\n.irp i," KVFORK_MORE "\nvmovaps %%zmm0, %%zmm\\i\n.endr", \
+              KVFORK_TWELVE "," KVFORK_MORE, body, "vzeroupper")
 #define KVFORK_AMX(body) KVFORK_SPIN("ldtilecfg (%1)", "0,1,2,3", body, "tilerelease")
   add(true, {"mulps", "float32", 12 * 4,
              KVFORK_SPIN(
@@ -44,9 +49,9 @@ std::vector<Instruction> instructions() {
   add(has.avx2,
       {"vfmadd256", "float32", 12 * 8, KVFORK_AVX("vfmadd231ps %%ymm14, %%ymm15, %%ymm\\i")});
   add(has.avx512,
-      {"vfmadd512", "float32", 12 * 16, KVFORK_AVX("vfmadd231ps %%zmm14, %%zmm15, %%zmm\\i")});
+      {"vfmadd512", "float32", 24 * 16, KVFORK_AVX512("vfmadd231ps %%zmm14, %%zmm15, %%zmm\\i")});
   add(has.avx512_bf16,
-      {"vdpbf16ps", "bfloat16", 12 * 32, KVFORK_AVX("vdpbf16ps %%zmm14, %%zmm15, %%zmm\\i")});
+      {"vdpbf16ps", "bfloat16", 24 * 32, KVFORK_AVX512("vdpbf16ps %%zmm14, %%zmm15, %%zmm\\i")});
   add(has.amx, {"tdpbf16ps", "bfloat16", 4 * 16 * 16 * 32,
                 KVFORK_AMX("tdpbf16ps %%tmm4, %%tmm5, %%tmm\\i")});
   // Exact sums of full bytes take these three. What the signs cost is left out.
@@ -55,20 +60,20 @@ std::vector<Instruction> instructions() {
        KVFORK_AVX("vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpmaddwd %%ymm12, %%ymm13, %%ymm13\n"
                   "vpaddd %%ymm13, %%ymm\\i, %%ymm\\i")});
   add(has.avx512,
-      {"vpmaddubsw512", "int8", 12 * 64,
-       KVFORK_AVX("vpmaddubsw %%zmm14, %%zmm15, %%zmm13\nvpmaddwd %%zmm12, %%zmm13, %%zmm13\n"
-                  "vpaddd %%zmm13, %%zmm\\i, %%zmm\\i")});
+      {"vpmaddubsw512", "int8", 24 * 64,
+       KVFORK_AVX512("vpmaddubsw %%zmm14, %%zmm15, %%zmm13\nvpmaddwd %%zmm12, %%zmm13, %%zmm13\n"
+                     "vpaddd %%zmm13, %%zmm\\i, %%zmm\\i")});
   // Weights of up to six bits can be summed for a while in 16-bit lanes.
   add(has.avx2,
       {"vpaddw256", "narrow", 12 * 32,
        KVFORK_AVX("vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpaddw %%ymm13, %%ymm\\i, %%ymm\\i")});
   add(has.avx512,
-      {"vpaddw512", "narrow", 12 * 64,
-       KVFORK_AVX("vpmaddubsw %%zmm14, %%zmm15, %%zmm13\nvpaddw %%zmm13, %%zmm\\i, %%zmm\\i")});
+      {"vpaddw512", "narrow", 24 * 64,
+       KVFORK_AVX512("vpmaddubsw %%zmm14, %%zmm15, %%zmm13\nvpaddw %%zmm13, %%zmm\\i, %%zmm\\i")});
   add(has.avx_vnni,
       {"vpdpbusd256", "int8", 12 * 32, KVFORK_AVX("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\i")});
   add(has.avx512_vnni,
-      {"vpdpbusd512", "int8", 12 * 64, KVFORK_AVX("vpdpbusd %%zmm14, %%zmm15, %%zmm\\i")});
+      {"vpdpbusd512", "int8", 24 * 64, KVFORK_AVX512("vpdpbusd %%zmm14, %%zmm15, %%zmm\\i")});
   add(has.amx,
       {"tdpbssd", "int8", 4 * 16 * 16 * 64, KVFORK_AMX("tdpbssd %%tmm4, %%tmm5, %%tmm\\i")});
 #elif defined(__aarch64__)
