@@ -44,7 +44,7 @@ class ProductKernels {
 
   // A lone tile waits for memory, and is served best from a short way down its own panels.
   static std::size_t stream_ahead_bytes(std::size_t panels) {
-    constexpr std::size_t kFurthest = 2048;
+    constexpr std::size_t kFurthest = 4096;
     return Isa::kPrefetchBytes / panels < kFurthest ? Isa::kPrefetchBytes / panels : kFurthest;
   }
 

@@ -121,8 +121,7 @@ class Quantiser {
         excess += integers * Isa::kInt8WeightOffset;
       }
     });
-    std::uint32_t start = 0;
-    for (std::size_t lane = 0; lane < V::kWidth; ++lane) start -= excess[lane];
+    const std::uint32_t start = -V::sum_words(excess);
     __builtin_memcpy(&out->lanes[1], &start, sizeof start);
   }
 };

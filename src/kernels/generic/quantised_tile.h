@@ -93,36 +93,61 @@ class QuantisedTile {
     for (std::size_t line = 0; line < lines; ++line) V::prefetch(first + line);
   }
 
-  template <std::size_t kRows, typename Source>
-  [[gnu::noinline]] static void multiply(const SpanTile& arguments, const Source source) {
-    const SpanTile tile = arguments;  // The stores below cannot alias a copy.
-    for (std::size_t group = 0; group < tile.groups; ++group) {
-      for (std::size_t panel = 0; panel < tile.panels; ++panel) {
-        const Line* x = tile.operand + group * kRows;
-        asm("" : "+r"(x));  // Or the compiler spills every broadcast, to save loading it again.
-        const Line* const weights =
-            tile.weights + panel * tile.panel_lines + group * Source::kGroupLines;
-        constexpr bool kIsAlone = !std::is_same_v<Source, Expanded>;  // Its count is then known.
-        prefetch(tile, group, panel, kIsAlone ? Source::kGroupLines + 1 : tile.ahead_lines);
-        Codes::template for_steps<Codes::kScalesAGroup>([&]<std::size_t kRun>() {
-          Floats sums[kRows][kParts];
-          sum_run<kRun>(sums, x, [&]<std::size_t kStep>(std::size_t part) {
-            const Words integers = source.template integers<kStep>(weights, part);
-            return Isa::kHasUnsignedWeights ? integers : Source::centred(integers);
-          });
-#pragma GCC unroll 16
-          for (std::size_t row = 0; row < kRows; ++row) {
-            add_scaled(sums[row], x[row], tile.scales[panel], group * Codes::kScalesAGroup + kRun,
-                       tile.sums[panel * tile.sums_rows + row]);
-          }
-        });
-      }
+  // Panels that go together share each broadcast, without which loads would set the pace.
+  template <std::size_t kRows>
+  static constexpr std::size_t panels_together() {
+    // Nibbles that take turns need a second set of sums.
+    if constexpr (kRows == 1 || (SumsInHalves<Isa> && kBits == 8)) {
+      return 1;
+    } else {
+      return 2 * kRows * kParts <= Isa::kAccumulators ? 2 : 1;
     }
   }
 
+  template <std::size_t kRows, typename Source>
+  [[gnu::noinline]] static void multiply(const SpanTile& arguments, const Source source) {
+    const SpanTile tile = arguments;  // The stores below cannot alias a copy.
+    constexpr std::size_t kPanels = panels_together<kRows>();
+    for (std::size_t group = 0; group < tile.groups; ++group) {
+      std::size_t panel = 0;
+      for (; panel + kPanels <= tile.panels; panel += kPanels) {
+        multiply_group<kRows, kPanels>(tile, source, group, panel);
+      }
+      if (kPanels > 1 && panel < tile.panels) multiply_group<kRows, 1>(tile, source, group, panel);
+    }
+  }
+
+  template <std::size_t kRows, std::size_t kPanels, typename Source>
+  [[gnu::always_inline]] static void multiply_group(const SpanTile& tile, const Source& source,
+                                                    std::size_t group, std::size_t first) {
+    const Line* x = tile.operand + group * kRows;
+    asm("" : "+r"(x));  // Or the compiler spills every broadcast, to save loading it again.
+    const Line* const weights =
+        tile.weights + first * tile.panel_lines + group * Source::kGroupLines;
+    constexpr bool kIsAlone = !std::is_same_v<Source, Expanded>;  // Its count is then known.
+    for (std::size_t panel = first; panel < first + kPanels; ++panel) {
+      prefetch(tile, group, panel, kIsAlone ? Source::kGroupLines + 1 : tile.ahead_lines);
+    }
+    Codes::template for_steps<Codes::kScalesAGroup>([&]<std::size_t kRun>() {
+      Floats sums[kRows][kPanels * kParts];
+      sum_run<kRun>(sums, x, [&]<std::size_t kStep>(std::size_t v) {
+        const Words integers =
+            source.template integers<kStep>(weights + v / kParts * tile.panel_lines, v % kParts);
+        return Isa::kHasUnsignedWeights ? integers : Source::centred(integers);
+      });
+#pragma GCC unroll 2
+      for (std::size_t panel = 0; panel < kPanels; ++panel) {
+        add_scaled<kRows>(
+            [&](std::size_t row, std::size_t part) { return sums[row][panel * kParts + part]; }, x,
+            tile.scales[first + panel], group * Codes::kScalesAGroup + kRun,
+            tile.sums + (first + panel) * tile.sums_rows);
+      }
+    });
+  }
+
   // The 32-bit sums of the products that share one scale.
-  template <std::size_t kRun, std::size_t kRows>
-  [[gnu::always_inline]] static void sum_run(Floats (&sums)[kRows][kParts], const Line* x,
+  template <std::size_t kRun, std::size_t kRows, std::size_t kVectors>
+  [[gnu::always_inline]] static void sum_run(Floats (&sums)[kRows][kVectors], const Line* x,
                                              auto weights) {
     constexpr std::size_t kFirst = kRun * kRunSteps;
     const auto start = [&](std::size_t row) {
@@ -136,15 +161,15 @@ class QuantisedTile {
     } else if constexpr (kBits == 4) {
       accumulate<kFirst, /*kIsStarted=*/false>(sums, x, weights);
     } else {  // Whole bytes would overflow, so their nibbles take turns.
-      Words total[kRows][kParts];
+      Words total[kRows][kVectors];
       Codes::template for_steps<2>([&]<std::size_t kNibble>() {
-        const auto nibbles = [&]<std::size_t kStep>(std::size_t part) {
-          return weights.template operator()<kStep>(part) >> 4 * kNibble & 0x0F0F0F0FU;
+        const auto nibbles = [&]<std::size_t kStep>(std::size_t v) {
+          return weights.template operator()<kStep>(v) >> 4 * kNibble & 0x0F0F0F0FU;
         };
         accumulate<kFirst, /*kIsStarted=*/false, 1 << 4 * kNibble>(sums, x, nibbles);
-        for_sums(sums, [&](Floats& sum, std::size_t row, std::size_t part) {
-          total[row][part] = V::bits(sum) + (kNibble == 0 ? V::bits(start(row)) : total[row][part]);
-          sum = V::from_bits(total[row][part]);
+        for_sums(sums, [&](Floats& sum, std::size_t row, std::size_t v) {
+          total[row][v] = V::bits(sum) + (kNibble == 0 ? V::bits(start(row)) : total[row][v]);
+          sum = V::from_bits(total[row][v]);
         });
         if constexpr (kRows > 1) asm volatile("" : "+r"(x) : : "memory");  // Loads anew.
       });
@@ -152,22 +177,23 @@ class QuantisedTile {
   }
 
   // Adds the products of a run's steps, times kFactor.
-  template <std::size_t kFirst, bool kIsStarted, int kFactor = 1, std::size_t kRows>
-  [[gnu::always_inline]] static void accumulate(Floats (&sums)[kRows][kParts], const Line* x,
+  template <std::size_t kFirst, bool kIsStarted, int kFactor = 1, std::size_t kRows,
+            std::size_t kVectors>
+  [[gnu::always_inline]] static void accumulate(Floats (&sums)[kRows][kVectors], const Line* x,
                                                 auto weights) {
     Codes::template for_steps<kRunSteps>([&]<std::size_t kStep>() {
-      Floats w[kParts];
+      Floats w[kVectors];
 #pragma GCC unroll 4
-      for (std::size_t part = 0; part < kParts; ++part) {
-        w[part] = V::from_bits(weights.template operator()<kFirst + kStep>(part));
+      for (std::size_t v = 0; v < kVectors; ++v) {
+        w[v] = V::from_bits(weights.template operator()<kFirst + kStep>(v));
       }
-      for_sums(sums, [&](Floats& sum, std::size_t row, std::size_t part) {
+      for_sums(sums, [&](Floats& sum, std::size_t row, std::size_t v) {
         const Floats quad = Isa::broadcast(x[row].lanes + kFirst + kStep);
         if constexpr (SumsInHalves<Isa>) {
-          const Floats pairs = Isa::multiply_bytes(w[part], quad);
+          const Floats pairs = Isa::multiply_bytes(w[v], quad);
           sum = kIsStarted || kStep > 0 ? Isa::add_halves(sum, pairs) : pairs;
         } else {
-          sum = Isa::dot_quads(quad, w[part], sum);
+          sum = Isa::dot_quads(quad, w[v], sum);
         }
       });
     });
@@ -176,28 +202,35 @@ class QuantisedTile {
     }
   }
 
-  template <std::size_t kRows>
-  [[gnu::always_inline]] static void for_sums(Floats (&sums)[kRows][kParts], auto visit) {
+  template <std::size_t kRows, std::size_t kVectors>
+  [[gnu::always_inline]] static void for_sums(Floats (&sums)[kRows][kVectors], auto visit) {
 #pragma GCC unroll 32
-    for (std::size_t i = 0; i < kRows * kParts; ++i) {
-      visit(sums[i / kParts][i % kParts], i / kParts, i % kParts);
+    for (std::size_t i = 0; i < kRows * kVectors; ++i) {
+      visit(sums[i / kVectors][i % kVectors], i / kVectors, i % kVectors);
     }
   }
 
-  [[gnu::always_inline]] static void add_scaled(const Floats (&sums)[kParts], const Line& x,
-                                                const SpanScales& span, std::size_t run,
-                                                Line& totals) {
-    const Floats row_scale = Isa::broadcast(x.lanes + kGroupScale);
-    const Floats row_total = Isa::broadcast(x.lanes + kGroupTotal);
+  // For kRows rows of one panel, whose sums are sum(row, part).
+  template <std::size_t kRows>
+  [[gnu::always_inline]] static void add_scaled(auto sum, const Line* x, const SpanScales& span,
+                                                std::size_t run, Line* totals) {
+    asm("" : "+r"(totals), "+r"(x));  // Or the compiler keeps an address for every sum.
 #pragma GCC unroll 4
     for (std::size_t part = 0; part < kParts; ++part) {
       const std::size_t lane = part * V::kWidth;
-      Floats total = V::load(totals.lanes + lane);
-      if constexpr (Codes::kHasOffsets) {
-        total = Isa::fma(V::load(span.offsets[run].lanes + lane), row_total, total);
+      const Floats scales = V::load(span.scales[run].lanes + lane);
+      const Floats offsets =
+          Codes::kHasOffsets ? V::load(span.offsets[run].lanes + lane) : Floats{};
+#pragma GCC unroll 16
+      for (std::size_t row = 0; row < kRows; ++row) {
+        Floats total = V::load(totals[row].lanes + lane);
+        if constexpr (Codes::kHasOffsets) {
+          total = Isa::fma(offsets, Isa::broadcast(x[row].lanes + kGroupTotal), total);
+        }
+        const Floats scale = scales * Isa::broadcast(x[row].lanes + kGroupScale);
+        V::store(totals[row].lanes + lane,
+                 Isa::fma(V::from_integers(V::bits(sum(row, part))), scale, total));
       }
-      const Floats scale = V::load(span.scales[run].lanes + lane) * row_scale;
-      V::store(totals.lanes + lane, Isa::fma(V::from_integers(V::bits(sums[part])), scale, total));
     }
   }
 
@@ -234,8 +267,8 @@ class QuantisedTile {
         if (run % Codes::kScalesAGroup == 0)
           prefetch(tile, run / Codes::kScalesAGroup, panel, tile.ahead_lines);
         for (std::size_t row = 0; row < rows; ++row) {
-          add_scaled({V::load(&sums[panel][row])}, x[row], tile.scales[panel], run,
-                     tile.sums[panel * tile.sums_rows + row]);
+          add_scaled<1>([&](auto...) { return V::load(&sums[panel][row]); }, x + row,
+                        tile.scales[panel], run, tile.sums + panel * tile.sums_rows + row);
         }
       }
     };
