@@ -8,7 +8,7 @@
 namespace kvfork::cpu {
 
 SnapshotLayout::Part::Part(const StatePart& shape) : StatePart(shape) {
-  constexpr std::size_t kStripLines = 128;  // These stay in the first-level cache.
+  constexpr std::size_t kStripLines = 256;  // These stay in the first-level cache.
   stride = kernels::kLanes *
            std::clamp<std::size_t>(kStripLines / rows, 1, ceil_div(columns, kernels::kLanes));
 }

@@ -22,15 +22,15 @@ void convolve(const ConvolutionRow& arguments) {
   }
 }
 
-// Takes tokens one by one through kLanes columns of a state, which stay in the first-level cache.
+// Takes tokens one by one through a few columns of a state, which stay in the first-level cache.
 //
 // A token's output is made from the state before it, so one that is only tried writes nothing. Each
 // sum is one chain down the state's rows. One pass writes a token and reads for the next.
-template <typename Isa, bool kErases>
+template <typename Isa, bool kErases, std::size_t kLines>
 class ScanKernel {
  public:
-  static void run(const ScanBlock& block) {
-    for (std::size_t column = 0; column < block.columns; column += kLanes) {
+  static void run(const ScanBlock& block, std::size_t column) {
+    for (; column + (kLines - 1) * kLanes < block.columns; column += kLines * kLanes) {
       Sums sums = pass<false, true>(block, block.from + column, column, 0, {});
       const float* state = block.from + column;
       for (std::size_t next = 1; next < block.tokens; ++next) {
@@ -40,14 +40,16 @@ class ScanKernel {
       const Vectors delta = answer(block, column, block.tokens - 1, sums);
       if (block.to != nullptr) pass<true, false>(block, state, column, block.tokens, delta);
     }
+    if constexpr (kLines > 1) ScanKernel<Isa, kErases, 1>::run(block, column);
   }
 
  private:
   using V = Simd<Isa>;
   using Floats = typename V::Floats;
+  static constexpr std::size_t kParts = kLines * V::kParts;
 
   struct Vectors {
-    Floats parts[V::kParts];
+    Floats parts[kParts];
   };
   struct Sums {
     Vectors of_query;
@@ -72,15 +74,19 @@ class ScanKernel {
       __builtin_prefetch(key + block.stride + i);
       __builtin_prefetch(query + block.stride + i);
     }
-    if constexpr (kReads) __builtin_prefetch(block.values + token * block.stride + column);
+    for (std::size_t line = 0; line < kLines && kReads; ++line) {
+      __builtin_prefetch(block.values + token * block.stride + column + line * kLanes);
+    }
 
     Sums sums{};
 #pragma GCC unroll 2
     for (std::size_t i = 0; i < depth; ++i) {
       // The last pass has time to spare, and the next strip lies right after this one.
-      if constexpr (!kReads) V::prefetch(block.from + column + (depth + i) * stride);
+      for (std::size_t line = 0; line < kLines && !kReads; ++line) {
+        V::prefetch(block.from + column + line * kLanes + (depth + i) * stride);
+      }
 #pragma GCC unroll 4
-      for (std::size_t part = 0; part < V::kParts; ++part) {
+      for (std::size_t part = 0; part < kParts; ++part) {
         Floats state = V::load(from + i * stride + part * V::kWidth);
         if constexpr (kWrites) {
           state = Isa::fma(Isa::broadcast(written_key + i), delta.parts[part], state * decay);
@@ -103,7 +109,7 @@ class ScanKernel {
     const Gates gates = block.gates[token * block.gates_stride];
     Vectors delta{};
 #pragma GCC unroll 4
-    for (std::size_t part = 0; part < V::kParts; ++part) {
+    for (std::size_t part = 0; part < kParts; ++part) {
       const std::size_t at = column + part * V::kWidth;
       if (at >= block.columns) continue;
       const Floats value = V::load(block.values + token * block.stride, at, block.columns);
@@ -118,10 +124,12 @@ class ScanKernel {
 
 template <typename Isa>
 void scan(const ScanBlock& block) {
+  // One vector's chains alone leave half of the multipliers idle.
+  constexpr std::size_t kLines = Simd<Isa>::kParts == 1 ? 2 : 1;
   if (block.erases) {
-    ScanKernel<Isa, true>::run(block);
+    ScanKernel<Isa, true, kLines>::run(block, 0);
   } else {
-    ScanKernel<Isa, false>::run(block);
+    ScanKernel<Isa, false, kLines>::run(block, 0);
   }
 }
 
