@@ -56,16 +56,24 @@ std::size_t PrefixTree::Node::pinned_size() const {
   return length;
 }
 
+std::list<PrefixTree::Node>& PrefixTree::idle_list(const Node& node) {
+  if (node.is_reused) return reused_;
+  return node.is_short ? short_ : used_once_;
+}
+
 void PrefixTree::make_idle(Node& node, std::list<Node>& from) {
+  node.is_short = node.parent->parent == nullptr && node.size < kPageTokens;
   node.idle_since = ++clock_;
   idle_list(node).splice(idle_list(node).end(), from, node.self);
 }
 
-PrefixTree::Node* PrefixTree::least_recently_used() {
-  if (reused_.empty()) return used_once_.empty() ? nullptr : &used_once_.front();
-  const bool is_older =
-      !used_once_.empty() && used_once_.front().idle_since < reused_.front().idle_since;
-  return is_older ? &used_once_.front() : &reused_.front();
+PrefixTree::Node* PrefixTree::oldest(std::initializer_list<std::list<Node>*> lists) {
+  Node* found = nullptr;
+  for (std::list<Node>* list : lists) {
+    if (list->empty()) continue;
+    if (found == nullptr || list->front().idle_since < found->idle_since) found = &list->front();
+  }
+  return found;
 }
 
 bool PrefixTree::erase_older(Node* node, Snapshots::Snapshot* snapshot) {
@@ -82,7 +90,7 @@ bool PrefixTree::evict() {
   Snapshots::Snapshot* const reused = snapshots_.oldest(Snapshots::Rank::kReused);
   const bool is_older =
       once != nullptr && (reused == nullptr || once->idle_since < reused->idle_since);
-  return erase_older(least_recently_used(), is_older ? once : reused) ||
+  return erase_older(oldest({&reused_, &used_once_, &short_}), is_older ? once : reused) ||
          erase_older(nullptr, snapshots_.oldest(Snapshots::Rank::kRegular));
 }
 
@@ -283,11 +291,12 @@ void PrefixTree::trim(std::size_t pages) noexcept {
     // Regular snapshots go with their homes.
     const std::size_t regular =
         policy.pages == 0 ? 0 : used_once_.size() * kPageTokens / policy.interval * policy.pages;
-    return used_once_.size() + regular + snapshots_.idle_pages(Snapshots::Rank::kUsedOnce);
+    return used_once_.size() + short_.size() + regular +
+           snapshots_.idle_pages(Snapshots::Rank::kUsedOnce);
   };
+  while (short_.size() > pages / 8) erase(short_.front());
   while (taken() > pages) {
-    erase_older(used_once_.empty() ? nullptr : &used_once_.front(),
-                snapshots_.oldest(Snapshots::Rank::kUsedOnce));
+    erase_older(oldest({&used_once_, &short_}), snapshots_.oldest(Snapshots::Rank::kUsedOnce));
   }
 }
 

@@ -17,6 +17,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <list>
 #include <optional>
 #include <set>
@@ -126,8 +127,8 @@ class PrefixTree {
   void retreat(Lease& lease, std::size_t length) noexcept;
   // Drops every token that no lease covers. Between steps only.
   void clear() noexcept;
-  // Keeps the last `pages` of those that were never reused and that no lease covers. Between steps
-  // only.
+  // Keeps the last `pages` of those that were never reused and that no lease covers. Texts shorter
+  // than a page, which cost little to compute again, keep an eighth of that. Between steps only.
   void trim(std::size_t pages) noexcept;
   // Those that were once used and now are not, ascending.
   std::vector<PageId> idle_pages() { return pool_.idle(); }
@@ -164,6 +165,7 @@ class PrefixTree {
     bool is_claimed = false;
     std::uint64_t maker = 0;  // A call.
     bool is_reused = false;   // If so, its ancestors are too.
+    bool is_short = false;    // Whether it was a root's child, and not full, as it went idle.
     std::uint64_t idle_since = 0;
     Snapshots::Home snapshots;  // Only a root or a full node has any.
 
@@ -173,9 +175,10 @@ class PrefixTree {
   // A node, and a number of its slots.
   using Extent = std::pair<Node*, std::size_t>;
 
-  std::list<Node>& idle_list(const Node& node) { return node.is_reused ? reused_ : used_once_; }
+  std::list<Node>& idle_list(const Node& node);
   void make_idle(Node& node, std::list<Node>& from);
-  Node* least_recently_used();
+  // The one that has been idle for longest, or null.
+  static Node* oldest(std::initializer_list<std::list<Node>*> lists);
   // Erases whichever has been idle for longer. False if both are null.
   bool erase_older(Node* node, Snapshots::Snapshot* snapshot);
   // False if nothing is idle.
@@ -201,10 +204,11 @@ class PrefixTree {
   PagePool pool_;
   std::unordered_map<std::size_t, Node> roots_;  // By partition.
   std::list<Node> leased_;
-  // The idle ones, the least recently used first. A lease lets go of its leaf first, so the older
-  // of the two fronts has no children, and neither has that of used_once_.
+  // The idle ones, the least recently used first. A lease lets go of its leaf first, so the oldest
+  // of the fronts has no children, and neither has that of used_once_.
   std::list<Node> reused_;
   std::list<Node> used_once_;
+  std::list<Node> short_;  // These too were used once.
   std::uint64_t clock_ = 0;
 
   // This step's claims, each with the size to go back to, and the sources of its copies.

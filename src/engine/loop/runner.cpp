@@ -82,9 +82,10 @@ bool Runner::step() noexcept {
 
 void Runner::trim_cache() noexcept try {
   if (max_used_once_ >= tree_.capacity()) return;
-  tree_.trim(max_used_once_ + scheduler_.awaited_pages());
-  // The next steps take a few of the free pages again, which then cost no page fault.
-  if (tree_.newly_idle_pages() > max_used_once_ / 8) {
+  const std::size_t awaited = scheduler_.awaited_pages();
+  tree_.trim(max_used_once_ + awaited);
+  // Queued rows take the free pages again, and any next step a few, which then cost no page fault.
+  if (awaited == 0 && tree_.newly_idle_pages() > max_used_once_ / 8) {
     model_->backend->discard_pages(tree_.idle_pages());
   }
 } catch (...) {  // NOLINT(bugprone-empty-catch): the pages are free, and only stay resident.

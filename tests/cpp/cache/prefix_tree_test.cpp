@@ -103,6 +103,21 @@ TEST(PrefixTree, TrimmingKeepsWhatIsLeasedOrReusedAndTheNewestOfTheRest) {
   EXPECT_EQ(tree.newly_idle_pages(), 0U);
 }
 
+TEST(PrefixTree, ShortTextsKeepAnEighthAndPushOutNoLongOne) {
+  PrefixTree tree(100);
+  const Tokens long_text = run_of(1, kPageTokens + 1);
+  store(tree, long_text, 1);
+  store(tree, {2}, 2);
+  store(tree, {2}, 3);
+  for (Token token = 3; token < 40; ++token) store(tree, run_of(token, kPageTokens - 1), 4);
+  tree.trim(16);
+  EXPECT_EQ(tree.used_pages(), 2U + 1 + 2);
+  EXPECT_EQ(cached(tree, long_text), long_text.size());
+  EXPECT_EQ(cached(tree, {2}), 1U);
+  EXPECT_EQ(cached(tree, run_of(37, kPageTokens - 1)), 0U);
+  EXPECT_EQ(cached(tree, run_of(38, kPageTokens - 1)), kPageTokens - 1);
+}
+
 TEST(PrefixTree, SharingAFirstWordOrWithinOneCallIsNoReuse) {
   PrefixTree tree(100);
   for (Token token = 2; token < 10; ++token) store(tree, run_of(token, 40, {1}), token);
@@ -143,7 +158,7 @@ class Simulation {
       tree_.commit();
     }
     for (Reader& sequence : sequences_) change(sequence);
-    if (below(10) == 0) tree_.trim(below(4));
+    if (below(10) == 0) tree_.trim(below(4) * below(6));
     if (below(30) == 0) {
       tree_.clear();
       const std::vector<PageId> idle = tree_.idle_pages();
