@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: [PYTHON=python3.13] check-installs.sh [sdist] [git] [wheel] [manual]
+# Usage: [PYTHON=python3.13] check-installs.sh [wheel] [sdist] [git] [manual]
 #                                          [files] [tables] [server] [constrained] [eval] [ray]
 # Does what a new user does: installs the last commit into fresh environments outside the checkout,
 # and puts each to work. With no argument, it tries every way and every extra.
@@ -12,6 +12,8 @@ scratch=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; rm -rf "$scratch"' EXIT
 cd "$scratch"
 unset PYTHONPATH PYTHONDONTWRITEBYTECODE PIP_NO_CACHE_DIR
+# Every build lies under this folder, so ccache sees the same relative paths in each, and in each run.
+export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$scratch
 
 fail() {
   echo "check-installs.sh: $*" >&2
@@ -42,26 +44,31 @@ same_files() {
   diff <(sort <<<"$2") <(sort <<<"$3") >&2 || fail "$1 lacks the files at <, or has those at >"
 }
 
-# Installs the sdist, and keeps the wheel that pip makes on the way, which saves a second build.
-install_sdist() {
-  git clone --quiet "$checkout" source
-  # What use leaves in a checkout.
-  mkdir -p source/{build,python/kvfork/__pycache__}
-  touch source/{.env,lease.kvf,build/old.o,python/kvfork/__pycache__/old.pyc}
-  tools/bin/pyproject-build --sdist --outdir dist source &>build.txt || fail "$(<build.txt)"
-  PIP_CACHE_DIR=$scratch/cache fresh_install dist/*.tar.gz
-  find cache -name 'kvfork-*.whl' -exec cp {} dist \;
+# quickly COMMAND...: for builds from source. They share their objects, and optimise only the kernels:
+# the wheel is the one that is built in full.
+quickly() {
+  SKBUILD_CMAKE_BUILD_TYPE=None SKBUILD_BUILD_DIR=build/pip TMPDIR=$scratch "$@"
+}
+
+build_wheel() {
+  [[ -d release ]] && return
+  git clone --quiet "$checkout" release
+  MAKEFLAGS= make -C release wheel PYTHON="$python" &>build.txt || fail "$(<build.txt)"
+  wheel=$(ls "$scratch"/release/dist/kvfork-*-manylinux_2_28_x86_64.whl)
 }
 
 install_wheel() {
-  [[ -d dist ]] || install_sdist
-  fresh_install dist/*.whl
+  build_wheel
+  fresh_install "$wheel"
 }
+
+three_jobs() { env/bin/python "$checkout/tests/installs/three_jobs.py" "$model"; }
 
 answers() {
   env/bin/python "$checkout/tests/installs/check_installed.py"
   env/bin/kvfork ask notice.txt "What colour is the ferry?" --model "$model" --no-store >answer.txt
   grep -i green answer.txt || fail "the answer is not that the ferry is green: $(cat answer.txt)"
+  three_jobs
 }
 
 # Runs kvfork with the model from the cache, and refuses it any host but this one.
@@ -79,13 +86,20 @@ add_extra() {
   (confined "$@") 2>refusal.txt && fail "kvfork $1 works without $wanted"
   grep -qF "pip install \"$wanted\"" refusal.txt || fail "$wanted is not named: $(cat refusal.txt)"
   pip install --no-compile "$wanted"
+  three_jobs
 }
 
 check_sdist() {
-  rm -rf source dist cache
-  install_sdist
+  rm -rf source dist
+  git clone --quiet "$checkout" source
+  # What use leaves in a checkout.
+  mkdir -p source/{build,python/kvfork/__pycache__}
+  touch source/{.env,lease.kvf,build/old.o,python/kvfork/__pycache__/old.pyc}
+  tools/bin/pyproject-build --sdist --outdir dist source &>build.txt || fail "$(<build.txt)"
+  tools/bin/twine check --strict dist/*
   same_files "the sdist" "$(git -C source ls-files ':!.ci' && echo PKG-INFO)" \
     "$(tar --list --file dist/*.tar.gz | cut -d / -f 2-)"
+  quickly fresh_install dist/*.tar.gz
   answers
 }
 
@@ -93,39 +107,55 @@ check_git() {
   local line
   line=$(manual_lines -F git+URL)
   fresh_environment
-  # The same sources as the sdist's, so only the kernels are optimised, which is far quicker.
-  SKBUILD_CMAKE_BUILD_TYPE=None eval "${line/URL/file://$checkout}"
+  quickly eval "${line/URL/file://$checkout}"
   answers
 }
 
 # The manual's other pip commands, as written, in a clone.
 check_manual() {
   local plain cuda
-  plain=$(manual_lines -vE 'git\+URL|CUDA')
+  plain=$(manual_lines -vE 'git\+URL|CUDA|\.whl')
   cuda=$(manual_lines CUDA)
   fresh_environment
   rm -rf clone
   git clone --quiet "$checkout" clone
   (
     cd clone
-    export SKBUILD_CMAKE_BUILD_TYPE=None PIP_COMPILE=0
-    eval "$cuda"
+    export PIP_COMPILE=0
+    quickly eval "$cuda"
     ../env/bin/kvfork info | grep cuda | grep -vF 'no CUDA backend' || fail "that build lacks CUDA"
     # One build folder and one set of build tools, so that these compile only once between them.
     # pip reads 0 in that variable as --no-build-isolation.
+    rm -r build
     pip install --group build
-    export SKBUILD_BUILD_DIR=build/manual PIP_NO_BUILD_ISOLATION=0 PATH=$scratch/env/bin:$PATH
-    eval "$plain"
+    export PIP_NO_BUILD_ISOLATION=0 PATH=$scratch/env/bin:$PATH
+    quickly eval "$plain"
   )
   pip check
   answers
 }
 
 check_wheel() {
+  local line tag
+  line=$(manual_lines -F .whl)
+  tag=$("$python" -c 'import sys; print("cp%d%d" % sys.version_info[:2])')
+  build_wheel
+  tools/bin/twine check --strict "$wheel"
+  same_files "the wheel" "$(git -C release/python ls-files)" \
+    "$("$python" -m zipfile --list "$wheel" | awk 'NR > 1 && $1 !~ /dist-info|\.so$|\/$/ { print $1 }')"
+
+  # The manual's command, with no compiler or other program within reach.
+  fresh_environment
+  (
+    cd release
+    PATH=$scratch/env/bin PIP_ONLY_BINARY=:all: PIP_COMPILE=0 eval "${line//cp311/$tag}"
+  )
+  PATH=$scratch/env/bin kvfork ask "$checkout/examples/lease.pdf" "Who pays for heating?" \
+    --model "$model" --no-store | grep -i landlord || fail "the answer is not that the landlord pays"
+  objdump --private-headers env/lib/*/site-packages/kvfork/_native*.so >headers.txt
+  grep -E 'RPATH|RUNPATH' headers.txt && fail "the wheel looks for libraries where it was built"
+
   install_wheel
-  tools/bin/twine check --strict dist/*
-  same_files "the wheel" "$(git -C source/python ls-files)" \
-    "$("$python" -m zipfile --list dist/*.whl | awk 'NR > 1 && $1 !~ /dist-info|\.so$/ { print $1 }')"
   answers
   tools/bin/mypy --strict --config-file= --python-executable env/bin/python \
     "$checkout/tests/installs/typed_program.py"
@@ -226,13 +256,16 @@ check_ray() {
   grep -q logprob alone.jsonl && diff alone.jsonl on_ray.jsonl || fail "Ray gives another result"
 }
 
+"$checkout/scripts/require.sh" ccache
 "$python" -m venv tools
 tools/bin/pip install --quiet --no-compile build mypy 'pip>=25.1' twine
 echo "The harbour ferry is painted green. It leaves at noon." >notice.txt
 
-[[ $# -gt 0 ]] || set -- sdist git wheel manual files tables server constrained eval ray
+[[ $# -gt 0 ]] || set -- wheel sdist git manual files tables server constrained eval ray
 for part in "$@"; do
   declare -F "check_$part" >/dev/null || fail "there is no check named $part"
   echo "== $part, on $("$python" --version)"
+  SECONDS=0
   "check_$part"
+  echo "== $part took $SECONDS s"
 done
