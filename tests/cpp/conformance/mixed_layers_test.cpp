@@ -25,6 +25,7 @@ class MixedLayers : public TargetTest {
     Activations& qkv = rig.activations();
     Activations& out = rig.activations();
     std::vector<const Matrix*> tables;  // No weights may be packed within a step.
+    tables.reserve(inputs.size());
     for (const Table& input : inputs) tables.push_back(&rig.lookup(input));
     for (const std::size_t position : {0, 25}) {
       rig.step(rig.straight_batch(25, position), [&] {
