@@ -183,7 +183,7 @@ class QuantisedTile {
                                                 auto weights) {
     Codes::template for_steps<kRunSteps>([&]<std::size_t kStep>() {
       Floats w[kVectors];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (std::size_t v = 0; v < kVectors; ++v) {
         w[v] = V::from_bits(weights.template operator()<kFirst + kStep>(v));
       }

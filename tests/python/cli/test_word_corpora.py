@@ -98,7 +98,8 @@ def test_a_bad_group_fails_alone(surprisal, line, row, failed):
 @pytest.mark.parametrize(
     ("lines", "errors"),
     [
-        (["item,word", "1,1,000", "2,Owls", "2,hunt"], ["line 2: the row has 3 cells", "", ""]),
+        (["item,word", "1,", "2,Owls", "2,hunt"], ["line 2: ", "", ""]),
+        (["item,word", "A, J,The", '"A, J",owls'], ["line 2: the row has 3", "line 3: line 2 has"]),
         # The 000 is taken for the item, and the true one is the next group's.
         (["word,item", "1,000,2", "owls,2"], ["line 2: the row has 3 cells", "line 3: line 2 has"]),
     ],

@@ -52,9 +52,7 @@ class Columns:
         fields = {field: cells[index] for field, index in self.fields.items()}
         fields = {field: "" if cell is None else cell for field, cell in fields.items()}
         text, problem = fields[self._schema.text], None
-        shifted: tuple[str, ...] = ()
-        if any(map(str.strip, cells[width:])):
-            shifted = tuple(name for name, index in self.kept.items() if index > 0)
+        if is_shifted := any(map(str.strip, cells[width:])):
             problem = (
                 f"the row has {len(cells):,} cells but the table has "
                 f"{terminal.counted(width, 'column')}; put quotes around a cell "
@@ -62,7 +60,7 @@ class Columns:
             )
         elif self._schema.needs_text and isinstance(text, str) and not text.strip():
             problem = f"the column {quoted(self.names[self.fields[self._schema.text]])} is empty"
-        return Row(line, fields, kept, problem, shifted=shifted)
+        return Row(line, fields, kept, problem, is_shifted=is_shifted)
 
     def _index(self, name: str) -> int:
         if folded(name) not in self._indices:

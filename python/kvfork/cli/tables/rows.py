@@ -72,7 +72,7 @@ class Row:
     # For a group of the file's rows, what each passes through to its one record. `kept` then only
     # names the group.
     members: tuple[Mapping[str, Any], ...] = ()
-    shifted: tuple[str, ...] = ()  # The names in `kept` that a stray separator may have misplaced.
+    is_shifted: bool = False  # Whether a stray separator may have cut or moved any of its cells.
 
     def each_kept(self) -> Iterator[Mapping[str, Any]]:
         """What each of its records starts with."""

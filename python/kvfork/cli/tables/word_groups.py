@@ -68,8 +68,7 @@ def _groups(table: Table, field: str, word: str, group_by: Sequence[str]) -> Ite
                 "sort the rows by their group, or add a --group-by that tells the two apart"
             )
         first_lines.setdefault(values, first.line)
-        may_be_misread = all(set(row.shifted).intersection(group_by) for row in members)
-        stray = members[-1] if unplaced or may_be_misread else None
+        stray = members[-1] if unplaced or all(row.is_shifted for row in members) else None
         words = [row.fields.get(field) for row in members]
         if not (problem or warned) and (warned := _repeats_itself(words)):
             terminal.warn(
