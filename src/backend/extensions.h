@@ -5,7 +5,6 @@
 
 #include "backend/operands.h"
 #include "base/page.h"
-#include "tensor/token_states.h"
 
 namespace kvfork {
 

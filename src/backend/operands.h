@@ -13,6 +13,13 @@
 namespace kvfork {
 
 struct MatrixSource {
+  std::size_t inputs() const {
+    return transposed ? parts.front()->rows() : parts.front()->columns();
+  }
+  std::size_t outputs_of(const TensorSource& part) const {
+    return transposed ? part.columns() : part.rows();
+  }
+
   // Each [outputs, inputs], side by side in the result.
   std::vector<std::shared_ptr<const TensorSource>> parts;
   bool transposed = false;  // The parts are [inputs, outputs].

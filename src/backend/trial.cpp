@@ -35,8 +35,7 @@ class RandomTensor final : public TensorSource {
   Element element() const override { return element_; }
   const std::vector<std::size_t>& shape() const override { return shape_; }
   void read_rows(std::size_t first, std::size_t count, void* out) const override {
-    const std::size_t row_bytes = columns() * size_of(element_);
-    std::memcpy(out, &bytes_[first * row_bytes], count * row_bytes);
+    std::memcpy(out, &bytes_[first * row_bytes()], count * row_bytes());
   }
 
  private:

@@ -31,13 +31,11 @@ namespace kvfork::kernels {
 
 inline constexpr std::size_t kLanes = 16;
 inline constexpr std::size_t kOperandDepthStep = 2 * kLanes;
-using kvfork::kPageTokens;
 // Softmax starts afresh at every multiple of this position, on every schedule.
 inline constexpr std::size_t kSegmentTokens = 256;
 inline constexpr std::size_t kSegmentPages = kSegmentTokens / kPageTokens;
 // A lane of one Line holds the peak of each.
 inline constexpr std::size_t kMaxAttentionRows = kLanes;
-using kvfork::kMaxHeadDim;
 
 inline constexpr std::size_t kRotationWidth = 64;
 inline constexpr std::size_t kGroupDepth = 256;

@@ -1,6 +1,5 @@
 #include "tensor/quantised.h"
 
-#include <algorithm>
 #include <bit>
 #include <cstring>
 

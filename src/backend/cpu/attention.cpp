@@ -53,7 +53,7 @@ class SharedAttention::Task {
     workspace_.queries.reserve(tiles() * query_lines());
     for (std::size_t tile = 0; tile < tiles(); ++tile) {
       for_queries(qkv_, tile, [&](std::size_t lane, std::size_t row, std::size_t offset) {
-        std::array<float, kernels::kMaxHeadDim> scratch;
+        std::array<float, kMaxHeadDim> scratch;
         const float* query = owner_.keys_->encode(qkv_[row] + offset, row, attention_,
                                                   attention_.query_norm.get(), scratch.data());
         owner_.context_.attention.pack_row(query, head_dim_, queries(tile) + lane,

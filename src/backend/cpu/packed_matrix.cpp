@@ -15,15 +15,13 @@ std::size_t task_rows(const TensorSource& tensor) {
 }
 
 PackedMatrix::Shape::Shape(const MatrixSource& source)
-    : output(source.output),
+    : inputs(source.inputs()),
+      output(source.output),
       alternates(source.alternates),
       scale(source.scale),
       limit(source.limit),
       lookup_scale(source.lookup_scale) {
-  for (const auto& part : source.parts) {
-    inputs = source.transposed ? part->rows() : part->columns();
-    outputs += source.transposed ? part->columns() : part->rows();
-  }
+  for (const auto& part : source.parts) outputs += source.outputs_of(*part);
   if (is_gated(output)) outputs /= 2;
 }
 

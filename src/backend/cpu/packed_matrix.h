@@ -25,7 +25,7 @@ class PackedMatrix : public Table {
     // The column that takes one of the outputs of all the parts.
     std::size_t place(std::size_t index) const;
 
-    std::size_t inputs = 0;
+    std::size_t inputs;
     std::size_t outputs = 0;  // The width of the result: if it is gated, half of the columns.
     // As in the source.
     Output output;
@@ -73,7 +73,7 @@ class PackedMatrix : public Table {
     std::size_t earlier = 0;
     for (const auto& part : source.parts) {
       pack(*part, earlier);
-      const std::size_t width = source.transposed ? part->columns() : part->rows();
+      const std::size_t width = source.outputs_of(*part);
       for (std::size_t column = 0; column < width && !bias_.empty(); ++column) {
         bias_[shape_.place(earlier + column)] = source.bias[earlier + column];
       }

@@ -11,7 +11,6 @@ namespace kvfork::cpu {
 
 // Cuts rows into tiles of nearly equal height, since a short tile wastes most of its time.
 struct Tiling {
-  Tiling() = default;
   Tiling(std::size_t row_count, std::size_t max_tile_rows)
       : rows(row_count),
         tile_rows(ceil_div(row_count, ceil_div(row_count, max_tile_rows))),

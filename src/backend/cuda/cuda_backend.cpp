@@ -208,7 +208,6 @@ class CudaBackend final : public Backend, public Extensions {
 
   void keep_hidden(Activations& hidden) override { store_hidden(hidden, nullptr); }
 
-  // NOLINTBEGIN(readability-named-parameter)
   void mix(const Activations&, const Activations&, const Norm*, const Experts&,
            Activations&) override {
     lacks(Feature::kExperts);
@@ -224,7 +223,6 @@ class CudaBackend final : public Backend, public Extensions {
   void export_snapshot(std::span<const PageId>, std::span<float>) const override {
     lacks(Feature::kRecurrence);
   }
-  // NOLINTEND(readability-named-parameter)
 
  private:
   void run(const auto& kernel) {

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "backend/batch.h"
 #include "backend/cuda/pages.h"

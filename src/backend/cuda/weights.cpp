@@ -17,24 +17,16 @@ void keep(std::span<const float> values, Allocation& memory, Stream& stream) {
   stream.send(std::as_bytes(values), memory.data());
 }
 
-std::size_t inputs_of(const TensorSource& part, bool transposed) {
-  return transposed ? part.rows() : part.columns();
-}
-
-std::size_t outputs_of(const TensorSource& part, bool transposed) {
-  return inputs_of(part, !transposed);
-}
-
 }  // namespace
 
 CardMatrix::CardMatrix(const MatrixSource& source, WeightFormat format, Stream& stream)
-    : inputs_(inputs_of(*source.parts.front(), source.transposed)),
+    : inputs_(source.inputs()),
       output_(source.output),
       scale_(source.scale),
       limit_(source.limit),
       lookup_scale_(source.lookup_scale) {
   std::size_t rows = 0;
-  for (const auto& part : source.parts) rows += outputs_of(*part, source.transposed);
+  for (const auto& part : source.parts) rows += source.outputs_of(*part);
   allocate(stored_element(source, format), rows);
 
   std::vector<float> bias(source.bias.size());
@@ -47,7 +39,7 @@ CardMatrix::CardMatrix(const MatrixSource& source, WeightFormat format, Stream& 
     std::size_t earlier = 0;
     for (const auto& part : source.parts) {
       place_part(*part, source.transposed, earlier, stream);
-      earlier += outputs_of(*part, source.transposed);
+      earlier += source.outputs_of(*part);
     }
   });
 }

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <span>
-#include <vector>
 
 #include "backend/cuda/kernels/views.h"
 #include "backend/cuda/stream.h"

@@ -15,8 +15,7 @@ namespace kvfork::cuda {
 // Softmax starts afresh at every multiple of this. Changing it changes the bits.
 inline constexpr std::size_t kSegmentTokens = 512;
 
-// A row of the batch. With g query heads to a key head, the i-th reader has queries gi to gi + g
-// - 1.
+// A row of the batch. With g query heads to a key head, reader i has the g queries from g * i on.
 struct Reader {
   std::uint32_t row = 0;
   std::uint32_t first_seen = 0;  // The first position in its window.
