@@ -83,9 +83,7 @@ float LoraConfig::scale(const std::string& module, std::size_t rank) const {
 }
 
 bool LoraConfig::targets_parameter(const std::string& path) const {
-  return std::ranges::any_of(config_.texts("target_parameters"), [&](const std::string& end) {
-    return path == end || path.ends_with("." + end);
-  });
+  return lists_end_of(config_, "target_parameters", path);
 }
 
 void LoraConfig::check_adapts(const std::string& module) const {

@@ -20,9 +20,7 @@ std::optional<bool> matches(const std::string& pattern, const std::string& path)
 // A string is a pattern for the whole path, and a list holds the ends of paths.
 std::optional<bool> names(const Config& config, const char* key, const std::string& module) {
   if (config.is_text(key)) return matches("^(?:" + config.text(key) + ")", module);
-  return std::ranges::any_of(config.texts(key), [&](const std::string& end) {
-    return module == end || module.ends_with("." + end);
-  });
+  return lists_end_of(config, key, module);
 }
 
 bool is_target(const Config& config, const std::string& module) {
@@ -52,6 +50,12 @@ const char* key_that_leaves_out_layer(const Config& config, const std::string& m
 }
 
 }  // namespace
+
+bool lists_end_of(const Config& config, const char* key, const std::string& path) {
+  return std::ranges::any_of(config.texts(key), [&](const std::string& end) {
+    return path == end || path.ends_with("." + end);
+  });
+}
 
 const char* key_that_leaves_out(const Config& config, const std::string& module) {
   if (names(config, "exclude_modules", module).value_or(false)) return "exclude_modules";

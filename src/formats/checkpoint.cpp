@@ -163,12 +163,6 @@ bool Checkpoint::is_gguf() const { return data_->is_gguf; }
 
 bool Checkpoint::has(const std::string& name) const { return data_->tensors.contains(name); }
 
-std::size_t Checkpoint::bytes() const {
-  std::size_t sum = 0;
-  for (const auto& tensor : data_->stored) sum += tensor->bytes();
-  return sum;
-}
-
 std::shared_ptr<const TensorSource> Checkpoint::tensor(const std::string& name) const {
   const std::shared_ptr<const TensorSource>& found = data_->at(name);
   found->element();  // Refuses other dtypes now, not at the first read.

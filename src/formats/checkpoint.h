@@ -29,8 +29,6 @@ class Checkpoint {
   bool is_gguf() const;
   std::vector<std::string> names() const;
   bool has(const std::string& name) const;
-  // The bytes of all its tensors.
-  std::size_t bytes() const;
 
   // Throws if the tensor is missing, or is not of an Element. The result keeps its file open.
   std::shared_ptr<const TensorSource> tensor(const std::string& name) const;

@@ -27,8 +27,7 @@ std::optional<double> finite_number(const Json& json) {
 
 // transformers writes an infinity as {"__float__": "Infinity"}, and once wrote it bare.
 std::optional<double> bound(const Json& json) {
-  const Json* tag = json.find("__float__");
-  const auto* word = tag != nullptr ? tag->as<std::string>() : nullptr;
+  const auto* word = json.find_as<std::string>("__float__");
   if (word != nullptr && *word == "Infinity") return std::numeric_limits<double>::infinity();
   const auto* number = json.as<double>();
   return number != nullptr && std::isinf(*number) ? *number : finite_number(json);
@@ -178,10 +177,6 @@ std::vector<std::string> Config::keys_as_written() const {
 }
 
 bool Config::has(const std::string& key) const { return data_->find(key) != nullptr; }
-
-bool Config::is_null(const std::string& key) const {
-  return data_->object->find(key) != nullptr && !has(key);
-}
 
 bool Config::is_text(const std::string& key) const {
   return has(key) && data_->find(key)->as<std::string>() != nullptr;

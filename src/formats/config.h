@@ -41,8 +41,6 @@ class Config {
   // The same in the file's order, for the few settings where that matters.
   std::vector<std::string> keys_as_written() const;
   bool has(const std::string& key) const;
-  // Whether the key is there with the value null, for the few settings where that differs.
-  bool is_null(const std::string& key) const;
   bool is_text(const std::string& key) const;
   // Whether the value is anything but absent, false, 0, "", "none", [] or {}.
   bool is_enabled(const std::string& key) const;

@@ -96,13 +96,14 @@ FileTensor::Tally FileTensor::tally() const {
 }
 
 bool FileTensor::equals(const FileTensor& other) const {
-  if (entry_.dtype != other.entry_.dtype || shape() != other.shape() || bytes() != other.bytes()) {
+  const std::size_t bytes = entry_.bytes;
+  if (dtype() != other.dtype() || shape() != other.shape() || bytes != other.entry_.bytes) {
     return false;
   }
   std::string ours;  // Strings compare by memcmp.
   std::string theirs;
-  for (std::size_t done = 0; done < bytes() && ours == theirs; done += ours.size()) {
-    ours.resize(std::min(kPieceBytes, bytes() - done));
+  for (std::size_t done = 0; done < bytes && ours == theirs; done += ours.size()) {
+    ours.resize(std::min(kPieceBytes, bytes - done));
     theirs.resize(ours.size());
     read_bytes(done, std::as_writable_bytes(std::span(ours)));
     other.read_bytes(done, std::as_writable_bytes(std::span(theirs)));

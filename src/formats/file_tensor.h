@@ -47,7 +47,6 @@ class FileTensor final : public TensorSource {
 
   const std::filesystem::path& path() const { return origin_->path; }
   const std::string& dtype() const { return entry_.dtype; }
-  std::size_t bytes() const { return entry_.bytes; }
   Tally tally() const;
   // Compares dtypes, shapes and bytes, and tallies nothing.
   bool equals(const FileTensor& other) const;

@@ -34,6 +34,11 @@ struct Json {
     return std::get_if<Kind>(&value);
   }
   const Json* find(std::string_view key) const;
+  template <typename Kind>
+  const Kind* find_as(std::string_view key) const {
+    const Json* member = find(key);
+    return member != nullptr ? member->as<Kind>() : nullptr;
+  }
 
   // For messages: a short value as it is written, and a list or an object by its kind.
   std::string describe() const;

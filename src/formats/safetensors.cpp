@@ -45,8 +45,7 @@ std::uint64_t count_elements(const TensorEntry& tensor) {
 }
 
 std::vector<std::size_t> parse_sizes(const Json::Member& tensor, std::string_view field) {
-  const Json* json = tensor.value.find(field);
-  const auto* list = json != nullptr ? json->as<Json::Array>() : nullptr;
+  const auto* list = tensor.value.find_as<Json::Array>(field);
   if (list == nullptr) refuse_tensor(tensor.key, concat("has no valid ", field));
   if (list->size() > kMaxDimensions) {
     refuse_tensor(tensor.key, concat("has more than ", kMaxDimensions, " numbers in its ", field));
@@ -63,8 +62,7 @@ std::vector<std::size_t> parse_sizes(const Json::Member& tensor, std::string_vie
 }
 
 TensorEntry parse_tensor(const Json::Member& member) {
-  const Json* json = member.value.find("dtype");
-  const auto* dtype = json != nullptr ? json->as<std::string>() : nullptr;
+  const auto* dtype = member.value.find_as<std::string>("dtype");
   if (dtype == nullptr) refuse_tensor(member.key, "has no valid dtype");
   const std::vector<std::size_t> ends = parse_sizes(member, "data_offsets");
   if (ends.size() != 2 || ends[0] > ends[1]) refuse_tensor(member.key, "has no valid data_offsets");

@@ -44,7 +44,6 @@ constexpr auto kModelTypes = std::to_array<Renaming>({
 // Values that are copied as they are. A family ignores the names that are another's.
 constexpr auto kSettings = std::to_array<Renaming>({
     {"attention.causal", "is_causal"},
-    {"attention.key_length", "head_dim"},
     {"attention.layer_norm_epsilon", "layer_norm_eps"},
     {"attention.layer_norm_epsilon", "layer_norm_epsilon"},
     {"attention.layer_norm_rms_epsilon", "layer_norm_epsilon"},
@@ -323,8 +322,7 @@ class Translation {
     if (!own_.is_enabled("attention.sliding_window")) {
       config_.set("layer_types", by_layer([](std::size_t) { return "full_attention"; }));
     }
-    // Ollama's own conversions lack the stretch of 4B, 12B and 27B, and give 1B a cap that it
-    // lacks.
+    // Ollama's own conversions lack the stretch of 4B, 12B and 27B, and wrongly give 1B a cap.
     if (own_.has("vision.block_count") && !rope.has("factor")) {
       rope.set("rope_type", "linear");
       rope.set("factor", Json{8.0});

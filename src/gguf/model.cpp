@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <iomanip>
 #include <utility>
+#include <vector>
 
 #include "base/text.h"
 #include "formats/model_file.h"
@@ -15,20 +16,17 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Part {
-  explicit Part(const fs::path& path)
-      : origin(reading_model_file(path.native(),
-                                  [&] {
-                                    return std::make_shared<FileTensor::Origin>(
-                                        FileTensor::Origin{path, open_model_file(path)});
-                                  })),
-        header(
-            reading_model_file(path.native(), [&] { return Header::read(origin->file, path); })) {
+  explicit Part(const fs::path& path) {
+    reading_model_file(path.native(), [&] {
+      origin =
+          std::make_shared<FileTensor::Origin>(FileTensor::Origin{path, open_model_file(path)});
+      header = Header::read(origin->file, path);
+    });
     origin->data_start = header.data_start;
   }
 
   std::int64_t number(const char* key, std::int64_t fallback) const {
-    const Json* json = header.metadata.find(key);
-    const auto* found = json != nullptr ? json->as<std::int64_t>() : nullptr;
+    const auto* found = header.metadata.find_as<std::int64_t>(key);
     return found != nullptr ? *found : fallback;
   }
   std::int64_t index() const { return number("split.no", 0); }
@@ -53,8 +51,8 @@ std::vector<Part> open_parts(const fs::path& path) {
   const std::string ending = part_ending(parts.front().index(), count);
   if (!path.native().ends_with(ending)) {
     throw ModelError(concat(path.string(), " is one of ", count,
-                            " parts, which are found by their ", "names. End its name with ",
-                            ending, ", and the others' likewise."));
+                            " parts, which are found by their names. End its name with ", ending,
+                            ", and the others' likewise."));
   }
   parts.clear();
   for (std::int64_t index = 0; index < count; ++index) {
@@ -73,8 +71,8 @@ std::vector<Part> open_parts(const fs::path& path) {
 }
 
 std::string text_at(const Json& metadata, const char* key) {
-  const Json* json = metadata.find(key);
-  return json != nullptr && json->as<std::string>() != nullptr ? *json->as<std::string>() : "";
+  const auto* text = metadata.find_as<std::string>(key);
+  return text != nullptr ? *text : "";
 }
 
 }  // namespace

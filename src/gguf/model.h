@@ -2,12 +2,10 @@
 // other. Every fault is a ModelError.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "formats/checkpoint.h"
 #include "formats/config.h"

@@ -3,7 +3,6 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <map>
 #include <string>
 #include <string_view>
 #include <utility>

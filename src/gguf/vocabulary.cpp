@@ -19,8 +19,7 @@ constexpr auto kEndSpellings = std::to_array<std::string_view>(
      "<|endoftext|>", "<|eom_id|>", "<|eot_id|>", "<|im_end|>", "<|return|>", "<|tool_response>"});
 
 std::span<const Json> list_at(const Json& metadata, const char* key) {
-  const Json* json = metadata.find(key);
-  const auto* items = json != nullptr ? json->as<Json::Array>() : nullptr;
+  const auto* items = metadata.find_as<Json::Array>(key);
   return items != nullptr ? std::span(*items) : std::span<const Json>();
 }
 

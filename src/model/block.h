@@ -19,7 +19,7 @@ struct Needs {
   double work_per_token = 0;
   double work_per_position = 0;
   std::size_t sparsity = 1;      // A token uses one expert in this many.
-  std::size_t lasting = 0;       // How many of those activations the Pass has.
+  std::size_t lasting = 0;       // How many activations Pass::lasting holds.
   bool reads_token_ids = false;  // After the embedding, so that no vector can stand for a token.
 };
 

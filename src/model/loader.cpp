@@ -217,10 +217,10 @@ Vocabulary Loader::vocabulary(const Dimensions& dimensions, const std::string& e
     }
   }
   Vocabulary vocabulary = {table(embeddings, rows, width, {.lookup_scale = scales.embeddings})};
-  // Embedding models are saved bare, without the first part of each path, and without a head.
-  const std::string name = embeddings + ".weight";
-  const bool is_headless = !is_dry() && checkpoint_->has(name.substr(name.find('.') + 1)) &&
-                           !checkpoint_->has(names_.stored_name(*checkpoint_, "lm_head.weight"));
+  // Embedding models are saved bare.
+  const bool is_headless = !is_dry() &&
+                           checkpoint_->has(TensorNames::bare_name(embeddings + ".weight")) &&
+                           !has("lm_head.weight");
   const Module module = {"lm_head", rows};
   if (!is_headless) vocabulary.head = pack({&module, 1}, width, head).matrix;
   return vocabulary;

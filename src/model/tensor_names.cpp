@@ -31,8 +31,7 @@ std::string TensorNames::stored_name(const Checkpoint& checkpoint, const std::st
   for (const std::string& spelled : spellings(name)) {
     if (checkpoint.has(spelled)) return spelled;
   }
-  // A checkpoint of the bare model, which has no head, leaves out the first part of each path.
-  const std::string bare = name.substr(name.find('.') + 1);
+  const std::string bare = bare_name(name);
   return bare.find('.') != std::string::npos && checkpoint.has(bare) ? bare : name;
 }
 

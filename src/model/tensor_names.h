@@ -31,6 +31,8 @@ class TensorNames {
 
   // `path` itself comes first.
   std::vector<std::string> spellings(const std::string& path) const;
+  // A checkpoint of the bare model, which has no head, leaves out the first part of each path.
+  static std::string bare_name(const std::string& name) { return name.substr(name.find('.') + 1); }
   std::string stored_name(const Checkpoint& checkpoint, const std::string& name) const;
   // Throws a ModelError if the checkpoint has a tensor that is neither expected nor ignored.
   void check_uses_all(const Checkpoint& checkpoint, const Config& config) const;

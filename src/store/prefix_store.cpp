@@ -35,6 +35,10 @@ bool is_unfinished(const PrefixHeader& header) {
   return header.annotation.starts_with(kUnfinishedMark);
 }
 
+bool is_written_by_store(const PrefixFile& file) {
+  return file.stored_as() == file.path().filename().native();
+}
+
 enum class Kept : std::uint8_t { kNot, kAlready, kNow };
 
 }  // namespace
@@ -224,7 +228,7 @@ std::optional<fs::path> PrefixStore::put(const PrefixHeader& header, const State
 void PrefixStore::supersede(const Match& match, const fs::path& newer) {
   const PrefixFile& file = *match.file;
   if (!is_unfinished(file.header()) || match.length < file.header().tokens.size()) return;
-  if (file.path() == newer || file.stored_as() != file.path().filename().native()) return;
+  if (file.path() == newer || !is_written_by_store(file)) return;
   const std::optional<FileStatus> now = status_of(file.path());
   std::error_code ignored;
   if (now && now->same_file(file.status()) && fs::remove(file.path(), ignored)) {
@@ -233,8 +237,7 @@ void PrefixStore::supersede(const Match& match, const fs::path& newer) {
 }
 
 void PrefixStore::discard(const PrefixFile& file, const std::string& reason) {
-  const bool is_ours = file.stored_as() == file.path().filename().native();
-  data_->clear_away(file.path(), file.status(), is_ours, reason);
+  data_->clear_away(file.path(), file.status(), is_written_by_store(file), reason);
 }
 
 }  // namespace kvfork

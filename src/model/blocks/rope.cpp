@@ -187,8 +187,8 @@ Rope read_rope(Loader& loader, std::size_t head_dim, const RopeKeys& keys) {
   Waves waves = {type == "proportional" ? head_dim : read_width(loader, rope, head_dim, keys),
                  read_setting(loader, rope, "rope_theta",
                               config.number_in(keys.theta, kRopeRange, keys.default_theta))};
-  std::vector<float> frequencies((waves.width + 1) /
-                                 2);  // As in transformers, an odd width gains one.
+  // As in transformers, an odd width gains one.
+  std::vector<float> frequencies((waves.width + 1) / 2);
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
     // Rounded where transformers rounds: at position 5,000, one ulp here is a visible angle.
     const float exponent = static_cast<float>(2 * i) / static_cast<float>(waves.width);

@@ -1,6 +1,5 @@
 // OPT and Galactica: GPT-2's shape, usually with a ReLU. In OPT-350m the norms follow the residual
 // sums, and the embeddings are narrower than the layers.
-#include <memory>
 #include <string>
 #include <utility>
 

@@ -59,7 +59,6 @@ TEST_F(CheckpointFiles, ReadsEachFloatTypeAtAnyAlignment) {
                                          .add("empty", {0, 3}, {})
                                          .bytes());
   EXPECT_THAT(checkpoint.names(), ElementsAre("brain", "empty", "half", "odd", "single"));
-  EXPECT_EQ(checkpoint.bytes(), 23);
   EXPECT_THAT(floats_of(*checkpoint.tensor("single")), ElementsAre(1, 2, 3, 4));
   EXPECT_THAT(floats_of(*checkpoint.tensor("brain")), ElementsAre(0.5, -2));
   EXPECT_THAT(floats_of(*checkpoint.tensor("half")), ElementsAre(1 + 0x1p-10F));
@@ -181,7 +180,7 @@ TEST_F(CheckpointFiles, DigestIgnoresHowThreadsShareTheReads) {
   }
   for (std::thread& thread : threads) thread.join();
   EXPECT_EQ(shared.digest(), alone.digest());
-  EXPECT_EQ(shared.bytes_read(), shared.bytes());
+  EXPECT_EQ(shared.bytes_read(), values.size() * sizeof(float));
 }
 
 TEST_F(CheckpointFiles, ComparesTensorsWithoutDigestingThem) {

@@ -32,8 +32,7 @@ TEST(Config, NullCountsAsAbsent) {
   const Config config = parse(R"({"inner": null, "b": 1, "a": 2})");
   EXPECT_EQ(config.size("inner", 5), 5);
   EXPECT_FALSE(config.section("inner"));
-  EXPECT_TRUE(config.is_null("inner"));
-  EXPECT_FALSE(config.is_null("outer"));
+  EXPECT_FALSE(config.has("inner"));
   EXPECT_THAT(config.keys(), ElementsAre("a", "b"));
   EXPECT_THAT(config.keys_as_written(), ElementsAre("b", "a"));
 }
@@ -55,7 +54,7 @@ TEST(Config, ReadsWhatPythonAndEditorsWrite) {
       "\xEF\xBB\xBF{\"limit\": Infinity, \"none\": null,\r\n\"s\": \"\\\"NaN\", \"n\": 1, \"n\": "
       "2}");
   EXPECT_TRUE(config.has("limit"));
-  EXPECT_TRUE(config.is_null("none"));
+  EXPECT_FALSE(config.has("none"));
   EXPECT_EQ(config.text("s"), "\"NaN");
   EXPECT_EQ(config.size("n"), 2);
   EXPECT_THAT(model_refusal([&] { config.number("limit"); }), HasSubstr("a finite number"));
