@@ -39,6 +39,8 @@ struct SharedTokens {
   TokenSet ids;
 };
 
+inline TokenSet ids_of(const SharedTokens* set) { return set != nullptr ? set->ids : nullptr; }
+
 // Runs work(watcher) without the GIL. The watcher looks for signals, and calls `report` unless that
 // is None.
 template <typename Work>

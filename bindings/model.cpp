@@ -66,7 +66,7 @@ Pending<Branches> start_branch(Model& model, const Prompt& text,
 Pending<Pending<Branches>> start_likeliest(Model& model, const Prompt& text, std::size_t count,
                                            const SharedTokens* among) {
   const ReleasedGil released;
-  return model.start_branch(text, count, among != nullptr ? among->ids : nullptr);
+  return model.start_branch(text, count, ids_of(among));
 }
 
 void bind_records(nb::module_& module) {

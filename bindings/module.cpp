@@ -1,5 +1,4 @@
 #include "bindings.h"
-#include "kvfork/device.h"
 
 NB_MODULE(_native, module) {
   namespace bindings = kvfork::bindings;

@@ -33,7 +33,6 @@ void bind_prefix(nb::module_& module) {
       .def_prop_ro("nbytes", &Prefix::nbytes)
       .def_prop_ro("cached_tokens", &Prefix::cached_tokens)
       .def_prop_ro("annotation", [](const Prefix& self) { return to_text(self.annotation()); })
-      .def_prop_ro("first_hidden", &Prefix::first_hidden)
       .def_prop_ro("stored_at", &Prefix::stored_at)
       .def_prop_ro("released", &Prefix::released)
       .def("hidden", hidden, "info"_a)

@@ -22,12 +22,12 @@ void make_score_request(ScoreRequest* self, const Prompt& prompt, std::size_t fi
                           .first = first,
                           .after_last = after_last,
                           .top_logprobs = top_logprobs,
-                          .mass_of = mass_of != nullptr ? mass_of->ids : nullptr,
+                          .mass_of = ids_of(mass_of),
                           .entropy = entropy,
                           .ranks = ranks,
                           .layer = layer,
                           .next_logprobs = next_logprobs,
-                          .next_among = next_among != nullptr ? next_among->ids : nullptr};
+                          .next_among = ids_of(next_among)};
 }
 
 void make_hidden_request(HiddenRequest* self, const Prompt& prompt, std::vector<std::size_t> layers,

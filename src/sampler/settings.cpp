@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <limits>
-#include <string>
 
 #include "base/text.h"
 #include "kvfork/error.h"

@@ -16,11 +16,9 @@ class Scheduler::Step {
   Plan make();
 
  private:
-  using QueueIterator = std::list<Queue>::iterator;
-
   // Whose turn it is, and the part of the step that the turn may take.
   struct Next {
-    QueueIterator queue;
+    std::list<Queue>::iterator queue;
     double share = 1;
   };
 

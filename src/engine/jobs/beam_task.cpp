@@ -14,10 +14,6 @@ namespace {
 
 constexpr float kMaxLengthPenalty = 6;  // A length to this power is still a float.
 
-void ask_after_last(Sequence& sequence) {
-  sequence.probes.assign(1, {.anchor = static_cast<std::uint32_t>(sequence.size()), .reads = 1});
-}
-
 }  // namespace
 
 CheckedPrompt check_request(Engine& engine, const BeamRequest& request) {
@@ -63,7 +59,7 @@ BeamTask::BeamTask(TaskInput start, std::shared_ptr<BeamSearch> search, std::siz
       prompt_length_(input().sequence.size()) {
   if (search_->is_over()) return;
   input().sequence.reach += search_->max_output() - 1;
-  ask_after_last(input().sequence);
+  input().sequence.probes = {read_after(prompt_length_)};
 }
 
 void BeamTask::add_probe(const Sequence& sequence, std::size_t /*index*/, Batch& batch) {
@@ -91,7 +87,7 @@ void BeamTask::start_round(Sequence& sequence, PrefixTree& tree) {
   tree.retreat(sequence.lease, std::min(sequence.lease.length(), prompt_length_ + same));
   sequence.tokens.resize(prompt_length_);
   sequence.tokens.insert(sequence.tokens.end(), output.begin(), output.end());
-  ask_after_last(sequence);
+  sequence.probes = {read_after(sequence.size())};
 
   // It must have a hybrid's state before the beam that made that goes on in it.
   if (tree.snapshot_policy().pages == 0 || sequence.lease.length() == 0) return;

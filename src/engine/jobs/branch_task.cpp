@@ -81,7 +81,7 @@ void BranchTask::add_probes(std::size_t prefix_size) {
   for (std::size_t first = 0, end = 0; first < order_.size(); first = end) {
     while (end < order_.size() && position(order_[end]) == position(order_[first])) ++end;
     const auto anchor = static_cast<std::uint32_t>(prefix_size + position(order_[first]) + 1);
-    probes.push_back({.anchor = anchor, .reads = 1});
+    probes.push_back(read_after(anchor));
     ranges_.emplace_back(first, end);
     for (std::size_t i = first; i < end; ++i) {
       const std::vector<Token>& own = candidates[order_[i]].tokens;

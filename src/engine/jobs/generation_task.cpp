@@ -75,7 +75,7 @@ GenerationTask::GenerationTask(const CheckedPrompt& prompt, const GenerationRequ
   ending_ = decoder_.ending({});
   if (ending_) return;
   input().sequence.reach += decoder_.max_output() - 1;  // The last token is drawn but never run.
-  input().sequence.probes = {{.anchor = static_cast<std::uint32_t>(sure_), .reads = 1}};
+  input().sequence.probes = {read_after(sure_)};
 }
 
 std::span<const Token> GenerationTask::output(const Sequence& sequence, std::size_t length) const {
@@ -139,8 +139,7 @@ std::size_t GenerationTask::draft(Sequence& sequence, std::size_t limit) {
   for (const Token token :
        drafter_->guess(sequence.tokens, std::min(limit, sequence.reach - sure_))) {
     sequence.tokens.push_back(token);
-    sequence.probes.push_back(
-        {.anchor = static_cast<std::uint32_t>(sequence.tokens.size()), .reads = 1});
+    sequence.probes.push_back(read_after(sequence.tokens.size()));
   }
   return guessed_ = sequence.tokens.size() - sure_;
 }
@@ -155,8 +154,7 @@ std::size_t GenerationTask::settle(Sequence& sequence, PrefixTree& tree) noexcep
   const std::size_t valid = has_drawn ? sure_ - 1 : sure_;
   tree.retreat(sequence.lease, std::min(sequence.lease.length(), valid));
   sequence.tokens.resize(ending_ ? sequence.lease.length() : sure_);
-  sequence.probes.assign(ending_ ? 0 : 1,
-                         {.anchor = static_cast<std::uint32_t>(sure_), .reads = 1});
+  sequence.probes.assign(ending_ ? 0 : 1, read_after(sure_));
   sequence.next_probe = 0;
   is_off_the_guess_ = false;
   return std::exchange(accepted_, 0);

@@ -25,8 +25,8 @@ struct Outbox {
   std::size_t generated_tokens = 0;
 };
 
-// Draws a token after the last one, and after each token that it has guessed. A
-// guess counts only if it equals the draw before it, so drafting cannot change the output.
+// Draws a token after the last one, and after each token that it has guessed. A guess counts only
+// if it equals the draw before it, so drafting cannot change the output.
 //
 // A guided request takes its turn without knowing whether its mask will come in time for the head.
 // If not, it drops the draw, and is blocked with its last token computed.

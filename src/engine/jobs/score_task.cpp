@@ -99,7 +99,7 @@ ScoreTask::ScoreTask(const CheckedPrompt& prompt, const ScoreRequest& request)
     }
   }
   for (std::size_t anchor = anchors.first_probed; anchor < anchors.end; ++anchor) {
-    input().sequence.probes.push_back({.anchor = static_cast<std::uint32_t>(anchor), .reads = 1});
+    input().sequence.probes.push_back(read_after(anchor));
   }
 }
 

@@ -9,11 +9,11 @@ namespace kvfork {
 
 void ActiveCalls::start(Calls& calls) noexcept {
   Call& call = *calls.front();
-  call.number = ++calls_started_;
+  ++calls_started_;
   call.place = calls.begin();
   calls_.splice(calls_.end(), calls, calls.begin());
   for (Request* request : call.start_order) {
-    request->call = call.number;
+    request->call = calls_started_;
     schedule(*request);
   }
 }
@@ -88,8 +88,8 @@ void ActiveCalls::publish(Request& request) noexcept {
     if (request.task->publish(request.outcome)) park(request);
   } catch (...) {
     end(request, nullptr);
-    request.outcome.error =
-        current_error();  // Even if it had ended well: its last tokens are lost.
+    // Even if it had ended well: its last tokens are lost.
+    request.outcome.error = current_error();
     request.task->publish(request.outcome);
   }
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <list>
 #include <memory>
 #include <vector>
@@ -25,9 +24,7 @@ struct Call {
   Pinning pinning;
   bool holds_up_a_pin = PinWatcher::is_running();
 
-  // The step thread's.
-  std::uint64_t number = 0;  // Later calls have higher ones.
-  Calls::iterator place;     // In ActiveCalls.
+  Calls::iterator place;  // In ActiveCalls, for the step thread.
 
   // Guarded by the loop's mutex.
   std::size_t unfinished = 0;

@@ -43,8 +43,7 @@ class Runner {
   template <typename Predicate>
   bool park_blocked(Predicate gives_way);  // Returns whether there were any.
   void draft();
-  // These return false if the step must be rolled back, and have then ended whoever is at
-  // fault.
+  // These return false if the step must be rolled back, and have then ended whoever is at fault.
   bool run(const Plan& plan);
   bool import_states(const Plan& plan);
   bool import_snapshots(const Plan& plan);

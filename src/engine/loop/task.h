@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -99,6 +100,11 @@ class Task {
 };
 
 using Tasks = std::vector<std::shared_ptr<Task>>;
+
+// Asks for the logits after that many tokens.
+inline Probe read_after(std::size_t length) {
+  return {.anchor = static_cast<std::uint32_t>(length), .reads = 1};
+}
 
 // The final state of a position that the sequence's lease covers.
 inline HeadRow::Cached hidden_at(const Sequence& sequence, std::size_t position) {

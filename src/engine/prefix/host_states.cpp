@@ -36,7 +36,7 @@ void check_sizes(std::span<const LayerKeysValues> layers, std::size_t length,
   throw PrefixError(
       PrefixError::Kind::kMismatch,
       concat("The cache has ", layers.size(), " layers of ",
-             layers.empty() ? 0 : layers.front().keys.size(), " numbers, but this model ", "needs ",
+             layers.empty() ? 0 : layers.front().keys.size(), " numbers, but this model needs ",
              shape.layers.size(), " layers of [", common.kv_heads, ", ", length, ", ",
              common.head_dim, "]. Make it with the same model."));
 }
@@ -46,7 +46,7 @@ void check_sizes(std::span<const LayerKeysValues> layers, std::size_t length,
 void check_embeddings(std::span<const float> embeddings, std::size_t width) {
   if (embeddings.empty() || embeddings.size() % width != 0) {
     throw InputError(concat("The embeddings have ", embeddings.size(),
-                            " numbers. Give one or more ", "vectors of the model's width, ", width,
+                            " numbers. Give one or more vectors of the model's width, ", width,
                             "."));
   }
   for (std::size_t row = 0; row < embeddings.size() / width; ++row) {

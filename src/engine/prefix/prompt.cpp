@@ -76,7 +76,7 @@ void CheckedPrompt::check_pages(std::size_t length, std::size_t pages) const {
     const std::size_t longest = info().longest_context;
     throw ContextOverflow(concat(
         "The text has ", std::max(length, size()), " tokens",
-        prefix_length_ > 0 ? " with its prefix" : "", ", but the model's ", "context holds ",
+        prefix_length_ > 0 ? " with its prefix" : "", ", but the model's context holds ",
         info().context_length, ". Shorten it",
         length <= longest ? concat(", or load the model with a context_length of up to ", longest)
                           : "",
