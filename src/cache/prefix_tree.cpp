@@ -1,11 +1,29 @@
 #include "cache/prefix_tree.h"
 
 #include <algorithm>
+#include <initializer_list>
 #include <iterator>
 
 #include "base/allocation.h"
 
 namespace kvfork {
+namespace {
+
+// Short texts keep one in this many of the pages that trim() leaves.
+constexpr std::size_t kPagesPerShortText = 8;
+
+// The node or snapshot that has been idle for longest, or null.
+template <typename Entry>
+Entry* oldest(std::initializer_list<std::list<Entry>*> lists) {
+  Entry* found = nullptr;
+  for (std::list<Entry>* list : lists) {
+    if (list->empty()) continue;
+    if (found == nullptr || list->front().idle_since < found->idle_since) found = &list->front();
+  }
+  return found;
+}
+
+}  // namespace
 
 void Lease::reset() noexcept {
   held_.clear();
@@ -67,15 +85,6 @@ void PrefixTree::make_idle(Node& node, std::list<Node>& from) {
   idle_list(node).splice(idle_list(node).end(), from, node.self);
 }
 
-PrefixTree::Node* PrefixTree::oldest(std::initializer_list<std::list<Node>*> lists) {
-  Node* found = nullptr;
-  for (std::list<Node>* list : lists) {
-    if (list->empty()) continue;
-    if (found == nullptr || list->front().idle_since < found->idle_since) found = &list->front();
-  }
-  return found;
-}
-
 bool PrefixTree::erase_older(Node* node, Snapshots::Snapshot* snapshot) {
   if (snapshot != nullptr && (node == nullptr || snapshot->idle_since < node->idle_since)) {
     snapshots_.erase(*snapshot);
@@ -86,12 +95,10 @@ bool PrefixTree::erase_older(Node* node, Snapshots::Snapshot* snapshot) {
 }
 
 bool PrefixTree::evict() {
-  Snapshots::Snapshot* const once = snapshots_.oldest(Snapshots::Rank::kUsedOnce);
-  Snapshots::Snapshot* const reused = snapshots_.oldest(Snapshots::Rank::kReused);
-  const bool is_older =
-      once != nullptr && (reused == nullptr || once->idle_since < reused->idle_since);
-  return erase_older(oldest({&reused_, &used_once_, &short_}), is_older ? once : reused) ||
-         erase_older(nullptr, snapshots_.oldest(Snapshots::Rank::kRegular));
+  using enum Snapshots::Rank;
+  return erase_older(oldest({&reused_, &used_once_, &short_}),
+                     oldest({&snapshots_.idle(kReused), &snapshots_.idle(kUsedOnce)})) ||
+         erase_older(nullptr, oldest({&snapshots_.idle(kRegular)}));
 }
 
 void PrefixTree::pin(Extent extent) {
@@ -287,17 +294,15 @@ void PrefixTree::retreat(Lease& lease, std::size_t length) noexcept {
 
 void PrefixTree::trim(std::size_t pages) noexcept {
   const SnapshotPolicy& policy = snapshot_policy();
+  std::list<Snapshots::Snapshot>& snapshots = snapshots_.idle(Snapshots::Rank::kUsedOnce);
   const auto taken = [&] {
     // Regular snapshots go with their homes.
     const std::size_t regular =
         policy.pages == 0 ? 0 : used_once_.size() * kPageTokens / policy.interval * policy.pages;
-    return used_once_.size() + short_.size() + regular +
-           snapshots_.idle_pages(Snapshots::Rank::kUsedOnce);
+    return used_once_.size() + short_.size() + regular + snapshots.size() * policy.pages;
   };
-  while (short_.size() > pages / 8) erase(short_.front());
-  while (taken() > pages) {
-    erase_older(oldest({&used_once_, &short_}), snapshots_.oldest(Snapshots::Rank::kUsedOnce));
-  }
+  while (short_.size() > pages / kPagesPerShortText) erase(short_.front());
+  while (taken() > pages) erase_older(oldest({&used_once_, &short_}), oldest({&snapshots}));
 }
 
 void PrefixTree::clear() noexcept {

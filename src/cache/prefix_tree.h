@@ -17,7 +17,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <list>
 #include <optional>
 #include <set>
@@ -177,8 +176,6 @@ class PrefixTree {
 
   std::list<Node>& idle_list(const Node& node);
   void make_idle(Node& node, std::list<Node>& from);
-  // The one that has been idle for longest, or null.
-  static Node* oldest(std::initializer_list<std::list<Node>*> lists);
   // Erases whichever has been idle for longer. False if both are null.
   bool erase_older(Node* node, Snapshots::Snapshot* snapshot);
   // False if nothing is idle.

@@ -7,7 +7,7 @@ namespace kvfork {
 Snapshots::Pin::Pin(Snapshots& owner, Snapshot& snapshot) noexcept
     : owner_(&owner), snapshot_(&snapshot) {
   if (snapshot.pins++ > 0) return;
-  owner.pinned_.splice(owner.pinned_.end(), owner.idle_list(snapshot), snapshot.self);
+  owner.pinned_.splice(owner.pinned_.end(), owner.idle(snapshot.rank), snapshot.self);
 }
 
 Snapshots::Pin::Pin(const Pin& other) noexcept : owner_(other.owner_), snapshot_(other.snapshot_) {
@@ -16,7 +16,7 @@ Snapshots::Pin::Pin(const Pin& other) noexcept : owner_(other.owner_), snapshot_
 
 Snapshots::Pin::~Pin() {
   if (snapshot_ == nullptr || --snapshot_->pins > 0) return;
-  std::list<Snapshot>& idle = owner_->idle_list(*snapshot_);
+  std::list<Snapshot>& idle = owner_->idle(snapshot_->rank);
   idle.splice(idle.end(), owner_->pinned_, snapshot_->self);
   snapshot_->idle_since = ++*owner_->clock_;
   if (snapshot_->rank == Rank::kCursor) owner_->erase(*snapshot_);
@@ -38,11 +38,6 @@ Snapshots::Snapshot* Snapshots::furthest(const Home& home, std::span<const Token
   return best;
 }
 
-Snapshots::Snapshot* Snapshots::oldest(Rank rank) {
-  std::list<Snapshot>& idle = idle_[index(rank)];
-  return idle.empty() ? nullptr : &idle.front();
-}
-
 Snapshots::Pin Snapshots::make() {
   std::list<Snapshot> made(1);
   Snapshot& snapshot = made.front();
@@ -52,7 +47,7 @@ Snapshots::Pin Snapshots::make() {
   snapshot.self = made.begin();
   for (PageId& page : snapshot.pages) page = pool_->take();
   std::ranges::sort(snapshot.pages);  // So that it streams from memory.
-  idle_list(snapshot).splice(idle_list(snapshot).end(), made);
+  idle(snapshot.rank).splice(idle(snapshot.rank).end(), made);
   return {*this, snapshot};
 }
 
@@ -73,7 +68,7 @@ void Snapshots::place(const Pin& pin, Home& home, std::span<const Token> tokens,
 void Snapshots::erase(Snapshot& snapshot) noexcept {
   for (const PageId page : snapshot.pages) pool_->give_back(page);
   snapshot.home->erase(snapshot.at_home);
-  idle_list(snapshot).erase(snapshot.self);
+  idle(snapshot.rank).erase(snapshot.self);
 }
 
 void Snapshots::end_step(bool has_written) noexcept {

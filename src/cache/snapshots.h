@@ -90,14 +90,13 @@ class Snapshots {
 
   const SnapshotPolicy& policy() const { return policy_; }
   std::size_t pinned_pages() const { return pinned_.size() * policy_.pages; }
-  std::size_t idle_pages(Rank rank) const { return idle_[index(rank)].size() * policy_.pages; }
+  // Those of that rank that nobody pins, the least recently used first.
+  std::list<Snapshot>& idle(Rank rank) { return idle_[static_cast<std::size_t>(rank)]; }
 
   // Whether `tokens`, a path through its home, leads to it.
   static bool lies_on(const Snapshot& snapshot, std::span<const Token> tokens);
   // The furthest of those, or null.
   static Snapshot* furthest(const Home& home, std::span<const Token> tokens);
-  // The least recently used of that rank that nobody pins, or null.
-  Snapshot* oldest(Rank rank);
 
   // A cursor that lies nowhere yet. The pool must have the pages.
   Pin make();
@@ -111,14 +110,11 @@ class Snapshots {
   void end_step(bool has_written) noexcept;
 
  private:
-  static std::size_t index(Rank rank) { return static_cast<std::size_t>(rank); }
-  std::list<Snapshot>& idle_list(const Snapshot& snapshot) { return idle_[index(snapshot.rank)]; }
-
   PagePool* pool_;
   std::uint64_t* clock_;
   SnapshotPolicy policy_;
   std::list<Snapshot> pinned_;
-  std::array<std::list<Snapshot>, 4> idle_;  // By rank, the least recently used first.
+  std::array<std::list<Snapshot>, 4> idle_;  // By rank.
   Home nowhere_;
   std::vector<Pin> in_step_;
 };

@@ -29,7 +29,6 @@ class LoadingBackend final : public Backend {
   }
 
   // Loading calls none of the rest.
-  // NOLINTBEGIN(readability-named-parameter)
   std::string device() const override { std::abort(); }
   std::string isa() const override { std::abort(); }
   std::uint32_t numerics() const override { std::abort(); }
@@ -62,7 +61,6 @@ class LoadingBackend final : public Backend {
   void read_hidden(std::span<const HiddenRead>) override { std::abort(); }
   std::vector<Reduced> head(const Matrix&, std::span<const HeadRow>) override { std::abort(); }
   std::vector<std::size_t> failed_chunks() override { std::abort(); }
-  // NOLINTEND(readability-named-parameter)
 };
 
 }  // namespace kvfork::fuzz

@@ -1,23 +1,10 @@
 // The part of a step that brings in states which were computed elsewhere.
 #include <algorithm>
-#include <variant>
 
 #include "base/allocation.h"
-#include "base/text.h"
 #include "engine/loop/runner.h"
-#include "kvfork/error.h"
 
 namespace kvfork {
-namespace {
-
-PrefixError not_replayable(std::size_t position) {
-  return {
-      PrefixError::Kind::kUnusable,
-      concat("Position ", position, " was not made from a token, so a hybrid cannot go on from ",
-             "among such positions. Use the whole prefix, or make a shorter one.")};
-}
-
-}  // namespace
 
 bool Runner::import_states(const Plan& plan) {
   const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
@@ -60,20 +47,6 @@ bool Runner::import_snapshots(const Plan& plan) {
       return false;
     }
     model_->backend->extensions().import_snapshot(floats, turn.scan->to);
-  }
-  return true;
-}
-
-bool Runner::check_replays(const Plan& plan) {
-  for (const Turn& turn : plan.turns) {
-    Request& request = request_of(turn.sequence);
-    for (std::size_t i = 0; i < turn.replayed(); ++i) {
-      const RowInput input = request.row_input(turn.scan->start + i);
-      const Token* token = std::get_if<Token>(&input);
-      if (token == nullptr || static_cast<std::size_t>(*token) < model_->info.vocab_size) continue;
-      calls_.end(request, std::make_exception_ptr(not_replayable(turn.scan->start + i)));
-      return false;
-    }
   }
   return true;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <utility>
+#include <variant>
 
 #include "base/allocation.h"
 #include "base/arithmetic.h"
@@ -23,6 +24,8 @@ constexpr double kStepSeconds = 0.5;
 constexpr double kFirstGuessOfSpeed = 3e10;
 // Fewer tiles of rows than this would leave a step waiting for memory.
 constexpr std::size_t kLeastTiles = 3;
+// For this many pages that the cache may keep, one that is free stays resident.
+constexpr std::size_t kPagesPerSpare = 8;
 
 // A budget that nobody chose is no reason to keep half of the machine's memory for requests that
 // nothing has asked for twice.
@@ -49,6 +52,13 @@ ModelError not_finite(const Chunk& chunk) {
   return ModelError(concat("The model's numbers became infinite or NaN within positions ",
                            chunk.position, " to ", chunk.position + chunk.count - 1,
                            ". Check its weights and any prefix or embeddings."));
+}
+
+PrefixError not_replayable(std::size_t position) {
+  return {
+      PrefixError::Kind::kUnusable,
+      concat("Position ", position, " was not made from a token, so a hybrid cannot go on from ",
+             "among such positions. Use the whole prefix, or make a shorter one.")};
 }
 
 OutOfMemory too_large(const Request& request, const PrefixTree& tree, std::size_t page_bytes) {
@@ -85,7 +95,7 @@ void Runner::trim_cache() noexcept try {
   const std::size_t awaited = scheduler_.awaited_pages();
   tree_.trim(max_used_once_ + awaited);
   // Queued rows take the free pages again, and any next step a few, which then cost no page fault.
-  if (awaited == 0 && tree_.newly_idle_pages() > max_used_once_ / 8) {
+  if (awaited == 0 && tree_.newly_idle_pages() > max_used_once_ / kPagesPerSpare) {
     model_->backend->discard_pages(tree_.idle_pages());
   }
 } catch (...) {  // NOLINT(bugprone-empty-catch): the pages are free, and only stay resident.
@@ -187,6 +197,20 @@ bool Runner::run(const Plan& plan) {
     }
   }
   return failed.empty();
+}
+
+bool Runner::check_replays(const Plan& plan) {
+  for (const Turn& turn : plan.turns) {
+    Request& request = request_of(turn.sequence);
+    for (std::size_t i = 0; i < turn.replayed(); ++i) {
+      const RowInput input = request.row_input(turn.scan->start + i);
+      const Token* token = std::get_if<Token>(&input);
+      if (token == nullptr || static_cast<std::size_t>(*token) < model_->info.vocab_size) continue;
+      calls_.end(request, std::make_exception_ptr(not_replayable(turn.scan->start + i)));
+      return false;
+    }
+  }
+  return true;
 }
 
 bool Runner::select_heads(const Plan& plan) {
