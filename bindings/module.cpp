@@ -18,7 +18,7 @@ NB_MODULE(_native, module) {
       .def_ro("name", &kvfork::Device::name)
       .def_ro("description", &kvfork::Device::description)
       .def_ro("problem", &kvfork::Device::problem);
-  module.def("devices", &kvfork::devices, nanobind::call_guard<nanobind::gil_scoped_release>());
+  module.def("devices", &kvfork::devices, nanobind::call_guard<bindings::ReleasedGil>());
 
   bindings::bind_errors();
   bindings::bind_prefix(module);
