@@ -10,7 +10,7 @@ import pytest
 from row_files import AWKWARD_WORDS, write_rows, write_table
 
 from kvfork.cli.output_files import OutputFile
-from kvfork.cli.tables.parquet import results
+from kvfork.cli.tables.parquet import journal, results
 from kvfork.cli.tables.writer import ResultWriter
 
 TEXTS = ["Owls hunt", "The ferry leaves", "Rain fell", "We crossed the river"]
@@ -89,7 +89,7 @@ def test_words_come_back_as_typed(on_gpt2):
 def test_a_column_of_numerals_becomes_numbers_if_nothing_is_lost(
     on_gpt2, monkeypatch, cells, expected
 ):
-    monkeypatch.setattr(results, "_GROUP_BYTES", 1)  # So a later group decides.
+    monkeypatch.setattr(journal, "_GROUP_BYTES", 1)  # So a later group decides.
     on_gpt2("score", write_table([["id", "text"], *([x, "a"] for x in cells)]), "-o", "out.parquet")
     assert repr([record["id"] for record in read_parquet()]) == repr(expected)
 
@@ -200,7 +200,9 @@ def test_a_finished_file_resumes_with_its_failed_rows_and_new_ones(on_gpt2):
     assert as_json(read_parquet()) == as_json(read_parquet("whole.parquet"))
 
 
-@pytest.mark.parametrize("cells", [["7", "350.5", ""], ["7.0", "350.5"], ["7", ""]], ids=str)
+@pytest.mark.parametrize(
+    "cells", [["7", "350.5", ""], ["7.0", "350.5"], ["7", ""], ["7", "8.0", "-0.0", "0"]], ids=str
+)
 def test_numbers_that_become_text_on_resuming_are_as_typed(on_gpt2, cells):
     rows = [["rt", "text"], *([cell, "a"] for cell in cells)]
     for _ in range(2):  # A file that was itself resumed must still know the spelling.
@@ -208,6 +210,32 @@ def test_numbers_that_become_text_on_resuming_are_as_typed(on_gpt2, cells):
     assert read_parquet()[0]["rt"] == 7
     on_gpt2("score", write_table([*rows, ["NA", "a"]]), "-o", "out.parquet", "--resume")
     assert [record["rt"] for record in read_parquet()] == [*cells, "NA"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (("--text-column", "word"), ["7", "7", "8.0", "8.0", "-0.0", "-0.0", "NA", "NA"]),
+        (("--word-column", "word", "--group-by", "item"), ["7", "8.0", "-0.0", "NA"]),
+    ],
+)
+def test_each_record_of_a_resumed_row_is_as_typed(on_gpt2, monkeypatch, flags, expected):
+    monkeypatch.setattr(journal, "_GROUP_BYTES", 1)
+    text = "a b" if "--text-column" in flags else "a"
+    cells = [(1, "7"), (1, "8.0"), (2, "-0.0"), (3, "NA")]
+    rows = [["item", "rt", "word"], *([*each, text] for each in cells)]
+    for some in rows[:-1], rows:
+        on_gpt2("surprisal", write_table(some), *flags, "-o", "out.parquet", "--resume")
+    assert [record["rt"] for record in read_parquet()] == expected
+    on_gpt2("surprisal", "rows.csv", *flags, "-o", "whole.parquet")
+    assert Path("out.parquet").read_bytes() == Path("whole.parquet").read_bytes()
+
+
+def test_json_numbers_that_become_text_on_resuming_are_as_typed(on_gpt2):
+    rows = [{"id": each, "text": "a"} for each in (7, 8.0, "b")]
+    for some in rows[:-1], rows:
+        on_gpt2("score", write_rows(*some), "-o", "out.parquet", "--resume")
+    assert [record["id"] for record in read_parquet()] == ["7", "8.0", "b"]
 
 
 @pytest.mark.parametrize(

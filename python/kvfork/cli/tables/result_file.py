@@ -11,6 +11,7 @@ from typing import IO
 
 from kvfork.cli.failures import CommandError
 from kvfork.cli.output_files import OutputFile, replacing
+from kvfork.cli.tables.rows import Row
 
 WAY_OUT = "make room, and go on with --resume"
 # A replacement copies the whole file, so they are gathered. A kill loses this much work at most.
@@ -29,6 +30,9 @@ class ResultFile:
         self._replacements: list[tuple[int, int, bytes]] = []
         self._growth = 0  # By the replacements that are in the file.
         self._rewritten_at = time.monotonic()
+
+    def recall(self, row: Row) -> None:
+        """Is given the rows that the file already holds, in order from the first."""
 
     def go_on_from(self, size: int, header: bytes) -> None:
         """Whatever follows the first `size` bytes goes, at the first write."""

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from kvfork.cli.failures import CommandError
 from kvfork.cli.tables.formats import ERROR, Format
+from kvfork.cli.tables.result_file import ResultFile
 from kvfork.cli.tables.rows import Row, Table
 
 KEY = "resume_key"
@@ -74,9 +75,9 @@ class Done:
     spare: int = 0  # Those that stay in the file, though the table no longer has them.
 
 
-def find_done(file: BinaryIO, form: Format, table: Table, keys: Keys) -> Done:
+def find_done(results: ResultFile, form: Format, table: Table, keys: Keys) -> Done:
     """Walks the file and the table's rows together. Raises unless all of the file is this job's."""
-    done = Done(table.rows)
+    file, done = results.stream, Done(table.rows)
 
     def is_stump(parts: list[bytes]) -> bool:
         if (row := next(done.rest, None)) is None:
@@ -86,6 +87,7 @@ def find_done(file: BinaryIO, form: Format, table: Table, keys: Keys) -> Done:
 
     for written in written_rows(file, form, done, is_stump):
         row = _match(written.key, file.name, table, keys)
+        results.recall(row)
         if written.failed:
             done.stale.append(Stale(done.rows, row, written.start, written.end))
     return done

@@ -7,12 +7,13 @@ which is refused, from another row, and from the same row with other contents.
 import hashlib
 import json
 import re
-from typing import Any, BinaryIO
+from typing import Any
 
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError
 from kvfork.cli.tables import resume
 from kvfork.cli.tables.formats import Format
+from kvfork.cli.tables.result_file import ResultFile
 from kvfork.cli.tables.rows import Row, Table
 
 # The first cell of a record, if it is a file's name. It is looked for in this many bytes.
@@ -31,11 +32,11 @@ class NamedKeys(resume.Keys):
         return "-".join([self._job, _digest(row.kept, 10), _digest(row.fields, 5)])
 
 
-def find_done(file: BinaryIO, form: Format, table: Table, keys: resume.Keys) -> resume.Done:
+def find_done(results: ResultFile, form: Format, table: Table, keys: resume.Keys) -> resume.Done:
     """A row that failed or has changed runs again. One that is gone stays, unless it failed."""
     rest = {keys.of(row).rpartition("-")[0]: row for row in table.rows}
     jobs = {name.partition("-")[0] for name in rest}
-    done = resume.Done(iter([]))
+    file, done = results.stream, resume.Done(iter([]))
 
     def is_stump(parts: list[bytes]) -> bool:
         stump, *whole_records = reversed(parts)

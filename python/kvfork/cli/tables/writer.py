@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from kvfork._batch.jobs import Records
 from kvfork.cli import terminal
@@ -111,7 +111,7 @@ def open_writer(
     table: Table,
     columns: Mapping[str, Kind],
     keys: resume.Keys,
-    find_done: Callable[[BinaryIO, Format, Table, resume.Keys], resume.Done] = resume.find_done,
+    find_done: Callable[[ResultFile, Format, Table, resume.Keys], resume.Done] = resume.find_done,
 ) -> Iterator[ResultWriter]:
     path, names = destination.path, list(columns)
     if path is None:
@@ -133,7 +133,7 @@ def open_writer(
         destination.protect(file.stream.seek(0, os.SEEK_END))
         done = resume.Done(table.rows)
         if destination.resume:
-            done = find_done(file.stream, form, table, keys)
+            done = find_done(file, form, table, keys)
         file.go_on_from(done.size, form.header)
         yield ResultWriter(file, form, keys, done)
         file.finish()
