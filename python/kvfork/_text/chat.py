@@ -74,7 +74,7 @@ class ChatTemplate:
             escaped = turns.fit(escaped, shown)
             if tools and turns.lists_tools:
                 arguments = arguments | {"tools": tools.listed}
-        escaped = self._with_readable_parts(escaped, arguments)
+        escaped = self._with_system_kept(self._with_readable_parts(escaped, arguments), arguments)
         if arguments.get("continue_final_message"):
             return self._render_unfinished(escaped, arguments)
         return self.render_escaped(escaped, arguments)
@@ -194,13 +194,32 @@ class ChatTemplate:
 
         def prints_parts(of_kind: str) -> bool:
             traced = [_traced(m) if kind(m) == of_kind else _glued(m) for m in messages]
-            try:
-                return _TRACER in self.render_escaped(traced, arguments)
-            except InputError:
-                return False
+            return self._prints_tracer(traced, arguments)
 
         read = {found for found in set(map(kind, messages)) if found and prints_parts(found)}
         return [m if kind(m) in read and m["content"] else _glued(m) for m in messages]
+
+    def _with_system_kept(
+        self, messages: list[Message], arguments: dict[str, Any]
+    ) -> list[Message]:
+        """Mistral Nemo's template prints it in the user's turn, but only if no message follows."""
+        first = messages[0]
+        last = max((i for i, m in enumerate(messages) if m["role"] == "user"), default=0)
+        if first["role"] != "system" or not text_of(first) or last in (0, len(messages) - 1):
+            return messages
+        traced = [_traced(first), *messages[1:]]
+        if self._prints_tracer(traced, arguments):
+            return messages
+        if not self._prints_tracer(traced[: last + 1], arguments):
+            return messages
+        asked = {**messages[last], "content": f"{text_of(first)}\n\n{text_of(messages[last])}"}
+        return [*messages[:last], asked, *messages[last + 1 :]]
+
+    def _prints_tracer(self, messages: list[Message], arguments: dict[str, Any]) -> bool:
+        try:
+            return _TRACER in self.render_escaped(messages, arguments)
+        except InputError:
+            return False
 
     def _render_unfinished(self, messages: list[Message], arguments: dict[str, Any]) -> str:
         *earlier, last = messages
@@ -257,7 +276,9 @@ def _glued(message: Message) -> Message:
 
 
 def _traced(message: Message) -> Message:
-    return {**message, "content": [*message["content"], {"type": "text", "text": _TRACER}]}
+    content = message["content"]
+    end = [{"type": "text", "text": _TRACER}] if isinstance(content, list) else _TRACER
+    return {**message, "content": content + end}
 
 
 def _as_message(name: str, given: object) -> Message:

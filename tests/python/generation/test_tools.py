@@ -179,6 +179,33 @@ def test_a_template_that_knows_no_tools_is_told_all(load):
     assert PAY in model.render_chat(history("a"))
 
 
+def test_a_system_message_outlasts_the_users_turn_that_holds_it(tmp_path):
+    template = (
+        TEMPLATES["Mistral"]
+        .replace("in messages", "in messages if m.role != 'system'")
+        .replace(
+            "m.content",
+            "(messages[0].content + '\\n\\n') * (loop.last and m.role == 'user' "
+            "and messages[0].role == 'system') + m.content",
+        )
+    )
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]
+    asked = [{"role": "system", "content": "Be brief."}, *earlier, *ASK]
+    call = {"id": "a" * 9, "type": "function", "function": {"name": "f", "arguments": {}}}
+    called = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Ann"}]
+    begun = [*asked, {"role": "assistant", "content": "It"}]
+    with kvfork.load(tiny_chats.write(tmp_path, template)) as model:
+        prompt = model.render_chat(asked)
+        assert prompt == (
+            f"<|user|>Hi{END}<|assistant|>Yes?{END}<|user|>Be brief.\n\nWho pays?{END}<|assistant|>"
+        )
+        assert model.render_chat([*asked, *called]) == (
+            f'{prompt}[TOOL_CALLS][{{"name": "f", "arguments": {{}}, "id": "aaaaaaaaa"}}]{END}'
+            f"<|tool|>Ann{END}<|assistant|>"
+        )
+        assert model.render_chat(begun, continue_final_message=True) == prompt + "It"
+
+
 def test_phi_gets_its_tools_in_the_system_message(load):
     rendered = load(TEMPLATES["Phi-4-mini"]).render_chat(history("a"), tools=TOOLS)
     assert re.match(r'<\|system\|>[\w .]+<\|tool\|>\[{"name": "pay"', rendered)
