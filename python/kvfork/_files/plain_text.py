@@ -12,6 +12,7 @@ from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from kvfork._files import binary, encodings
+from kvfork._files.remarks import Remarks
 from kvfork._input.limits import MAX_TEXT_CHARACTERS
 from kvfork.errors import InputError
 
@@ -24,7 +25,7 @@ class Line(NamedTuple):
     problem: str | None = None  # Why `text` is not to be trusted.
 
 
-class PlainText:
+class PlainText(Remarks):
     """A stream of bytes, as an iterable of lines."""
 
     refusal: type[Exception] = InputError
@@ -45,11 +46,9 @@ class PlainText:
 
         With `utf8_first`, so does being valid UTF-8.
         """
-        self.name = name
+        super().__init__(name, tell, doubt)
         self._named, self._utf8_first, self._most = named, utf8_first, most
-        self._tell, self._doubt = tell, doubt
         self._encoding = encodings.UTF_8
-        self._said: set[str] = set()
         pieces = self._decode(encodings.blocks(stream))
         self._pieces = chain([next(pieces)], pieces)  # What is not text is refused at once.
 
@@ -70,12 +69,6 @@ class PlainText:
                     f"{self.name} has more than {self._most:,} characters: give a part of it"
                 )
         return "".join(map(self._sound, self._lines(pieces)))
-
-    def note(self, remark: str) -> None:
-        """Each remark is made once."""
-        if remark not in self._said:
-            self._said.add(remark)
-            self._tell(f"{self.name}: {remark}")
 
     def _decode(self, blocks: Iterator[bytes]) -> Iterator[str]:
         block = next(blocks)

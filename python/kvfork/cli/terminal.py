@@ -52,19 +52,6 @@ def warn(message: str) -> None:
     note(f"warning: {message}")
 
 
-class Doubts:
-    """Warns of each doubt about a file once, at its first line."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._said: set[str] = set()
-
-    def warn(self, doubt: str, line: int | None = None) -> None:
-        if doubt not in self._said:
-            self._said.add(doubt)
-            warn(f"{self._name}, line {line}: {doubt}" if line else f"{self._name}: {doubt}")
-
-
 def report(message: str) -> None:
     note(f"error: {message}")
 

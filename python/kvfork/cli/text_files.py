@@ -33,7 +33,6 @@ class TextFile(PlainText):
             utf8_first=utf8_first,
             most=MAX_CHARACTERS,
         )
-        self.warn = terminal.Doubts(self.name).warn
 
 
 @contextmanager

@@ -2,28 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
+from kvfork._files.remarks import Remarks
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.text_files import STDIN, can_reread
 
 
-class BinaryFile:
-    """Like a `TextFile`, it makes each remark once."""
-
+class BinaryFile(Remarks):
     def __init__(self, path: str, what: str) -> None:
-        self.name, self._what = path, what
-        self.warn = terminal.Doubts(path).warn
-        self._note = cache(terminal.note)
+        super().__init__(path, terminal.note, terminal.warn)
+        self._what = what
         if path != STDIN:
             Path(path).stat()  # One that is missing is not called damaged.
         if not can_reread(path):
             raise WrongCallError(f"{what} is read from its end, so name a file in place of {path}")
-
-    def note(self, remark: str) -> None:
-        self._note(f"{self.name}: {remark}")
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kvfork._files.remarks import Remarks
 from kvfork.cli import terminal
 from kvfork.cli.failures import CommandError, WrongCallError
 from kvfork.cli.limits import MAX_REPORTS
-from kvfork.cli.tables.rows import ID, ReadOptions, Row, Schema, Source, folded, quoted
+from kvfork.cli.tables.rows import ID, ReadOptions, Row, Schema, folded, quoted
 
 REPEATED_HEADER = "the header comes again, as in files that were joined; each repeat is skipped"
 
 
 class Columns:
     def __init__(
-        self, file: Source, names: list[str], schema: Schema, options: ReadOptions
+        self, file: Remarks, names: list[str], schema: Schema, options: ReadOptions
     ) -> None:
         self._table = table = file.name
         self._schema = schema

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from kvfork._files.remarks import Remarks
 from kvfork.cli.failures import WrongCallError
 from kvfork.cli.limits import HEAD_CHARACTERS, HEAD_LINES
 from kvfork.cli.tables.csv_records import NO_SEPARATOR, CsvRecord, csv_records
-from kvfork.cli.tables.rows import ReadOptions, Schema, Source, folded
+from kvfork.cli.tables.rows import ReadOptions, Schema, folded
 from kvfork.cli.text_files import Line
 
 _SEPARATORS = ",;\t|"
@@ -78,12 +79,14 @@ def even_separator(head: Sequence[Line], separators: str = _SEPARATORS) -> str:
     return max(shares, key=shares.__getitem__)
 
 
-def check_header_line(file: Source, head: Sequence[Line], options: ReadOptions) -> None:
+def check_header_line(file: Remarks, head: Sequence[Line], options: ReadOptions) -> None:
     if (start := options.header_line) and (not head or head[0].number != start):
         raise WrongCallError(f"--header-line {start}: {file.name} has nothing on that line")
 
 
-def find_layout(file: Source, head: Sequence[Line], schema: Schema, options: ReadOptions) -> Layout:
+def find_layout(
+    file: Remarks, head: Sequence[Line], schema: Schema, options: ReadOptions
+) -> Layout:
     """`head` starts at the table's first line, or at the header if the user has given its line."""
     chosen = options.columns.get(schema.text)
     names = [folded(chosen)] if chosen else schema.text_names
@@ -121,7 +124,7 @@ def _may_have_title(head: Sequence[Line], separator: str, separators: str) -> bo
     return first.filled == 1 and is_table and not records[0].cells[1].startswith(" ")
 
 
-def _unnamed(file: Source, head: Sequence[Line], separator: str, options: ReadOptions) -> Layout:
+def _unnamed(file: Remarks, head: Sequence[Line], separator: str, options: ReadOptions) -> Layout:
     """No line names the text, so it is in the only column, or a flag gives its number."""
     records = list(csv_records(head, separator))
     first = next((record for record in records if record.filled or record.problem), records[0])

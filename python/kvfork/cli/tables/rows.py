@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 ID = "id"
 COLUMN = "column"  # Names a record's text column, where there are several.
@@ -14,16 +14,6 @@ _LONGEST_QUOTE = 60
 
 # What a column holds: an annotation such as list[int], or Arrow's type. With Any, its values tell.
 Kind: TypeAlias = Any
-
-
-class Source(Protocol):
-    """A file of rows, as messages speak of it."""
-
-    name: str
-
-    def note(self, remark: str) -> None: ...
-
-    def warn(self, doubt: str, line: int | None = None) -> None: ...
 
 
 @dataclass(frozen=True)
