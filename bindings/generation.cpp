@@ -24,7 +24,7 @@ void make_request(GenerationRequest* self, const Prompt& prompt, std::size_t max
                   std::optional<std::vector<Token>> allow, float temperature, int top_k,
                   double top_p, double min_p, std::optional<std::uint64_t> seed,
                   std::uint32_t sample, std::size_t penalty_start, bool draft,
-                  const SharedMask* mask, bool in_parts) {
+                  const SharedMask* mask, bool in_parts, std::vector<Token> stop_tokens) {
   new (self) GenerationRequest{.prompt = prompt,
                                .max_new_tokens = max_new_tokens,
                                .min_new_tokens = min_new_tokens,
@@ -44,7 +44,8 @@ void make_request(GenerationRequest* self, const Prompt& prompt, std::size_t max
                                .penalty_start = penalty_start,
                                .draft = draft,
                                .mask = mask != nullptr ? mask->words : nullptr,
-                               .in_parts = in_parts};
+                               .in_parts = in_parts,
+                               .stop_tokens = std::move(stop_tokens)};
 }
 
 std::optional<std::string> finish_reason(const Generation& part) {
@@ -77,7 +78,8 @@ void bind_generation(nb::module_& module) {
            "temperature"_a = sampling.temperature, "top_k"_a = sampling.top_k,
            "top_p"_a = sampling.top_p, "min_p"_a = sampling.min_p, "seed"_a = nb::none(),
            "sample"_a = sampling.sample, "penalty_start"_a = defaults.penalty_start,
-           "draft"_a = defaults.draft, "mask"_a = nb::none(), "in_parts"_a = defaults.in_parts);
+           "draft"_a = defaults.draft, "mask"_a = nb::none(), "in_parts"_a = defaults.in_parts,
+           "stop_tokens"_a = defaults.stop_tokens);
 
   nb::class_<Generation>(module, "Generation")
       .def_ro("row", &Generation::row)

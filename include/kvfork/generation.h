@@ -54,6 +54,8 @@ struct GenerationRequest {
   // If false, the row comes as one part when it ends: it neither wakes its reader before that, nor
   // waits for it. A guided row always comes in parts.
   bool in_parts = true;
+  // Those at which the caller will cancel the row. min_new_tokens bans them as it does end tokens.
+  std::vector<Token> stop_tokens;
 };
 
 enum class FinishReason : std::uint8_t { kStop, kLength, kCancelled, kError };

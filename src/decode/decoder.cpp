@@ -10,11 +10,14 @@ Decoder::Decoder(const GenerationRequest& request, std::span<const Token> end_to
                  const GenerationRules& rules, std::size_t room, std::uint64_t key)
     : sampling_(request.sampling),
       end_tokens_(request.ignore_eos ? std::span<const Token>() : end_tokens),
+      early_bans_(request.stop_tokens),
       rules_(&rules),
       min_output_(request.min_new_tokens),
       max_output_(std::min(request.max_new_tokens, room)),
       top_logprobs_(request.top_logprobs),
-      key_(key) {}
+      key_(key) {
+  early_bans_.insert(early_bans_.end(), end_tokens_.begin(), end_tokens_.end());
+}
 
 bool Decoder::ends_with(Token token) const { return std::ranges::count(end_tokens_, token) > 0; }
 
@@ -26,7 +29,7 @@ bool Decoder::reads_prompt() const {
 Reduction Decoder::ask(std::span<const Token> prompt, std::span<const Token> output,
                        std::vector<Token>& banned) const {
   banned.clear();
-  if (output.size() < min_output_) banned.assign(end_tokens_.begin(), end_tokens_.end());
+  if (output.size() < min_output_) banned = early_bans_;
   add_bans(*rules_, prompt, output, banned);
   return {.draw = Draw{&sampling_, prompt, output, banned, key_}, .top = top_logprobs_};
 }

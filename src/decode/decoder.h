@@ -35,6 +35,7 @@ class Decoder {
  private:
   Sampling sampling_;
   std::span<const Token> end_tokens_;  // Empty if they are ignored.
+  std::vector<Token> early_bans_;      // Until there are min_output_ tokens.
   const GenerationRules* rules_;
   std::size_t min_output_;
   std::size_t max_output_;

@@ -121,7 +121,8 @@ class Call:
         prompt = prompt_of(row, settings)
         if settings.stop:
             tokenizer.require()
-        check_ids("stop_token_ids", sorted(settings.stop_token_ids), self._engine.info.vocab_size)
+        stop_tokens = sorted(settings.stop_token_ids)
+        check_ids("stop_token_ids", stop_tokens, self._engine.info.vocab_size)
         native_prompt = prompt.native()
         ignore_eos = settings.native.get("ignore_eos")
         end_tokens = frozenset() if ignore_eos else self._end_tokens
@@ -143,7 +144,8 @@ class Call:
                 sample=number,
                 penalty_start=prompt.document_tokens,
                 mask=guide.first_mask if guide else None,
-                in_parts=self._streaming or bool(stops or settings.stop_token_ids),
+                in_parts=self._streaming or bool(stops or stop_tokens),
+                stop_tokens=stop_tokens,
                 **settings.native,
             )
             if number == 0:

@@ -50,6 +50,7 @@ CheckedPrompt check_request(Engine& engine, const GenerationRequest& request) {
   prompt.check_fits(prompt.size());
   const std::size_t vocab_size = engine.info().vocab_size;
   check_sampling(request.sampling, vocab_size);
+  check_token_ids(request.stop_tokens, vocab_size, "stop_tokens");
   check_top_count(request.top_logprobs, vocab_size, "top_logprobs");
   if (request.mask) MaskSlot::check(request.mask, vocab_size);
   return prompt;

@@ -341,6 +341,18 @@ def test_a_stop_token_ends_a_reply_on_every_route(server, llama):
         llama.generate("a", num_beams=2, stop_token_ids=[5])
 
 
+def test_min_tokens_holds_back_a_stop_token(server, llama):
+    settings = {"temperature": 0, "ignore_eos": True}
+    (stop,) = llama.chat(CHAT, max_new_tokens=1, **settings).token_ids
+    others = [token for token in range(llama.vocab_size) if token != stop]
+    expected = llama.chat(CHAT, max_new_tokens=3, allow=others, **settings).token_ids
+
+    settings |= {"stop_token_ids": [stop], "logit_bias": {stop: 100}}
+    reply = llama.chat(CHAT, min_new_tokens=3, **settings)
+    assert (reply.token_ids, reply.finish_reason) == ([*expected, stop], "stop")
+    assert server.chat(messages=CHAT, min_tokens=3, **settings).usage.completion_tokens == 4
+
+
 def test_the_operator_may_have_every_prompts_special_tokens_read(server, llama, llama_folder):
     rendered = llama.render_chat(CHAT)
 
