@@ -145,7 +145,8 @@ class Call:
                 penalty_start=prompt.document_tokens,
                 mask=guide.first_mask if guide else None,
                 in_parts=self._streaming or bool(stops or stop_tokens),
-                stop_tokens=stop_tokens,
+                # A ban would change the arguments of a call.
+                stop_tokens=[] if shape and shape.may_call else stop_tokens,
                 **settings.native,
             )
             if number == 0:

@@ -251,9 +251,11 @@ def test_schemas_come_in_many_shapes(chat, load, name, schema, arguments):
     assert [call.arguments for call in result.tool_calls] == [arguments]
 
 
-def test_a_stop_token_does_not_cut_a_call(chat):
+@pytest.mark.parametrize("least", [0, 5])
+def test_a_stop_token_neither_cuts_nor_changes_a_call(chat, least):
     whole = chat(PAY)
-    assert chat(PAY, stop_token_ids=whole.token_ids[3:5]).tool_calls == whole.tool_calls
+    stopped = chat(PAY, stop_token_ids=whole.token_ids[3:5], min_new_tokens=least)
+    assert stopped.tool_calls == whole.tool_calls
 
 
 TEXT = {"type": "string"}
