@@ -163,7 +163,10 @@ void PrefixTree::follow(Lease& lease, std::span<const Token> tokens, std::uint64
     const auto rest = tokens.subspan(lease.length_ - slot);
     const Extent match = best_child(parent, rest.first(std::min(rest.size(), kPageTokens)));
     if (match.second <= slot) return;
+    Node* const left = slot == 0 ? nullptr : lease.last_;
     replace_last(lease, match);
+    // Its sibling has all of its tokens. A beam leaves such a page whenever it changes branch.
+    if (left != nullptr && left->size == slot && left->is_spare()) erase(*left);
     const bool is_whole = match.second == match.first->size;
     if (is_whole && call != 0 && call != match.first->maker) lease.mark_reused();
     if (match.second < kPageTokens) return;

@@ -170,6 +170,7 @@ class PrefixTree {
 
     std::span<const Token> tokens() const { return std::span(slots).first(size); }
     std::size_t pinned_size() const;
+    bool is_spare() const { return pins == 0 && !is_claimed && !is_reused; }
   };
   // A node, and a number of its slots.
   using Extent = std::pair<Node*, std::size_t>;

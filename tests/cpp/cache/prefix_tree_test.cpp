@@ -86,6 +86,29 @@ TEST(PrefixTree, RetreatKeepsWhatAnotherLeaseNeeds) {
   EXPECT_EQ(tree.used_pages(), 2U);
 }
 
+TEST(PrefixTree, ChangingBranchLeavesNoPageBehind) {
+  PrefixTree tree(4);
+  const Lease kept = store(tree, {1, 2, 3, 4});
+  Lease beam = store(tree, {1, 2, 5});
+  tree.retreat(beam, 2);
+  tree.follow(beam, Tokens{1, 2, 3, 4});
+  EXPECT_EQ(beam.pages()[0], kept.pages()[0]);
+  EXPECT_EQ(tree.used_pages(), 1U);
+}
+
+TEST(PrefixTree, ChangingBranchKeepsAPageThatIsLeasedOrHasTokensOfItsOwn) {
+  for (const bool is_leased : {true, false}) {
+    PrefixTree tree(4);
+    Lease other = store(tree, {1, 2, 5});
+    Lease beam = store(tree, {1, 2});
+    const Lease sibling = store(tree, {1, 2, 3, 4});
+    is_leased ? tree.retreat(other, 2) : other.reset();
+    tree.follow(beam, Tokens{1, 2, 3, 4});
+    EXPECT_EQ(beam.pages()[0], sibling.pages()[0]);
+    EXPECT_EQ(tree.used_pages(), 2U);
+  }
+}
+
 TEST(PrefixTree, TrimmingKeepsWhatIsLeasedOrReusedAndTheNewestOfTheRest) {
   PrefixTree tree(100);
   const Tokens reused = run_of(1, kPageTokens + 5);
