@@ -41,8 +41,7 @@ std::list<Kernels> paths_for([[maybe_unused]] const ProcessorFeatures& has) {
   if (has.avx512_vnni) found.push_front(extended(kAvx512Kernels, "avx512vnni", kAvx512VnniKernels));
   if (has.avx512_bf16) {
     // The bits are the same. On Intel's cores, vdpbf16ps has half the rate of multiply-adds.
-    found.insert(std::next(found.begin(), has.is_intel ? 1 : 0),
-                 extended(kAvx512Kernels, "avx512bf16", kAvx512VnniKernels, &kAvx512Bf16Kernels));
+    found.insert(std::next(found.begin(), has.is_intel ? 1 : 0), kAvx512Bf16Kernels);
   }
   if (has.amx) found.push_front(extended(kAvx512Kernels, "amx", kAmxInt8Kernels, &kAmxBf16Kernels));
 #elif defined(__aarch64__)

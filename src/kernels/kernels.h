@@ -46,7 +46,7 @@ struct FinishBlock {
 // What one query head sees of one segment.
 struct SegmentView {
   // The row's pages, from the segment's first on. Those outside the segment are only prefetched.
-  const std::byte* const* pages = nullptr;
+  const PageId* pages = nullptr;
   std::size_t page_count = 0;
   // Visible positions, counted from the segment's start. None if begin == end.
   std::uint32_t begin = 0;
@@ -71,7 +71,8 @@ struct AttentionTile {
   float scale = 1;
   float cap = 0;  // Unless it is 0, a scaled score becomes cap * tanh(x / cap).
   const SegmentView* views = nullptr;  // [rows]
-  std::size_t slice_offset = 0;        // Of this layer and head, in every page.
+  const std::byte* slice = nullptr;    // This layer's and head's, in page 0.
+  std::size_t page_bytes = 0;
   // Tiles that go through the same pages in turn each prefetch their share of the next ones.
   std::size_t turn = 0;
   std::size_t turns = 1;

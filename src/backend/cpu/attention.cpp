@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 namespace kvfork::cpu {
@@ -18,10 +19,14 @@ using kernels::SegmentView;
 
 // A group's queries and sums stay in the second-level cache beside a segment.
 constexpr std::size_t kGroupTiles = 24;
+// With fewer, their arithmetic would not hide the reading of the keys.
+constexpr std::size_t kLeastGroupTiles = 6;
 // Of the segments' states that await their fold. A longer context goes in several waves.
 constexpr std::size_t kWaveBytes = 32 << 20;
 // Enough that the threads end together.
 constexpr std::size_t kRoundsOfTasks = 8;
+// The same for equal pieces of segments, which cost next to nothing to start.
+constexpr std::size_t kPiecesPerThread = 32;
 
 AttentionState state_at(Line* lines) {
   return {.weighted = lines + 2, .peak = lines, .mass = lines + 1};
@@ -49,20 +54,16 @@ class SharedAttention::Task {
   // A task counts them from the first that its window reaches.
   std::size_t segments() const { return group_.segments(attention_.window); }
 
-  void pack_queries() {
-    workspace_.queries.reserve(tiles() * query_lines());
-    for (std::size_t tile = 0; tile < tiles(); ++tile) {
-      for_queries(qkv_, tile, [&](std::size_t lane, std::size_t row, std::size_t offset) {
-        std::array<float, kMaxHeadDim> scratch;
-        const float* query = owner_.keys_->encode(qkv_[row] + offset, row, attention_,
-                                                  attention_.query_norm.get(), scratch.data());
-        owner_.context_.attention.pack_row(query, head_dim_, queries(tile) + lane,
-                                           tiling_.height(tile));
-      });
-    }
+  void pack(std::size_t tile, Line* queries) const {
+    for_queries(qkv_, tile, [&](std::size_t lane, std::size_t row, std::size_t offset) {
+      std::array<float, kMaxHeadDim> scratch;
+      const float* query = owner_.keys_->encode(qkv_[row] + offset, row, attention_,
+                                                attention_.query_norm.get(), scratch.data());
+      owner_.context_.attention.pack_row(query, head_dim_, queries + lane, tiling_.height(tile));
+    });
   }
 
-  void attend(std::size_t segment, std::size_t tile, Line* out) {
+  void attend(std::size_t segment, std::size_t tile, const Line* queries, Line* out) {
     segment += group_.first_segment(attention_.window);
     const std::size_t height = tiling_.height(tile);
     std::array<SegmentView, kernels::kMaxAttentionRows> views;
@@ -85,13 +86,14 @@ class SharedAttention::Task {
         ++row;
       }
     }
-    owner_.context_.attention.attend({.queries = queries(tile),
+    owner_.context_.attention.attend({.queries = queries,
                                       .rows = height,
                                       .head_dim = head_dim_,
                                       .scale = attention_.scale,
                                       .cap = attention_.cap,
                                       .views = views.data(),
-                                      .slice_offset = slice_offset_,
+                                      .slice = owner_.pages_->bytes(0) + slice_offset_,
+                                      .page_bytes = owner_.pages_->stride(),
                                       .turn = tile,
                                       .turns = tiles()},
                                      state_at(out));
@@ -120,11 +122,15 @@ class SharedAttention::Task {
     const std::size_t lines = owner_.state_lines(attention_);
     Line* const totals = workspace_.states.reserve((tiles() + 1) * lines);
     Line* const next = totals + tiles() * lines;
-    pack_queries();
-    for (std::size_t tile = 0; tile < tiles(); ++tile) attend(0, tile, totals + tile * lines);
+    const std::size_t query_lines = owner_.query_lines(attention_);
+    Line* const queries = workspace_.queries.reserve(tiles() * query_lines);
+    for (std::size_t tile = 0; tile < tiles(); ++tile) pack(tile, queries + tile * query_lines);
+    for (std::size_t tile = 0; tile < tiles(); ++tile) {
+      attend(0, tile, queries + tile * query_lines, totals + tile * lines);
+    }
     for (std::size_t segment = 1; segment < segments(); ++segment) {
       for (std::size_t tile = 0; tile < tiles(); ++tile) {
-        attend(segment, tile, next);
+        attend(segment, tile, queries + tile * query_lines, next);
         fold(tile, totals + tile * lines, next);
       }
     }
@@ -132,11 +138,6 @@ class SharedAttention::Task {
   }
 
  private:
-  std::size_t query_lines() const {
-    return round_up(head_dim_, kernels::kOperandDepthStep) / owner_.context_.attention.line_depth *
-           tiling_.tile_rows;
-  }
-  Line* queries(std::size_t tile) const { return workspace_.queries.data() + tile * query_lines(); }
   const AttentionPlan::Row* first_row(std::size_t tile) const {
     return &owner_.plan_.rows()[group_.first + tile * tiling_.tile_rows / fan_];
   }
@@ -169,7 +170,7 @@ class SharedAttention::Task {
                                         start);
     };
     const std::size_t page = std::min(segment * kSegmentPages, row.chunk->pages.size());
-    return {.pages = row.pages + page,
+    return {.pages = row.chunk->pages.data() + page,
             .page_count = row.chunk->pages.size() - page,
             .begin = within(begin),
             .end = within(end),
@@ -194,7 +195,8 @@ class SharedAttention::Task {
     view.own_page = (first - start) / kPageTokens;
     view.own_slices = slices;
     if (first % kPageTokens != 0) {
-      std::memcpy(slices, row.pages[first / kPageTokens] + slice_offset_, slice_bytes);
+      const std::byte* const trunk = owner_.pages_->bytes(chunk.pages[first / kPageTokens]);
+      std::memcpy(slices, trunk + slice_offset_, slice_bytes);
     }
     for (std::size_t position = first; position < end; ++position) {
       const std::size_t page = position / kPageTokens - first / kPageTokens;
@@ -222,20 +224,33 @@ SharedAttention::SharedAttention(const Context& context, const Pages& pages, con
 void SharedAttention::begin(const Batch& batch) { unplanned_ = &batch; }
 
 void SharedAttention::run(const Rows& qkv, const Attention& attention, Rows& out) {
-  const LayerShape& shape = shape_of(attention);
-  const std::size_t fan = attention.heads / shape.kv_heads;
-  const std::size_t tile_rows = context_.attention.attention_rows;
   if (unplanned_ != nullptr) {
-    plan_.build(*std::exchange(unplanned_, nullptr), *pages_,
-                ceil_div(kGroupTiles * tile_rows, fan));
+    plan_.build(*std::exchange(unplanned_, nullptr), group_rows(attention, qkv.rows()));
   }
-  out.reshape(qkv.rows(), attention.heads * shape.head_dim);
+  out.reshape(qkv.rows(), attention.heads * shape_of(attention).head_dim);
 
   if (leaves_threads_idle(attention)) {
     run_by_segment(qkv, attention, out);
   } else {
     run_whole(qkv, attention, out);
   }
+}
+
+// Fewer than the most, if that cuts one text's rows into whole rounds of tasks.
+std::size_t SharedAttention::group_rows(const Attention& attention, std::size_t rows) const {
+  const std::size_t heads = shape_of(attention).kv_heads;
+  const std::size_t fan = attention.heads / heads;
+  const std::size_t tile_rows = context_.attention.attention_rows;
+  const std::size_t most = ceil_div(kGroupTiles * tile_rows, fan);
+  const std::size_t threads = context_.pool.size();
+  const std::size_t groups = round_up(ceil_div(rows, most), threads / std::gcd(threads, heads));
+  const std::size_t even = round_up(ceil_div(rows, groups), tile_rows / std::gcd(tile_rows, fan));
+  return even * fan < kLeastGroupTiles * tile_rows ? most : std::min(even, most);
+}
+
+std::size_t SharedAttention::query_lines(const Attention& attention) const {
+  return round_up(shape_of(attention).head_dim, kernels::kOperandDepthStep) /
+         context_.attention.line_depth * context_.attention.attention_rows;
 }
 
 std::size_t SharedAttention::state_lines(const Attention& attention) const {
@@ -273,50 +288,61 @@ void SharedAttention::run_whole(const Rows& qkv, const Attention& attention, Row
 void SharedAttention::run_by_segment(const Rows& qkv, const Attention& attention, Rows& out) {
   const std::size_t heads = shape_of(attention).kv_heads;
   const std::size_t tasks = plan_.groups().size() * heads;
-  const std::size_t enough = kRoundsOfTasks * context_.pool.size();
-  const std::size_t lines = state_lines(attention);
   const std::size_t tiles =
       ceil_div(plan_.most_rows() * attention.heads / heads, context_.attention.attention_rows);
+  // Calls visit(task, tile, the tile's place among those of all the tasks).
+  const auto for_tiles = [&](std::size_t cost, const auto& visit) {
+    context_.for_rows(tasks * tiles, cost,
+                      [&](std::size_t at, std::size_t end, std::size_t thread) {
+                        for (; at < end; ++at) {
+                          const Task task(*this, qkv, attention, at / tiles, thread);
+                          if (at % tiles < task.tiles()) visit(task, at % tiles, at);
+                        }
+                      });
+  };
+
+  const std::size_t operand_lines = query_lines(attention);
+  Line* const queries = shared_queries_.reserve(tasks * tiles * operand_lines);
+  for_tiles(operand_lines * kLanes, [&](const Task& task, std::size_t tile, std::size_t at) {
+    task.pack(tile, queries + at * operand_lines);
+  });
+
+  const std::size_t lines = state_lines(attention);
+  const std::size_t enough = kPiecesPerThread * context_.pool.size();
   const std::size_t most =
-      std::max(kWaveBytes / (tasks * tiles * lines * sizeof(Line)), ceil_div(enough, tasks));
+      std::max(kWaveBytes / (lines * sizeof(Line)), enough) / (tasks * tiles) + 1;
   const std::size_t segments = plan_.segments(attention.window);
   const std::size_t wave = ceil_div(segments, ceil_div(segments, most));
   // The first segment's state becomes the total. Later ones have their place in the wave.
-  Line* const states = partial_states_.reserve(tasks * (1 + wave) * tiles * lines);
-  const auto state = [&](std::size_t index, std::size_t segment, std::size_t tile) {
-    const std::size_t place = segment == 0 ? 0 : 1 + segment % wave;
-    return states + ((index * (1 + wave) + place) * tiles + tile) * lines;
+  Line* const states = partial_states_.reserve(tasks * tiles * (1 + wave) * lines);
+  const auto state = [&](std::size_t at, std::size_t segment) {
+    return states + (at * (1 + wave) + (segment == 0 ? 0 : 1 + segment % wave)) * lines;
   };
 
   for (std::size_t first = 0; first < segments; first += wave) {
+    // Pairs go by task, segment and tile, so a thread's stretch reads each key from memory once.
     const std::size_t count = std::min(wave, segments - first);
-    // Runs of segments, so that packing the queries and prefetching still pay.
-    const std::size_t run = std::max<std::size_t>(count * tasks / enough, 1);
-    const std::size_t runs = ceil_div(count, run);
-    context_.pool.run(tasks * runs, [&](std::size_t index, std::size_t thread) {
-      Task task(*this, qkv, attention, index / runs, thread);
-      const std::size_t begin = first + index % runs * run;
-      const std::size_t end = std::min({begin + run, first + count, task.segments()});
-      if (begin < end) task.pack_queries();
-      for (std::size_t segment = begin; segment < end; ++segment) {
-        for (std::size_t tile = 0; tile < task.tiles(); ++tile) {
-          task.attend(segment, tile, state(index / runs, segment, tile));
-        }
+    const std::size_t pairs = tasks * count * tiles;
+    const std::size_t piece = ceil_div(pairs, enough);
+    const auto attend_piece = [&](std::size_t index, std::size_t thread) {
+      for (std::size_t pair = index * piece; pair < std::min(pairs, (index + 1) * piece); ++pair) {
+        const std::size_t tile = pair % tiles;
+        const std::size_t segment = first + pair / tiles % count;
+        const std::size_t at = pair / tiles / count * tiles + tile;
+        Task task(*this, qkv, attention, at / tiles, thread);
+        if (tile >= task.tiles() || segment >= task.segments()) continue;
+        task.attend(segment, tile, queries + at * operand_lines, state(at, segment));
       }
-    });
-    const auto fold = [&](std::size_t index, std::size_t tile, std::size_t thread) {
-      const Task task(*this, qkv, attention, index, thread);
-      if (tile >= task.tiles() || first >= task.segments()) return;
+    };
+    context_.pool.run(ceil_div(pairs, piece), attend_piece, ThreadPool::Order::kStretches);
+
+    for_tiles(count * lines * kLanes, [&](const Task& task, std::size_t tile, std::size_t at) {
       const std::size_t end = std::min(first + count, task.segments());
       for (std::size_t segment = std::max<std::size_t>(first, 1); segment < end; ++segment) {
-        task.fold(tile, state(index, 0, tile), state(index, segment, tile));
+        task.fold(tile, state(at, 0), state(at, segment));
       }
-      if (end == task.segments()) task.write(tile, state(index, 0, tile), out);
-    };
-    context_.for_rows(tasks * tiles, count * lines * kLanes,
-                      [&](std::size_t each, std::size_t end, std::size_t thread) {
-                        for (; each < end; ++each) fold(each / tiles, each % tiles, thread);
-                      });
+      if (first < end && end == task.segments()) task.write(tile, state(at, 0), out);
+    });
   }
 }
 

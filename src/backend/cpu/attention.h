@@ -14,8 +14,8 @@ namespace kvfork::cpu {
 // The second half of attention: every query reads the stored keys and values.
 //
 // A task is one group of rows and one key head. Its queries, a (row, query head) each, are cut into
-// tiles, and each tile's segments are folded left to right. When that gives too few tasks, a few
-// segments are a task, and the same fold follows: the bits are the same.
+// tiles, and each tile's segments are folded left to right. When that gives too few tasks, the
+// threads share out the (segment, tile) pairs, and the same fold follows: the bits are the same.
 class SharedAttention {
  public:
   SharedAttention(const Context& context, const Pages& pages, const KeyWriter& keys);
@@ -34,6 +34,8 @@ class SharedAttention {
   const LayerShape& shape_of(const Attention& attention) const {
     return pages_->shape().layers[attention.layer];
   }
+  std::size_t group_rows(const Attention& attention, std::size_t rows) const;
+  std::size_t query_lines(const Attention& attention) const;  // Of one tile.
   // Of one tile's state: its peaks, its masses and its weighted values.
   std::size_t state_lines(const Attention& attention) const;
   bool leaves_threads_idle(const Attention& attention) const;
@@ -45,6 +47,7 @@ class SharedAttention {
   const KeyWriter* keys_;
   const Batch* unplanned_ = nullptr;
   AttentionPlan plan_;
+  Scratch<kernels::Line> shared_queries_;
   Scratch<kernels::Line> partial_states_;
   std::vector<Workspace> workspaces_;
 };

@@ -14,8 +14,8 @@ bool share_a_page(const Chunk& a, const Chunk& b) {
 
 }  // namespace
 
-void AttentionPlan::build(const Batch& batch, const Pages& pages, std::size_t max_group_rows) {
-  order_rows(batch, pages);
+void AttentionPlan::build(const Batch& batch, std::size_t max_group_rows) {
+  order_rows(batch);
   groups_.clear();
   most_rows_ = 0;
   for (std::size_t first = 0, end = 1; first < rows_.size(); first = end++) {
@@ -37,28 +37,15 @@ std::size_t AttentionPlan::segments(std::size_t window) const {
   return most;
 }
 
-void AttentionPlan::order_rows(const Batch& batch, const Pages& pages) {
+void AttentionPlan::order_rows(const Batch& batch) {
   chunks_.clear();
-  std::size_t page_count = 0;
-  for (const Chunk& chunk : batch.chunks) {
-    if (chunks_.empty() || !same_sequence(*chunks_.back(), chunk)) {
-      page_count += chunk.pages.size();
-    }
-    chunks_.push_back(&chunk);
-  }
+  for (const Chunk& chunk : batch.chunks) chunks_.push_back(&chunk);
   std::ranges::stable_sort(chunks_,
                            [](const Chunk* a, const Chunk* b) { return in_page_order(*a, *b); });
-
-  addresses_.clear();
-  addresses_.reserve(page_count);  // Rows point into it.
   rows_.clear();
   for (const Chunk* chunk : chunks_) {
-    if (rows_.empty() || !same_sequence(*rows_.back().chunk, *chunk)) {
-      for (const PageId page : chunk->pages) addresses_.push_back(pages.bytes(page));
-    }
-    const auto* table = addresses_.data() + addresses_.size() - chunk->pages.size();
     for (std::size_t i = 0; i < chunk->count; ++i) {
-      rows_.push_back({chunk->row + i, chunk->position + i, chunk, table});
+      rows_.push_back({chunk->row + i, chunk->position + i, chunk});
     }
   }
 }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/batch.h"
-#include "backend/cpu/pages.h"
+#include "kernels/layout.h"
 
 namespace kvfork::cpu {
 
@@ -17,7 +17,6 @@ class AttentionPlan {
     std::size_t row = 0;  // In the batch.
     std::size_t position = 0;
     const Chunk* chunk = nullptr;
-    const std::byte* const* pages = nullptr;  // The addresses of the chunk's pages.
   };
   struct Group {
     std::size_t first = 0;  // In rows().
@@ -33,7 +32,7 @@ class AttentionPlan {
     std::size_t segments(std::size_t window) const { return end_segment - first_segment(window); }
   };
 
-  void build(const Batch& batch, const Pages& pages, std::size_t max_group_rows);
+  void build(const Batch& batch, std::size_t max_group_rows);
 
   const std::vector<Row>& rows() const { return rows_; }
   // The most work first, so that the threads end together.
@@ -43,11 +42,10 @@ class AttentionPlan {
   std::size_t most_rows() const { return most_rows_; }
 
  private:
-  void order_rows(const Batch& batch, const Pages& pages);
+  void order_rows(const Batch& batch);
   void add_groups(std::size_t first, std::size_t count, std::size_t max_group_rows);
 
   std::vector<const Chunk*> chunks_;
-  std::vector<const std::byte*> addresses_;
   std::vector<Row> rows_;
   std::vector<Group> groups_;
   std::size_t most_rows_ = 0;

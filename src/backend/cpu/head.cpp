@@ -46,11 +46,9 @@ std::vector<Reduced> Head::run(const PackedMatrix& matrix, std::span<const HeadR
     // What is left over joins the last group, where it needs no pass over the weights of its own.
     count = distinct_.size() - first < group + group / 2 ? distinct_.size() - first : group;
     const Profile::Zone projecting(context_.profile, Profile::Part::kHead);
-    hidden_.reshape(count, matrix.inputs());
-    context_.for_rows(count, matrix.inputs(), [&](std::size_t row, std::size_t end, std::size_t) {
-      for (; row < end; ++row) std::copy_n(distinct_[first + row], matrix.inputs(), hidden_[row]);
-    });
-    product_->run(hidden_, nullptr, matrix, logits_);
+    const Product::Group all = {&matrix, count};
+    product_->run([&](std::size_t row) { return distinct_[first + row]; }, nullptr, {&all, 1},
+                  logits_);
 
     const auto end = std::ranges::lower_bound(readers_, first + count, {}, &Reader::state);
     reduce({std::exchange(reader, end), end}, first, rows, results);

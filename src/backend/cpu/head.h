@@ -39,7 +39,6 @@ class Head {
   Product* product_;
   std::vector<const float*> distinct_;
   std::vector<Reader> readers_;  // By state.
-  Rows hidden_;
   Rows logits_;
   std::vector<Reducer> reducers_;  // One a thread.
 };

@@ -40,8 +40,8 @@ void Mixture::run(const Rows& router_logits, const Rows& in, const NormWeights* 
                       }
                     });
   assign_slots(experts);
-  product_->run(in, norm, up_groups_, sources_, inside_);
-  product_->run(inside_, nullptr, down_groups_, {}, results_);
+  product_->run([&](std::size_t slot) { return in[sources_[slot]]; }, norm, up_groups_, inside_);
+  product_->run([&](std::size_t slot) { return inside_[slot]; }, nullptr, down_groups_, results_);
 
   out.reshape(in.rows(), results_.width());
   context_.for_rows(

@@ -27,6 +27,7 @@ class Pages {
     return {shape_.element, shape_.layers[layer].head_dim};
   }
 
+  std::size_t stride() const { return stride_; }
   std::byte* bytes(PageId page) const { return memory_.data() + page * stride_; }
   std::size_t slice_offset(std::size_t layer, std::size_t head) const {
     return starts_[layer].in_page + head * layout(layer).bytes();

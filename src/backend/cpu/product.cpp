@@ -16,6 +16,7 @@ constexpr std::size_t kBlockPanels = 16;
 constexpr std::size_t kStripPanels = 4;
 // Enough that the threads end together.
 constexpr std::size_t kTasksPerThread = 24;
+constexpr std::size_t kLeastTasksPerThread = 4;
 
 }  // namespace
 
@@ -23,18 +24,18 @@ Product::Product(const Context& context) : context_(context), workspaces_(contex
 
 void Product::run(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix, Rows& out) {
   const Group all = {&matrix, in.rows()};
-  run(in, norm, std::span(&all, 1), {}, out);
+  run([&](std::size_t row) { return in[row]; }, norm, std::span(&all, 1), out);
 }
 
-void Product::run(const Rows& in, const NormWeights* norm, std::span<const Group> groups,
-                  std::span<const std::size_t> sources, Rows& out) {
-  const std::size_t depth = in.width();
+void Product::run(const std::function<const float*(std::size_t)>& in, const NormWeights* norm,
+                  std::span<const Group> groups, Rows& out) {
+  const std::size_t depth = groups.front().matrix->inputs();
   const std::size_t rows = lay_out(groups, depth);
   context_.for_rows(rows, depth, [&](std::size_t row, std::size_t end, std::size_t thread) {
     auto operand = std::ranges::upper_bound(operands_, row, {}, &Operand::row) - 1;
     for (; row < end; ++row) {
       if (row == operand->row + operand->tiling.rows) ++operand;
-      const float* x = in[sources.empty() ? row : sources[row]];
+      const float* x = in(row);
       if (norm != nullptr) {
         float* normalised = workspaces_[thread].normalised.reserve(depth);
         norm->apply(context_.kernels, x, normalised);
@@ -104,20 +105,28 @@ void Product::plan(const Operand& operand) {
   const std::size_t block_tiles = ceil_div(tiling.tiles, row_blocks);
   const std::size_t all = operands_.size() * matrix.panels() * ceil_div(tiling.tiles, block_tiles);
 
-  // Whole strips, unless that would leave threads idle.
+  // Where whole strips would leave threads idle, a block's tiles are parted, and only then the
+  // strips.
   std::size_t grain = tiling.tiles == 1 ? kStripPanels : kStripPanels / 2;
-  while (grain > matrix.panels_per_output() && all / grain < 2 * threads) grain /= 2;
+  const std::size_t wanted_parts = ceil_div(kLeastTasksPerThread * threads * grain, all);
+  const std::size_t part_tiles = std::max<std::size_t>(block_tiles / wanted_parts, 2);
+  const std::size_t parts = ceil_div(block_tiles, part_tiles);
+  while (grain > matrix.panels_per_output() && parts * all / grain < 2 * threads) grain /= 2;
   const std::size_t widest = kBlockPanels * blocking.block_rows / (block_tiles * tiling.tile_rows);
   const std::size_t width =
       round_up(std::min(widest, ceil_div(all, kTasksPerThread * threads)), grain);
 
-  for (std::size_t tile = 0; tile < tiling.tiles; tile += block_tiles) {
+  for (std::size_t first = 0; first < tiling.tiles; first += block_tiles) {
+    const std::size_t end = std::min(first + block_tiles, tiling.tiles);
     for (std::size_t panel = 0; panel < matrix.panels(); panel += width) {
-      blocks_.push_back({.operand = &operand,
-                         .tile = tile,
-                         .tiles = std::min(block_tiles, tiling.tiles - tile),
-                         .panel = panel,
-                         .panels = std::min(width, matrix.panels() - panel)});
+      // Neighbours in a thread's stretch, so the weights still come from memory once.
+      for (std::size_t tile = first; tile < end; tile += part_tiles) {
+        blocks_.push_back({.operand = &operand,
+                           .tile = tile,
+                           .tiles = std::min(part_tiles, end - tile),
+                           .panel = panel,
+                           .panels = std::min(width, matrix.panels() - panel)});
+      }
     }
   }
 }

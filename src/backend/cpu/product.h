@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -39,10 +40,9 @@ class Product {
 
   // out = matrix(norm(in)), with the matrix's bias and output function. `norm` may be null.
   void run(const Rows& in, const NormWeights* norm, const PackedMatrix& matrix, Rows& out);
-  // The same for matrices of one shape. Row i of `out` comes from row sources[i] of `in`, or from
-  // row i if there are no sources.
-  void run(const Rows& in, const NormWeights* norm, std::span<const Group> groups,
-           std::span<const std::size_t> sources, Rows& out);
+  // The same for matrices of one shape, and rows that lie anywhere: in(i) is where the i-th does.
+  void run(const std::function<const float*(std::size_t)>& in, const NormWeights* norm,
+           std::span<const Group> groups, Rows& out);
 
  private:
   struct alignas(64) Workspace {

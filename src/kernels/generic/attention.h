@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/generic/lookahead.h"
 #include "kernels/generic/matrix_unit.h"
 #include "kernels/generic/simd.h"
 #include "kernels/kernels.h"
@@ -37,11 +36,13 @@ class AttentionKernel {
   using V = Simd<Isa>;
   using Floats = typename V::Floats;
   using Operand = typename Arithmetic::Operand;
-  using Kernel = KernelFor<Isa, Weights, SliceLookahead<V>>;
-  static_assert(Weights::kStepBytes == sizeof(Line), "The lookahead counts a Line a step.");
+  using Kernel = KernelFor<Isa, Weights>;
   static constexpr std::size_t kPagePanels = kPageTokens / kLanes;
   static constexpr std::size_t kValuePanelBytes =
       kPageTokens / Weights::kStepDepth * Weights::kStepBytes;
+
+  // How far a tile that streams prefetches: what it asks for stays in the first-level cache.
+  static constexpr std::size_t kStreamAheadBytes = 8192;
 
   // Neighbouring rows, and the consecutive pages that they all read.
   struct Run {
@@ -51,7 +52,6 @@ class AttentionKernel {
     std::size_t pages;
     const std::byte* slices[kSegmentPages];
     const std::byte* upcoming[kSegmentPages];
-    SliceLookahead<V> lookahead;  // Of `upcoming`, spread over both products.
   };
 
   explicit AttentionKernel(const AttentionTile& tile)
@@ -65,10 +65,12 @@ class AttentionKernel {
     return view.begin < view.end ? (view.end + kPageTokens - 1) / kPageTokens : 0;
   }
 
+  const std::byte* slice_in(PageId page) const { return tile_.slice + page * tile_.page_bytes; }
+
   // Null if the row sees nothing of that page.
   const std::byte* slice_of(const SegmentView& view, std::size_t page) const {
     if (page < first_page(view) || page >= end_page(view)) return nullptr;
-    if (page < view.own_page) return view.pages[page] + tile_.slice_offset;
+    if (page < view.own_page) return slice_in(view.pages[page]);
     return view.own_slices + (page - view.own_page) * slice_bytes_;
   }
 
@@ -76,8 +78,8 @@ class AttentionKernel {
   const std::byte* upcoming(const SegmentView& view, std::size_t page) const {
     if (page >= view.own_page) return view.own_slices;
     const std::size_t next = page + kSegmentPages;
-    if (next < view.page_count) return view.pages[next] + tile_.slice_offset;
-    return (view.pages - view.earlier_pages)[page] + tile_.slice_offset + slice_bytes_;
+    if (next < view.page_count) return slice_in(view.pages[next]);
+    return slice_in((view.pages - view.earlier_pages)[page]) + slice_bytes_;
   }
 
   static bool read_alike(const SegmentView& a, const SegmentView& b) {
@@ -130,24 +132,53 @@ class AttentionKernel {
     }
   }
 
+  // The run's upcoming keys or values, which lie at `offset`. Pages that the whole tile reads are
+  // taken to be read by the other tiles too, and each prefetches its share of every panel.
+  Lookahead look_ahead(const Run& run, std::size_t offset, std::size_t depth) const {
+    if (run.rows != tile_.rows) return {run.upcoming, offset, Weights::kStepBytes};
+    const std::size_t share = tile_.turn * (depth / Weights::kStepDepth) * shared_step_bytes_;
+    return {run.upcoming, offset + share, shared_step_bytes_};
+  }
+
+  void multiply(const Run& run, Tile tile, std::size_t panels) const {
+    if (Weights::kOnMatrixUnit || tile_.turns > 1 || run_count_ > 1) {
+      return Kernel::run(tile, run.rows, panels);
+    }
+    // A lone tile waits for memory. It streams a page at a time, and prefetches what it reads
+    // shortly after: the run's keys, then its values, then the upcoming keys and values.
+    const std::size_t key_bytes = kPagePanels * key_panel_bytes_;
+    const bool is_values = tile.offset > 0;
+    std::size_t phase = is_values ? 1 : 0;
+    std::size_t later = (kStreamAheadBytes + key_bytes - 1) / key_bytes;
+    tile.piece_count = 1;
+    for (std::size_t page = 0; page < run.pages; ++page, ++later) {
+      for (; later >= run.pages; later -= run.pages) ++phase;
+      tile.ahead = {.pieces = (phase < 2 ? run.slices : run.upcoming) + later,
+                    .offset = phase % 2 * key_bytes,
+                    .step_bytes = Weights::kStepBytes};
+      Kernel::run(tile, run.rows, panels);
+      ++tile.pieces;
+      tile.sums += tile.piece_sums;
+      tile.resume = is_values;
+      if (is_values) tile.operand += kPageTokens / Operand::kLineDepth * tile.operand_rows;
+    }
+  }
+
   void score() {
-    for (Run* run = runs_; run != runs_ + run_count_; ++run) {
-      // Pages that the whole tile reads are taken to be read by the other tiles too.
-      const bool is_shared = run->rows == tile_.rows;
-      run->lookahead.aim(run->upcoming, run->pages, slice_bytes_, is_shared ? tile_.turn : 0,
-                         is_shared ? tile_.turns : 1);
-      Kernel::run({.operand = tile_.queries + run->row,
-                   .operand_rows = tile_.rows,
-                   .pieces = run->slices,
-                   .piece_count = run->pages,
-                   .piece_depth = tile_.head_dim,
-                   .offset = 0,
-                   .panel_bytes = key_panel_bytes_,
-                   .sums = scores_ + run->page * kPagePanels * tile_.rows + run->row,
-                   .sums_rows = tile_.rows,
-                   .resume = false,
-                   .piece_sums = kPagePanels * tile_.rows},
-                  run->lookahead, run->rows, kPagePanels);
+    for (const Run* run = runs_; run != runs_ + run_count_; ++run) {
+      const Tile keys = {.operand = tile_.queries + run->row,
+                         .operand_rows = tile_.rows,
+                         .pieces = run->slices,
+                         .piece_count = run->pages,
+                         .piece_depth = tile_.head_dim,
+                         .offset = 0,
+                         .panel_bytes = key_panel_bytes_,
+                         .sums = scores_ + run->page * kPagePanels * tile_.rows + run->row,
+                         .sums_rows = tile_.rows,
+                         .resume = false,
+                         .piece_sums = kPagePanels * tile_.rows,
+                         .ahead = look_ahead(*run, 0, tile_.head_dim)};
+      multiply(*run, keys, kPagePanels);
     }
   }
 
@@ -246,7 +277,7 @@ class AttentionKernel {
     for (std::size_t i = 0; i < value_panels_ * tile_.rows && !starts_whole; ++i) {
       out.weighted[i] = Line{};
     }
-    for (Run* run = runs_; run != runs_ + run_count_; ++run) {
+    for (const Run* run = runs_; run != runs_ + run_count_; ++run) {
       const std::size_t line = run->page * kPageTokens / Operand::kLineDepth;
       const Tile values = {.operand = scores_ + line * tile_.rows + run->row,
                            .operand_rows = tile_.rows,
@@ -257,16 +288,17 @@ class AttentionKernel {
                            .panel_bytes = kValuePanelBytes,
                            .sums = out.weighted + run->row,
                            .sums_rows = tile_.rows,
-                           .resume = run != runs_ || !starts_whole};
+                           .resume = run != runs_ || !starts_whole,
+                           .ahead = look_ahead(*run, kPagePanels * key_panel_bytes_, kPageTokens)};
       if constexpr (Weights::kOnMatrixUnit) {
         // The vector units make one page's exponentials while the matrix unit weighs the last's.
-        Kernel::run(values, run->lookahead, run->rows, value_panels_, [&](std::size_t piece) {
+        Kernel::run(values, run->rows, value_panels_, [&](std::size_t piece) {
           for (std::size_t row = run->row; row < run->row + run->rows; ++row) {
             exponentiate(row, run->page + piece, run->page + piece + 1);
           }
         });
       } else {
-        Kernel::run(values, run->lookahead, run->rows, value_panels_);
+        multiply(*run, values, value_panels_);
       }
     }
   }
@@ -287,6 +319,7 @@ class AttentionKernel {
   const AttentionTile tile_;
   const float to_base_two_ = tile_.scale * 0x1.715476p0F;
   const float floor_ = -127.0F / to_base_two_;
+  const std::size_t shared_step_bytes_ = (Weights::kStepBytes + tile_.turns - 1) / tile_.turns;
   std::size_t key_panel_bytes_;
   std::size_t value_panels_;
   std::size_t slice_bytes_;

@@ -28,21 +28,20 @@ struct alignas(64) UnitConfig {
   std::uint8_t rows[16];
 };
 
-template <typename Isa, typename Weights, typename Lookahead>
+template <typename Isa, typename Weights>
 class MatrixUnitKernel {
  public:
   // Four registers hold sums: two halves of the rows by two panels, or one by four.
   static constexpr std::size_t max_panels(std::size_t rows) { return rows > kLanes ? 2 : 4; }
 
-  static void run(const Tile& tile, Lookahead& lookahead, std::size_t rows, std::size_t panels) {
-    run(tile, lookahead, rows, panels, [](std::size_t /*piece*/) {});
+  static void run(const Tile& tile, std::size_t rows, std::size_t panels) {
+    run(tile, rows, panels, [](std::size_t /*piece*/) {});
   }
 
   // Calls prepare(piece) once for each piece in turn, a piece before it reads that one's operand.
-  static void run(const Tile& tile, Lookahead& lookahead, std::size_t rows, std::size_t panels,
-                  const auto& prepare) {
+  static void run(const Tile& tile, std::size_t rows, std::size_t panels, const auto& prepare) {
     Unit::configure(kConfigs.of_rows[rows - 1]);
-    MatrixUnitKernel kernel(tile, lookahead, rows);
+    MatrixUnitKernel kernel(tile, rows);
     if (rows > kLanes) return kernel.sweep<2, 2>(panels, prepare);
     kernel.sweep<1, 4>(panels, prepare);
   }
@@ -70,9 +69,8 @@ class MatrixUnitKernel {
     return all;
   }();
 
-  MatrixUnitKernel(const Tile& tile, Lookahead& lookahead, std::size_t rows)
-      : tile_(tile), lookahead_(lookahead), rows_(rows) {
-    while (steps_a_request_ * lookahead.pace() > sizeof(Line)) steps_a_request_ /= 2;
+  MatrixUnitKernel(const Tile& tile, std::size_t rows) : tile_(tile), rows_(rows) {
+    while (steps_a_request_ * tile.ahead.step_bytes > sizeof(Line)) steps_a_request_ /= 2;
   }
 
   template <std::size_t kHalves, std::size_t kPanels>
@@ -84,6 +82,7 @@ class MatrixUnitKernel {
         multiply<kHalves, kPanels>(prepare);
       }
       tile_.offset += kPanels * tile_.panel_bytes;
+      tile_.ahead.offset += kPanels * tile_.panel_bytes;
       tile_.sums += kPanels * tile_.sums_rows;
     }
     if constexpr (kPanels > 1) sweep<kHalves, kPanels / 2>(panels, prepare);
@@ -115,7 +114,7 @@ class MatrixUnitKernel {
     for (; piece < end; ++piece) {
       while (prepared_ < piece + 2 && prepared_ < tile_.piece_count) prepare(prepared_++);
       const std::byte* weights = tile_.pieces[piece] + tile_.offset;
-      auto prefetch = start_prefetching<kPanels>();
+      auto prefetch = start_prefetching<Isa, kPanels>(tile_, piece);
       for (std::size_t k = 0; k < tile_.piece_depth; k += kStretchDepth) {
         accumulate<kHalves, kPanels, kFirst>(line, weights, prefetch);
       }
@@ -139,7 +138,7 @@ class MatrixUnitKernel {
   void multiply_groups() {
     const Line* line = tile_.operand;
     const std::byte* weights = *tile_.pieces + tile_.offset;
-    auto prefetch = start_prefetching<kPanels>();
+    auto prefetch = start_prefetching<Isa, kPanels>(tile_, 0);
     Group group;
     for (std::size_t first = 0; first < tile_.piece_depth; first += kGroupDepth) {
       const Line* const headers = line;
@@ -184,13 +183,6 @@ class MatrixUnitKernel {
                                  resumes ? V::load(total) : V::splat(0)));
       }
     }
-  }
-
-  template <std::size_t kPanels>
-  [[gnu::always_inline]] auto start_prefetching() {
-    return lookahead_.template start<kPanels>({.offset = tile_.offset,
-                                               .panel_bytes = tile_.panel_bytes,
-                                               .steps = tile_.piece_depth / Weights::kStepDepth});
   }
 
   // Calls visit<a register of sums>(its half of the rows, its panel), panel by panel.
@@ -238,16 +230,14 @@ class MatrixUnitKernel {
   }
 
   Tile tile_;
-  Lookahead& lookahead_;
   const std::size_t rows_;
   std::size_t steps_a_request_ = kLanes;
   std::size_t prepared_ = 0;  // Pieces.
   bool is_odd_ = false;
 };
 
-template <typename Isa, typename Weights, typename Lookahead>
-using KernelFor =
-    std::conditional_t<Weights::kOnMatrixUnit, MatrixUnitKernel<Isa, Weights, Lookahead>,
-                       TileKernel<Isa, Weights, Lookahead>>;
+template <typename Isa, typename Weights>
+using KernelFor = std::conditional_t<Weights::kOnMatrixUnit, MatrixUnitKernel<Isa, Weights>,
+                                     TileKernel<Isa, Weights>>;
 
 }  // namespace kvfork::kernels

@@ -4,7 +4,6 @@
 #include <cstddef>
 
 #include "kernels/generic/formats.h"
-#include "kernels/generic/lookahead.h"
 #include "kernels/generic/matrix_unit.h"
 #include "kernels/generic/simd.h"
 #include "kernels/kernels.h"
@@ -52,7 +51,7 @@ class ProductKernels {
   // Meanwhile each of those tiles prefetches its share of the next strip.
   template <typename Weights>
   static void multiply(const ProductBlock& block) {
-    using Kernel = KernelFor<Isa, Weights, const PanelLookahead<V>>;
+    using Kernel = KernelFor<Isa, Weights>;
     const std::size_t tiles = (block.rows + block.tile_rows - 1) / block.tile_rows;
     const std::size_t last_rows = block.rows - (tiles - 1) * block.tile_rows;
     // A last tile of one or two rows needs a wide strip, to have enough chains in flight.
@@ -64,7 +63,11 @@ class ProductKernels {
     const std::size_t share = (block.depth / Weights::kStepDepth + scales) * ahead_step;
 
     for (std::size_t panel = 0; panel < block.panels; panel += strip) {
-      const std::byte* weights = block.weights + panel * block.panel_bytes;
+      // A lone tile's panels lie far apart, so that each stream runs on into the next strip's.
+      const bool is_spread = tiles == 1 && panel + strip <= block.panels;
+      const std::size_t apart = is_spread ? block.panels / strip : 1;
+      const std::size_t first = is_spread ? panel / strip : panel;
+      const std::byte* weights = block.weights + first * block.panel_bytes;
       const std::size_t panels = block.panels - panel < strip ? block.panels - panel : strip;
       const std::byte* ahead = weights + panels * block.panel_bytes;
       if (panel + panels == block.panels && block.next != nullptr) ahead = block.next;
@@ -78,11 +81,12 @@ class ProductKernels {
                      .piece_count = 1,
                      .piece_depth = block.depth,
                      .offset = 0,
-                     .panel_bytes = block.panel_bytes,
-                     .sums = block.sums + panel * block.rows + row,
-                     .sums_rows = block.rows,
-                     .resume = block.resume},
-                    {.first_panel = ahead + tile * share, .step_bytes = ahead_step}, rows, panels);
+                     .panel_bytes = apart * block.panel_bytes,
+                     .sums = block.sums + first * block.rows + row,
+                     .sums_rows = apart * block.rows,
+                     .resume = block.resume,
+                     .ahead = {.pieces = &ahead, .offset = tile * share, .step_bytes = ahead_step}},
+                    rows, panels);
       }
     }
   }

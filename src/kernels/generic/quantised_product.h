@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "kernels/generic/formats.h"
-#include "kernels/generic/lookahead.h"
 #include "kernels/generic/quantised_codes.h"
 #include "kernels/generic/quantised_tile.h"
 #include "kernels/generic/simd.h"
@@ -181,7 +180,7 @@ class QuantisedProduct {
   // The reference arithmetic. It leaves prefetching to the processor.
   static void multiply_floats(const ProductBlock& block, const Quantisation& format,
                               const auto& codes) {
-    using Kernel = TileKernel<Isa, Float32Weights<Isa>, const PanelLookahead<V>>;
+    using Kernel = TileKernel<Isa, Float32Weights<Isa>>;
     constexpr std::size_t kWidest = 2;
     Line widened[kWidest][kSpanWeights];
     const auto* const weights = reinterpret_cast<const std::byte*>(widened);
@@ -200,8 +199,9 @@ class QuantisedProduct {
                      .panel_bytes = sizeof widened[0],
                      .sums = strip.sums + row,
                      .sums_rows = block.rows,
-                     .resume = true},
-                    {.first_panel = weights, .step_bytes = 0}, rows, strip.panels);
+                     .resume = true,
+                     .ahead = {.pieces = &weights, .offset = 0, .step_bytes = 0}},
+                    rows, strip.panels);
       });
     });
   }

@@ -48,8 +48,11 @@ struct Simd {
   }
   static void store(void* to, Floats x) { __builtin_memcpy(to, &x, sizeof x); }
 
-  // Into the second-level cache.
-  [[gnu::always_inline]] static void prefetch(const void* at) { __builtin_prefetch(at, 0, 2); }
+  // Into the second-level cache, as most cores can wait for more lines there than in the first.
+  [[gnu::always_inline]] static void prefetch(const void* at) {
+    constexpr int kLocality = requires { Isa::kPrefetchesToFirstLevel; } ? 3 : 2;
+    __builtin_prefetch(at, 0, kLocality);
+  }
 
   // Elements [at, at + kWidth) of an array of `count`; those past its end read as `fill`.
   static Floats load(const float* from, std::size_t at, std::size_t count, float fill = 0) {

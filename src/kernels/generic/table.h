@@ -3,6 +3,7 @@
 //   Floats, Words, Halves     vectors of float, uint32 and uint16, kLanes wide or a divisor of that
 //   kMaxRows, kAccumulators   the tallest tile, and the registers that its sums may take
 //   kPrefetchBytes            how far a lone tile prefetches, summed over its panels
+//   kPrefetchesToFirstLevel   only if that is faster than to the second
 //   fma, broadcast, load_float16
 //   to_pairs, dot_pairs       only if it multiplies pairs of bfloat16
 //   dot_quads, store_low_bytes, kMaxInt8Rows, kInt8WeightOffset, kSplitsSigns

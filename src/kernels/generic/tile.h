@@ -7,11 +7,18 @@
 #include <cstddef>
 #include <utility>
 
-#include "kernels/generic/lookahead.h"
 #include "kernels/generic/simd.h"
 #include "kernels/layout.h"
 
 namespace kvfork::kernels {
+
+// What a tile prefetches as it multiplies: panels that lie as its own do. Requests may go a little
+// past their end.
+struct Lookahead {
+  const std::byte* const* pieces;  // One for each of the tile's.
+  std::size_t offset;              // Of the first request, in every piece.
+  std::size_t step_bytes;          // Less than the weights' own, if other tiles take the rest.
+};
 
 struct Tile {
   const Line* operand;             // The first of the rows to multiply,
@@ -27,9 +34,22 @@ struct Tile {
   // If not 0, each piece is a product of its own with the whole operand, and its sums lie this many
   // lines after the last one's.
   std::size_t piece_sums = 0;
+  Lookahead ahead;
 };
 
-template <typename Isa, typename Weights, typename Lookahead>
+// Makes the function that each step of a piece calls. A call may stand for several steps, as long
+// as they advance by a Line at most.
+template <typename Isa, std::size_t kPanels>
+[[gnu::always_inline]] inline auto start_prefetching(const Tile& tile, std::size_t piece) {
+  return [at = tile.ahead.pieces[piece] + tile.ahead.offset, apart = tile.panel_bytes,
+          step = tile.ahead.step_bytes](std::size_t steps = 1) mutable {
+#pragma GCC unroll 4
+    for (std::size_t panel = 0; panel < kPanels; ++panel) Simd<Isa>::prefetch(at + panel * apart);
+    at += steps * step;
+  };
+}
+
+template <typename Isa, typename Weights>
 class TileKernel {
  public:
   // The widest tile of this many rows whose sums stay in registers.
@@ -40,8 +60,8 @@ class TileKernel {
   }
 
   // Multiplies up to Weights::kMaxRows rows by any number of panels.
-  static void run(Tile tile, Lookahead& lookahead, std::size_t rows, std::size_t panels) {
-    with_rows(tile, lookahead, rows, panels, std::make_index_sequence<Weights::kMaxRows>());
+  static void run(Tile tile, std::size_t rows, std::size_t panels) {
+    with_rows(tile, rows, panels, std::make_index_sequence<Weights::kMaxRows>());
   }
 
  private:
@@ -52,29 +72,30 @@ class TileKernel {
   static constexpr std::size_t kMaxPanels = 4;
 
   template <std::size_t... kIndex>
-  static void with_rows(Tile& tile, Lookahead& lookahead, std::size_t rows, std::size_t panels,
+  static void with_rows(Tile& tile, std::size_t rows, std::size_t panels,
                         std::index_sequence<kIndex...> /*rows*/) {
-    using Sweep = void (*)(Tile&, Lookahead&, std::size_t);
+    using Sweep = void (*)(Tile&, std::size_t);
     static constexpr Sweep kSweeps[] = {&sweep<kIndex + 1, max_panels(kIndex + 1)>...};
-    kSweeps[rows - 1](tile, lookahead, panels);
+    kSweeps[rows - 1](tile, panels);
   }
 
   template <std::size_t kRows, std::size_t kPanels>
-  static void sweep(Tile& tile, Lookahead& lookahead, std::size_t panels) {
+  static void sweep(Tile& tile, std::size_t panels) {
     for (; panels >= kPanels; panels -= kPanels) {
       if constexpr (Weights::kIsGrouped) {
-        multiply_groups<kRows, kPanels * kParts>(tile, lookahead);
+        multiply_groups<kRows, kPanels * kParts>(tile);
       } else {
-        multiply<kRows, kPanels * kParts>(tile, lookahead);
+        multiply<kRows, kPanels * kParts>(tile);
       }
       tile.offset += kPanels * tile.panel_bytes;
+      tile.ahead.offset += kPanels * tile.panel_bytes;
       tile.sums += kPanels * tile.sums_rows;
     }
-    if constexpr (kPanels > 1) sweep<kRows, kPanels / 2>(tile, lookahead, panels);
+    if constexpr (kPanels > 1) sweep<kRows, kPanels / 2>(tile, panels);
   }
 
   template <std::size_t kRows, std::size_t kVectors>
-  [[gnu::noinline]] static void multiply(const Tile& tile, Lookahead& lookahead) {
+  [[gnu::noinline]] static void multiply(const Tile& tile) {
     const std::byte* const* piece = tile.pieces;
     const std::byte* const* const end = piece + tile.piece_count;
     for (Line* out = tile.sums; piece != end; out += tile.piece_sums) {
@@ -85,7 +106,7 @@ class TileKernel {
       const Line* line = tile.operand;
       do {
         const std::byte* weights = *piece + tile.offset;
-        auto prefetch = start_prefetching<kVectors>(tile, lookahead);
+        auto prefetch = start_prefetching<Isa, kVectors / kParts>(tile, piece - tile.pieces);
         accumulate(sums, line, weights, prefetch, tile.piece_depth, tile);
       } while (++piece != end && tile.piece_sums == 0);
       for_sums(sums, out, tile.sums_rows,
@@ -95,7 +116,7 @@ class TileKernel {
 
   // The integer sums of each group are exact. Their scaled values form the chain, kept in memory.
   template <std::size_t kRows, std::size_t kVectors>
-  [[gnu::noinline]] static void multiply_groups(const Tile& arguments, Lookahead& lookahead) {
+  [[gnu::noinline]] static void multiply_groups(const Tile& arguments) {
     const Tile tile = arguments;  // The stores below cannot alias a copy.
     Floats sums[kRows][kVectors];
     if (!tile.resume) {
@@ -104,7 +125,7 @@ class TileKernel {
     }
     const Line* line = tile.operand;
     const std::byte* weights = *tile.pieces + tile.offset;
-    auto prefetch = start_prefetching<kVectors>(tile, lookahead);
+    auto prefetch = start_prefetching<Isa, kVectors / kParts>(tile, 0);
     for (std::size_t left = tile.piece_depth; left > 0;) {
       const Line* const headers = line;
       line += tile.operand_rows;
@@ -129,14 +150,6 @@ class TileKernel {
                });
       weights += sizeof(Line);
     }
-  }
-
-  template <std::size_t kVectors>
-  [[gnu::always_inline]] static auto start_prefetching(const Tile& tile, Lookahead& lookahead) {
-    return lookahead.template start<kVectors / kParts>(
-        {.offset = tile.offset,
-         .panel_bytes = tile.panel_bytes,
-         .steps = tile.piece_depth / Weights::kStepDepth});
   }
 
   // Calls visit(sum, its place in `out`, its row, its vector).

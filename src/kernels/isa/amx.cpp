@@ -1,5 +1,5 @@
 #include "kernels/generic/table.h"
-#include "kernels/isa/avx512.h"
+#include "kernels/isa/avx512_vnni.h"
 #include "kernels/isa/tables.h"
 
 namespace kvfork::kernels {
@@ -56,17 +56,13 @@ struct TileRegisters {
   }
 };
 
-struct Amx : Avx512Base<Amx> {
+// A lone row of quantised weights takes the vector dot product.
+struct Amx : Avx512VnniBase<Amx> {
   using Unit = TileRegisters;
   static constexpr std::uint8_t kInt8WeightOffset = 0;
 
   static Floats to_pairs(Floats first, Floats second) {
     return __builtin_bit_cast(Floats, _mm512_cvtne2ps_pbh(second, first));
-  }
-  // For a lone row of quantised weights.
-  static Floats dot_quads(Floats x, Floats w, Floats sum) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(w), "v"(x));
-    return sum;
   }
 };
 

@@ -1,12 +1,15 @@
 #include "kernels/generic/table.h"
-#include "kernels/isa/avx512.h"
+#include "kernels/isa/avx512_vnni.h"
 #include "kernels/isa/tables.h"
 
 namespace kvfork::kernels {
 namespace {
 
-// Pairs of bfloat16 travel in the lanes of a Floats, as bits.
-struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
+// AMD's path since Zen 4; Intel's cores take another.
+struct Avx512Bf16 : Avx512VnniBase<Avx512Bf16> {
+  static constexpr bool kPrefetchesToFirstLevel = true;
+
+  // Pairs of bfloat16 travel in the lanes of a Floats, as bits.
   static Floats to_pairs(Floats first, Floats second) {
     return __builtin_bit_cast(Floats, _mm512_cvtne2ps_pbh(second, first));
   }
@@ -17,6 +20,6 @@ struct Avx512Bf16 : Avx512Base<Avx512Bf16> {
 
 }  // namespace
 
-constinit const FloatKernels kAvx512Bf16Kernels = make_bfloat16_kernels<Avx512Bf16>(kFusedFamily);
+constinit const Kernels kAvx512Bf16Kernels = make_kernels<Avx512Bf16>("avx512bf16", kFusedFamily);
 
 }  // namespace kvfork::kernels

@@ -11,6 +11,7 @@ inline constexpr const char* kFusedFamily = "fma";
 extern const Kernels kScalarKernels;
 extern const Kernels kAvx2Kernels;
 extern const Kernels kAvx512Kernels;
+extern const Kernels kAvx512Bf16Kernels;
 extern const Kernels kNeonKernels;
 
 // An extension replaces the routines of one number format.
@@ -18,7 +19,6 @@ extern const Int8Kernels kAvxVnniKernels;
 extern const Int8Kernels kAvx512VnniKernels;
 extern const Int8Kernels kAmxInt8Kernels;
 extern const Int8Kernels kNeonDotKernels;
-extern const FloatKernels kAvx512Bf16Kernels;
 extern const FloatKernels kAmxBf16Kernels;
 extern const FloatKernels kNeonBf16Kernels;
 

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <deque>
 #include <limits>
 
 #include "base/text.h"
@@ -12,6 +11,7 @@ constexpr std::size_t kPages = 2 * kSegmentPages + 3;
 constexpr std::size_t kPositions = kPages * kPageTokens;
 // Other layers' and heads' slices come first in a page.
 constexpr std::size_t kSliceOffset = 192;
+constexpr PageId kUnmappedPage = std::numeric_limits<PageId>::max();
 
 // One query head, and the context that it looks back on.
 struct Head {
@@ -20,7 +20,7 @@ struct Head {
   std::vector<float> values;  // [position][head_dim]
   std::size_t begin = 0;
   std::size_t end = 0;
-  std::vector<const std::byte*> pages;
+  std::vector<PageId> pages;
   std::vector<std::byte> scratch;  // Bare slices, for the positions past `pages`.
 };
 
@@ -105,7 +105,7 @@ class Attention : public PathTest {
         head.values[i] *= 3e38F;
       }
     }
-    head.pages.assign(head.begin / kPageTokens, nullptr);
+    head.pages.assign(head.begin / kPageTokens, kUnmappedPage);
     while (head.pages.size() * kPageTokens < head.end) head.pages.push_back(pack(head));
     return head;
   }
@@ -113,7 +113,7 @@ class Attention : public PathTest {
   // The same head with its last `count` pages, or all if it has fewer, in scratch memory.
   Head ending_in_scratch(Head head, std::size_t count) const {
     for (; count > 0 && !head.pages.empty(); --count) {
-      const std::byte* slice = head.pages.back() + kSliceOffset;
+      const std::byte* slice = slice_in(head.pages.back());
       head.scratch.insert(head.scratch.begin(), slice, slice + slice_bytes(precision_, head_dim_));
       head.pages.pop_back();
     }
@@ -138,7 +138,8 @@ class Attention : public PathTest {
                       .head_dim = head_dim_,
                       .scale = scale(),
                       .views = views.data(),
-                      .slice_offset = kSliceOffset},
+                      .slice = slice_in(0),
+                      .page_bytes = page_bytes()},
                      (start == 0 ? total : next).view());
       if (start > 0) path().merge(total.view(), next.view(), rows, head_dim_);
     }
@@ -200,7 +201,7 @@ class Attention : public PathTest {
     head.keys[1] = head.values[0] = -0x1.03p0F;
     const std::size_t bytes = slice_bytes(precision_, head_dim_);
     std::vector<Line> slice = unwritten_lines(bytes / sizeof(Line) + 1);
-    std::memcpy(slice.data(), make_head(0, kPageTokens).pages[0] + kSliceOffset, bytes);
+    std::memcpy(slice.data(), slice_in(make_head(0, kPageTokens).pages[0]), bytes);
     for (std::size_t i = 0; i < kPageTokens; ++i) {
       const std::size_t slot = i * 13 % kPageTokens;
       in(precision_)
@@ -208,15 +209,21 @@ class Attention : public PathTest {
                  reinterpret_cast<std::byte*>(slice.data()), slot);
     }
     const auto stored = std::as_bytes(std::span(slice)).first(bytes);
-    EXPECT_TRUE(std::ranges::equal(stored, std::span(pack(head) + kSliceOffset, bytes)));
+    EXPECT_TRUE(std::ranges::equal(stored, std::span(slice_in(pack(head)), bytes)));
     EXPECT_EQ(slice.back().lanes[0], kUnwritten);
   }
 
  private:
+  std::size_t page_bytes() const { return kSliceOffset + slice_bytes(precision_, head_dim_); }
+  const std::byte* slice_in(PageId page) const {
+    return &pages_[page * page_bytes() + kSliceOffset];
+  }
+
   // Packs the head's next page.
-  const std::byte* pack(const Head& head) {
-    auto& page = pages_.emplace_back(kSliceOffset + slice_bytes(precision_, head_dim_));
-    std::byte* keys = &page[kSliceOffset];
+  PageId pack(const Head& head) {
+    const std::size_t start = pages_.size();
+    pages_.resize(start + page_bytes());
+    std::byte* keys = &pages_[start + kSliceOffset];
     std::byte* values = keys + slice_key_bytes(precision_, head_dim_);
     for (std::size_t slot = 0; slot < kPageTokens; ++slot) {
       for (std::size_t dim = 0; dim < head_dim_; ++dim) {
@@ -225,7 +232,7 @@ class Attention : public PathTest {
         store(head.values[i], precision_, values, panel_index(precision_, kPageTokens, slot, dim));
       }
     }
-    return page.data();
+    return static_cast<PageId>(start / page_bytes());
   }
 
   SegmentView view_of(const Head& head, std::size_t start) const {
@@ -248,7 +255,7 @@ class Attention : public PathTest {
 
   Element precision_ = Element::kFloat32;
   std::size_t head_dim_ = 0;
-  std::deque<std::vector<std::byte>> pages_;
+  std::vector<std::byte> pages_;
 };
 
 TEST_P(Attention, SharedAndPrivatePagesMatchTheReference) {
