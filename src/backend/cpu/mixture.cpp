@@ -32,15 +32,20 @@ void Mixture::run(const Rows& router_logits, const Rows& in, const NormWeights* 
   const std::size_t chosen = experts.routing.chosen;
   constexpr std::size_t kRoutingCost = 32;  // An expert, in elements of plain work.
   choices_.resize(in.rows() * chosen);
-  context_.for_rows(in.rows(), kRoutingCost * experts.up.size(),
+  if (norm != nullptr) normalised_.reshape(in.rows(), in.width());
+  context_.for_rows(in.rows(), kRoutingCost * experts.up.size() + in.width(),
                     [&](std::size_t row, std::size_t end, std::size_t thread) {
                       for (; row < end; ++row) {
                         route(router_logits[row], experts, workspaces_[thread],
                               &choices_[row * chosen]);
+                        if (norm != nullptr)
+                          norm->apply(context_.kernels, in[row], normalised_[row]);
                       }
                     });
   assign_slots(experts);
-  product_->run([&](std::size_t slot) { return in[sources_[slot]]; }, norm, up_groups_, inside_);
+  const Rows& inputs = norm != nullptr ? normalised_ : in;
+  product_->run([&](std::size_t slot) { return inputs[sources_[slot]]; }, nullptr, up_groups_,
+                inside_);
   product_->run([&](std::size_t slot) { return inside_[slot]; }, nullptr, down_groups_, results_);
 
   out.reshape(in.rows(), results_.width());

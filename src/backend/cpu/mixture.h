@@ -41,6 +41,7 @@ class Mixture {
   std::vector<std::size_t> sources_;     // Each slot's row.
   std::vector<Product::Group> up_groups_;
   std::vector<Product::Group> down_groups_;
+  Rows normalised_;  // Once for all of a row's experts.
   Rows inside_;
   Rows results_;
 };
