@@ -98,6 +98,7 @@ class PrefixTree {
   // nothing.
   //
   // Extends the lease over as many tokens as the tree has, counting those claimed in this step.
+  // A spare page that it leaves is freed, if the next one has all of its tokens.
   void follow(Lease& lease, std::span<const Token> tokens, std::uint64_t call = 0);
   // Follows follow(). Adds up to `count` more tokens, evicting as needed; fewer if pages run out.
   // The caller must fill their slots before commit().

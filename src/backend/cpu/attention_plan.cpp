@@ -17,7 +17,6 @@ bool share_a_page(const Chunk& a, const Chunk& b) {
 void AttentionPlan::build(const Batch& batch, std::size_t max_group_rows) {
   order_rows(batch);
   groups_.clear();
-  most_rows_ = 0;
   for (std::size_t first = 0, end = 1; first < rows_.size(); first = end++) {
     const Chunk& leader = *rows_[first].chunk;
     while (end < rows_.size() &&
@@ -58,7 +57,6 @@ void AttentionPlan::add_groups(std::size_t first, std::size_t count, std::size_t
     group.least_position = nearest.position;
     group.end_segment = furthest.position / kernels::kSegmentTokens + 1;
     groups_.push_back(group);
-    most_rows_ = std::max(most_rows_, group.count);
   }
 }
 

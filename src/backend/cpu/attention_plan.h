@@ -39,7 +39,6 @@ class AttentionPlan {
   const std::vector<Group>& groups() const { return groups_; }
   // The most that any group has.
   std::size_t segments(std::size_t window) const;
-  std::size_t most_rows() const { return most_rows_; }
 
  private:
   void order_rows(const Batch& batch);
@@ -48,7 +47,6 @@ class AttentionPlan {
   std::vector<const Chunk*> chunks_;
   std::vector<Row> rows_;
   std::vector<Group> groups_;
-  std::size_t most_rows_ = 0;
 };
 
 }  // namespace kvfork::cpu

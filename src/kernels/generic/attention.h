@@ -41,7 +41,7 @@ class AttentionKernel {
   static constexpr std::size_t kValuePanelBytes =
       kPageTokens / Weights::kStepDepth * Weights::kStepBytes;
 
-  // How far a tile that streams prefetches: what it asks for stays in the first-level cache.
+  // How far a lone tile prefetches. On Zen 5, a whole segment ahead is up to a fifth slower.
   static constexpr std::size_t kStreamAheadBytes = 8192;
 
   // Neighbouring rows, and the consecutive pages that they all read.

@@ -48,7 +48,7 @@ struct Simd {
   }
   static void store(void* to, Floats x) { __builtin_memcpy(to, &x, sizeof x); }
 
-  // Into the second-level cache, as most cores can wait for more lines there than in the first.
+  // Into the second-level cache, which can wait for more lines, unless the path prefers the first.
   [[gnu::always_inline]] static void prefetch(const void* at) {
     constexpr int kLocality = requires { Isa::kPrefetchesToFirstLevel; } ? 3 : 2;
     __builtin_prefetch(at, 0, kLocality);

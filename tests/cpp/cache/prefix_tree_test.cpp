@@ -109,6 +109,16 @@ TEST(PrefixTree, ChangingBranchKeepsAPageThatIsLeasedOrHasTokensOfItsOwn) {
   }
 }
 
+TEST(PrefixTree, ChangingBranchKeepsAPageThatIsReused) {
+  PrefixTree tree(4);
+  Lease beam = store(tree, {1, 2, 5}, 1);
+  store(tree, {1, 2, 5}, 2);
+  const Lease sibling = store(tree, {1, 2, 3, 4}, 1);
+  tree.retreat(beam, 2);
+  tree.follow(beam, Tokens{1, 2, 3, 4});
+  EXPECT_EQ(tree.used_pages(), 2U);
+}
+
 TEST(PrefixTree, TrimmingKeepsWhatIsLeasedOrReusedAndTheNewestOfTheRest) {
   PrefixTree tree(100);
   const Tokens reused = run_of(1, kPageTokens + 5);
