@@ -1,6 +1,7 @@
 """Renders a conversation with the model's chat template."""
 
 import re
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -202,18 +203,27 @@ class ChatTemplate:
     def _with_system_kept(
         self, messages: list[Message], arguments: dict[str, Any]
     ) -> list[Message]:
-        """Mistral Nemo's template prints it in the user's turn, but only if no message follows."""
-        first = messages[0]
-        last = max((i for i, m in enumerate(messages) if m["role"] == "user"), default=0)
-        if first["role"] != "system" or not text_of(first) or last in (0, len(messages) - 1):
+        """Moves each system message that the template would drop into a turn of the user's."""
+        told = {i for i, m in enumerate(messages) if m["role"] == "system" and text_of(m)}
+        if not told:
             return messages
-        traced = [_traced(first), *messages[1:]]
-        if self._prints_tracer(traced, arguments):
-            return messages
-        if not self._prints_tracer(traced[: last + 1], arguments):
-            return messages
-        asked = {**messages[last], "content": f"{text_of(first)}\n\n{text_of(messages[last])}"}
-        return [*messages[:last], asked, *messages[last + 1 :]]
+        traced = [_traced(m, f"{i};") if i in told else m for i, m in enumerate(messages)]
+        shown = re.findall(rf"{_TRACER}(\d+);", self.render_escaped(traced, arguments))
+        users = [i for i, m in enumerate(messages) if m["role"] == "user"]
+        kept = list(messages)
+        for lost in sorted(told - set(map(int, shown)), reverse=True):
+            if not users:
+                kept[lost] = {**kept[lost], "role": "user"}
+                continue
+            turn = users[min(bisect(users, lost), len(users) - 1)]
+            # Mistral Nemo's prints it in the user's last turn, but only if no message follows.
+            if lost == 0 and self._prints_tracer(
+                [traced[0], *messages[1 : users[-1] + 1]], arguments
+            ):
+                turn = users[-1]
+            text = f"{text_of(messages[lost])}\n\n{text_of(kept[turn])}"
+            kept[turn] = {**kept[turn], "content": text}
+        return kept
 
     def _prints_tracer(self, messages: list[Message], arguments: dict[str, Any]) -> bool:
         try:
@@ -275,9 +285,9 @@ def _glued(message: Message) -> Message:
     return {**message, "content": text_of(message)}
 
 
-def _traced(message: Message) -> Message:
-    content = message["content"]
-    end = [{"type": "text", "text": _TRACER}] if isinstance(content, list) else _TRACER
+def _traced(message: Message, label: str = "") -> Message:
+    content, mark = message["content"], _TRACER + label
+    end = [{"type": "text", "text": mark}] if isinstance(content, list) else mark
     return {**message, "content": content + end}
 
 

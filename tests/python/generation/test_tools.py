@@ -206,6 +206,28 @@ def test_a_system_message_outlasts_the_users_turn_that_holds_it(tmp_path):
         assert model.render_chat(begun, continue_final_message=True) == prompt + "It"
 
 
+@pytest.mark.parametrize(
+    ("printed", "turns", "prompt"),
+    [
+        ("false", "Sa Ub Ac Ud", "[a\n\nb][c][d]"),
+        ("false", "Sa Sb Uc", "[a\n\nb\n\nc]"),
+        ("false", "Sa", "[a]"),
+        ("loop.first", "Sa Ub Ac Sd Ue", "[a][b][c][d\n\ne]"),
+        ("loop.first", "Sa Ub Sc", "[a][c\n\nb]"),
+        ("true", "Sa Ub Sc Ud", "[a][b][c][d]"),
+    ],
+)
+def test_no_system_message_is_dropped(tmp_path, printed, turns, prompt):
+    template = (
+        "{% for m in messages %}{% if m.role != 'system' or " + printed + " %}"
+        "[{{ m.content }}]{% endif %}{% endfor %}"
+    )
+    roles = {"S": "system", "U": "user", "A": "assistant"}
+    messages = [{"role": roles[role], "content": text} for role, text in turns.split()]
+    with kvfork.load(tiny_chats.write(tmp_path, template)) as model:
+        assert model.render_chat(messages) == prompt
+
+
 def test_phi_gets_its_tools_in_the_system_message(load):
     rendered = load(TEMPLATES["Phi-4-mini"]).render_chat(history("a"), tools=TOOLS)
     assert re.match(r'<\|system\|>[\w .]+<\|tool\|>\[{"name": "pay"', rendered)
