@@ -65,6 +65,7 @@ BUSY = r"""
         {{ 'list[%s]' % typed(schema['items']) }}
     {%- else -%}{{ schema.get('type', 'any') | upper }}{%- endif -%}
 {%- endmacro %}
+{{- messages[0].content }}
 {%- set turns = messages[1:] %}
 {%- set asked = turns | selectattr('role', 'equalto', 'user') | list %}
 {%- set state = namespace(last=none, roles=[], text='') %}
