@@ -22,7 +22,7 @@ options = $(foreach option,$(1),-C cmake.define.$(option)=ON)
 ON_EVERY_CORE := --numprocesses $(JOBS) --dist worksteal
 
 .PHONY: help demo wheel test test-sanitized test-cuda test-cluster test-emulated test-installs oracle fuzz
-.PHONY: test-gguf test-clients check-all bench prepare-bench-cuda bench-peers bench-gguf lint lint-each format clean
+.PHONY: test-amx test-gguf test-clients check-all bench prepare-bench-cuda bench-peers bench-gguf lint lint-each format clean
 .PHONY: build build-examples build-bench build-all build-sanitized
 .NOTPARALLEL:
 
@@ -62,6 +62,9 @@ test-emulated: build-all ## Test the Arm kernels, and x86 without AVX-512, under
 	$(BIN)/cmake --build --preset arm64
 	$(BIN)/ctest --test-dir build/arm64 -R share_no_symbols --output-on-failure --no-tests=error
 	scripts/test-emulated.sh $(BUILD)/tests/cpp/kvfork_tests build/arm64/tests/cpp/kvfork_tests
+
+test-amx: build-all .venv-oracle/.has-oracle ## Test AMX's instructions on a processor without them, by trapping them
+	scripts/test-amx.sh $(BUILD) .venv-oracle/bin/python
 
 test-installs: build .venv/.has-test ## Install a wheel, an sdist, a git URL and the CMake package, each afresh
 	scripts/require.sh clang googletest

@@ -68,4 +68,7 @@ add_test(NAME wide_kernels_share_no_symbols
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(allocation)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    add_subdirectory(amx_traps)
+  endif()
 endif()
