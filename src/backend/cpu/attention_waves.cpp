@@ -57,9 +57,12 @@ void AttentionWaves::run(const AttentionJob& job, Rows& out) {
 void AttentionWaves::start_wave(const AttentionJob& job) {
   const std::size_t most_pairs = std::max(kWaveBytes / (job.state_lines() * sizeof(Line)),
                                           kPiecesPerThread * job.context.pool.size());
-  pairs_.assign(
-      job, [&](const AttentionTask& task) { return task.segments() > first_ ? task.tiles() : 0; });
-  const std::size_t longest = ceil_div(most_pairs, pairs_.size());
+  std::size_t unfinished_tiles = 0;
+  for (std::size_t index = 0; index < job.tasks(); ++index) {
+    const AttentionTask task(job, index);
+    if (task.segments() > first_) unfinished_tiles += task.tiles();
+  }
+  const std::size_t longest = ceil_div(most_pairs, unfinished_tiles);
   const std::size_t left = job.plan.segments(job.attention.window) - first_;
   end_ = first_ + ceil_div(left, ceil_div(left, longest));
   pairs_.assign(job,
