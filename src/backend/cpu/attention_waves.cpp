@@ -8,8 +8,6 @@ namespace {
 using kernels::kLanes;
 using kernels::Line;
 
-// Of the states that await their fold.
-constexpr std::size_t kWaveBytes = 32 << 20;
 // Enough that the threads end together.
 constexpr std::size_t kPiecesPerThread = 32;
 

@@ -11,6 +11,9 @@ namespace kvfork::cpu {
 // wave of segments, and then fold the pairs' states.
 class AttentionWaves {
  public:
+  // Of the states that await their fold.
+  static constexpr std::size_t kWaveBytes = 32 << 20;
+
   void run(const AttentionJob& job, Rows& out);
 
  private:

@@ -1,6 +1,7 @@
 // Many questions about a long text, on many threads: too many partial states for one wave.
 #include <gtest/gtest.h>
 
+#include "backend/cpu/attention_waves.h"
 #include "backend/cpu/cpu_backend.h"
 #include "conformance/harness/table.h"
 #include "kernels/dispatch.h"
@@ -13,6 +14,11 @@ constexpr std::size_t kHeads = 4;
 constexpr std::size_t kHeadDim = 256;
 constexpr std::size_t kWidth = kHeads * kHeadDim;
 constexpr std::size_t kTextPages = 7;  // The texts repeat them, and segments have eight.
+constexpr std::size_t kRows = 38;
+constexpr std::size_t kLongTokens = 96'000;
+constexpr std::size_t kWindow = 70'001;
+static_assert(kWindow / kernels::kSegmentTokens * kRows * kWidth * sizeof(float) >
+              cpu::AttentionWaves::kWaveBytes);
 
 struct Attended {
   std::vector<float> hidden;
@@ -20,7 +26,7 @@ struct Attended {
 };
 
 // The rows about the short text make the states of a segment large, and end in the first wave.
-Attended attend(std::size_t threads) {
+Attended attend(std::size_t threads, std::size_t window) {
   Dice dice(1);
   Profile profile;
   profile.enable();
@@ -38,13 +44,13 @@ Attended attend(std::size_t threads) {
     backend->import_states(states, page, 0);
   }
 
-  std::vector<PageId> pages(1600);
+  std::vector<PageId> pages(kLongTokens / kPageTokens);
   for (std::size_t i = 0; i < pages.size(); ++i) pages[i] = i % kTextPages;
   const std::span<const PageId> long_text = pages;
   const std::span<const PageId> short_text = long_text.subspan(1, 20);
-  Attended result{.hidden = std::vector<float>(38 * kWidth)};
+  Attended result{.hidden = std::vector<float>(kRows * kWidth)};
   Batch batch;
-  for (std::size_t row = 0; row * kWidth < result.hidden.size(); ++row) {
+  for (std::size_t row = 0; row < kRows; ++row) {
     const std::span<const PageId> text = row < 2 ? long_text : short_text;
     batch.inputs.emplace_back(static_cast<Token>(row));
     batch.chunks.push_back({.row = row,
@@ -60,17 +66,19 @@ Attended attend(std::size_t threads) {
   backend->begin(batch);
   backend->embed(*backend->pack({.parts = {tensor_of(inputs)}, .is_exact = true}), nullptr, *qkv);
   profile.take_most_tasks();
-  backend->attend(*qkv, {.heads = kHeads, .scale = 0.5F}, *out);
+  backend->attend(*qkv, {.heads = kHeads, .scale = 0.5F, .window = window}, *out);
   result.tasks = profile.take_most_tasks();
   backend->finish(*out, *backend->make_norm(std::vector<float>(kWidth, 1), {}, 1e-5F));
   return result;
 }
 
 TEST(LongAttention, WavesFeedManyThreadsAndGiveTheBitsOfOne) {
-  const Attended alone = attend(1);
-  const Attended shared = attend(16);
-  EXPECT_EQ(bits_of(shared.hidden), bits_of(alone.hidden));
-  EXPECT_GE(shared.tasks, 8 * 16U);
+  for (const std::size_t window : {kLongTokens, kWindow}) {
+    const Attended alone = attend(1, window);
+    const Attended shared = attend(16, window);
+    EXPECT_EQ(bits_of(shared.hidden), bits_of(alone.hidden)) << window;
+    EXPECT_GE(shared.tasks, 8 * 16U) << window;
+  }
 }
 
 }  // namespace
