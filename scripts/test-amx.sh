@@ -16,19 +16,24 @@ fi
 unset KVFORK_ISA
 traps=$(realpath "$1/tests/cpp/amx_traps/libkvfork_amx_traps.so")
 
-# trapped 'WHAT IT PRINTS IF AMX WAS USED' COMMAND ...
+# trapped COMMAND ...: runs it, and keeps what it prints in `log`.
 trapped() {
-  local log
-  if log=$(LD_PRELOAD=$traps "${@:2}" 2>&1) && [[ $log == *"$1"* ]]; then
-    grep -i 'passed' <<<"$log"
-  else
-    printf '%s\nFAILED, or did not print "%s": %s\n' "$log" "$1" "${*:2}" >&2
-    return 1
-  fi
+  log=$(LD_PRELOAD=$traps "$@" 2>&1) || { echo "$log" >&2 && exit 1; }
+  grep -i 'passed' <<<"$log"
+}
+
+# expect PATTERN ...: a test that was skipped, or took another path, passes too.
+expect() {
+  for pattern; do
+    grep -q "$pattern" <<<"$log" || { echo "AMX was not used: no line has '$pattern'." >&2 && exit 1; }
+  done
 }
 
 # Each instruction costs a signal, so the random forests are left to the stand-in.
-trapped 'OK ] Amx.' "$1/tests/cpp/kvfork_tests" \
+trapped "$1/tests/cpp/kvfork_tests" \
   --gtest_filter='Amx.*:Kernels/*/amx:*/amx_bfloat16:*/amx_int8-*.EveryRowEquals*:*.SoItDoes*'
+expect 'OK ] Amx\.' 'OK ].*/amx'{,_bfloat16,_int8}' '
+
 # pytest's own handlers would take the signals.
-ONEDNN_VERBOSE=1 trapped '_amx,' "$2" -m pytest -s -p no:faulthandler tests/oracle/test_beside_torch.py
+ONEDNN_VERBOSE=1 trapped "$2" -m pytest -s -p no:faulthandler tests/oracle/test_beside_torch.py
+expect "kvfork's code path is amx\." '^onednn_verbose.*,matmul,.*_amx,'

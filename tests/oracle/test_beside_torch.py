@@ -14,6 +14,7 @@ def test_taking_turns_with_torch_changes_no_result_of_either(dtype, tmp_path):
     # Sums of these are exact in bfloat16.
     x = torch.randint(-1, 2, (64, 128), generator=torch.Generator().manual_seed(0))
     with kvfork.load(tmp_path, dtype=dtype) as model:
+        print(f"kvfork's code path is {model.info().isa}.")  # scripts/test-amx.sh looks for it.
         alone = model.score(ids).logprob
         for _ in range(3):
             assert torch.equal((x.bfloat16() @ x.T.bfloat16()).long(), x @ x.T)
