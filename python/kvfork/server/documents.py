@@ -31,11 +31,11 @@ class _Held:
     The document itself may linger in a traceback until the next collection.
     """
 
-    def __init__(self, digest: str, document: kvfork.Document | None) -> None:
+    def __init__(self, digest: str, document: kvfork.Document | None, quota: Quota) -> None:
         """It has no document if the text is longer than the context."""
-        self.digest, self.document, self.tokens = digest, document, 0
+        self.digest, self.document, self.taken = digest, document, 0
         if document is not None:
-            self.tokens = len(document.prefix)
+            self.taken = quota.taken_by(len(document.prefix))
             weakref.finalize(self, document.release)
 
 
@@ -207,7 +207,7 @@ class Documents:
     def _note_reading(self, id: str, source: Source, document: kvfork.Document | None) -> _Held:
         with self._changing:
             if (entry := self._erase_if_gone(id, source)) is None:
-                return _Held(source.digest, document)
+                return _Held(source.digest, document, self._quota)
             entry = self._as_read(entry, source, document)
             with suppress(NoRoom):  # A deletion finds the file by its text too.
                 self._catalogue.note_reading(entry, _file_of(document))
@@ -215,7 +215,7 @@ class Documents:
 
     def _hold(self, entry: Entry, document: kvfork.Document | None) -> _Held:
         """One that may not stay lasts only as long as the result."""
-        held = _Held(entry.digest, document)
+        held = _Held(entry.digest, document, self._quota)
         if document is None or self._model.store is None or _file_of(document):
             self._held[entry.id] = held
         else:
@@ -243,7 +243,7 @@ class Documents:
             )
         self._catalogue.check_room(replace(new, nbytes=growth), self._quota.owners)
         if self._model.store is None:
-            others = sum(x.nbytes for x in self.entries() if x.id != replaced)
+            others = self._catalogue.text_bytes(self._owner) + growth - new.nbytes
             if others + new.nbytes > self._quota.text_bytes:
                 raise _out_of_memory(
                     f"text has {new.nbytes:,} bytes and the other documents have {others:,}, but "
@@ -255,9 +255,9 @@ class Documents:
         if self._model.store is not None or not tokens:
             return
         # Documents that differ only by name share their memory.
-        lengths = {x.digest: x.tokens for id, x in self._held.copy().items() if id != replaced}
-        lengths.pop(new.digest, None)
-        held = sum(map(self._quota.taken_by, lengths.values()))
+        taken = {x.digest: x.taken for id, x in self._held.copy().items() if id != replaced}
+        taken.pop(new.digest, None)
+        held = sum(taken.values())
         if held + tokens + self._quota.for_snapshots(tokens) > self._quota.pinned_tokens:
             raise _out_of_memory(
                 f"text has {self._quota.describe(tokens)} and the other documents take {held:,}, "

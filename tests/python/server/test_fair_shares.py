@@ -33,6 +33,24 @@ def test_a_short_request_is_answered_beside_anothers_large_batch(llama_folder):
         assert model.stats().computed_tokens - before < 256 * 1000 / 4
 
 
+def test_without_a_store_each_owners_texts_fit_its_share_of_memory(llama_folder):
+    def text(letter, kilobytes):  # Longer than the context, so it takes no room in the cache.
+        return f"{letter} " * 500 * kilobytes
+
+    with two_owners(llama_folder, memory="2MB") as (_, ann, bob):
+        path = ann.read(text("a", 200))
+        ann.read(text("b", 100))
+        assert (
+            "documents have 300,"
+            in ann.refusal("/v1/documents", 413, text=text("c", 250))["message"]
+        )
+        bob.read(text("c", 250))
+        assert ann.http.put(path, json={"text": text("c", 350)}).status_code == 200
+        refused = ann.http.put(path, json={"text": text("d", 450)})
+        assert refused.status_code == 413
+        assert "documents have 100," in refused.json()["error"]["message"]
+
+
 def test_documents_that_a_full_store_cannot_keep_pin_nothing(llama_folder, llama, tmp_path):
     texts = [tiny_models.prose(200, seed=i) for i in range(24)]
     with two_owners(llama_folder, memory="2MB", store=tmp_path, **NO_PREFIX_FITS) as (

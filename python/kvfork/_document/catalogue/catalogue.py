@@ -51,6 +51,11 @@ class Catalogue:
         with self.database.reading() as db:
             return Counter(dict(db.execute("SELECT owner, count(*) FROM documents GROUP BY owner")))
 
+    def text_bytes(self, owner: str) -> int:
+        with self.database.reading() as db:
+            query = "SELECT total(nbytes) FROM documents WHERE owner = ?"
+            return int(db.execute(query, (owner,)).fetchone()[0])
+
     def entries(self, owner: str | None = None) -> list[Entry]:
         """One owner's, or everyone's. The newest first."""
         with self.database.reading() as db:
