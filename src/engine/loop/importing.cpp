@@ -7,10 +7,10 @@
 namespace kvfork {
 
 bool Runner::import_states(const Plan& plan) {
-  const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
   TokenStates states;
   for (const Turn& turn : plan.turns) {
     if (!turn.imports) continue;
+    const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
     Request& request = request_of(turn.sequence);
     if (turn.copy) model_->backend->copy_page(*turn.copy);
     const std::size_t end = turn.position + turn.tokens;
@@ -32,10 +32,10 @@ bool Runner::import_states(const Plan& plan) {
 }
 
 bool Runner::import_snapshots(const Plan& plan) {
-  const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
   std::vector<float> floats;
   for (const Turn& turn : plan.turns) {
     if (!turn.scan || !turn.scan->imports) continue;
+    const Profile::Zone zone(model_->profile, Profile::Part::kImporting);
     Request& request = request_of(turn.sequence);
     try {
       if (!request.snapshot_source(turn.scan->end, floats)) {
